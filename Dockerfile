@@ -14,6 +14,6 @@ WORKDIR /app
 COPY --from=build /app/package.json ./
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
-COPY src/console/assets src/console/assets
+COPY src/operator/console/assets src/operator/console/assets
 USER node
 ENTRYPOINT ["node", "dist/cli/main.js"]

@@ -19,7 +19,7 @@ try() {
     exit 1
   fi
   npx --no skald dev bookstore --once --port 0
-  test -f node_modules/skald-sagas/src/console/assets/index.html
+  test -f node_modules/skald-sagas/src/operator/console/assets/index.html
 
   echo "== A new project on it"
   npx --no skald init "$work/$1-project" && cd "$work/$1-project"

@@ -1,5 +1,9 @@
 export { type Engine, type EngineOptions, startEngine } from "./actors/engine.js";
 export type { App, AppContext, AppFactory } from "./app.js";
+export { type EventInfo, type EventType, event } from "./choreography/event-type.js";
+export type { EndedContext, EventContext, EventHandler } from "./choreography/handlers.js";
+export type { Outgoing } from "./choreography/outgoing.js";
+export type { Outbox } from "./choreography/registry.js";
 export {
   type Client,
   type ClientOptions,
@@ -13,14 +17,10 @@ export { type Command, type Contract, contract } from "./core/contract.js";
 export { isSaga, type SagaDefinition, type StepContext } from "./core/definition.js";
 export type { Duration } from "./core/duration.js";
 export { type ErrorCode, SkaldError } from "./core/errors.js";
-export { type EventInfo, type EventType, event } from "./core/event-type.js";
 export type { Json } from "./core/json.js";
 export type { Answer, DeadLetter, Failure, Status } from "./core/protocol.js";
-export type { Checkpoint, HandleOptions } from "./participants/barrier.js";
-export type { CompleteOptions, Completion } from "./participants/completion.js";
-export type { EndedContext, EventContext, EventHandler } from "./participants/events/handlers.js";
-export type { Outgoing } from "./participants/events/outgoing.js";
-export type { Outbox } from "./participants/events/wiring.js";
+export type { Checkpoint, HandleOptions } from "./participants/barrier/barrier.js";
+export type { CompleteOptions, Completion } from "./participants/barrier/completion.js";
 export type { Handler, Handlers, VerdictFor } from "./participants/handlers.js";
 export {
   type Implementation,
@@ -31,10 +31,10 @@ export {
   subscriber,
 } from "./participants/implement.js";
 export { type ParticipantOptions, type RunningParticipants, startParticipants } from "./participants/start.js";
-export type { Store, StoreOptions } from "./participants/store.js";
 export { type MemoryOptions, memory } from "./participants/stores/memory.js";
 export { postgres } from "./participants/stores/postgres.js";
 export { type SqliteHandle, sqlite } from "./participants/stores/sqlite.js";
+export type { Store, StoreOptions } from "./participants/stores/store.js";
 export { type Monitor, type MonitorOptions, startMonitor } from "./telemetry/monitor.js";
 export type { Bus } from "./transport/bus.js";
 export { type ConnectOptions, connect } from "./transport/connect.js";

@@ -8,16 +8,19 @@ const layers = [
   ["core"],
   ["runtime", "broker"],
   ["transport"],
-  ["telemetry", "verify"],
+  ["telemetry"],
   ["persistence", "client"],
   ["participants"],
   ["actors"],
-  ["inspect", "app"],
-  ["index", "load"],
-  ["testing", "console"],
+  ["operator", "app"],
+  ["index"],
+  ["testing"],
   ["bookstore"],
   ["cli"],
 ];
+
+/** Folders that count as another part. Subscribers are participants, and the demos run on the command line's stack. */
+const annexes = { "src/choreography/": "participants", "src/bookstore/demos/": "cli" };
 
 /** From node:crypto, core may take hashes but nothing random. */
 const pureLibraries = ["@standard-schema/spec", "parse-duration", "pretty-ms", "node:crypto"];
@@ -25,7 +28,8 @@ const drivers = ["pg", "libsql", "better-sqlite3", "node:sqlite"];
 const manifest = JSON.parse(readFileSync(`${projectRoot}package.json`, "utf8"));
 
 const layerOf = (part) => layers.findIndex((layer) => layer.includes(part));
-const partOf = (path) => path.split("/")[1].replace(/\.ts$/, "");
+const partOf = (path) =>
+  Object.entries(annexes).find(([folder]) => path.startsWith(folder))?.[1] ?? path.split("/")[1].replace(/\.ts$/, "");
 const packageOf = (specifier) => /^(@[^/]+\/)?[^/]+/.exec(specifier)[0];
 
 /** `target` is a path from the project's root, or a package. `eager` imports are loaded together with the file. */
@@ -92,6 +96,26 @@ function loadedBy(entry) {
 test("every file keeps the import rule", () => {
   expect(files.length).toBeGreaterThan(20);
   expect(files.flatMap(violations)).toEqual([]);
+});
+
+/** Each circle of imports among these files, types included. */
+function circlesAmong(sources) {
+  const importsOf = new Map(sources.map(({ path, imports }) => [path, imports.map(({ target }) => target)]));
+  const finished = new Set();
+  const visit = (path, trail) => {
+    if (trail.includes(path)) return [[...trail.slice(trail.indexOf(path)), path].join(" > ")];
+    if (finished.has(path)) return [];
+    const found = (importsOf.get(path) ?? []).flatMap((target) => visit(target, [...trail, path]));
+    finished.add(path);
+    return found;
+  };
+  return sources.flatMap(({ path }) => visit(path, []));
+}
+
+test("no files import each other in a circle", () => {
+  expect(circlesAmong(files)).toEqual([]);
+  const pair = [parse("src/a.ts", 'import type { B } from "./b.js";'), parse("src/b.ts", 'import "./a.js";')];
+  expect(circlesAmong(pair)).toEqual(["src/a.ts > src/b.ts > src/a.ts"]);
 });
 
 test.each([

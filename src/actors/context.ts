@@ -1,13 +1,13 @@
 import type { Limits } from "../core/decision.js";
 import type { SagaEvent } from "../core/events.js";
 import type { SagaState } from "../core/state.js";
-import type { CommitRounds } from "../persistence/commit-rounds.js";
 import type { PackedJournal } from "../persistence/journal.js";
+import type { CommitRounds } from "../persistence/log/commit-rounds.js";
 import type { Namespace } from "../persistence/namespace.js";
 import type { Bus } from "../transport/bus.js";
+import type { Outages } from "./cluster/outages.js";
 import type { Definitions } from "./definitions.js";
-import type { Lanes } from "./lanes.js";
-import type { Outages } from "./outages.js";
+import type { SendQueues } from "./delivery/send-queue.js";
 
 /** Hears of each decision once it is durable. It must be quick, and must not change what it is given. */
 export type Observer = (state: SagaState, events: readonly SagaEvent[], journal: PackedJournal) => void;
@@ -21,7 +21,7 @@ export interface EngineContext {
   readonly warnAfterMs: number;
   readonly definitions: Definitions;
   readonly rounds: CommitRounds;
-  readonly lanes: Lanes;
+  readonly sendQueues: SendQueues;
   readonly outages: Outages;
   readonly observers: readonly Observer[];
 }

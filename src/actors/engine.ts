@@ -4,23 +4,23 @@ import type { SagaDefinition } from "../core/definition.js";
 import { type Duration, toPositiveMs } from "../core/duration.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { addToCatalog } from "../persistence/catalog.js";
-import { CommitRounds } from "../persistence/commit-rounds.js";
 import { pruneLetters } from "../persistence/dead-letters.js";
-import { insist } from "../persistence/jetstream.js";
+import { CommitRounds } from "../persistence/log/commit-rounds.js";
 import { type Namespace, type NamespaceOptions, provision } from "../persistence/namespace.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { announce } from "../telemetry/discovery.js";
 import type { Monitor } from "../telemetry/monitor.js";
 import type { Tally } from "../telemetry/tally.js";
 import type { Bus } from "../transport/bus.js";
+import { retryWhileUnavailable } from "../transport/jetstream/api.js";
 import { processId } from "../transport/survey.js";
+import { Gateway } from "./cluster/gateway.js";
+import { Outages } from "./cluster/outages.js";
+import { Ownership } from "./cluster/ownership.js";
 import type { EngineContext, Observer } from "./context.js";
 import { Definitions } from "./definitions.js";
-import { Gateway } from "./gateway.js";
-import { Lanes } from "./lanes.js";
+import { SendQueues } from "./delivery/send-queue.js";
 import { traceSagas, watchEngine } from "./monitoring.js";
-import { Outages } from "./outages.js";
-import { Ownership } from "./ownership.js";
 import { answerSurveys } from "./surveys.js";
 
 export interface EngineOptions {
@@ -58,7 +58,7 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
     retryForMs: toPositiveMs(retryFor, "retryFor"),
   };
   const warnAfterMs = toPositiveMs(warnAfter, "warnAfter");
-  const lanes = new Lanes(bus, count(options.maxInFlight, "maxInFlight", 1_000_000) ?? 256);
+  const sendQueues = new SendQueues(bus, count(options.maxInFlight, "maxInFlight", 1_000_000) ?? 256);
   const definitions = new Definitions(options.sagas, limits);
   const retentionMs = retention === undefined ? undefined : toPositiveMs(retention, "the retention");
   if (retentionMs !== undefined && retentionMs < 1000)
@@ -76,7 +76,7 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
     limits,
     warnAfterMs,
     definitions,
-    lanes,
+    sendQueues,
     rounds: new CommitRounds(bus),
     outages: new Outages(bus),
     observers,
@@ -110,7 +110,7 @@ function prepare(
     await Promise.all(definitions.all.map((definition) => addToCatalog(bus, definition)));
     return namespace;
   };
-  return insist(signal, attempt, ({ message }) => {
+  return retryWhileUnavailable(signal, attempt, ({ message }) => {
     if (message !== reported) bus.logger.warn({ error: message }, "waiting for JetStream");
     reported = message;
   });
@@ -131,7 +131,7 @@ export class Engine {
     this.context = context;
     this.ownership = new Ownership(context);
     this.#gateway = new Gateway(context, this.ownership);
-    context.outages.onEnd(() => context.lanes.pump());
+    context.outages.onEnd(() => context.sendQueues.pump());
     const stopAnswering = answerSurveys(context, this.ownership, () => this.report());
     this.#lifetime.signal.addEventListener("abort", stopAnswering);
     const service = { name: `${context.bus.subjects.namespace}-engine`, processId: this.id, endpoints: this.tallies };
@@ -160,9 +160,9 @@ export class Engine {
 
   /** The live supervision tree. */
   report(): ActorReport {
-    const tenures = [...this.ownership.tenures].sort(([a], [b]) => a - b);
+    const owned = [...this.ownership.owned].sort(([a], [b]) => a - b);
     const gateway = { name: "gateway", mailbox: this.#gateway.openRequests, restarts: 0 };
-    const children = [gateway, ...tenures.flatMap(([, { partition }]) => partition?.report() ?? [])];
+    const children = [gateway, ...owned.flatMap(([, { partition }]) => partition?.report() ?? [])];
     return { name: `engine ${this.id}`, mailbox: 0, restarts: 0, children };
   }
 
@@ -184,7 +184,7 @@ export class Engine {
     const { signal } = this.#lifetime;
     for (;;) {
       await sleep(Math.min(namespace.retentionMs, maxPruneIntervalMs), undefined, { signal });
-      if (!this.ownership.tenures.get(0)?.partition) continue;
+      if (!this.ownership.owned.get(0)?.partition) continue;
       await pruneLetters(
         bus,
         Date.now() - namespace.retentionMs,

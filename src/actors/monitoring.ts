@@ -5,8 +5,8 @@ import type { Monitor } from "../telemetry/monitor.js";
 import { recordedCaller, writeSpans } from "../telemetry/saga-spans.js";
 import type { Tally } from "../telemetry/tally.js";
 import type { Bus } from "../transport/bus.js";
+import type { Ownership } from "./cluster/ownership.js";
 import type { EngineContext, Observer } from "./context.js";
-import type { Ownership } from "./ownership.js";
 
 interface Watched {
   readonly context: EngineContext;
@@ -40,7 +40,7 @@ export function traceSagas({ logger }: Bus): Observer {
 
 function readingOf({ context, ownership, tallies }: Watched): EngineReading {
   const partitions: PartitionReading[] = [];
-  for (const [number, { store, partition }] of ownership.tenures) {
+  for (const [number, { store, partition }] of ownership.owned) {
     if (!partition) continue;
     partitions.push({
       partition: number,
@@ -50,7 +50,7 @@ function readingOf({ context, ownership, tallies }: Watched): EngineReading {
       mailboxBacklog: partition.sagas.backlog,
     });
   }
-  const { definitions, warnAfterMs, lanes } = context;
+  const { definitions, warnAfterMs, sendQueues } = context;
   const sagas = definitions.all.map(({ name }) => name);
-  return { sagas, warnAfterMs, partitions, lanes: lanes.byParticipant, requests: tallies };
+  return { sagas, warnAfterMs, partitions, sendQueues: sendQueues.byParticipant, requests: tallies };
 }

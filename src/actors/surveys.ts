@@ -3,18 +3,18 @@ import { SkaldError } from "../core/errors.js";
 import { candidates, type Query, type Selected, select } from "../persistence/selection.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { encode } from "../transport/codec.js";
-import { answerSurvey, type Signed } from "../transport/survey.js";
+import { answerSurvey, type FromProcess } from "../transport/survey.js";
+import type { Heartbeat } from "./cluster/membership.js";
+import type { Ownership } from "./cluster/ownership.js";
 import type { EngineContext } from "./context.js";
-import type { Heartbeat } from "./membership.js";
-import type { Ownership } from "./ownership.js";
 
 /** An engine knows which others should answer too. */
-export interface Roll extends Signed {
+export interface PeerList extends FromProcess {
   readonly peers: readonly string[];
 }
 
 /** The answer to the survey `status`. */
-export interface EngineReport extends Roll {
+export interface EngineReport extends PeerList {
   readonly state: Heartbeat["state"];
   readonly startedAt: number;
   readonly definitions: readonly string[];
@@ -33,7 +33,7 @@ export interface PartitionReport {
 }
 
 /** The answer to the survey `actors`. */
-export interface TreeReport extends Roll {
+export interface TreeReport extends PeerList {
   readonly tree: ActorReport;
 }
 
@@ -50,7 +50,7 @@ const maxRowsPerAnswer = 4000;
 export function answerSurveys(context: EngineContext, ownership: Ownership, tree: () => ActorReport): () => void {
   const { bus, id, definitions, warnAfterMs } = context;
   const startedAt = Date.now();
-  const roll = (): Roll => ({
+  const roll = (): PeerList => ({
     id,
     peers: ownership.membership.peers().flatMap(({ engine, state }) => (state === "leaving" ? [] : [engine])),
   });
@@ -75,13 +75,13 @@ export function answerSurveys(context: EngineContext, ownership: Ownership, tree
   };
 }
 
-function partitionsOf({ tenures }: Ownership): PartitionReport[] {
-  return [...tenures].flatMap(([number, { partition, store }]) =>
+function partitionsOf({ owned }: Ownership): PartitionReport[] {
+  return [...owned].flatMap(([number, { partition, store }]) =>
     partition
       ? {
           partition: number,
           mailbox: partition.sagas.backlog,
-          sending: partition.courier.size,
+          sending: partition.sender.size,
           archiveBacklog: store.archive.backlog,
           logQueueBytes: store.log.queuedBytes,
         }
@@ -89,8 +89,8 @@ function partitionsOf({ tenures }: Ownership): PartitionReport[] {
   );
 }
 
-function troublesOf({ tenures, faults }: Ownership): EngineReport["troubles"] {
-  const writes = [...tenures].map(([number, { store }]) => [number, store.log.trouble?.error ?? store.archive.trouble]);
+function troublesOf({ owned, faults }: Ownership): EngineReport["troubles"] {
+  const writes = [...owned].map(([number, { store }]) => [number, store.log.trouble?.error ?? store.archive.trouble]);
   return ([...faults, ...writes] as [number, Error | undefined][]).flatMap(([partition, error]) =>
     error ? { partition, message: error.message } : [],
   );
@@ -107,13 +107,13 @@ function fitTree(tree: ActorReport, maxBytes: number): ActorReport {
 
 async function list(
   { bus, warnAfterMs }: EngineContext,
-  { tenures }: Ownership,
+  { owned }: Ownership,
   { partition: number, query }: ListQuestion,
 ): Promise<Selected> {
   if (!Array.isArray(query?.statuses) || !(query.limit >= 0)) {
     throw new SkaldError("invalid", "query must have statuses and a limit");
   }
-  const store = tenures.get(number)?.partition?.store;
+  const store = owned.get(number)?.partition?.store;
   if (!store) throw new SkaldError("unavailable", `this engine does not serve partition ${number}`);
   const limit = Math.min(query.limit, maxRowsPerAnswer);
   let selected = await select(candidates(store.entries, query), { ...query, limit }, warnAfterMs);

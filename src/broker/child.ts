@@ -105,3 +105,8 @@ function tether(child: ChildProcess, signal: NodeJS.Signals): void {
   // Once the child is gone, its process id may be given to another.
   child.once("exit", () => watchdog.stdin.end("\n"));
 }
+
+/** Whether a server failed to start because its port is taken. */
+export function isPortTaken(error: unknown): boolean {
+  return /address already in use|only one usage of each socket address/i.test(String(error));
+}

@@ -1,6 +1,6 @@
 import { Option } from "commander";
 import type { Logger } from "pino";
-import { printable } from "./output.js";
+import { printable } from "./render/output.js";
 
 const levels = ["trace", "debug", "info", "warn", "error", "fatal", "silent"] as const;
 

@@ -1,27 +1,27 @@
 #!/usr/bin/env node
-import { registerActors } from "./actors.js";
-import { registerCancel } from "./cancel.js";
+import { registerActors } from "./commands/actors.js";
+import { registerCancel } from "./commands/cancel.js";
 // Every command's file is loaded for `--help`, so each imports what is heavy only inside its action.
-import { registerCheck } from "./check.js";
-import { registerConsole } from "./console.js";
-import { registerDeadLetters } from "./dead-letters.js";
-import { registerDemo } from "./demo.js";
-import { registerDev } from "./dev.js";
-import { registerGraph } from "./graph.js";
-import { registerHistory } from "./history.js";
-import { registerInit } from "./init.js";
-import { registerList } from "./list.js";
-import { registerLoad } from "./load.js";
+import { registerCheck } from "./commands/check.js";
+import { registerConsole } from "./commands/console.js";
+import { registerDeadLetters } from "./commands/dead-letters.js";
+import { registerDemo } from "./commands/demo.js";
+import { registerDev } from "./commands/dev.js";
+import { registerGraph } from "./commands/graph.js";
+import { registerHistory } from "./commands/history.js";
+import { registerInit } from "./commands/init.js";
+import { registerList } from "./commands/list.js";
+import { registerLoad } from "./commands/load.js";
+import { registerResolve } from "./commands/resolve.js";
+import { registerRetry } from "./commands/retry.js";
+import { registerServe } from "./commands/serve.js";
+import { registerShow } from "./commands/show.js";
+import { registerSignal } from "./commands/signal.js";
+import { registerStart } from "./commands/start.js";
+import { registerStatus } from "./commands/status.js";
+import { registerVerifyParticipant } from "./commands/verify-participant.js";
+import { registerWatch } from "./commands/watch.js";
 import { createProgram, runProgram } from "./program.js";
-import { registerResolve } from "./resolve.js";
-import { registerRetry } from "./retry.js";
-import { registerServe } from "./serve.js";
-import { registerShow } from "./show.js";
-import { registerSignal } from "./signal.js";
-import { registerStart } from "./start.js";
-import { registerStatus } from "./status.js";
-import { registerVerifyParticipant } from "./verify-participant.js";
-import { registerWatch } from "./watch.js";
 
 const program = createProgram();
 registerInit(program);

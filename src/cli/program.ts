@@ -2,7 +2,7 @@ import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { exitCodeOf, exitCodes, exitSoon } from "./exit.js";
-import { printable } from "./output.js";
+import { printable } from "./render/output.js";
 
 export const manifest = createRequire(import.meta.url)("../../package.json") as {
   readonly name: string;

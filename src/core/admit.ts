@@ -1,5 +1,5 @@
 // Runs payloads through their schemas before `decide` sees them. A schema may be asynchronous, and `decide` is not.
-import { isNews, ownDefinition } from "./decide.js";
+import { checkInput, ownDefinition } from "./decide.js";
 import { findStep, type SagaDefinition } from "./definition.js";
 import type { Replied, SagaInput } from "./inputs.js";
 import { taskToResolve } from "./interventions.js";
@@ -14,7 +14,7 @@ export function admit(
   state: SagaState,
   input: SagaInput,
 ): SagaInput | Promise<SagaInput> {
-  if (!definition || !ownDefinition(state, definition) || !isNews(state, input)) return input;
+  if (!definition || !ownDefinition(state, definition) || !checkInput(state, input)) return input;
   switch (input.type) {
     case "start":
       // A copy, since a schema may change what it is given, and identity compares the input as it was sent.

@@ -27,7 +27,7 @@ export function decide(rules: Rules, state: SagaState, input: SagaInput, now: nu
   const definition = ownDefinition(state, rules.definition);
   if (input.type === "letterSent") {
     if (state.unsentLetters.some(({ letterId }) => letterId === input.letterId)) decision.emit({ ...input });
-  } else if (!isNews(state, input)) {
+  } else if (!checkInput(state, input)) {
     // Nothing to record.
   } else if (definition) {
     if (state.halt?.cause === "definition") decision.resume();
@@ -51,7 +51,7 @@ export function requireSameInput(state: SagaState, sent: Json): void {
 }
 
 /** The checks that need no definition, and so also hold for a saga that has ended or is held. */
-export function isNews(state: SagaState, input: SagaInput): boolean {
+export function checkInput(state: SagaState, input: SagaInput): boolean {
   if (state.runId === "") return input.type === "start";
   switch (input.type) {
     case "start":

@@ -3,6 +3,7 @@ import type { Logger } from "pino";
 import type { Encoding } from "../core/contract.js";
 import { messageOf } from "../core/errors.js";
 import type { CommandMessage, Reply } from "../core/protocol.js";
+import { isPromise, type MaybePromise, within } from "../runtime/maybe-promise.js";
 import { type ActorReport, Worker } from "../runtime/worker.js";
 import { CommandMeter } from "../telemetry/command-meter.js";
 import { inCommandSpan } from "../telemetry/command-span.js";
@@ -12,8 +13,7 @@ import type { Bus, Message, Subscription } from "../transport/bus.js";
 import { decode, encode, encodingOf } from "../transport/codec.js";
 import { isSafeInbox } from "../transport/subjects.js";
 import { readCommand } from "../transport/wire.js";
-import type { HandleOptions } from "./barrier.js";
-import { type Eventually, isLate, within } from "./eventually.js";
+import type { HandleOptions } from "./barrier/barrier.js";
 import { type Participant, serving } from "./implement.js";
 
 export interface ActorLimits {
@@ -125,7 +125,7 @@ export class ParticipantActor {
           this.#reply(command, message),
         )
       : this.#reply(command, message);
-    if (!isLate(reply)) {
+    if (!isPromise(reply)) {
       this.#note(command, message, reply, began);
       this.#answer(request, reply);
       return;
@@ -136,7 +136,7 @@ export class ParticipantActor {
     reply.then((late) => this.#finish(name, job, late));
   }
 
-  #reply(command: string, message: CommandMessage): Eventually<Reply> {
+  #reply(command: string, message: CommandMessage): MaybePromise<Reply> {
     return this.#participant[serving].reply(command, message, this.#options);
   }
 

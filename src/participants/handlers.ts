@@ -1,15 +1,15 @@
+import type { Emits, Outgoing } from "../choreography/outgoing.js";
 import type { Command, Contract } from "../core/contract.js";
 import type { Duration } from "../core/duration.js";
 import { SkaldError } from "../core/errors.js";
 import type { Failure } from "../core/protocol.js";
 import type { Parsed, Sent } from "../core/schema.js";
-import type { Emits, Outgoing } from "./events/outgoing.js";
-import type { Eventually } from "./eventually.js";
-import type { Ruling } from "./rulings.js";
+import type { MaybePromise } from "../runtime/maybe-promise.js";
+import type { HandlerOutcome } from "./barrier/handler-outcome.js";
 
 type Code<C extends Command> = keyof C["rejects"] & string;
-type Result<C extends Command, Other extends Ruling["outcome"] = never> = Eventually<
-  Sent<C["output"]> | Ruling<"rejected" | Other>
+type Result<C extends Command, Other extends HandlerOutcome["outcome"] = never> = MaybePromise<
+  Sent<C["output"]> | HandlerOutcome<"rejected" | Other>
 >;
 
 /** What every handler is told. */
@@ -31,17 +31,17 @@ export interface TransactionContext<Tx> extends Outgoing {
 
 export interface RunContext<C extends Command = Command> extends CommandContext<C> {
   /** Return this for a definite no. */
-  readonly reject: <K extends Code<C>>(code: K, data: Sent<C["rejects"][K]>) => Ruling<"rejected">;
+  readonly reject: <K extends Code<C>>(code: K, data: Sent<C["rejects"][K]>) => HandlerOutcome<"rejected">;
 }
 
 export interface CallContext<C extends Command = Command> extends RunContext<C> {
   /** Return this when the provider will give its verdict later, and pass that verdict to `complete`. */
-  readonly pending: () => Ruling<"pending">;
+  readonly pending: () => HandlerOutcome<"pending">;
 }
 
 export interface ReconcileContext<C extends Command = Command> extends RunContext<C> {
   /** Return this once the call has not landed and never can. */
-  readonly fenced: () => Ruling<"fenced">;
+  readonly fenced: () => HandlerOutcome<"fenced">;
 }
 
 export interface UndoContext<C extends Command = Command> extends CommandContext<C> {

@@ -1,19 +1,19 @@
+import { type Reacting, reacting } from "../choreography/reacting.js";
+import { EventRegistry } from "../choreography/registry.js";
 import { type Command, type Contract, commandName } from "../core/contract.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { checkName } from "../core/names.js";
 import type { CommandMessage, Reply } from "../core/protocol.js";
 import { isSchema } from "../core/schema.js";
+import { type MaybePromise, orElse } from "../runtime/maybe-promise.js";
 import type { Bus } from "../transport/bus.js";
-import type { Barrier, HandleOptions } from "./barrier.js";
-import { type CompleteOptions, type Completion, complete } from "./completion.js";
-import { type Reacting, reacting } from "./events/reacting.js";
-import { Wiring } from "./events/wiring.js";
-import { type Eventually, orElse } from "./eventually.js";
+import type { Barrier, HandleOptions } from "./barrier/barrier.js";
+import { type CompleteOptions, type Completion, complete } from "./barrier/completion.js";
+import { LocalBarrier, type LocalHandler } from "./barrier/local.js";
+import { OutsideBarrier, type OutsideHandler } from "./barrier/outside.js";
+import { claim } from "./barrier/row.js";
 import { checkHandler, type Handlers, type VerdictFor } from "./handlers.js";
-import { LocalBarrier, type LocalHandler } from "./local-barrier.js";
-import { OutsideBarrier, type OutsideHandler } from "./outside-barrier.js";
-import { claim } from "./row.js";
-import type { Store } from "./store.js";
+import type { Store } from "./stores/store.js";
 
 /** A registered symbol, because an application and the command line may each load their own copy of Skald. */
 export const serving: unique symbol = Symbol.for("skald.participant");
@@ -27,10 +27,10 @@ export interface Participant {
   handle(command: string, message: CommandMessage, options?: HandleOptions): Promise<Reply>;
   readonly [serving]: {
     /** `handle`, with a promise only if something has to be waited for. */
-    reply(command: string, message: CommandMessage, options: HandleOptions): Eventually<Reply>;
+    reply(command: string, message: CommandMessage, options: HandleOptions): MaybePromise<Reply>;
     /** The connections that it is being served on. */
     readonly buses: Bus[];
-    readonly wiring: Wiring;
+    readonly registry: EventRegistry;
   };
 }
 
@@ -78,19 +78,19 @@ function build<C extends Contract, Tx>(
   if (stray) throw new SkaldError("invalid", `${name} has a handler for ${stray}, which its contract does not declare`);
 
   const buses: Bus[] = [];
-  const wiring = new Wiring(name, store, () => buses.map(({ subjects }) => subjects.namespace));
+  const registry = new EventRegistry(name, store, () => buses.map(({ subjects }) => subjects.namespace));
   const entries = new Map<string, { command: Command; fullName: string; barrier: Barrier }>();
   for (const [key, command] of Object.entries(contract)) {
     checkHandler(command, given[key]);
     const handler = given[key] as LocalHandler | OutsideHandler;
-    const rows = wiring.rowsFor(command.name, handler);
+    const rows = registry.rowsFor(command.name, handler);
     const barrier = handler.outside
       ? new OutsideBarrier(command, handler, rows)
       : new LocalBarrier(command, handler, rows);
     entries.set(command.name, { command, fullName: commandName(command), barrier });
   }
 
-  const reply = (command: string, message: CommandMessage, options: HandleOptions): Eventually<Reply> =>
+  const reply = (command: string, message: CommandMessage, options: HandleOptions): MaybePromise<Reply> =>
     orElse(() => {
       const entry = entries.get(command);
       if (!entry) throw new Error(`${name} has no command ${command}`);
@@ -102,7 +102,7 @@ function build<C extends Contract, Tx>(
     name,
     contract,
     store,
-    ...(reacting<Tx>(wiring) as Pick<Implementation<C, Tx>, keyof Reacting<Tx>>),
+    ...(reacting<Tx>(registry) as Pick<Implementation<C, Tx>, keyof Reacting<Tx>>),
     handle: async (command, message, options = {}) => reply(command, message, options),
     async complete(command, key, verdict, options = {}) {
       const entry = entries.get(command);
@@ -111,7 +111,7 @@ function build<C extends Contract, Tx>(
       }
       return complete({ command: entry.command, barrier: entry.barrier, buses }, key, verdict, options);
     },
-    [serving]: { reply, buses, wiring },
+    [serving]: { reply, buses, registry },
   };
 }
 

@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { start as startActors, stop as stopActors } from "nact";
+import { EventService } from "../choreography/service.js";
 import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { ActorReport } from "../runtime/worker.js";
@@ -7,9 +8,8 @@ import { announce } from "../telemetry/discovery.js";
 import type { Monitor } from "../telemetry/monitor.js";
 import type { Bus } from "../transport/bus.js";
 import { ParticipantActor } from "./actor.js";
-import { EventService } from "./events/service.js";
+import { keepPruning } from "./barrier/pruning.js";
 import { isParticipant, type Participant, serving } from "./implement.js";
-import { keepPruning } from "./pruning.js";
 import { answerParticipantSurvey } from "./survey.js";
 
 export interface ParticipantOptions {
@@ -57,7 +57,9 @@ export async function startParticipants(
   const everyMs = toPositiveMs(pruneEvery, "pruneEvery");
   const keeping = { keepRowsMs: keepMs, keepEventsMs: toMs(keepEventsFor, "keepEventsFor"), pruneEveryMs: everyMs };
   const settings = { ...limits, ...keeping, maxEventBytes, maxHops, replicas };
-  const services = participants.filter(usesEvents).map((each) => new EventService(bus, each[serving].wiring, settings));
+  const services = participants
+    .filter(usesEvents)
+    .map((each) => new EventService(bus, each[serving].registry, settings));
   await Promise.all(participants.map((participant) => openStore(bus, participant)));
   await Promise.all(services.map((service) => service.prepare()));
 
@@ -85,7 +87,7 @@ export async function startParticipants(
 }
 
 function usesEvents(participant: Participant): boolean {
-  return participant[serving].wiring.flow.reactions.length > 0;
+  return participant[serving].registry.flow.reactions.length > 0;
 }
 
 function checkParticipants(participants: readonly Participant[]): void {

@@ -1,11 +1,11 @@
 import { commandName } from "../core/contract.js";
 import type { ActorReport } from "../runtime/worker.js";
 import type { Bus } from "../transport/bus.js";
-import { answerSurvey, processId, type Signed } from "../transport/survey.js";
+import { answerSurvey, type FromProcess, processId } from "../transport/survey.js";
 import type { Participant } from "./implement.js";
 
 /** One process's answer to the survey `participants`. */
-export interface ParticipantsReport extends Signed {
+export interface ParticipantsReport extends FromProcess {
   readonly names: readonly string[];
   /** Each as `<participant>.<command>`. */
   readonly commands: readonly string[];

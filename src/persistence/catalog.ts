@@ -2,7 +2,7 @@
 import type { Outline, SagaDefinition } from "../core/definition.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
-import { fetchMessage, requireFormat, store } from "./jetstream.js";
+import { fetchMessage, requireFormat, store } from "../transport/jetstream/api.js";
 import { streamName } from "./namespace.js";
 
 const catalogFormat = 1;

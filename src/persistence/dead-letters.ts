@@ -2,9 +2,9 @@
 import type { DeadLetter } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
-import { api, fetchMessage, requireFormat, store } from "./jetstream.js";
+import { api, fetchMessage, requireFormat, store } from "../transport/jetstream/api.js";
+import { readStream } from "../transport/jetstream/read-stream.js";
 import { streamName } from "./namespace.js";
-import { readStream } from "./read-stream.js";
 
 const letterFormat = 1;
 

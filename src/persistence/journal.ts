@@ -4,7 +4,7 @@ import { replay } from "../core/evolve.js";
 import { splitSagaKey } from "../core/names.js";
 import type { SagaState } from "../core/state.js";
 import { msgpack, packChecked } from "../transport/codec.js";
-import { StorageFault } from "./jetstream.js";
+import { StorageFault } from "../transport/jetstream/api.js";
 
 type Layouts = { [Event in EventBody as Event["type"]]: readonly Exclude<keyof Event, "type">[] };
 

@@ -2,7 +2,7 @@ import type { Summary } from "../core/answer.js";
 import type { SagaEvent } from "../core/events.js";
 import type { SagaState } from "../core/state.js";
 import { unpackDecisions } from "./journal.js";
-import type { PartitionStore } from "./store.js";
+import type { PartitionStore } from "./partition-store.js";
 
 /** What a saga's actor persists. Replay gives back the events alone. */
 export interface Recorded {

@@ -6,7 +6,7 @@ import { splitSagaKey } from "../core/names.js";
 import type { Status } from "../core/protocol.js";
 import { isOpen, presentTask, type SagaState } from "../core/state.js";
 import { stateIn } from "./journal.js";
-import type { Entry } from "./records.js";
+import type { StoredSaga } from "./log/records.js";
 
 export type ListedStatus = Status | "stalled";
 
@@ -74,7 +74,11 @@ export function placeOf(row: Listed): Place {
   return place(row.stalled ? "stalled" : row.status, row, `${row.saga}/${row.id}`);
 }
 
-function place(status: ListedStatus, { since, startedAt }: Pick<Entry, "since" | "startedAt">, key: string): Place {
+function place(
+  status: ListedStatus,
+  { since, startedAt }: Pick<StoredSaga, "since" | "startedAt">,
+  key: string,
+): Place {
   if (status === "stuck") return [0, since, key];
   if (status === "stalled") return [1, since, key];
   // By its start, so that a saga keeps its page while it moves.
@@ -90,7 +94,7 @@ export function isStep(step: string, wanted: string | undefined): boolean {
 }
 
 /** Works in slices, between which an engine goes on serving. */
-export async function select(entries: Iterable<Entry>, query: Query, warnAfterMs: number): Promise<Selected> {
+export async function select(entries: Iterable<StoredSaga>, query: Query, warnAfterMs: number): Promise<Selected> {
   const { after, limit } = query;
   const now = Date.now();
   const tallies = new Tallies();
@@ -131,7 +135,7 @@ async function inSlices<T>(items: Iterable<T>, visit: (item: T) => unknown): Pro
 }
 
 /** The step to list the saga at, if it matches. */
-function stepMatched(entry: Entry, status: ListedStatus, query: Query): string | undefined {
+function stepMatched(entry: StoredSaga, status: ListedStatus, query: Query): string | undefined {
   const { statuses, saga, step, ref, from, to } = query;
   if (!statuses.includes(entry.status) && !statuses.includes(status)) return undefined;
   if (ref !== undefined && entry.ref !== ref) return undefined;
@@ -143,7 +147,7 @@ function stepMatched(entry: Entry, status: ListedStatus, query: Query): string |
   return tasks.find((task) => (status === "stuck" ? task.stuck : isOpen(task)) && isStep(task.step, step))?.step;
 }
 
-type Snapshot = Pick<Entry, "key" | "journal" | "status" | "step" | "since" | "planned" | "startedAt" | "ref">;
+type Snapshot = Pick<StoredSaga, "key" | "journal" | "status" | "step" | "since" | "planned" | "startedAt" | "ref">;
 
 function rowOf(entry: Snapshot, stalled: boolean, wanted: string | undefined): Listed {
   const { status, step, since, planned, startedAt, ref } = entry;
@@ -193,6 +197,6 @@ class Tallies {
 }
 
 /** The entries that a query can match: those with its keys, if it names any. */
-export function candidates(entries: ReadonlyMap<string, Entry>, { keys }: Query): Iterable<Entry> {
+export function candidates(entries: ReadonlyMap<string, StoredSaga>, { keys }: Query): Iterable<StoredSaga> {
   return keys ? keys.flatMap((key) => entries.get(key) ?? []) : entries.values();
 }

@@ -12,7 +12,7 @@ export interface EngineReading {
   readonly sagas: readonly string[];
   readonly warnAfterMs: number;
   readonly partitions: readonly PartitionReading[];
-  readonly lanes: ReadonlyMap<string, { readonly inFlight: number; readonly queued: number }>;
+  readonly sendQueues: ReadonlyMap<string, { readonly inFlight: number; readonly queued: number }>;
   readonly requests: Iterable<Tally>;
 }
 
@@ -102,7 +102,7 @@ export class EngineMetrics {
 
   async read(): Promise<void> {
     if (!this.#source) return;
-    const { sagas, partitions, warnAfterMs, lanes, requests } = this.#source();
+    const { sagas, partitions, warnAfterMs, sendQueues, requests } = this.#source();
     const stored = partitions.map((partition) => partition.sagas);
     const census = await takeCensus(sagas, stored, warnAfterMs);
     const read = this.#read;
@@ -111,7 +111,7 @@ export class EngineMetrics {
       for (const status of liveStatuses) read.live.set({ saga, status }, counts[status]);
       read.stalled.set({ saga }, counts.stalled);
     }
-    for (const [participant, { inFlight, queued }] of lanes) {
+    for (const [participant, { inFlight, queued }] of sendQueues) {
       read.inFlight.set({ participant }, inFlight);
       read.queued.set({ participant }, queued);
     }

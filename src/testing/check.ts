@@ -2,8 +2,8 @@ import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import type { Json } from "../core/json.js";
 import type { Answer, CommandMessage } from "../core/protocol.js";
-import type { Eventually } from "../participants/eventually.js";
 import type { Participant } from "../participants/implement.js";
+import type { MaybePromise } from "../runtime/maybe-promise.js";
 import type { TimeOptions } from "./simulated-saga.js";
 
 /** One saga to start. */
@@ -36,9 +36,9 @@ export interface World {
   readonly participants: readonly Participant[];
   /** Runs once all sagas have ended. Throw, as `expect` does, or return a sentence for each thing that is wrong. */
   // biome-ignore lint/suspicious/noConfusingVoidType: a function that only throws returns void.
-  invariants(outcomes: readonly Outcome[]): Eventually<readonly string[] | void>;
+  invariants(outcomes: readonly Outcome[]): MaybePromise<readonly string[] | void>;
   /** Has the provider decide a pending command. Returns its webhook, which may then come late or twice. */
-  finishPending?(command: PendingCommand): Eventually<() => unknown>;
+  finishPending?(command: PendingCommand): MaybePromise<() => unknown>;
   close?(): unknown;
 }
 
@@ -49,7 +49,7 @@ export interface CheckSpec<Input = unknown> extends TimeOptions {
   /** Sample data by rejection code, for rejections whose schema needs some. */
   readonly rejections?: Readonly<Record<string, unknown>>;
   /** Called before every schedule. `now` is the virtual clock. */
-  setUp(context: { readonly now: () => number }): Eventually<World>;
+  setUp(context: { readonly now: () => number }): MaybePromise<World>;
 }
 
 export interface Check extends CheckSpec {

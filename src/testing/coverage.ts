@@ -2,10 +2,10 @@ import { type Command, commandName } from "../core/contract.js";
 import { pathOf } from "../core/definition.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { Verdict } from "../core/protocol.js";
+import { checkRejection } from "../participants/barrier/handler-outcome.js";
 import type { Participant } from "../participants/implement.js";
-import { checkRejection } from "../participants/rulings.js";
 import type { Check } from "./check.js";
-import type { Player } from "./stage.js";
+import type { Player } from "./player.js";
 
 type Rejection = Extract<Verdict, { outcome: "rejected" }>;
 

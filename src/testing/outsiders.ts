@@ -3,20 +3,21 @@ import { pathOf } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import { toOptionalPayload } from "../core/json.js";
 import type { Task } from "../core/state.js";
-import type { Courier } from "./courier.js";
-import type { Action, Player, Stage } from "./stage.js";
+import type { Player } from "./player.js";
+import type { SimulatedNetwork } from "./simulated-network.js";
+import type { Action, Stage } from "./stage.js";
 
 export class Outsiders {
   readonly #stage: Stage;
   readonly #player: Player;
-  readonly #courier: Courier;
+  readonly #network: SimulatedNetwork;
   /** The steps whose signal or verdict is on its way. */
   readonly #served = new Set<string>();
 
-  constructor(stage: Stage, player: Player, courier: Courier) {
+  constructor(stage: Stage, player: Player, network: SimulatedNetwork) {
     this.#stage = stage;
     this.#player = player;
-    this.#courier = courier;
+    this.#network = network;
   }
 
   /** A signal inside `each` can come early only if the case names its item. */
@@ -84,7 +85,7 @@ export class Outsiders {
     const kinds = ["lateVerdict", "lateRequest", "repeat"] as const;
     const fault = stage.faultOf(player, place, kinds, () => this.#carryVerdict(task));
     if (fault === "reorder") return;
-    const isDue = this.#courier.untilOtherOp(key, "run");
+    const isDue = this.#network.untilOtherOp(key, "run");
     if (fault === "lateVerdict") {
       stage.tellFault(player, `the provider does not decide ${step} until its time is up`);
       stage.held.push({ isDue, release: async () => (await this.#decide(task))() });
@@ -107,7 +108,7 @@ export class Outsiders {
     return async () => {
       this.#stage.tell(this.#player, `webhook ${step} arrives`);
       await webhook();
-      this.#courier.hasten(key);
+      this.#network.hasten(key);
     };
   }
 }

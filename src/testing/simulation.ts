@@ -3,15 +3,16 @@ import { answerOf } from "../core/answer.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { checkId } from "../core/names.js";
 import { statusOf } from "../core/state.js";
-import { within } from "../participants/eventually.js";
 import { isParticipant } from "../participants/implement.js";
+import { within } from "../runtime/maybe-promise.js";
 import type { Case, Check, Entrant, World } from "./check.js";
-import { Courier } from "./courier.js";
 import type { Coverage } from "./coverage.js";
 import type { Faults } from "./faults.js";
 import { Outsiders } from "./outsiders.js";
+import type { Player } from "./player.js";
+import { SimulatedNetwork } from "./simulated-network.js";
 import { limitsOf, SimulatedSaga } from "./simulated-saga.js";
-import { type Held, type Player, Stage } from "./stage.js";
+import { type Held, Stage } from "./stage.js";
 import { Story } from "./story.js";
 import { Witness } from "./witness.js";
 
@@ -59,7 +60,7 @@ function requireWorld(world: World | undefined): void {
 }
 
 interface Member extends Player {
-  readonly courier: Courier;
+  readonly network: SimulatedNetwork;
   readonly outsiders: Outsiders;
   /** How much had gone wrong, or come right, when an operator last retried. Retrying again without news is useless. */
   retriedAt?: number;
@@ -99,17 +100,17 @@ class Simulation {
     const id = checkId(entrant.id ?? `saga-${number}`);
     const saga = new SimulatedSaga(definition, id, limitsOf(stage.check), stage.story);
     const player = { saga, definition, entrant, witness: new Witness(), prefix };
-    const courier = new Courier(stage, player);
+    const network = new SimulatedNetwork(stage, player);
     stage.players.push(player);
-    this.#members.push({ ...player, courier, outsiders: new Outsiders(stage, player, courier) });
+    this.#members.push({ ...player, network, outsiders: new Outsiders(stage, player, network) });
     await saga.start(entrant.input, `run${number}`);
   }
 
   /** Makes the next thing happen, if there is one. Time passes only when no message is on its way. */
   async #step(): Promise<boolean> {
     const { queue, held } = this.#stage;
-    for (const { courier, outsiders } of this.#members) {
-      courier.sendDue();
+    for (const { network, outsiders } of this.#members) {
+      network.sendDue();
       outsiders.sendDue();
     }
     if (await this.#release(held.find(({ isDue }) => isDue()))) return true;
@@ -131,7 +132,7 @@ class Simulation {
   async #passTime(): Promise<boolean> {
     const stage = this.#stage;
     const at = Math.min(
-      ...this.#members.flatMap(({ saga, courier }) => [courier.nextAt, saga.nextTimer?.dueAt ?? Infinity]),
+      ...this.#members.flatMap(({ saga, network }) => [network.nextAt, saga.nextTimer?.dueAt ?? Infinity]),
     );
     if (at === Infinity) return false;
     if (at - stage.story.now > maxFreezeMs && (await this.#release(stage.held.find(({ frozen }) => frozen))))
@@ -164,14 +165,14 @@ class Simulation {
     const problems: string[] = [];
     let needsOperator = false;
     for (const member of this.#members) {
-      const { saga, definition, witness, courier } = member;
+      const { saga, definition, witness, network } = member;
       const { id, status, step = "", reason } = answerOf(saga.state);
       coverage.note(member);
       problems.push(...witness.breaches(definition, saga.state).map((breach) => `${id} breaks the promise: ${breach}`));
       if (saga.state.end) continue;
       const told = saga.letters.some((letter) => letter.step === step && letter.next === "operator");
       // A key also grows old while its handler keeps throwing, and that is the handler's bug.
-      const errors = courier.errors.get(step) ?? [];
+      const errors = network.errors.get(step) ?? [];
       const ownError = errors.findLast((error) => !forgottenKey.test(error));
       if (status !== "stuck" || !told) {
         problems.push(`${id} is ${status} at ${step}, with nothing to do and no dead letter`);

@@ -1,21 +1,9 @@
-import type { SagaDefinition } from "../core/definition.js";
 import { mayCancel } from "../core/interventions.js";
-import type { Check, Entrant, World } from "./check.js";
+import type { Check, World } from "./check.js";
 import type { Coverage } from "./coverage.js";
 import type { FaultKind, Faults } from "./faults.js";
-import type { SimulatedSaga } from "./simulated-saga.js";
+import type { Player } from "./player.js";
 import type { Story } from "./story.js";
-import type { Witness } from "./witness.js";
-
-/** One saga of a schedule. */
-export interface Player {
-  readonly saga: SimulatedSaga;
-  readonly definition: SagaDefinition;
-  readonly entrant: Entrant;
-  readonly witness: Witness;
-  /** What stands before the names of its places: nothing, or "rival's ". */
-  readonly prefix: string;
-}
 
 export type Action = () => Promise<unknown>;
 

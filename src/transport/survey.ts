@@ -10,7 +10,7 @@ import { answer, ask, refuse } from "./wire.js";
 export type Respondent = (question: Record<string, unknown>) => object | undefined | Promise<object | undefined>;
 
 /** Names whoever answered, so that nobody is counted twice. */
-export interface Signed {
+export interface FromProcess {
   readonly id: string;
 }
 
@@ -40,7 +40,7 @@ export interface SurveyOptions<T> {
 const firstAnswerMs = 3000;
 
 /** The answers of all who give one in time. Throws if this NATS user may not ask. */
-export async function survey<T extends Signed>(bus: Bus, topic: string, options: SurveyOptions<T>): Promise<T[]> {
+export async function survey<T extends FromProcess>(bus: Bus, topic: string, options: SurveyOptions<T>): Promise<T[]> {
   const { withinMs, enough = () => false } = options;
   const subject = bus.subjects.survey(topic);
   // Only a plain request learns at once that nobody listens, or that the subject is forbidden.

@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import { expect, test } from "vitest";
-import { api } from "../../src/persistence/jetstream.js";
+import { api } from "../../src/transport/jetstream/api.js";
 import { until } from "../support/index.js";
 import { approval, order } from "./sagas.js";
 import { awake, down, ids, world } from "./world.js";

@@ -2,7 +2,7 @@ import { cpSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { stateIn } from "../../src/persistence/journal.js";
-import { peekLog } from "../../src/persistence/log-reader.js";
+import { peekLog } from "../../src/persistence/log/reader.js";
 import { NoAnswer } from "../../src/transport/requester.js";
 import { tempDir, until } from "../support/index.js";
 import { approval, basket, order } from "./sagas.js";
@@ -174,7 +174,7 @@ test("a journal larger than the server's max_payload is logged, replayed and arc
 test("an actor that crashes is restarted from its journal, and is stuck if it keeps crashing", async () => {
   const w = await world();
   const engine = await w.engine({ partitions: 1 });
-  const { partition } = engine.ownership.tenures.get(0);
+  const { partition } = engine.ownership.owned.get(0);
   const perform = partition.perform.bind(partition);
   let crashes = { once: 1, always: Infinity };
   partition.perform = (key, decided, ...rest) => {

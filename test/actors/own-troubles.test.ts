@@ -3,10 +3,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { createClient, saga } from "skald-sagas";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { api, JetStreamError, streamInfo } from "../../src/persistence/jetstream.js";
-import { decisionRecord } from "../../src/persistence/records.js";
-import { PartitionStore } from "../../src/persistence/store.js";
+import { decisionRecord } from "../../src/persistence/log/records.js";
+import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { decode, msgpack } from "../../src/transport/codec.js";
+import { api, JetStreamError, streamInfo } from "../../src/transport/jetstream/api.js";
 import { cleanUp, until } from "../support/index.js";
 import { nap, order, shop } from "./sagas.js";
 import { down, ids, world } from "./world.js";
@@ -54,7 +54,7 @@ test("a flood of starts on a slow journal keeps no accepted saga from its timers
       await w.client.start(nap, { id: `${prefix}-${count}`, input: "1h" });
   };
   const floods = ids(1100).map(flood);
-  await until("a backlog", () => engine.ownership.tenures.get(0).partition.sagas.backlog > 1000);
+  await until("a backlog", () => engine.ownership.owned.get(0).partition.sagas.backlog > 1000);
   const answers = await Promise.all([
     w.client.run(nap, { id: "sleeper", input: 10, wait: "30s" }),
     w.client.run(order, { id: "retried", input: {}, wait: "30s" }),
@@ -111,7 +111,7 @@ test("outcome waits through an outage that began before it, unless it was given 
 test("a log that has lost acknowledged writes is closed with the cause, and not passed to another engine", async () => {
   const w = await world();
   const engines = [await w.engine(), await w.engine()];
-  await until("an even share", () => engines.every(({ ready, ownership }) => ready && ownership.tenures.size === 1));
+  await until("an even share", () => engines.every(({ ready, ownership }) => ready && ownership.owned.size === 1));
   await Promise.all(ids(6).map((id) => w.client.start(nap, { id, input: "1h" })));
   const { config } = await streamInfo(w.bus, "skald_log_0");
   await api(w.bus, "STREAM.DELETE.skald_log_0");
@@ -144,7 +144,7 @@ test("a saga whose journal cannot be replayed is stuck with a dead letter, and t
   const engine = await w.engine({ partitions: 1 });
   const letter = await until("the letter", async () => (await w.letters())[0]);
   expect(letter).toMatchObject({ id: "a", next: "operator", message: expect.stringContaining("cannot be replayed") });
-  expect(engine.ownership.tenures.get(0).store.entries.get("nap/a").status).toBe("stuck");
+  expect(engine.ownership.owned.get(0).store.entries.get("nap/a").status).toBe("stuck");
   expect((await w.client.run(nap, { id: "b", input: 1 })).status).toBe("completed");
 });
 
@@ -164,9 +164,9 @@ test("a long wait that was forwarded outlives the partition's owner", async () =
   const engines = [await w.engine({ partitions: 1 }), await w.engine({ partitions: 1 })];
   await until(
     "one owner",
-    () => engines.every(({ ready }) => ready) && engines.some(({ ownership }) => ownership.tenures.size === 0),
+    () => engines.every(({ ready }) => ready) && engines.some(({ ownership }) => ownership.owned.size === 0),
   );
-  const [owner, other] = engines.toSorted((a, b) => b.ownership.tenures.size - a.ownership.tenures.size);
+  const [owner, other] = engines.toSorted((a, b) => b.ownership.owned.size - a.ownership.owned.size);
   let slices = 0;
   w.bus.subscribe("skald.part.0", ({ data }) => decode(data).waitMs > 0 && slices++);
   w.stand.script = () => down;

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { assign } from "../../src/actors/assignment.js";
-import { PartitionStore } from "../../src/persistence/store.js";
+import { assign } from "../../src/actors/cluster/assignment.js";
+import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { decode } from "../../src/transport/codec.js";
 import { startCluster, until } from "../support/index.js";
 import { approval, order } from "./sagas.js";
@@ -73,7 +73,7 @@ test("an idle owner that was fenced does not answer notFound for a saga started 
   const w = await world();
   const engine = await w.engine({ partitions: 1 });
   await w.client.run(approval, { id: "a", input: {}, until: "hold" });
-  engine.ownership.tenures.get(0).store.entries.clear();
+  engine.ownership.owned.get(0).store.entries.clear();
   const rival = new PartitionStore(w.bus, 0, 60_000);
   await rival.open();
   rival.log.close();

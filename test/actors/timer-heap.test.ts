@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { TimerHeap } from "../../src/actors/timer-heap.js";
+import { TimerHeap } from "../../src/actors/saga/timer-heap.js";
 
 test("the heap gives back the last time set for each item, in order, and none before it is due", () => {
   const change = fc.tuple(fc.nat(20), fc.oneof(fc.nat(50), fc.constant(Infinity)));

@@ -1,8 +1,8 @@
 import { pino } from "pino";
 import { connect, createClient, startEngine } from "skald-sagas";
 import { readLetters } from "../../src/persistence/dead-letters.js";
-import { streamInfo } from "../../src/persistence/jetstream.js";
 import { decode, encode } from "../../src/transport/codec.js";
+import { streamInfo } from "../../src/transport/jetstream/api.js";
 import { cleanUp, skald, startBroker, until } from "../support/index.js";
 import { approval, basket, nap, order } from "./sagas.js";
 

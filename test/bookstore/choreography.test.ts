@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { choreographed } from "../../src/bookstore/choreography/open.js";
 import { capturedCents, openBookstore, violations } from "../../src/bookstore/index.js";
 import { serving } from "../../src/participants/implement.js";
-import { worldOn } from "../participants/events/fixtures.js";
+import { worldOn } from "../choreography/fixtures.js";
 import { cleanUp, describePostgres, startBroker, startPostgres, until } from "../support/index.js";
 import { line, orderAt } from "./orders.js";
 
@@ -46,7 +46,7 @@ test("it ends right in whatever order its events come, each of them twice", asyn
       for (const { name, store } of participants) {
         for (const row of await store.events.lease({ source: name, namespace: "skald", kind: "event" }, 1, 1, 99)) {
           for (const other of participants) {
-            const subscription = other[serving].wiring.subscriptions.get(row.name);
+            const subscription = other[serving].registry.subscriptions.get(row.name);
             if (subscription) waiting.push(...Array(2).fill(() => subscription.deliver(JSON.parse(row.body))));
           }
         }

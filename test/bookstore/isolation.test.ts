@@ -12,7 +12,7 @@ import { pessimistic, refund, screened } from "../../src/bookstore/variants/chec
 import { sagas, withVariants } from "../../src/bookstore/variants/open.js";
 import { createClient, implement, saga, startEngine } from "../../src/index.js";
 import { serving } from "../../src/participants/implement.js";
-import { envelope, worldOn } from "../participants/events/fixtures.js";
+import { envelope, worldOn } from "../choreography/fixtures.js";
 import { type Broker, cleanUp, startBroker, until } from "../support/index.js";
 import { line, orderAt } from "./orders.js";
 
@@ -219,7 +219,7 @@ test.each([
 
 test("edits applied as they come depend on their order, and through the version file they do not", async () => {
   const store = await (await openShop()).databases.store(labelsDatabase);
-  const subscription = labelPrinter(store)[serving].wiring.subscriptions.get("DeliveryEdited");
+  const subscription = labelPrinter(store)[serving].registry.subscriptions.get("DeliveryEdited");
   const edits = {
     1: { op: "move", text: "Old Road" },
     2: { op: "move", text: "New Street" },

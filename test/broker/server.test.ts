@@ -3,8 +3,7 @@ import { pathToFileURL } from "node:url";
 import { connect } from "nats";
 import pg from "pg";
 import { expect, test } from "vitest";
-import { Child } from "../../src/broker/child.js";
-import { isPortTaken } from "../../src/broker/ports.js";
+import { Child, isPortTaken } from "../../src/broker/child.js";
 import {
   cleanUp,
   describePostgres,

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { judge, listDemos } from "../../src/bookstore/demos/play.js";
+import { twoDuneSold } from "../../src/bookstore/demos/stage.js";
 import { openBookstore } from "../../src/bookstore/index.js";
-import { judge, listDemos } from "../../src/cli/demos/play.js";
-import { twoDuneSold } from "../../src/cli/demos/stage.js";
 import { line, orderAt } from "../bookstore/orders.js";
 import { cleanUp, projectRoot, skald } from "../support/index.js";
 

@@ -4,7 +4,7 @@ import { connect } from "nats";
 import { expect, test } from "vitest";
 import { openBookstore, violations } from "../../src/bookstore/index.js";
 import { Child } from "../../src/broker/child.js";
-import { startDevBroker } from "../../src/cli/dev-run.js";
+import { startDevBroker } from "../../src/cli/dev/run.js";
 import { cleanUp, projectRoot, skald, startBroker, tempDir, until } from "../support/index.js";
 
 const dev = (cwd, args = [], env = {}) => skald(["dev", "bookstore", "--port", "0", ...args], { cwd, env });

@@ -1,10 +1,10 @@
 import { beforeAll, expect, test } from "vitest";
 import { choreographed } from "../../src/bookstore/choreography/open.js";
 import { openBookstore } from "../../src/bookstore/index.js";
+import { storeEventLetter } from "../../src/choreography/streams/letters.js";
 import { memory, subscriber } from "../../src/index.js";
-import { storeEventLetter } from "../../src/persistence/event-letters.js";
 import { encode } from "../../src/transport/codec.js";
-import { Echoed, envelope, Rang, worldOn } from "../participants/events/fixtures.js";
+import { Echoed, envelope, Rang, worldOn } from "../choreography/fixtures.js";
 import { type Broker, cleanUp, projectRoot, skald, startBroker, until } from "../support/index.js";
 
 let broker: Broker;

@@ -1,6 +1,6 @@
 import { scenario } from "skald-sagas/testing";
 import { beforeAll, describe, expect, test } from "vitest";
-import { charge, ids, market, openMarket, orderWith, twin } from "../inspect/market.js";
+import { charge, ids, market, openMarket, orderWith, twin } from "../operator/market.js";
 import { skald, startBroker, until } from "../support/index.js";
 
 const odd = `-a "b" <i>\u202e`;

@@ -4,10 +4,10 @@ import { hostname, userInfo } from "node:os";
 import { contract, saga } from "skald-sagas";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { readJournal } from "../../src/inspect/journal.js";
-import { listSagas } from "../../src/inspect/list.js";
-import { mendAll, planMending } from "../../src/inspect/mend.js";
-import { ids, openMarket, orderWith, twin } from "../inspect/market.js";
+import { readJournal } from "../../src/operator/journal.js";
+import { listSagas } from "../../src/operator/list.js";
+import { mendAll, planMending } from "../../src/operator/mend.js";
+import { ids, openMarket, orderWith, twin } from "../operator/market.js";
 import { cleanUp, projectRoot, until } from "../support/index.js";
 
 const actions = async ({ bus }, saga, id) =>

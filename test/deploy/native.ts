@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { parseEnv } from "node:util";
 import { parse } from "yaml";
 import { Child } from "../../src/broker/child.js";
-import { withFreePorts } from "../../src/broker/ports.js";
+import { withFreePorts } from "../../tools/servers/ports.js";
 import { cleanUp, projectRoot, tempDir } from "../support/index.js";
 
 export const composeFile = join(projectRoot, "docker-compose.yml");

@@ -1,6 +1,8 @@
 import { pino } from "pino";
 import { beforeAll, describe, expect, test } from "vitest";
 import { z } from "zod";
+import { mendEventLetter } from "../../src/choreography/streams/letter-actions.js";
+import { releaseDiscarded } from "../../src/choreography/upkeep.js";
 import {
   connect,
   contract,
@@ -14,18 +16,16 @@ import {
   startParticipants,
   subscriber,
 } from "../../src/index.js";
-import { listEventLetters, readEventTimeline } from "../../src/inspect/events.js";
-import { checkHealth } from "../../src/inspect/health.js";
-import { releaseDiscarded } from "../../src/participants/events/upkeep.js";
+import { listEventLetters, readEventTimeline } from "../../src/operator/events.js";
+import { checkHealth } from "../../src/operator/health.js";
+import { prune } from "../../src/participants/barrier/pruning.js";
 import { serving } from "../../src/participants/implement.js";
-import { prune } from "../../src/participants/pruning.js";
 import { readCatalog } from "../../src/persistence/catalog.js";
 import { pruneLetters, readLetters } from "../../src/persistence/dead-letters.js";
-import { mendEventLetter } from "../../src/persistence/event-actions.js";
-import { streamInfo } from "../../src/persistence/jetstream.js";
-import { peekLog } from "../../src/persistence/log-reader.js";
+import { peekLog } from "../../src/persistence/log/reader.js";
 import { provision } from "../../src/persistence/namespace.js";
 import { encode } from "../../src/transport/codec.js";
+import { streamInfo } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
 import { cleanUp, until } from "../support/index.js";
 import { NativeCompose } from "./native.js";
@@ -128,7 +128,7 @@ describe("each user can do its job", () => {
     expect((await operator.outcome(permit, "stuck")).status).toBe("stuck");
     expect((await operator.resolve(permit, "stuck", { verdict: "done", output: {} })).status).toBe("completed");
 
-    for (const { store } of engine.ownership.tenures.values()) {
+    for (const { store } of engine.ownership.owned.values()) {
       await store.archive.flush();
       await store.maintain();
     }
@@ -165,7 +165,9 @@ describe("each user can do its job", () => {
     expect((await readEventTimeline(buses.operator, "case-1")).actions).toMatchObject([{ by: "ops" }]);
     await until("the saga", () => createClient(buses.client).cancel(permit, "by-event"));
     await until("its end", () => ended.includes("by-event"));
-    expect(await releaseDiscarded(buses.subscriber, registry[serving].wiring, 1, new AbortController().signal)).toBe(2);
+    expect(await releaseDiscarded(buses.subscriber, registry[serving].registry, 1, new AbortController().signal)).toBe(
+      2,
+    );
     expect(refusals).toEqual([]);
   });
 

@@ -1,6 +1,6 @@
 import { beforeAll, expect, test } from "vitest";
 import { memory, startParticipants } from "../../src/index.js";
-import { prune } from "../../src/participants/pruning.js";
+import { prune } from "../../src/participants/barrier/pruning.js";
 import { decode } from "../../src/transport/codec.js";
 import { answer } from "../../src/transport/wire.js";
 import { type Broker, cleanUp, startBroker, until } from "../support/index.js";

@@ -2,15 +2,15 @@
 import { readFileSync } from "node:fs";
 import Database from "better-sqlite3";
 import { expect, test } from "vitest";
+import { mendEventLetter } from "../../src/choreography/streams/letter-actions.js";
+import { retryEventLetter, storeEventLetter, unpackRetry } from "../../src/choreography/streams/letters.js";
+import { readFlows } from "../../src/choreography/streams/streams.js";
 import { sqlite, subscriber } from "../../src/index.js";
-import { listEventLetters, listLetterActions, readEventTimeline } from "../../src/inspect/events.js";
-import { mendEventLetter } from "../../src/persistence/event-actions.js";
-import { retryEventLetter, storeEventLetter, unpackRetry } from "../../src/persistence/event-letters.js";
-import { readFlows } from "../../src/persistence/event-streams.js";
-import { api, store, streamInfo } from "../../src/persistence/jetstream.js";
+import { listEventLetters, listLetterActions, readEventTimeline } from "../../src/operator/events.js";
 import { decode, encode } from "../../src/transport/codec.js";
+import { api, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { answer } from "../../src/transport/wire.js";
-import { Rang, worldOn } from "../participants/events/fixtures.js";
+import { Rang, worldOn } from "../choreography/fixtures.js";
 import { startBroker, until } from "../support/index.js";
 
 const sample = (name) => readFileSync(new URL(`samples/${name}`, import.meta.url), "utf8");

@@ -1,6 +1,6 @@
 import { crc32 } from "node:zlib";
 import { expect, test } from "vitest";
-import { KeyIndex } from "../../src/persistence/key-index.js";
+import { KeyIndex } from "../../src/persistence/archive/key-index.js";
 
 test("the index finds every page of a hash as it grows, and none that has expired", () => {
   const index = new KeyIndex();

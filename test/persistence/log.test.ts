@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
-import { api, store, streamInfo } from "../../src/persistence/jetstream.js";
 import { eventsIn } from "../../src/persistence/journal.js";
-import { packFrame, peekLog } from "../../src/persistence/log-reader.js";
+import { packFrame, peekLog } from "../../src/persistence/log/reader.js";
 import { provision } from "../../src/persistence/namespace.js";
-import { PartitionStore } from "../../src/persistence/store.js";
+import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { msgpack } from "../../src/transport/codec.js";
+import { api, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ids, open } from "../actors/world.js";
 import { cleanUp, startBroker } from "../support/index.js";
 

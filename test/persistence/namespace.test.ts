@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { api } from "../../src/persistence/jetstream.js";
 import { provision, readNamespace } from "../../src/persistence/namespace.js";
+import { api } from "../../src/transport/jetstream/api.js";
 import { open } from "../actors/world.js";
 import { startBroker } from "../support/index.js";
 

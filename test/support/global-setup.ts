@@ -1,6 +1,6 @@
 import { execSync } from "node:child_process";
 import { findNatsServer } from "../../src/broker/binary.js";
-import { findPostgres } from "../../src/broker/postgres.js";
+import { findPostgres } from "../../tools/servers/postgres.js";
 import { goSkipped, hasGo } from "./go.js";
 
 /** Runs once before all tests, whose processes inherit its environment. */

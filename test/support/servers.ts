@@ -1,7 +1,7 @@
 import { describe } from "vitest";
-import { Cluster, type ClusterOptions } from "../../src/broker/cluster.js";
-import { findPostgres, Postgres, type PostgresOptions } from "../../src/broker/postgres.js";
 import { Broker, type BrokerOptions } from "../../src/broker/server.js";
+import { Cluster } from "../../tools/servers/cluster.js";
+import { findPostgres, Postgres } from "../../tools/servers/postgres.js";
 import { cleanUp, tempDir } from "./cleanup.js";
 
 /** A private nats-server with empty storage. */
@@ -12,7 +12,7 @@ export async function startBroker(options: Partial<BrokerOptions> = {}): Promise
 }
 
 /** Three private nats-servers, ready for streams with three replicas. */
-export async function startCluster(options: Partial<ClusterOptions> = {}): Promise<Cluster> {
+export async function startCluster(options = {}): Promise<Cluster> {
   const cluster = await Cluster.start({ ...options, dataDir: options.dataDir ?? tempDir() });
   cleanUp(() => cluster.kill());
   return cluster;
@@ -27,7 +27,7 @@ export function describePostgres(name: string, body: () => void): void {
 }
 
 /** A private PostgreSQL. It takes a second, so start one in `beforeAll` and give each test `createDatabase()`. */
-export async function startPostgres({ settings }: PostgresOptions = {}): Promise<Postgres> {
+export async function startPostgres({ settings } = {}): Promise<Postgres> {
   const postgres = await Postgres.start({ settings: { fsync: "off", ...settings } });
   cleanUp(() => postgres.stop());
   return postgres;

@@ -1,9 +1,9 @@
+import { nothingOutgoing } from "../../choreography/outgoing.js";
+import { MemoryEvents } from "../../choreography/stores/memory.js";
 import { toPositiveMs } from "../../core/duration.js";
-import { nothingOutgoing } from "../events/outgoing.js";
-import { type Eventually, isLate, within } from "../eventually.js";
-import type { Row } from "../row.js";
-import { defaultStoreTimeout, type RowRef, type Rows, type Session, type Store, type StoreOptions } from "../store.js";
-import { MemoryEvents } from "./memory-events.js";
+import { isPromise, type MaybePromise, within } from "../../runtime/maybe-promise.js";
+import type { Row } from "../barrier/row.js";
+import { defaultStoreTimeout, type RowRef, type Rows, type Session, type Store, type StoreOptions } from "./store.js";
 
 export interface MemoryOptions extends StoreOptions {
   /** How many of each command's newest rows are sure to be kept. It holds up to twice as many. Default 50,000. */
@@ -20,10 +20,10 @@ export function memory({ keepRows = 50_000, timeout = defaultStoreTimeout }: Mem
   };
 }
 
-type Decide = (row: Row, session: Session<undefined>) => Eventually<Row>;
+type Decide = (row: Row, session: Session<undefined>) => MaybePromise<Row>;
 
 const session: Session<undefined> = {
-  lent: { tx: undefined, ...nothingOutgoing },
+  context: { tx: undefined, ...nothingOutgoing },
   reclaim() {},
   savepoint() {},
   rollBack() {},
@@ -54,13 +54,13 @@ class MemoryRows implements Rows<undefined> {
 
   open(): void {}
 
-  change(claim: Row, decide: Decide): Eventually<Row> {
+  change(claim: Row, decide: Decide): MaybePromise<Row> {
     const shelf = this.#shelf(claim.command);
     const { key } = claim;
     const earlier = shelf.busy.get(key);
     if (earlier) return within(earlier, this.#timeoutMs, "an earlier handler").then(() => this.change(claim, decide));
     const next = decide(shelf.get(key) ?? claim, session);
-    if (!isLate(next)) return this.#put(shelf, next);
+    if (!isPromise(next)) return this.#put(shelf, next);
     const stored = Promise.resolve(next).then((row) => this.#put(shelf, row));
     const free = (): boolean => shelf.busy.delete(key);
     shelf.busy.set(key, stored.then(free, free));

@@ -1,11 +1,12 @@
 import type { Pool, PoolClient, QueryResult } from "pg";
 import { toPositiveMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
-import { type Eventually, within } from "../eventually.js";
-import { defaultStoreTimeout, type Store, type StoreOptions } from "../store.js";
+import { type MaybePromise, within } from "../../runtime/maybe-promise.js";
 import { formatSql } from "./barrier-sql.js";
-import { Lease } from "./lease.js";
-import { type Connection, type Parameter, sqlStore } from "./sql-store.js";
+import type { Connection, Parameter } from "./driver.js";
+import { sqlStore } from "./sql-store.js";
+import { defaultStoreTimeout, type Store, type StoreOptions } from "./store.js";
+import { TransactionGuard } from "./transaction-guard.js";
 
 /** "skald" in ASCII, as the number of an advisory lock. */
 const formatsLock = 0x73_6b_61_6c_64;
@@ -42,11 +43,11 @@ async function requireTransaction(tx: PoolClient): Promise<void> {
 
 async function transaction<T>(
   pool: Pool,
-  work: (connection: Connection<PoolClient>) => Eventually<T>,
+  work: (connection: Connection<PoolClient>) => MaybePromise<T>,
   timeoutMs: number,
 ): Promise<T> {
   const client = await checkOut(pool, timeoutMs);
-  const lease = new Lease();
+  const guard = new TransactionGuard();
   let reusable = false;
   const attempt = async (): Promise<T> => {
     try {
@@ -54,14 +55,14 @@ async function transaction<T>(
       await client.query(
         `BEGIN; SET LOCAL statement_timeout = ${timeoutMs}; SET LOCAL idle_in_transaction_session_timeout = ${timeoutMs}`,
       );
-      const result = await work(connectionOf(lease.lend(client)));
-      lease.end();
+      const result = await work(connectionOf(guard.lend(client)));
+      guard.end();
       const { command } = await client.query("COMMIT");
       if (command !== "COMMIT") throw new Error("the transaction was rolled back, because one of its queries failed");
       reusable = true;
       return result;
     } catch (error) {
-      lease.end();
+      guard.end();
       reusable = await client.query("ROLLBACK").then(Boolean, () => false);
       throw error;
     }
@@ -69,7 +70,7 @@ async function transaction<T>(
   try {
     return await within(attempt(), timeoutMs, "the transaction");
   } finally {
-    lease.end();
+    guard.end();
     if (reusable) client.off("error", ignore);
     client.release(!reusable);
   }

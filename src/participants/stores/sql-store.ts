@@ -1,34 +1,11 @@
+import { nothingOutgoing } from "../../choreography/outgoing.js";
+import { eventsFormat, eventTables, SqlEvents } from "../../choreography/stores/sql.js";
 import { SkaldError } from "../../core/errors.js";
-import { nothingOutgoing } from "../events/outgoing.js";
-import { andThen, type Eventually } from "../eventually.js";
-import type { Row, RowState } from "../row.js";
-import type { RowRef, Rows, Session, Store } from "../store.js";
+import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
+import type { Row, RowState } from "../barrier/row.js";
 import { barrierFormat, barrierSql, barrierTables, formatSql } from "./barrier-sql.js";
-import { eventsFormat, eventTables, SqlEvents } from "./event-sql.js";
-
-export type Parameter = string | number | null;
-export type Columns = Record<string, unknown>;
-
-/** An open transaction. */
-export interface Connection<Tx> {
-  readonly tx: Tx;
-  all(sql: string, ...parameters: Parameter[]): Eventually<Columns[]>;
-  /** Returns the number of rows changed. */
-  run(sql: string, ...parameters: Parameter[]): Eventually<number>;
-}
-
-/** All that differs between databases. */
-export interface Driver<Tx> {
-  /** What a SELECT needs at its end to lock its rows. */
-  readonly forUpdate: string;
-  transaction<T>(work: (connection: Connection<Tx>) => Eventually<T>): Eventually<T>;
-  /** Runs SQL in a transaction that is open already. */
-  connectionOf(tx: Tx): Connection<Tx>;
-  /** Throws unless a caller's own connection is inside a transaction. */
-  requireTransaction(tx: Tx): Eventually<unknown>;
-  /** Makes `skald_format` if it is missing, and keeps other replicas from making tables until the transaction ends. */
-  lockFormats(connection: Connection<Tx>): Eventually<unknown>;
-}
+import type { Columns, Connection, Driver } from "./driver.js";
+import type { RowRef, Rows, Session, Store } from "./store.js";
 
 export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
   const rows = new SqlRows(driver);
@@ -41,7 +18,7 @@ export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
 }
 
 /** Callers share one attempt at a time, and once one has succeeded they get no promise. */
-function untilDone(work: () => Promise<void>): () => Eventually<void> {
+function untilDone(work: () => Promise<void>): () => MaybePromise<void> {
   let done = false;
   let attempt: Promise<void> | undefined;
   return () => {
@@ -79,19 +56,19 @@ export async function ensureTables<Tx>(
 
 class SqlRows<Tx> implements Rows<Tx> {
   readonly #driver: Driver<Tx>;
-  readonly open: () => Eventually<void>;
+  readonly open: () => MaybePromise<void>;
 
   constructor(driver: Driver<Tx>) {
     this.#driver = driver;
     this.open = untilDone(() => ensureTables(driver, "barrier", barrierFormat, barrierTables));
   }
 
-  change(claim: Row, decide: (row: Row, session: Session<Tx>) => Eventually<Row>): Eventually<Row> {
+  change(claim: Row, decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>): MaybePromise<Row> {
     return this.#transaction((connection) =>
       andThen(this.#lock(connection, claim), (found) => {
         let row = found;
         const session: Session<Tx> = {
-          lent: { tx: connection.tx, ...nothingOutgoing },
+          context: { tx: connection.tx, ...nothingOutgoing },
           reclaim() {
             row = { ...found, state: "claimed" };
             return update(connection, found, row);
@@ -114,19 +91,19 @@ class SqlRows<Tx> implements Rows<Tx> {
     }
   }
 
-  markEnded(command: string, keys: readonly string[], at: number): Eventually<unknown> {
+  markEnded(command: string, keys: readonly string[], at: number): MaybePromise<unknown> {
     return this.#transaction(({ run }) => run(barrierSql.markEnded(keys.length), at, command, ...keys));
   }
 
-  deleteEnded(command: string, namespace: string, before: number, limit: number): Eventually<number> {
+  deleteEnded(command: string, namespace: string, before: number, limit: number): MaybePromise<number> {
     return this.#transaction(({ run }) => run(barrierSql.deleteEnded, command, namespace, before, limit));
   }
 
-  #transaction<T>(work: (connection: Connection<Tx>) => Eventually<T>): Eventually<T> {
+  #transaction<T>(work: (connection: Connection<Tx>) => MaybePromise<T>): MaybePromise<T> {
     return andThen(this.open(), () => this.#driver.transaction(work));
   }
 
-  #lock({ run, all }: Connection<Tx>, claim: Row): Eventually<Row> {
+  #lock({ run, all }: Connection<Tx>, claim: Row): MaybePromise<Row> {
     const { command, key, namespace, saga, id, step, input, startedAt } = claim;
     const insert = run(barrierSql.claim, command, key, namespace, saga, id, step, JSON.stringify(input), startedAt);
     return andThen(insert, (inserted) => {
@@ -136,7 +113,7 @@ class SqlRows<Tx> implements Rows<Tx> {
   }
 }
 
-function update<Tx>({ run }: Connection<Tx>, from: Row, to: Row): Eventually<Row> {
+function update<Tx>({ run }: Connection<Tx>, from: Row, to: Row): MaybePromise<Row> {
   const reply = to.reply ? JSON.stringify(to.reply) : null;
   const changing = run(barrierSql.update, to.state, reply, to.undoStartedAt ?? null, to.command, to.key, from.state);
   return andThen(changing, (changed) => {

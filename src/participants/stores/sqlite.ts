@@ -1,11 +1,12 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { toPositiveMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
-import { andThen, type Eventually, isLate, orElse, within } from "../eventually.js";
-import { defaultStoreTimeout, type Store, type StoreOptions } from "../store.js";
+import { andThen, isPromise, type MaybePromise, orElse, within } from "../../runtime/maybe-promise.js";
 import { formatSql } from "./barrier-sql.js";
-import { Lease } from "./lease.js";
-import { type Columns, type Connection, sqlStore } from "./sql-store.js";
+import type { Columns, Connection } from "./driver.js";
+import { sqlStore } from "./sql-store.js";
+import { defaultStoreTimeout, type Store, type StoreOptions } from "./store.js";
+import { TransactionGuard } from "./transaction-guard.js";
 
 /** The part of a better-sqlite3 or libsql database that Skald uses. */
 export interface SqliteHandle {
@@ -21,7 +22,7 @@ interface SqliteStatement {
   all(...parameters: unknown[]): unknown[];
 }
 
-type Work<Db, T> = (connection: Connection<Db>) => Eventually<T>;
+type Work<Db, T> = (connection: Connection<Db>) => MaybePromise<T>;
 
 const minBusyTimeoutMs = 5000;
 /** Each commit blocks the process for an fsync, so a long queue of them must let timers and sockets in. */
@@ -68,11 +69,11 @@ class Writer<Db extends SqliteHandle> {
     this.#db = db;
   }
 
-  transaction<T>(work: Work<Db, T>, timeoutMs: number): Eventually<T> {
+  transaction<T>(work: Work<Db, T>, timeoutMs: number): MaybePromise<T> {
     if (this.#insideWork) throw new Error("a transaction cannot begin inside another on the same database; use its tx");
     const atOnce = this.#waiting === 0 && this.#sinceTurn < transactionsPerTurn && this.#begin();
     const result = atOnce ? this.#run(work, timeoutMs) : this.#runInTurn(work, timeoutMs);
-    if (isLate(result)) {
+    if (isPromise(result)) {
       const leave = (): number => this.#waiting--;
       this.#waiting++;
       this.#last = Promise.resolve(result).then(leave, leave);
@@ -120,21 +121,21 @@ class Writer<Db extends SqliteHandle> {
     return setBusyTimeout;
   }
 
-  #run<T>(work: Work<Db, T>, timeoutMs: number): Eventually<T> {
-    const lease = new Lease();
+  #run<T>(work: Work<Db, T>, timeoutMs: number): MaybePromise<T> {
+    const guard = new TransactionGuard();
     const statement = (sql: string): SqliteStatement => {
-      lease.check();
+      guard.check();
       // Some errors roll a transaction back. If a handler swallows one, what follows would commit by itself.
       if (!this.#inTransaction) throw new Error("the transaction ended early; a handler must not COMMIT or ROLLBACK");
       return this.#prepare(sql);
     };
     const connection: Connection<Db> = {
-      tx: lease.lend(this.#db),
+      tx: guard.lend(this.#db),
       all: (sql, ...parameters) => statement(sql).all(...parameters) as Columns[],
       run: (sql, ...parameters) => Number(statement(sql).run(...parameters).changes),
     };
     const commit = (value: T): T => {
-      lease.end();
+      guard.end();
       this.#db.exec("COMMIT");
       this.#begun = false;
       return value;
@@ -142,17 +143,17 @@ class Writer<Db extends SqliteHandle> {
     return orElse(
       () => {
         const result = this.#enter(work, connection);
-        return andThen(isLate(result) ? within(result, timeoutMs, "the transaction") : result, commit);
+        return andThen(isPromise(result) ? within(result, timeoutMs, "the transaction") : result, commit);
       },
       (error) => {
-        lease.end();
+        guard.end();
         this.#rollBack();
         throw error;
       },
     );
   }
 
-  #enter<T>(work: Work<Db, T>, connection: Connection<Db>): Eventually<T> {
+  #enter<T>(work: Work<Db, T>, connection: Connection<Db>): MaybePromise<T> {
     this.#insideWork = true;
     try {
       return work(connection);

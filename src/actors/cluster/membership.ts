@@ -1,0 +1,66 @@
+import type { Subscription } from "../../transport/bus.js";
+import { decode, encode } from "../../transport/codec.js";
+import type { EngineContext } from "../context.js";
+
+export interface Heartbeat {
+  readonly engine: string;
+  /** An engine that cannot write to the log is `unfit`, and is given partitions only if every engine is. */
+  readonly state: "up" | "unfit" | "leaving";
+  /** The partitions that it is opening, serving or closing. */
+  readonly claimed: readonly number[];
+  /** The labels of its definitions. */
+  readonly definitions: readonly string[];
+  /** Asks the others to answer at once. */
+  readonly hello?: boolean;
+}
+
+const beatEveryMs = 500;
+const deadAfterMs = 2500;
+
+/** Who is alive, by heartbeats. A wrong answer costs time but never safety, which comes from the log. */
+export class Membership {
+  readonly #context: EngineContext;
+  readonly #own: () => Heartbeat;
+  readonly #peers = new Map<string, { heartbeat: Heartbeat; heardAt: number }>();
+  readonly #subscription: Subscription;
+  readonly #timer = setInterval(() => this.beat(), beatEveryMs);
+  readonly #unwatch: () => void;
+
+  constructor(context: EngineContext, own: () => Heartbeat, onHeard: () => void) {
+    const { bus, outages, id } = context;
+    this.#context = context;
+    this.#own = own;
+    this.#subscription = bus.subscribe(bus.subjects.heartbeat(), ({ data }) => {
+      const heartbeat = decode(data) as unknown as Heartbeat;
+      if (heartbeat.engine === id || !Array.isArray(heartbeat.claimed) || !Array.isArray(heartbeat.definitions)) return;
+      this.#peers.set(heartbeat.engine, { heartbeat, heardAt: performance.now() });
+      if (heartbeat.hello) this.beat();
+      onHeard();
+    });
+    // We were the ones away, so the others' silence says nothing about them.
+    this.#unwatch = outages.onEnd(() => {
+      for (const peer of this.#peers.values()) peer.heardAt = performance.now();
+      this.beat(true);
+    });
+    this.beat(true);
+  }
+
+  beat(hello = false): void {
+    const { bus } = this.#context;
+    bus.publish(bus.subjects.heartbeat(), encode({ ...this.#own(), hello }));
+  }
+
+  /** The other engines that are alive. */
+  peers(): Heartbeat[] {
+    this.#context.outages.check();
+    const now = performance.now();
+    for (const [engine, { heardAt }] of this.#peers) if (now - heardAt > deadAfterMs) this.#peers.delete(engine);
+    return [...this.#peers.values()].map(({ heartbeat }) => heartbeat);
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+    this.#subscription.unsubscribe();
+    this.#unwatch();
+  }
+}

@@ -1,0 +1,176 @@
+import type { Logger } from "pino";
+import { summaryOf } from "../../core/answer.js";
+import type { Decided } from "../../core/decide.js";
+import type { Rules } from "../../core/decision.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import type { Expired, Failed, Replied, SagaInput } from "../../core/inputs.js";
+import { sagaKey, splitSagaKey } from "../../core/names.js";
+import { type Effect, pending } from "../../core/pending.js";
+import type { SagaState } from "../../core/state.js";
+import { hashOf } from "../../persistence/archive/format.js";
+import { PartitionLost } from "../../persistence/log/log.js";
+import type { StoredSaga } from "../../persistence/log/records.js";
+import { JournalEngine } from "../../persistence/nact-engine.js";
+import type { PartitionStore } from "../../persistence/partition-store.js";
+import type { ActorReport } from "../../runtime/worker.js";
+import type { EngineContext } from "../context.js";
+import { CommandDelivery, type DeliveryHost } from "../delivery/command-delivery.js";
+import { CommandSender } from "../delivery/command-sender.js";
+import { ActorSystem } from "./actor-system.js";
+import { DeadLetterActor } from "./dead-letter-actor.js";
+import { SagaSupervisor, type Supervised } from "./saga-supervisor.js";
+import { TimeoutSupervisor } from "./timeout-supervisor.js";
+import { Waiters } from "./waiters.js";
+
+/** Timers wait while this many of them are still in mailboxes. Other messages do not count, or starts could starve them. */
+const maxWaking = 500;
+/** After our own outage, a signal that was being repeated all along gets this long to come through. */
+const signalGraceMs = 2000;
+
+const woke: SagaInput = { type: "woke" };
+
+/** The supervision tree of one partition, from the end of its replay until its log closes. */
+export class Partition implements Supervised, DeliveryHost {
+  readonly context: EngineContext;
+  readonly partition: number;
+  readonly logger: Logger;
+  readonly store: PartitionStore;
+  readonly sagas: SagaSupervisor;
+  readonly sender: CommandSender;
+  readonly waiters = new Waiters();
+  readonly #system: ActorSystem;
+  readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
+  readonly #letters: DeadLetterActor;
+  readonly #openedAt = Date.now();
+
+  constructor(context: EngineContext, store: PartitionStore) {
+    const { signal, partition } = store.log;
+    signal.throwIfAborted();
+    this.context = context;
+    this.partition = partition;
+    this.logger = context.bus.logger;
+    this.store = store;
+    this.#system = new ActorSystem(new JournalEngine(store));
+    this.sagas = new SagaSupervisor(this.#system, this);
+    this.sender = new CommandSender(this, (key, input, delivery) => this.#onReply(key, input, delivery));
+    this.#timeouts = new TimeoutSupervisor(
+      this.#system.root,
+      context,
+      (item, now) => (item instanceof CommandDelivery ? item.onDue(now) : this.sagas.wake(item.key, this.#dueInput)),
+      // While the log takes no writes, signals and verdicts are refused, so nobody's time may run out.
+      () => this.sagas.waking >= maxWaking || store.log.trouble !== undefined,
+    );
+    this.#letters = new DeadLetterActor(this.#system.root, context.bus, signal, ({ saga, id, letterId }) => {
+      const forget = (): void => this.#letters.forget(letterId);
+      this.sagas.send(sagaKey(saga, id), { input: { type: "letterSent", letterId }, done: forget, refused: forget });
+    });
+    store.log.onWritableAgain = () => context.outages.ended("journal");
+    store.log.onStorageFull = (error) => this.sagas.dismissCallers(error);
+    signal.addEventListener("abort", () => this.#close());
+    for (const entry of store.entries.values()) this.#recover(entry);
+  }
+
+  rulesFor(state: SagaState): Rules {
+    return this.context.definitions.rulesFor(state);
+  }
+
+  perform(key: string, { state, events }: Decided, effects: readonly Effect[], { definition }: Rules): void {
+    const entry = this.store.entries.get(key);
+    if (!entry) return;
+    let wakeAt = Infinity;
+    for (const effect of effects) {
+      if (effect.type === "letter") this.#letters.post(effect.letter);
+      else if (effect.type === "timer") wakeAt = Math.min(wakeAt, this.#dueAt(effect));
+    }
+    this.#timeouts.set(entry, wakeAt);
+    this.sender.reconcile(key, state, effects, definition);
+    // The entry may come from an engine that could not replay this saga.
+    if (entry.status === "stuck") entry.summarize(summaryOf(state, effects));
+    if (events.length === 0) return;
+    if (entry.archivable) this.store.archive.add(entry);
+    this.waiters.notify(key, state);
+    for (const observer of this.context.observers) observer(state, events, entry.journal);
+  }
+
+  wakeLater(key: string, time: number): boolean {
+    const entry = this.store.entries.get(key);
+    // An actor for an archived saga could find its journal gone, and take a repeated start for a new one.
+    if (!entry || entry.archivable) return false;
+    this.#timeouts.set(entry, time);
+    return true;
+  }
+
+  /** A saga whose journal cannot be replayed cannot record that it is stuck, so it is said on its behalf. */
+  quarantine(key: string, error: string): void {
+    const entry = this.store.entries.get(key);
+    if (!entry || entry.ended) return;
+    const { step, startedAt } = entry;
+    const at = Date.now();
+    const letterId = `${hashOf(key).toString(36)}-${startedAt.toString(36)}-unreadable`;
+    const message = `the saga's journal cannot be replayed: ${error}`;
+    entry.summarize({ status: "stuck", step, since: at, planned: false, wakeAt: 0 });
+    this.#letters.post({ letterId, ...splitSagaKey(key), step, cause: "error", next: "operator", at, message });
+  }
+
+  schedule(delivery: CommandDelivery, time: number): void {
+    this.#timeouts.set(delivery, time);
+  }
+
+  tell(delivery: CommandDelivery, input: Expired | Failed): void {
+    // By the time that the saga reads this, the step may be at another op, whose own time has hardly begun.
+    const inTurn = (): SagaInput => (delivery.closed ? woke : input);
+    if (input.type === "expired") this.sagas.wake(delivery.sagaKey, inTurn);
+    else this.sagas.send(delivery.sagaKey, { input: inTurn });
+  }
+
+  report(): ActorReport {
+    const { entries, archive, log } = this.store;
+    return {
+      name: `partition-${this.partition}`,
+      mailbox: 0,
+      restarts: 0,
+      counts: { sending: this.sender.size, archiveBacklog: archive.backlog, logQueueBytes: log.queuedBytes },
+      children: [this.#timeouts.report(), this.#letters.report(), this.sagas.report(entries.size - archive.backlog)],
+    };
+  }
+
+  #recover(entry: StoredSaga): void {
+    if (entry.archivable) this.store.archive.add(entry);
+    // A stuck saga may have been waiting for the very definition that this engine has.
+    else if (entry.status === "stuck" || !this.context.definitions.has(entry.label)) this.#timeouts.set(entry, 0);
+    else this.#timeouts.set(entry, entry.wakeAt);
+  }
+
+  #dueAt({ task, dueAt }: Extract<Effect, { type: "timer" }>): number {
+    if (task?.kind !== "wait") return dueAt;
+    const backAt = Math.max(this.#openedAt, this.context.outages.endedAt);
+    return task.since < backAt ? Math.max(dueAt, backAt + signalGraceMs) : dueAt;
+  }
+
+  readonly #dueInput = (state: SagaState): SagaInput => {
+    const now = Date.now();
+    const due = pending(state)
+      .filter((effect) => effect.type === "timer")
+      .filter((timer) => this.#dueAt(timer) <= now)
+      .sort((a, b) => a.dueAt - b.dueAt)[0];
+    return due ? { type: "expired", step: due.task?.step } : woke;
+  };
+
+  #onReply(key: string, input: Replied, delivery: CommandDelivery | undefined): void {
+    if (!delivery && (this.store.entries.get(key)?.ended ?? true)) return;
+    const refused = (error: unknown): void => {
+      const faulty = error instanceof SkaldError && !error.retryable;
+      if (faulty) delivery?.fail(`the reply does not fit the contract: ${messageOf(error)}`);
+    };
+    this.sagas.send(key, { input, refused });
+  }
+
+  #close(): void {
+    this.sender.stop();
+    this.#timeouts.stop();
+    this.#letters.stop();
+    this.sagas.close(new PartitionLost(this.partition));
+    this.waiters.close();
+    this.#system.stop();
+  }
+}

@@ -1,0 +1,95 @@
+import { type Ref, spawnPersistent } from "nact";
+import { admit } from "../../core/admit.js";
+import { summaryOf } from "../../core/answer.js";
+import { type Decided, decide } from "../../core/decide.js";
+import type { Rules } from "../../core/decision.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import { evolve } from "../../core/evolve.js";
+import type { SagaInput } from "../../core/inputs.js";
+import { splitSagaKey } from "../../core/names.js";
+import { type Effect, pending } from "../../core/pending.js";
+import { type SagaState, unstarted } from "../../core/state.js";
+import type { Recorded } from "../../persistence/nact-engine.js";
+
+/** A message to a saga. Answers go by callback, since nact's `query` can hand one caller another's answer. */
+export interface Envelope {
+  /** A function is asked only when its turn has come, and sees the state as it is then. */
+  readonly input: SagaInput | ((state: SagaState) => SagaInput);
+  /** Called once the decision is durable. */
+  readonly done?: (decided: Decided) => void;
+  readonly refused?: (error: unknown) => void;
+}
+
+export interface SagaHost {
+  rulesFor(state: SagaState): Rules;
+  /** Does what a durable state asks for. */
+  perform(decided: Decided, effects: readonly Effect[], rules: Rules): void;
+  /** The actor has finished with its oldest envelope. */
+  finished(): void;
+  /** The actor has thrown, and is being stopped. Only its journal can be trusted now. */
+  crashed(error: unknown): void;
+}
+
+interface PersistentContext {
+  readonly recovering?: boolean;
+  persist(decision: Recorded): Promise<void>;
+}
+
+const maxSchemaMs = 10_000;
+
+/** An asynchronous schema holds up the saga's whole mailbox. */
+function inTime(admitted: Promise<SagaInput>): Promise<SagaInput> {
+  return new Promise((resolve, reject) => {
+    const late = (): void =>
+      reject(new SkaldError("unavailable", `a schema gave no result within ${maxSchemaMs / 1000}s`));
+    const timer = setTimeout(late, maxSchemaMs).unref();
+    admitted.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}
+
+/** One saga: it decides, persists the decision as one record, and only then acts on it. */
+export function spawnSagaActor(parent: Ref<unknown>, name: string, key: string, host: SagaHost): Ref<Envelope> {
+  const behave = async (
+    state: SagaState,
+    message: Envelope | Recorded,
+    context: PersistentContext,
+  ): Promise<SagaState> => {
+    if (context.recovering) return (message as Recorded).events.reduce(evolve, state);
+    const { input, done, refused } = message as Envelope;
+    const rules = host.rulesFor(state);
+    let decided: Decided = { state, events: [] };
+    let refusal: SkaldError | undefined;
+    let admitted: SagaInput | Promise<SagaInput> | undefined;
+    try {
+      admitted = admit(rules.definition, state, typeof input === "function" ? input(state) : input);
+      if (admitted instanceof Promise) admitted = await inTime(admitted);
+      decided = decide(rules, state, admitted, Date.now());
+    } catch (error) {
+      const fromSchema = admitted === undefined || admitted instanceof Promise;
+      if (!(error instanceof SkaldError || fromSchema)) throw error;
+      refusal = error instanceof SkaldError ? error : new SkaldError("invalid", `a schema threw: ${messageOf(error)}`);
+    }
+    const effects = pending(decided.state);
+    if (decided.events.length > 0) {
+      await context.persist({
+        events: decided.events,
+        state: decided.state,
+        summary: summaryOf(decided.state, effects),
+      });
+    }
+    host.perform(decided, effects, rules);
+    if (refusal) refused?.(refusal);
+    else done?.(decided);
+    host.finished();
+    return decided.state;
+  };
+  const { saga, id } = splitSagaKey(key);
+  // nact's typings omit `recovering`, and `persist` from the handler's context.
+  return spawnPersistent(parent, behave as never, key, name, {
+    initialState: unstarted(saga, id) as never,
+    onCrash: (_message, error, context) => {
+      host.crashed(error);
+      return context.stop;
+    },
+  });
+}

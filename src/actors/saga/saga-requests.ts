@@ -1,0 +1,145 @@
+// Answers the requests about one partition's sagas, on the engine that owns it.
+import { randomUUID } from "node:crypto";
+import { answerOf, hasArrived, hasFinished, historyOf } from "../../core/answer.js";
+import { checkInput, type Decided } from "../../core/decide.js";
+import { findStep, type SagaDefinition } from "../../core/definition.js";
+import type { Draft } from "../../core/drafts.js";
+import { SkaldError } from "../../core/errors.js";
+import type { SagaEvent } from "../../core/events.js";
+import type { SagaInput } from "../../core/inputs.js";
+import { sagaKey } from "../../core/names.js";
+import type { Answer } from "../../core/protocol.js";
+import { eventsIn, packDecision, stateIn } from "../../persistence/journal.js";
+import type { StoredSaga } from "../../persistence/log/records.js";
+import { beginTrace } from "../../telemetry/tracer.js";
+import type { EndedRequest, SagaRequest } from "../../transport/requests.js";
+import type { Attempts } from "../delivery/command-delivery.js";
+import { requireRoom, requireWritable } from "./admission.js";
+import type { Partition } from "./partition.js";
+
+/** The answer to `admin.inspect`. A long journal comes in pages: ask again `from` the number of events so far. */
+export interface Inspection {
+  readonly events: readonly SagaEvent[];
+  readonly eventCount: number;
+  readonly attempts: readonly Attempts[];
+  readonly engine: string;
+  readonly partition: number;
+}
+
+const inspectionPageBytes = 128 * 1024;
+
+export async function serve(partition: Partition, request: SagaRequest): Promise<Answer | Inspection> {
+  const { action, waitMs, until } = request;
+  const key = sagaKey(request.saga, request.id);
+  if (action.type === "inspect") return inspect(partition, key, await journalOf(partition, key), action.from);
+  const { store, sagas } = partition;
+  const known = (): boolean => store.entries.has(key) || sagas.isActive(key);
+  // From the end of this look-up to the actor's first message nothing may wait, or two starts could both find nothing.
+  const archived = !known() && store.archive.mayHold(key) ? await store.archive.find(key) : undefined;
+  const decided = await apply(partition, key, request, known() ? store.entries.get(key) : archived);
+  let { state } = decided;
+  if (state.runId === "") return notFound(partition, key);
+  if (waitMs > 0 && !hasArrived(state, until)) state = await partition.waiters.wait(key, state, waitMs, until);
+  const answer: Draft<Answer> = answerOf(state);
+  if (action.type === "start") answer.created = decided.events[0]?.type === "started";
+  if (until !== undefined) answer.reached = hasFinished(state, until);
+  if (request.history && !store.log.signal.aborted) answer.history = historyOf(await journalOf(partition, key));
+  return answer;
+}
+
+function apply(
+  partition: Partition,
+  key: string,
+  request: SagaRequest,
+  entry: StoredSaga | undefined,
+): Decided | Promise<Decided> {
+  const { sagas, context } = partition;
+  const { action, until } = request;
+  const input: SagaInput =
+    action.type === "start"
+      ? {
+          type: "start",
+          runId: newRunId(),
+          input: action.sent,
+          sent: action.sent,
+          ref: action.ref,
+          trace: action.trace ?? (entry ? undefined : beginTrace(request.saga)),
+        }
+      : action.type === "get" || action.type === "inspect"
+        ? { type: "woke" }
+        : action;
+  const awake = sagas.isActive(key);
+  if (!entry && action.type === "start") {
+    const definition = context.definitions.forStart(request.saga);
+    checkUntil(definition, until);
+    if (!awake) requireRoom(partition, definition);
+    return tell(partition, key, input);
+  }
+  // Only an actor's write can put an entry ahead of the log, so an entry without an actor is durable.
+  const state = awake ? sagas.stateOf(key) : entry && stateIn(entry);
+  if (!state && !awake) return notFound(partition, key);
+  if (state?.runId) {
+    checkUntil(partition.rulesFor(state).definition, until);
+    if (input.type === "woke" || !checkInput(state, input)) return { state, events: [] };
+  }
+  return tell(partition, key, input);
+}
+
+function tell({ sagas, store }: Partition, key: string, input: SagaInput): Promise<Decided> {
+  requireWritable(store.log);
+  return new Promise((done, refused) => sagas.send(key, { input, done, refused }));
+}
+
+/** 96 random bits, fit for a subject. */
+function newRunId(): string {
+  const uuid = randomUUID();
+  return Buffer.from(uuid.slice(0, 8) + uuid.slice(9, 13) + uuid.slice(24), "hex").toString("base64url");
+}
+
+function checkUntil(definition: SagaDefinition | undefined, until: string | undefined): void {
+  if (until === undefined || !definition || findStep(definition, until)) return;
+  throw new SkaldError(
+    "invalid",
+    `until names no step of saga ${definition.name}: it has ${[...definition.paths.keys()].join(", ")}`,
+  );
+}
+
+/** An idle owner may have been fenced without knowing, and the saga started elsewhere. Only a write can tell. */
+async function notFound({ store }: Partition, key: string): Promise<never> {
+  requireWritable(store.log);
+  await store.log.append();
+  throw new SkaldError("notFound", `there is no saga ${key}`);
+}
+
+/** The durable events of a saga. */
+async function journalOf(partition: Partition, key: string): Promise<SagaEvent[]> {
+  const { store, sagas } = partition;
+  if (sagas.isActive(key)) await tell(partition, key, { type: "woke" });
+  const entry = store.entries.get(key) ?? (await store.archive.find(key));
+  return entry ? eventsIn(entry.journal) : notFound(partition, key);
+}
+
+function inspect(
+  { sender, context, partition }: Partition,
+  key: string,
+  all: readonly SagaEvent[],
+  from: number,
+): Inspection {
+  const events: SagaEvent[] = [];
+  let bytes = 0;
+  for (const event of all.slice(from)) {
+    bytes += packDecision([event]).length;
+    if (bytes > inspectionPageBytes && events.length > 0) break;
+    events.push(event);
+  }
+  const attempts = sender.deliveriesOf(key).map((delivery) => delivery.report());
+  return { events, eventCount: all.length, attempts, engine: context.id, partition };
+}
+
+export async function endedAmong({ store }: Partition, { saga, ids }: EndedRequest): Promise<{ ended: string[] }> {
+  const ended = ids.filter((id) => store.entries.get(sagaKey(saga, id))?.ended ?? true);
+  requireWritable(store.log);
+  // Makes the ends that we have just seen durable, and proves that no other owner knows better.
+  await store.log.append();
+  return { ended };
+}

@@ -1,0 +1,210 @@
+import { dispatch, type Ref, spawn, stop } from "nact";
+import type { Logger } from "pino";
+import type { Decided } from "../../core/decide.js";
+import type { Rules } from "../../core/decision.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import { splitSagaKey } from "../../core/names.js";
+import type { Effect } from "../../core/pending.js";
+import { presentTask, type SagaState } from "../../core/state.js";
+import type { ActorReport } from "../../runtime/worker.js";
+import type { ActorSystem } from "./actor-system.js";
+import { type Envelope, type SagaHost, spawnSagaActor } from "./saga-actor.js";
+
+/** What the supervisor needs of its partition. */
+export interface Supervised {
+  readonly logger: Logger;
+  rulesFor(state: SagaState): Rules;
+  perform(key: string, decided: Decided, effects: readonly Effect[], rules: Rules): void;
+  /** Asks for `wake` to be called at that time. False if the saga has nothing left to wake for. */
+  wakeLater(key: string, time: number): boolean;
+  quarantine(key: string, error: string): void;
+}
+
+const idleMs = 5000;
+const crashesBeforeStuck = 3;
+/** Past this, even the message that would make the saga stuck has crashed it. */
+const crashesBeforeQuarantine = crashesBeforeStuck + 2;
+const maxRestartPauseMs = 60_000;
+const maxMailbox = 10_000;
+const maxReported = 20;
+
+/** A saga that has an actor. */
+class ActiveSaga implements SagaHost {
+  readonly key: string;
+  readonly actor: Ref<Envelope>;
+  /** Sent and not yet finished, oldest first. */
+  readonly mailbox: Envelope[] = [];
+  /** As of its last durable decision. Absent until the actor has replayed its journal and handled a message. */
+  state: SagaState | undefined;
+  expectsReply = false;
+  usedSinceSweep = true;
+  readonly #supervisor: SagaSupervisor;
+  #rules: Rules | undefined;
+
+  constructor(supervisor: SagaSupervisor, parent: Ref<unknown>, name: string, key: string) {
+    this.#supervisor = supervisor;
+    this.key = key;
+    this.actor = spawnSagaActor(parent, name, key, this);
+  }
+
+  rulesFor(state: SagaState): Rules {
+    if (state.runId === "") return this.#supervisor.partition.rulesFor(state);
+    this.#rules ??= this.#supervisor.partition.rulesFor(state);
+    return this.#rules;
+  }
+
+  perform(decided: Decided, effects: readonly Effect[], rules: Rules): void {
+    this.state = decided.state;
+    this.expectsReply = effects.some((effect) => effect.type !== "timer");
+    this.#supervisor.perform(this, decided, effects, rules);
+  }
+
+  finished(): void {
+    this.#supervisor.finished(this);
+  }
+
+  crashed(error: unknown): void {
+    this.#supervisor.crashed(this, error);
+  }
+}
+
+/**
+ * Gives a saga an actor when it has a message, stops the actor when the saga is idle, and restarts it from its journal
+ * when it crashes. Its own nact actor gets no messages: each would copy its whole map of children.
+ */
+export class SagaSupervisor {
+  readonly partition: Supervised;
+  /** Envelopes in all mailboxes. */
+  backlog = 0;
+  /** Those among them that timers sent. */
+  waking = 0;
+  readonly #system: ActorSystem;
+  readonly #parent: Ref<unknown>;
+  readonly #active = new Map<string, ActiveSaga>();
+  readonly #crashes = new Map<string, { count: number; message: string }>();
+  readonly #sweeper = setInterval(() => this.#sweep(), idleMs);
+  #spawned = 0;
+  #restarts = 0;
+  #closedBy: SkaldError | undefined;
+
+  constructor(system: ActorSystem, partition: Supervised) {
+    this.#system = system;
+    this.partition = partition;
+    this.#parent = spawn(system.root, () => {}, "sagas");
+  }
+
+  isActive(key: string): boolean {
+    return this.#active.has(key);
+  }
+
+  /** The last durable state of a saga that is awake, without waiting for its mailbox. */
+  stateOf(key: string): SagaState | undefined {
+    return this.#active.get(key)?.state;
+  }
+
+  send(key: string, envelope: Envelope): void {
+    if (this.#closedBy) {
+      envelope.refused?.(this.#closedBy);
+      return;
+    }
+    let saga = this.#active.get(key);
+    if (!saga) {
+      saga = new ActiveSaga(this, this.#parent, String(this.#spawned++), key);
+      this.#system.keepContext(saga.actor);
+      this.#active.set(key, saga);
+    } else if (saga.mailbox.length >= maxMailbox && envelope.refused) {
+      envelope.refused(new SkaldError("busy", "the saga has too many messages waiting"));
+      return;
+    }
+    saga.mailbox.push(envelope);
+    saga.usedSinceSweep = true;
+    this.backlog++;
+    dispatch(saga.actor, envelope);
+  }
+
+  /** Sends what a timer asks for, unless the saga keeps crashing: then it is made stuck. */
+  wake(key: string, input: Envelope["input"]): void {
+    const crashes = this.#crashes.get(key);
+    const hopeless = crashes && crashes.count >= crashesBeforeStuck;
+    let counted = true;
+    const handled = (): void => {
+      if (counted) this.waking--;
+      counted = false;
+    };
+    this.waking++;
+    this.send(key, {
+      input: hopeless ? { type: "crashed", message: crashes.message } : input,
+      done: handled,
+      refused: handled,
+    });
+  }
+
+  perform(saga: ActiveSaga, decided: Decided, effects: readonly Effect[], rules: Rules): void {
+    if (this.#closedBy) return;
+    this.partition.perform(saga.key, decided, effects, rules);
+    if (this.#crashes.size > 0 && decided.events.length > 0) this.#crashes.delete(saga.key);
+  }
+
+  finished(saga: ActiveSaga): void {
+    if (this.#closedBy) return;
+    saga.mailbox.shift();
+    this.backlog--;
+    if (saga.mailbox.length === 0 && !saga.expectsReply) this.#stop(saga);
+  }
+
+  crashed(saga: ActiveSaga, error: unknown): void {
+    if (this.#closedBy) return;
+    const message = messageOf(error);
+    const count = (this.#crashes.get(saga.key)?.count ?? 0) + 1;
+    const step = saga.state && presentTask(saga.state)?.step;
+    this.partition.logger.error({ ...splitSagaKey(saga.key), step, count, error: message }, "a saga's actor crashed");
+    this.#crashes.set(saga.key, { count, message });
+    this.#restarts++;
+    this.#stop(saga, new SkaldError("unavailable", `the saga's actor crashed and is being restarted: ${message}`));
+    if (count === crashesBeforeQuarantine) this.partition.quarantine(saga.key, message);
+    const restartAt = Date.now() + Math.min(50 * 2 ** count, maxRestartPauseMs);
+    if (!this.partition.wakeLater(saga.key, restartAt)) this.#crashes.delete(saga.key);
+  }
+
+  /** Tells those who wait for an answer why none is coming soon. Their messages stay, and may still take effect. */
+  dismissCallers(cause: SkaldError): void {
+    for (const saga of this.#active.values()) for (const envelope of saga.mailbox) envelope.refused?.(cause);
+  }
+
+  /** Stopping a nact parent leaves its children running, so each is stopped here. */
+  close(cause: SkaldError): void {
+    this.#closedBy = cause;
+    clearInterval(this.#sweeper);
+    for (const saga of this.#active.values()) this.#stop(saga, cause);
+    stop(this.#parent);
+  }
+
+  /** Lists the actors with the longest mailboxes. */
+  report(stored: number): ActorReport {
+    const awake = [...this.#active.values()];
+    const children = awake
+      .sort((a, b) => b.mailbox.length - a.mailbox.length)
+      .slice(0, maxReported)
+      .map(({ key, mailbox }) => ({
+        name: key,
+        mailbox: mailbox.length,
+        restarts: this.#crashes.get(key)?.count ?? 0,
+      }));
+    const counts = { awake: awake.length, idle: Math.max(0, stored - awake.length) };
+    return { name: "sagas", mailbox: this.backlog, restarts: this.#restarts, counts, children };
+  }
+
+  #stop(saga: ActiveSaga, cause?: SkaldError): void {
+    this.#active.delete(saga.key);
+    stop(saga.actor);
+    this.backlog -= saga.mailbox.length;
+    for (const envelope of saga.mailbox.splice(0)) envelope.refused?.(cause);
+  }
+
+  #sweep(): void {
+    for (const saga of this.#active.values()) {
+      if (!saga.usedSinceSweep && saga.mailbox.length === 0) this.#stop(saga);
+      saga.usedSinceSweep = false;
+    }
+  }
+}

@@ -1,0 +1,118 @@
+import { randomUUID } from "node:crypto";
+import type { StartOptions } from "../client/client.js";
+import { isSaga, type SagaDefinition } from "../core/definition.js";
+import { SkaldError } from "../core/errors.js";
+import { cloneJson, type Json, toPayload } from "../core/json.js";
+import { checkId } from "../core/names.js";
+import { parse, type Schema, type Sent } from "../core/schema.js";
+import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
+import { type Envelope, type EventType, eventFormat, isEventType } from "./event-type.js";
+import type { EventTables, OutboxRow } from "./stores/tables.js";
+
+/** What a handler may send. Nothing else is let out, so that the drawn flow is the real one. */
+export interface Emits {
+  readonly publishes?: readonly EventType[];
+  readonly starts?: readonly SagaDefinition[];
+}
+
+/** Both write to the outbox in the open transaction: what they send leaves if, and only if, that commits. */
+export interface Outgoing {
+  /** `correlationId` defaults to that of the event being handled, or to the saga's id. */
+  readonly publish: <Data extends Schema>(
+    type: EventType<Data>,
+    data: NoInfer<Sent<Data>>,
+    options?: { readonly correlationId?: string | number },
+  ) => void;
+  readonly start: <Input>(saga: SagaDefinition<Input>, options: StartOptions<NoInfer<Input>>) => void;
+}
+
+/** Where the events of one transaction come from. */
+export interface Origin extends Pick<Envelope, "source" | "causationId" | "hops"> {
+  /** Empty if it is whichever namespace serves the participant. */
+  readonly namespace: string;
+  readonly correlationId?: string;
+}
+
+/** Past this many unsent rows, the transactions that would add to them fail. */
+export const maxOutboxRows = 100_000;
+
+function notListed(list: keyof Emits, name: string | undefined): SkaldError {
+  return new SkaldError("invalid", `${name} is not listed in this handler's ${list}`);
+}
+
+/** For handlers that list nothing. */
+export const nothingOutgoing: Outgoing = {
+  publish(type) {
+    throw notListed("publishes", type?.name);
+  },
+  start(saga) {
+    throw notListed("starts", saga?.name);
+  },
+};
+
+export function checkEmits({ publishes = [], starts = [] }: Emits, label: string): void {
+  if (!Array.isArray(publishes) || !publishes.every(isEventType)) {
+    throw new SkaldError("invalid", `${label} needs a list of what event() returns for publishes`);
+  }
+  if (!Array.isArray(starts) || !starts.every(isSaga)) {
+    throw new SkaldError("invalid", `${label} needs a list of finished sagas for starts`);
+  }
+}
+
+/** Gathers what one transaction sends and writes it at the end, so that a handler has no promise to forget. */
+export class Batch implements Outgoing {
+  readonly #emits: Emits;
+  readonly #origin: Origin;
+  #items: { row: OutboxRow; check: () => MaybePromise<unknown> }[] = [];
+  #closed = false;
+
+  constructor(emits: Emits, origin: Origin) {
+    this.#emits = emits;
+    this.#origin = origin;
+  }
+
+  get size(): number {
+    return this.#items.length;
+  }
+
+  readonly publish: Outgoing["publish"] = (type, given, options) => {
+    if (!this.#emits.publishes?.some(({ name }) => name === type?.name)) throw notListed("publishes", type?.name);
+    const { source, causationId, hops, correlationId: inherited } = this.#origin;
+    const eventId = randomUUID();
+    const correlationId = checkId(options?.correlationId ?? inherited ?? eventId, "correlationId");
+    const data = toPayload(given, type.name);
+    const info = { eventId, type: type.name, source, correlationId, causationId, hops, at: Date.now() };
+    const envelope: Envelope = { format: eventFormat, ...info, data };
+    this.#add({ id: eventId, kind: "event", name: type.name }, envelope, type.data, data);
+  };
+
+  readonly start: Outgoing["start"] = (saga, { id, input: given, ref }) => {
+    if (!this.#emits.starts?.some(({ name }) => name === saga?.name)) throw notListed("starts", saga?.name);
+    const input = toPayload(given, "input");
+    const request = { id: checkId(id), input, ref: ref === undefined ? undefined : checkId(ref, "ref") };
+    this.#add({ id: randomUUID(), kind: "start", name: saga.name }, request, saga.input, input);
+  };
+
+  clear(): void {
+    this.#items = [];
+  }
+
+  write<Tx>(tables: EventTables<Tx>, tx: Tx): MaybePromise<unknown> {
+    this.#closed = true;
+    if (this.size === 0) return;
+    const { source } = this.#origin;
+    let done: MaybePromise<unknown> = andThen(tables.holdsMore(tx, source, maxOutboxRows - 1), (full) => {
+      if (full) throw new SkaldError("busy", `the outbox of ${source} is full, with ${maxOutboxRows} unsent messages`);
+    });
+    for (const { check } of this.#items) done = andThen(done, check);
+    for (const { row } of this.#items) done = andThen(done, () => tables.add(tx, row));
+    return done;
+  }
+
+  #add(head: Pick<OutboxRow, "id" | "kind" | "name">, body: object, schema: Schema, payload: Json): void {
+    if (this.#closed) throw new Error("this transaction has ended, so nothing more can be sent with it");
+    const { source, namespace } = this.#origin;
+    const row = { ...head, source, namespace, body: JSON.stringify(body), createdAt: Date.now() };
+    this.#items.push({ row, check: () => parse(schema, cloneJson(payload), head.name) });
+  }
+}

@@ -1,0 +1,124 @@
+import { commandName } from "../core/contract.js";
+import type { SagaDefinition } from "../core/definition.js";
+import { SkaldError } from "../core/errors.js";
+import type { Row } from "../participants/barrier/row.js";
+import type { TransactionContext } from "../participants/handlers.js";
+import type { RowChanger, Store } from "../participants/stores/store.js";
+import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
+import type { Topic } from "./event-type.js";
+import type { Flow, Reaction } from "./flow.js";
+import { checkEventHandler } from "./handlers.js";
+import { Batch, checkEmits, type Emits, type Origin, type Outgoing } from "./outgoing.js";
+import { type Source, Subscription } from "./subscription.js";
+
+/** Sends events and starts sagas from the service's own code, such as an HTTP route. */
+export interface Outbox<Tx> {
+  /** Runs the work in a transaction of the participant's store. A throw rolls it back, and nothing is sent. */
+  transaction<T>(work: (context: TransactionContext<Tx>) => MaybePromise<T>): Promise<T>;
+  /** Writes into a transaction that the caller has begun on the same database, and will commit or roll back. */
+  join(tx: Tx, work: (outgoing: Outgoing) => unknown): Promise<void>;
+}
+
+/** What one participant subscribes to and may send. It is empty, and costs nothing, for one that uses no events. */
+export class EventRegistry {
+  readonly name: string;
+  readonly store: Store;
+  readonly subscriptions = new Map<Topic, Subscription>();
+  /** The relays in this process, to be woken by a commit. */
+  readonly relays = new Set<() => void>();
+  readonly #reactions: Reaction[] = [];
+  readonly #servedIn: () => string[];
+
+  constructor(name: string, store: Store, servedIn: () => string[]) {
+    this.name = name;
+    this.store = store;
+    this.#servedIn = servedIn;
+  }
+
+  get flow(): Flow {
+    return { participant: this.name, reactions: this.#reactions };
+  }
+
+  subscribe(source: Source, handler: Subscription["handler"]): void {
+    const label = `${this.name} on ${source.topic}`;
+    checkEventHandler(label, handler, source.saga !== undefined);
+    if (this.subscriptions.has(source.topic)) throw new SkaldError("invalid", `${label} has two handlers`);
+    const subscription = new Subscription(this, source, handler);
+    this.#declare(label, { on: source.topic }, handler);
+    this.subscriptions.set(source.topic, subscription);
+  }
+
+  /** The rows for a command's barrier. */
+  rowsFor(command: string, emits: Emits): RowChanger {
+    if (!emits.publishes && !emits.starts) return this.store.rows;
+    this.#declare(`${this.name}.${command}`, { command }, emits);
+    return this.sending(emits, ({ id, key }) => ({ correlationId: id, causationId: key, hops: 0 }));
+  }
+
+  /** Rows whose transactions also write what the handler sends. */
+  sending(emits: Emits, causeOf: (row: Row) => Omit<Origin, "source" | "namespace">): RowChanger {
+    const { rows, events } = this.store;
+    return {
+      change: (claim, decide) => {
+        let batch: Batch | undefined;
+        const stored = andThen(events.open(), () =>
+          rows.change(claim, (row, session) => {
+            const own = new Batch(emits, { source: this.name, namespace: row.namespace, ...causeOf(row) });
+            batch = own;
+            const { tx } = session.context;
+            const rollBack = (): MaybePromise<unknown> => andThen(session.rollBack(), () => own.clear());
+            const next = decide(row, { ...session, context: { tx, publish: own.publish, start: own.start }, rollBack });
+            return andThen(next, (changed) => andThen(own.write(events, tx), () => changed));
+          }),
+        );
+        return andThen(stored, (row) => this.#committed(batch, row));
+      },
+    };
+  }
+
+  outbox(emits: Emits): Outbox<unknown> {
+    this.#declare(`the outbox of ${this.name}`, {}, emits ?? {});
+    const { store } = this;
+    const begin = (): Batch => {
+      const [namespace = "", other] = new Set(this.#servedIn());
+      if (other) throw new SkaldError("invalid", `${this.name} is served in two namespaces, and its outbox needs one`);
+      return new Batch(emits ?? {}, { source: this.name, namespace, hops: 0 });
+    };
+    return {
+      transaction: async (work) => {
+        const batch = begin();
+        await store.events.open();
+        const result = await store.transaction((tx) =>
+          andThen(work({ tx, publish: batch.publish, start: batch.start }), (value) =>
+            andThen(batch.write(store.events, tx), () => value),
+          ),
+        );
+        return this.#committed(batch, result);
+      },
+      // Only the caller knows when it commits, so the relay finds these rows on its next round.
+      join: async (tx, work) => {
+        const batch = begin();
+        await work({ publish: batch.publish, start: batch.start });
+        await store.events.admit(tx);
+        await batch.write(store.events, tx);
+      },
+    };
+  }
+
+  #committed<T>(batch: Batch | undefined, result: T): T {
+    if (batch?.size) for (const wake of this.relays) wake();
+    return result;
+  }
+
+  #declare(label: string, trigger: Pick<Reaction, "on" | "command">, emits: Emits): void {
+    checkEmits(emits, label);
+    if (this.#servedIn().length > 0) throw new SkaldError("invalid", `${label} must be declared before it is served`);
+    const publishes = (emits.publishes ?? []).map(({ name }) => name);
+    const starts = (emits.starts ?? []).map((saga) => ({ saga: saga.name, commands: commandsOf(saga) }));
+    this.#reactions.push({ ...trigger, publishes, starts });
+  }
+}
+
+function commandsOf({ paths }: SagaDefinition): string[] {
+  return [...new Set([...paths.values()].flatMap((step) => ("command" in step ? [commandName(step.command)] : [])))];
+}

@@ -1,0 +1,121 @@
+// All of the SQL for events, the same on SQLite and PostgreSQL. These tables are made only where events are used.
+import { SkaldError } from "../../core/errors.js";
+import { barrierSql, formatSql } from "../../participants/stores/barrier-sql.js";
+import type { Driver } from "../../participants/stores/driver.js";
+import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
+import type { EventTables, Mark, OutboxRow } from "./tables.js";
+
+export const eventsFormat = 1;
+
+export const eventTables = [
+  `CREATE TABLE skald_outbox (
+    id TEXT PRIMARY KEY,
+    source TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    due_at BIGINT NOT NULL DEFAULT 0
+  )`,
+  "CREATE INDEX skald_outbox_due ON skald_outbox (source, kind, due_at, created_at)",
+  `CREATE TABLE skald_marks (
+    command TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value BIGINT NOT NULL,
+    PRIMARY KEY (command, namespace, name)
+  )`,
+] as const;
+
+/** A lease that ends further off than any could is from before the clock was set back. */
+const isDue = "due_at NOT BETWEEN ? AND ?";
+const upsertMark = `INSERT INTO skald_marks (command, namespace, name, value) VALUES (?, ?, ?, ?)
+  ON CONFLICT (command, namespace, name) DO UPDATE SET value = excluded.value`;
+
+const eventSql = {
+  add: "INSERT INTO skald_outbox (id, source, namespace, kind, name, body, created_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
+  holdsMore: "SELECT 1 AS found FROM skald_outbox WHERE source = ? LIMIT 1 OFFSET ?",
+  /** PostgreSQL checks the outer condition again after waiting for a rival, so that only one replica gets a row. */
+  lease: `UPDATE skald_outbox SET due_at = ? WHERE ${isDue} AND id IN (
+      SELECT id FROM skald_outbox WHERE source = ? AND kind = ? AND namespace IN (?, '') AND ${isDue}
+      ORDER BY due_at, created_at LIMIT ?)
+    RETURNING id, source, namespace, kind, name, body, created_at`,
+  remove: "DELETE FROM skald_outbox WHERE id = ?",
+  findMark: "SELECT value FROM skald_marks WHERE command = ? AND namespace = ? AND name = ?",
+  setMark: upsertMark,
+  raiseMark: `${upsertMark} WHERE skald_marks.value < excluded.value`,
+  newestHandled:
+    "SELECT max(ended_at) AS at FROM skald_barrier WHERE command = ? AND namespace = ? AND ended_at BETWEEN 1 AND ?",
+} as const;
+
+export class SqlEvents<Tx> implements EventTables<Tx> {
+  readonly #driver: Driver<Tx>;
+  readonly open: () => MaybePromise<void>;
+
+  constructor(driver: Driver<Tx>, open: () => MaybePromise<void>) {
+    this.#driver = driver;
+    this.open = open;
+  }
+
+  async admit(tx: Tx): Promise<void> {
+    await this.#driver.requireTransaction(tx);
+    const [found] = await this.#driver.connectionOf(tx).all(formatSql.find, "events");
+    if (Number(found?.version) === eventsFormat) return;
+    const has = found ? `an outbox of format ${found.version}` : "no outbox until its participant has been started";
+    throw new SkaldError("invalid", `this database has ${has}, and this Skald needs one of format ${eventsFormat}`);
+  }
+
+  holdsMore(tx: Tx, source: string, count: number): MaybePromise<boolean> {
+    return andThen(this.#driver.connectionOf(tx).all(eventSql.holdsMore, source, count), (found) => found.length > 0);
+  }
+
+  add(tx: Tx, { id, source, namespace, kind, name, body, createdAt }: OutboxRow): MaybePromise<unknown> {
+    return this.#driver.connectionOf(tx).run(eventSql.add, id, source, namespace, kind, name, body, createdAt);
+  }
+
+  async lease(
+    { source, namespace, kind }: Pick<OutboxRow, "source" | "namespace" | "kind">,
+    now: number,
+    forMs: number,
+    limit: number,
+  ): Promise<OutboxRow[]> {
+    const held = [now + 1, now + 2 * forMs];
+    await this.open();
+    const found = await this.#driver.transaction(({ all }) =>
+      all(eventSql.lease, now + forMs, ...held, source, kind, namespace, ...held, limit),
+    );
+    return found
+      .map(({ created_at, ...row }) => ({ ...row, createdAt: Number(created_at) }) as OutboxRow)
+      .sort((a, b) => a.createdAt - b.createdAt);
+  }
+
+  async remove(ids: readonly string[]): Promise<void> {
+    await this.#driver.transaction(({ run }) =>
+      ids.reduce<MaybePromise<unknown>>((before, id) => andThen(before, () => run(eventSql.remove, id)), undefined),
+    );
+  }
+
+  markHandled(tx: Tx, command: string, key: string, at: number): MaybePromise<unknown> {
+    return this.#driver.connectionOf(tx).run(barrierSql.markEnded(1), at, command, key);
+  }
+
+  readMark(tx: Tx, { command, namespace, name }: Mark): MaybePromise<number | undefined> {
+    const found = this.#driver.connectionOf(tx).all(eventSql.findMark, command, namespace, name);
+    return andThen(found, ([row]) => row && Number(row.value));
+  }
+
+  setMark(tx: Tx, { command, namespace, name }: Mark, value: number): MaybePromise<unknown> {
+    return this.#driver.connectionOf(tx).run(eventSql.setMark, command, namespace, name, value);
+  }
+
+  async raiseHorizon(command: string, namespace: string, before: number): Promise<number> {
+    await this.open();
+    return this.#driver.transaction(({ all, run }) =>
+      andThen(all(eventSql.newestHandled, command, namespace, before), ([newest]) => {
+        const at = Number(newest?.at ?? 0);
+        return at && andThen(run(eventSql.raiseMark, command, namespace, "horizon", at), () => at);
+      }),
+    );
+  }
+}

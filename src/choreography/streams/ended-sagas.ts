@@ -1,0 +1,34 @@
+// Ended sagas as events. The engine publishes nothing for each saga, so they are read from the archive's pages.
+import { answerOf } from "../../core/answer.js";
+import type { Json } from "../../core/json.js";
+import { splitSagaKey } from "../../core/names.js";
+import type { Status } from "../../core/protocol.js";
+import { readPage } from "../../persistence/archive/format.js";
+import { stateIn } from "../../persistence/journal.js";
+import { entryFrom } from "../../persistence/log/records.js";
+import type { Bus } from "../../transport/bus.js";
+import type { Stored } from "../../transport/jetstream/api.js";
+import { type Envelope, eventFormat } from "../event-type.js";
+
+/** A saga may be archived twice. Its run id is the event's id, so the barrier knows the second for a repeat. */
+export async function endedIn(bus: Bus, page: Stored, saga: string, status: Status | undefined): Promise<Envelope[]> {
+  return (await readPage(bus, page))
+    .filter((record) => splitSagaKey(record[1]).saga === saga)
+    .map(entryFrom)
+    .filter((entry) => entry.status === (status ?? entry.status))
+    .map((entry) => {
+      const state = stateIn(entry);
+      const data = { answer: answerOf(state), input: state.input } as unknown as Json;
+      const { runId: eventId, id: correlationId } = state;
+      return {
+        format: eventFormat,
+        eventId,
+        type: "ended",
+        source: saga,
+        correlationId,
+        hops: 0,
+        at: entry.since,
+        data,
+      };
+    });
+}

@@ -1,0 +1,66 @@
+// A subscriber that is away raises no dead letter. Only its durable consumer shows that work is piling up.
+
+import { streamName } from "../../persistence/namespace.js";
+import type { Bus } from "../../transport/bus.js";
+import { api, Code, hasCode, streamInfo } from "../../transport/jetstream/api.js";
+import { consumerInfo } from "../../transport/jetstream/consumer.js";
+import { eventStream, fetchTimed } from "./streams.js";
+
+export interface Lag {
+  readonly participant: string;
+  /** An event's name, or that of the saga whose ends it subscribes to. */
+  readonly name: string;
+  readonly ofEnded: boolean;
+  /** Since when the oldest message that it has yet to handle has waited for it. */
+  readonly since: number;
+}
+
+export async function readLags(bus: Bus): Promise<Lag[]> {
+  const lags = await Promise.all([
+    lagsOn(bus, eventStream(bus, "events"), false),
+    lagsOn(bus, streamName(bus, "archive"), true),
+  ]);
+  return lags.flat();
+}
+
+/** How many events wait for another attempt, and since when the first of them has. */
+export async function readRetryBacklog(bus: Bus): Promise<{ count: number; since: number } | undefined> {
+  try {
+    const { messages, first_ts } = (await streamInfo(bus, eventStream(bus, "eventretries"))).state;
+    return messages > 0 ? { count: messages, since: Date.parse(first_ts) } : undefined;
+  } catch (error) {
+    if (hasCode(error, Code.noStream)) return undefined;
+    throw error;
+  }
+}
+
+async function lagsOn(bus: Bus, stream: string, ofEnded: boolean): Promise<Lag[]> {
+  const lagOf = async (consumer: string): Promise<Lag[]> => {
+    const [participant = "", name] = consumer.split("=");
+    if (name === undefined) return [];
+    const info = await consumerInfo(bus, { stream, name: consumer, subject: "" });
+    if (info.num_pending + info.num_ack_pending === 0) return [];
+    const { stream_seq } = info.num_ack_pending > 0 ? info.ack_floor : info.delivered;
+    const next = { seq: stream_seq + 1, next_by_subj: info.config.filter_subject };
+    const oldest = await fetchTimed(bus, stream, next);
+    // What is older than a new subscription has not been waiting for it.
+    return oldest ? [{ participant, name, ofEnded, since: Math.max(oldest.at, Date.parse(info.created)) }] : [];
+  };
+  return (await Promise.all((await consumersOf(bus, stream)).map(lagOf))).flat();
+}
+
+/** Names only: a full list waits for every consumer, also for a reader's that was on a server that is down. */
+async function consumersOf(bus: Bus, stream: string): Promise<string[]> {
+  const names: string[] = [];
+  try {
+    for (;;) {
+      type Page = { total: number; consumers: string[] | null };
+      const { total, consumers } = await api<Page>(bus, `CONSUMER.NAMES.${stream}`, { offset: names.length });
+      names.push(...(consumers ?? []));
+      if (!consumers?.length || names.length >= total) return names;
+    }
+  } catch (error) {
+    if (hasCode(error, Code.noStream)) return [];
+    throw error;
+  }
+}

@@ -1,0 +1,178 @@
+import { createHash } from "node:crypto";
+import type { Command } from "../core/contract.js";
+import { toMs } from "../core/duration.js";
+import { messageOf } from "../core/errors.js";
+import type { CommandMessage } from "../core/protocol.js";
+import type { Schema } from "../core/schema.js";
+import type { Barrier, HandleOptions } from "../participants/barrier/barrier.js";
+import { LocalBarrier } from "../participants/barrier/local.js";
+import { OutsideBarrier } from "../participants/barrier/outside.js";
+import { claim, type Row } from "../participants/barrier/row.js";
+import type { TransactionContext } from "../participants/handlers.js";
+import type { RowChanger, Store } from "../participants/stores/store.js";
+import { andThen } from "../runtime/maybe-promise.js";
+import { attemptsWithin, type Envelope, type EventLetterCause, type Topic } from "./event-type.js";
+import type { EndedFilter, EventHandler } from "./handlers.js";
+import type { Emits, Origin } from "./outgoing.js";
+
+export interface DeliverOptions extends HandleOptions {
+  /** Runs the handler even if the row that would show a repeat may have been pruned. */
+  readonly despiteAge?: boolean;
+}
+
+/** Why an event was not handled. Only `failed` is worth another attempt. */
+export interface HandlerFailure {
+  readonly cause: EventLetterCause;
+  readonly message: string;
+}
+
+export interface Source {
+  readonly topic: Topic;
+  /** Set if it subscribes to a saga's ends, and not to an event. */
+  readonly saga?: string;
+  /** Gives the members of the handler's context that come from the event's data, or throws. */
+  read(envelope: Envelope): Promise<object>;
+}
+
+const anything: Schema = { "~standard": { version: 1, vendor: "skald", validate: (value) => ({ value }) } };
+
+class TooOld extends Error {}
+class NoRow extends Error {}
+
+type EventRef = Pick<Envelope, "eventId" | "source" | "at">;
+
+/** What a subscription needs of its participant. */
+interface Subscriber {
+  readonly name: string;
+  readonly store: Store;
+  sending(emits: Emits, causeOf: (row: Row) => Omit<Origin, "source" | "namespace">): RowChanger;
+}
+
+/** One handler of one topic. To the barrier an event is a command that nobody undoes, keyed by the event's id. */
+export class Subscription {
+  readonly source: Source;
+  readonly handler: EventHandler<object, unknown> & EndedFilter;
+  /** What its rows are filed under. */
+  readonly command: string;
+  readonly maxAttempts: number;
+  readonly #subscriber: Subscriber;
+  readonly #asCommand: Command;
+
+  constructor(subscriber: Subscriber, source: Source, handler: Subscription["handler"]) {
+    const { name: participant } = subscriber;
+    const name = `on.${source.topic}`;
+    this.source = source;
+    this.handler = handler;
+    this.command = `${participant}.${name}`;
+    this.maxAttempts = attemptsWithin(toMs(handler.retryFor ?? "1h", `retryFor of ${this.command}`));
+    if (handler.outside) toMs(handler.keyLifetime ?? 0, `keyLifetime of ${this.command}`);
+    this.#subscriber = subscriber;
+    const shape = { input: anything, output: anything, rejects: {}, undoable: false, encoding: "msgpack" } as const;
+    this.#asCommand = { participant, name, ...shape };
+  }
+
+  /** Resolves with nothing once the event has had its effect, now or earlier. It never rejects. */
+  async deliver(envelope: Envelope, options: DeliverOptions = {}): Promise<HandlerFailure | undefined> {
+    const { namespace = "skald", now = Date.now } = options;
+    const { format: _, data: __, ...event } = envelope;
+    const key = this.#keyOf(event, namespace);
+    let context: object;
+    try {
+      context = { ...(await this.source.read(envelope)), event, key };
+    } catch (error) {
+      return { cause: "invalid", message: messageOf(error) };
+    }
+    try {
+      const { correlationId: id, eventId: step } = event;
+      const message: CommandMessage = { op: "run", key, saga: "", id, step, attempt: 1, input: null };
+      const barrier = this.#barrier(context, this.#rows(envelope, options));
+      await barrier.handle(message, claim(this.command, message, namespace, Math.floor(now())), options);
+      return undefined;
+    } catch (error) {
+      return { cause: error instanceof TooOld ? "tooOld" : "failed", message: messageOf(error) };
+    }
+  }
+
+  /** Dates the row of an event that was given up, if it has one. Until it is pruned, a copy still finds its intent. */
+  async release(event: EventRef, namespace: string): Promise<void> {
+    const { rows, events } = this.#subscriber.store;
+    const key = this.#keyOf(event, namespace);
+    const message: CommandMessage = { op: "run", key, saga: "", id: "", step: event.eventId, attempt: 1, input: null };
+    try {
+      await rows.change(claim(this.command, message, namespace, event.at), (row, { context }) => {
+        if (row.state === "claimed") throw new NoRow();
+        return andThen(events.markHandled(context.tx, this.command, key, event.at), () => row);
+      });
+    } catch (error) {
+      if (!(error instanceof NoRow)) throw error;
+    }
+  }
+
+  #keyOf({ source, eventId }: EventRef, namespace: string): string {
+    return digest(namespace, this.command, source, eventId);
+  }
+
+  #barrier(context: object, rows: RowChanger): Barrier {
+    const { handler } = this;
+    const inTransaction = ({ tx, publish, start }: TransactionContext<unknown>): TransactionContext<unknown> => ({
+      ...context,
+      tx,
+      publish,
+      start,
+    });
+    const nothing = (): undefined => undefined;
+    if (!handler.outside) {
+      const run = (context: TransactionContext<unknown>): unknown =>
+        andThen(handler.run(inTransaction(context)), nothing);
+      return new LocalBarrier(this.#asCommand, { run, undo: nothing }, rows);
+    }
+    const { run, reconcile, record, keyLifetime } = handler;
+    // A result that nothing records need not be JSON.
+    const calling = (hook: typeof run) => (): unknown => andThen(hook(context), record ? (result) => result : nothing);
+    return new OutsideBarrier(
+      this.#asCommand,
+      {
+        outside: true,
+        keyLifetime,
+        run: calling(run),
+        reconcile: reconcile && calling(reconcile),
+        record: ({ verdict, ...context }) =>
+          verdict.outcome === "done" && record?.({ ...inTransaction(context), result: verdict.output }),
+        undo: nothing,
+      },
+      rows,
+    );
+  }
+
+  /** Dates each finished row by its event, and takes no event for new whose row may have been pruned. */
+  #rows({ eventId, correlationId, hops, at }: Envelope, { despiteAge }: DeliverOptions): RowChanger {
+    const { events } = this.#subscriber.store;
+    const rows = this.#subscriber.sending(this.handler, () => ({
+      causationId: eventId,
+      correlationId,
+      hops: hops + 1,
+    }));
+    return {
+      change: (claimed, decide) =>
+        rows.change(claimed, (row, session) => {
+          const { command, namespace, key, state } = row;
+          const { tx } = session.context;
+          const isNew = state === "claimed" && !despiteAge;
+          return andThen(isNew ? events.readMark(tx, { command, namespace, name: "horizon" }) : 0, (horizon = 0) => {
+            if (at <= horizon) throw new TooOld("rows as old as this event have been pruned, so it may be a repeat");
+            return andThen(decide(row, session), (next) =>
+              next.state === "done" && next !== row
+                ? andThen(events.markHandled(tx, command, key, at), () => next)
+                : next,
+            );
+          });
+        }),
+    };
+  }
+}
+
+export function digest(...parts: (string | Uint8Array)[]): string {
+  const hash = createHash("sha256");
+  for (const part of parts) hash.update(part).update("\n");
+  return hash.digest("hex").slice(0, 32);
+}

@@ -1,0 +1,117 @@
+import { randomBytes } from "node:crypto";
+import { join, relative } from "node:path";
+import colors from "picocolors";
+import type { OpenApp } from "../../app.js";
+import { findNatsServer } from "../../broker/binary.js";
+import { isPortTaken } from "../../broker/child.js";
+import { Broker } from "../../broker/server.js";
+import { createClient } from "../../client/client.js";
+import { SkaldError } from "../../core/errors.js";
+import { startConsole } from "../../operator/console/server.js";
+import type { Bus } from "../../transport/bus.js";
+import { connect } from "../../transport/connect.js";
+import { exitCodes } from "../exit.js";
+import { type Lifetime, unlessAborted } from "../lifetime.js";
+import { createLogger, type LogFlag } from "../logger.js";
+import { shellWord } from "../render/output.js";
+import { outcomeOf, traceOf } from "../render/trace.js";
+import { loadApp } from "../service/load-app.js";
+import { dataDirOf, type ServiceFlags } from "../service/options.js";
+import { startService } from "../service/start.js";
+import { lockFolder } from "./folder-lock.js";
+
+export interface DevFlags extends ServiceFlags, LogFlag {
+  readonly port?: number;
+  readonly namespace?: string;
+  readonly once?: boolean;
+}
+
+const usualPort = 4222;
+
+export async function runDev(module: string, flags: DevFlags, lifetime: Lifetime): Promise<void> {
+  const { signal, defer } = lifetime;
+  // A check that is interrupted has not passed.
+  if (flags.once) process.exitCode = exitCodes.failed;
+  const dataDir = dataDirOf(module, flags);
+  const logger = await createLogger(flags.logLevel);
+  const app = await unlessAborted(signal, loadApp(module, { dataDir, role: "all", logger }));
+  defer(app.close);
+  defer(lockFolder(dataDir));
+  const binary = await unlessAborted(signal, findNatsServer({ notify: console.error }));
+  const broker = await startDevBroker({ binary, dataDir: join(dataDir, "nats") }, flags.port);
+  defer(() => broker.stop());
+  // The user's NATS variables are meant for another server.
+  const env = { SKALD_NAMESPACE: process.env.SKALD_NAMESPACE };
+  const bus = await connect({ server: broker.url, namespace: flags.namespace, logger, env });
+  defer(() => bus.close());
+  await startService(bus, app, flags, lifetime);
+  const shown = relative(".", dataDir).startsWith("..") ? dataDir : relative(".", dataDir) || ".";
+  console.log(`Serving ${module} on ${broker.url}, with its data in ${shown}`);
+
+  const right = module !== "bookstore" || (await playTour(bus, dataDir, lifetime));
+  process.exitCode = right ? exitCodes.ok : exitCodes.failed;
+  if (flags.once) return;
+  const { url, stop } = await startConsole(bus);
+  defer(stop);
+  console.log(`\nThe console is at ${url}\n\n${invitation(module, app, bus, broker)}\n\nCtrl-C stops it.`);
+  await unlessAborted(signal, broker.child.exited);
+  throw new SkaldError("unavailable", `the private nats-server has exited: ${broker.child.lastWords}`);
+}
+
+/** On the usual port, other commands need no `--server`. */
+export async function startDevBroker(
+  options: { readonly binary: string; readonly dataDir: string },
+  port: number | undefined,
+  preferredPort: number = usualPort,
+): Promise<Broker> {
+  try {
+    return await Broker.start({ ...options, port: port ?? preferredPort });
+  } catch (error) {
+    if (!isPortTaken(error)) throw error;
+    if (port !== undefined) throw new SkaldError("conflict", `port ${port} is taken`);
+    console.error(`Port ${preferredPort} is taken, so other commands need the --server that is printed below.`);
+    return Broker.start(options);
+  }
+}
+
+/** Returns whether every outcome was right. */
+async function playTour(bus: Bus, dataDir: string, { signal, defer }: Lifetime): Promise<boolean> {
+  const { checkout, openBookstore } = await import("../../bookstore/index.js");
+  const { tour } = await import("../../bookstore/tour.js");
+  const shop = await openBookstore({ dataDir, only: [] });
+  defer(shop.close);
+  const play = async (): Promise<boolean> => {
+    let right = true;
+    for await (const { title, answer, found, wrong } of tour(createClient(bus), shop)) {
+      signal.throwIfAborted();
+      console.log(`\n${colors.bold(title)}\n${traceOf(answer, checkout).join("\n")}`);
+      console.log(`  ${answer.saga}/${answer.id} ${outcomeOf(answer)}\n  In the shop's records: ${found}`);
+      if (wrong) console.log(colors.red(`  WRONG: ${wrong}`));
+      right &&= !wrong;
+    }
+    return right;
+  };
+  // The outage is staged and the trace tells of it, so its warnings would only be noise.
+  const { level } = bus.logger;
+  if (level === "warn") bus.logger.level = "error";
+  const right = await unlessAborted(signal, play());
+  bus.logger.level = level;
+  return right;
+}
+
+function invitation(module: string, { sagas }: OpenApp, { subjects }: Bus, { port, url }: Broker): string {
+  const saga = sagas[0]?.name;
+  if (saga === undefined) return "It has participants only, so start an engine with skald serve.";
+  const server = port === usualPort && !process.env.NATS_URL ? "" : ` --server ${url}`;
+  const namespace = subjects.namespace === "skald" ? "" : ` --namespace ${subjects.namespace}`;
+  const start = (input: string): string => `npx skald start ${saga}${server}${namespace} --wait --input ${input}`;
+  if (module !== "bookstore") return `Start a saga from another terminal in this folder:\n\n  ${start("'<JSON>'")}`;
+  const input = { books: [{ title: "Middlemarch", quantity: 1 }] };
+  const request = JSON.stringify({ id: `order-${randomBytes(3).toString("hex")}`, input, waitMs: 4000 });
+  return [
+    "Buy a book from another terminal in this folder:",
+    `  ${start(shellWord(JSON.stringify(input)))}`,
+    "or with any NATS client:",
+    `  nats request${server} ${subjects.request("start", saga)} ${shellWord(request)}`,
+  ].join("\n\n");
+}

@@ -1,0 +1,60 @@
+import { readFile, stat } from "node:fs/promises";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import { type Json, toPayload } from "../../core/json.js";
+
+export interface Input {
+  readonly value: Json;
+  /** Where it came from, such as `orders.jsonl line 7`. */
+  readonly place: string;
+}
+
+const maxFileBytes = 256 * 1024 * 1024;
+
+/** Reads a JSON Lines file whole, so that a bad line is named before any saga starts. */
+export async function readInputs(path: string): Promise<Input[]> {
+  const unreadable = (error: NodeJS.ErrnoException): never => {
+    throw new SkaldError(error.code === "ENOENT" ? "notFound" : "invalid", `cannot read ${path}: ${messageOf(error)}`);
+  };
+  if ((await stat(path).catch(unreadable)).size > maxFileBytes) {
+    throw new SkaldError("tooLarge", `${path} is over ${maxFileBytes / 2 ** 20} MiB; a shorter file is repeated`);
+  }
+  const bytes = await readFile(path).catch(unreadable);
+  let text: string;
+  try {
+    text = new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    throw new SkaldError("invalid", `${path} is not UTF-8 text; save it as UTF-8`);
+  }
+  return parseInputs(text, path);
+}
+
+function parseInputs(text: string, path: string): Input[] {
+  const lines = text.split(/\r\n?|\n/);
+  const inputs: Input[] = [];
+  for (let first = 0; first < lines.length; first++) {
+    if (lines[first]?.trim() === "") continue;
+    const last = lastLineOfValue(lines, first);
+    const place = last === first ? `${path} line ${first + 1}` : `${path} lines ${first + 1} to ${last + 1}`;
+    inputs.push({ value: toPayload(parseJson(lines.slice(first, last + 1), place), `${place}: input`), place });
+    first = last;
+  }
+  if (inputs.length === 0) throw new SkaldError("invalid", `${path} holds no input; write one JSON value a line`);
+  return inputs;
+}
+
+/** An indented value, as `jq` prints it, runs from a lone opening bracket to the next closing one at the margin. */
+function lastLineOfValue(lines: readonly string[], first: number): number {
+  if (!/^[{[]\s*$/.test(lines[first] as string)) return first;
+  let last = first;
+  while (last < lines.length - 1 && !/^[}\]]/.test(lines[last] as string)) last++;
+  return last;
+}
+
+function parseJson(lines: readonly string[], place: string): unknown {
+  try {
+    // Files joined with `cat` have a byte order mark at each seam, and `trim` takes that too.
+    return JSON.parse(lines.join("\n").trim());
+  } catch (error) {
+    throw new SkaldError("invalid", `${place} is not JSON: ${messageOf(error)}`);
+  }
+}

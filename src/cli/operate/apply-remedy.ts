@@ -1,0 +1,90 @@
+import { createInterface } from "node:readline/promises";
+import { SkaldError } from "../../core/errors.js";
+import type { Filter } from "../../operator/list.js";
+import {
+  type Mended,
+  mendAll,
+  mendOne,
+  operatorName,
+  type Plan,
+  planMending,
+  type Remedy,
+} from "../../operator/mend.js";
+import { counted } from "../../operator/words.js";
+import type { Bus } from "../../transport/bus.js";
+import { withBus } from "../connection.js";
+import { exitCodeOf } from "../exit.js";
+import { groupLines, rowLines } from "../render/list.js";
+import { jsonLine, print, printable } from "../render/output.js";
+import { outcomeOf } from "../render/trace.js";
+import { filterOf } from "./filter.js";
+import type { RemedyFlags } from "./remedy-options.js";
+
+const done = { retry: "retried", resolve: "resolved", cancel: "cancel accepted" };
+const previewRows = 5;
+const maxErrorsShown = 10;
+
+export async function applyRemedy(
+  saga: string | undefined,
+  id: string | undefined,
+  flags: RemedyFlags,
+  bare: Remedy,
+): Promise<void> {
+  const remedy = { ...bare, by: flags.by ?? operatorName(), reason: flags.reason };
+  const filter = filterOf(saga, flags);
+  const { status, ref, olderThan, newerThan, all, step, dryRun } = flags;
+  const picks = [status, ref, olderThan, newerThan, all, flags.saga].some((flag) => flag !== undefined);
+  if (saga === undefined || id === undefined) {
+    // An id that a script left empty must not turn into every saga.
+    if (!picks && step === undefined) throw new SkaldError("invalid", "give a saga and its id, a filter, or --all");
+    return withBus(flags, (bus) => inBulk(bus, filter, flags, remedy));
+  }
+  if (picks || dryRun || (remedy.type === "cancel" && step !== undefined)) {
+    throw new SkaldError("invalid", "filters, --all and --dry-run are for acting in bulk: leave out the id, or them");
+  }
+  const answer = await withBus(flags, (bus) => mendOne(bus, saga, id, remedy));
+  print(flags, answer, () => `${printable(`${saga}/${id}`)} ${done[remedy.type]}, and is ${outcomeOf(answer)}`);
+}
+
+async function inBulk(bus: Bus, filter: Filter, flags: RemedyFlags, remedy: Remedy): Promise<void> {
+  const plan = await planMending(bus, remedy.type, filter);
+  const { targets } = plan;
+  const verdict = remedy.type === "resolve" ? ` as ${remedy.verdict}` : "";
+  const action = `${remedy.type} ${counted(targets.length, "saga")}${verdict}`;
+  for (const line of preview(plan)) console.error(line);
+  if (flags.dryRun || targets.length === 0) {
+    return print(flags, targets, () => (targets.length > 0 ? `This would ${action}.` : `Nothing to ${remedy.type}.`));
+  }
+  if (!flags.yes) await confirm(action);
+  report(await mendAll(bus, targets, remedy), flags, remedy);
+}
+
+function* preview({ targets, groups, passedOver }: Plan): Generator<string> {
+  if (groups.length > 0) yield* ["These match:", ...groupLines(groups)];
+  for (const [reason, count] of Object.entries(passedOver)) yield `Left alone: ${count.toLocaleString("en")} ${reason}`;
+  if (targets.length === 0) return;
+  yield* ["", ...rowLines(targets.slice(0, previewRows))];
+  if (targets.length > previewRows) yield `and ${(targets.length - previewRows).toLocaleString("en")} more`;
+}
+
+export async function confirm(action: string): Promise<void> {
+  if (!process.stdin.isTTY) throw new SkaldError("invalid", `there is no terminal to ask on: add --yes to ${action}`);
+  const terminal = createInterface({ input: process.stdin, output: process.stderr });
+  // Ctrl-C and Ctrl-D close it with the question open.
+  const closed = new Promise<string>((resolve) => terminal.once("close", () => resolve("")));
+  const answer = await Promise.race([terminal.question(`\nReally ${action}? [y/N] `).catch(() => ""), closed]);
+  terminal.close();
+  if (!/^y(es)?$/i.test(answer.trim())) throw new Error("not confirmed, so nothing was changed");
+}
+
+function report(results: readonly Mended[], flags: RemedyFlags, { type }: Remedy): void {
+  const failed = results.flatMap(({ saga, id, error }) => (error ? { saga, id, ...error } : []));
+  const count = (results.length - failed.length).toLocaleString("en");
+  console.log(flags.json ? jsonLine(results) : `${count} of ${counted(results.length, "saga")}: ${done[type]}`);
+  for (const { saga, id, message } of failed.slice(0, maxErrorsShown))
+    console.error(printable(`${saga}/${id}: ${message}`));
+  if (failed.length > maxErrorsShown)
+    console.error(`and ${failed.length - maxErrorsShown} more; --json lists them all`);
+  const codes = new Set(failed.map(({ code }) => code));
+  process.exitCode = Math.max(0, ...[...codes].map((code) => exitCodeOf(new SkaldError(code, ""))));
+}

@@ -1,0 +1,121 @@
+import { randomBytes } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import prettyMs from "pretty-ms";
+import type { Encoding } from "../../core/contract.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import type { Json } from "../../core/json.js";
+import type { CommandMessage, Op, Reply } from "../../core/protocol.js";
+import type { Bus } from "../../transport/bus.js";
+import { decode, encode } from "../../transport/codec.js";
+import { NoAnswer } from "../../transport/requester.js";
+import { readReply } from "../../transport/wire.js";
+
+export interface Target {
+  readonly bus: Bus;
+  readonly subject: string;
+  readonly encoding: Encoding;
+  /** How long one op may go without a reply other than `retry`. */
+  readonly timeoutMs: number;
+  /** Describes the participant's own data. Replies alone cannot show that a handler ran twice. */
+  readonly readState?: () => Promise<string>;
+}
+
+/** The participant broke the rule under trial. */
+export class Broken extends Error {}
+
+export type Firm = Exclude<Reply, { outcome: "retry" }>;
+
+const retryPauseMs = 100;
+
+/** A conversation about one command key that no saga has used. */
+export class Trial {
+  readonly id = `verify-${randomBytes(6).toString("hex")}`;
+  readonly key = `${this.id}-trial`;
+  /** Each op with its reply, in the order of the replies. */
+  readonly transcript: string[] = [];
+  /** Whether a run may have had an effect that no undo has followed. */
+  mayHaveLanded = false;
+  readonly #target: Target;
+  readonly #input: Json;
+  #attempts = 0;
+
+  /** `{id}` in the sample stands for the trial's id, so that trials do not collide on an order number. */
+  constructor(target: Target, sample: Json) {
+    this.#target = target;
+    this.#input = JSON.parse(JSON.stringify(sample).replaceAll("{id}", this.id));
+  }
+
+  /** Sends an op until it has a reply other than `retry`, as the engine would. */
+  async send(op: Op): Promise<Firm> {
+    const { timeoutMs } = this.#target;
+    const before = this.mayHaveLanded;
+    if (op === "run") this.mayHaveLanded = true;
+    for (const deadline = performance.now() + timeoutMs; ; ) {
+      const reply = await this.#attempt(op, deadline - performance.now());
+      if (reply.outcome !== "retry") {
+        this.transcript.push(`${op} → ${describe(reply)}`);
+        if (op === "run" && (reply.outcome === "rejected" || reply.outcome === "fenced")) this.mayHaveLanded &&= before;
+        else if (op === "undo" && reply.outcome === "done") this.mayHaveLanded = false;
+        return reply;
+      }
+      const pauseMs = Math.max(reply.afterMs ?? 0, retryPauseMs);
+      if (performance.now() + pauseMs + retryPauseMs > deadline) {
+        throw new Broken(`${op} was answered only with retry for ${prettyMs(timeoutMs)}: ${reply.message}`);
+      }
+      await sleep(pauseMs);
+    }
+  }
+
+  /** Sends ops at the same moment. It waits for all, so that none is still on its way when the trial is undone. */
+  async race(...ops: Op[]): Promise<Firm[]> {
+    const replies = ops.map((op) => this.send(op));
+    await Promise.allSettled(replies);
+    return Promise.all(replies);
+  }
+
+  /** Requires that `work` leaves the participant's data alone, if that can be seen. */
+  async unchanged<T>(what: string, work: () => Promise<T>): Promise<T> {
+    const before = await this.#target.readState?.();
+    const result = await work();
+    if (before !== (await this.#target.readState?.())) throw new Broken(`${what} changed the participant's state`);
+    return result;
+  }
+
+  async #attempt(op: Op, withinMs: number): Promise<Reply> {
+    const { bus, subject, encoding, timeoutMs } = this.#target;
+    const { key, id } = this;
+    const failure = op === "undo" ? { step: "trial", code: "cancelled" } : undefined;
+    const attempt = ++this.#attempts;
+    const command: CommandMessage = {
+      op,
+      key,
+      saga: "skald-verify",
+      id,
+      step: "trial",
+      attempt,
+      input: this.#input,
+      failure,
+    };
+    const { data } = await bus.request(subject, encode(command, encoding), withinMs).catch((error) => {
+      const why = error instanceof NoAnswer ? error.why : "forbidden";
+      if (this.#attempts === 1 && (why === "noResponders" || why === "forbidden")) this.mayHaveLanded = false;
+      if (why !== "timeout") throw error;
+      throw new Broken(`${op} got no reply within ${prettyMs(timeoutMs)}`);
+    });
+    try {
+      return readReply(decode(data));
+    } catch (error) {
+      throw error instanceof SkaldError ? new Broken(`the reply to ${op} is malformed: ${messageOf(error)}`) : error;
+    }
+  }
+}
+
+export function describe(reply: Firm): string {
+  const payload = reply.outcome === "done" ? reply.output : reply.outcome === "rejected" ? reply.data : undefined;
+  const words = [
+    reply.outcome,
+    "code" in reply && reply.code,
+    payload !== undefined && messageOf(JSON.stringify(payload)),
+  ];
+  return words.filter(Boolean).join(" ");
+}

@@ -1,0 +1,52 @@
+import { presentTask, type SagaState } from "../core/state.js";
+import type { Advice, Explanation } from "./explanation.js";
+
+export function adviceFor(explanation: Explanation, state: SagaState): Advice | undefined {
+  if (state.end) return undefined;
+  const advice = whileServed(explanation, state);
+  if (explanation.engine) return advice;
+  const start = "start an engine (skald serve)";
+  return explanation.status === "stuck"
+    ? { ...advice, text: `${start}; ${advice.text}` }
+    : { text: `${start}: the saga goes on from here by itself` };
+}
+
+function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Explanation, state: SagaState): Advice {
+  const operands = [saga, id];
+  const retry = { verb: "retry", operands };
+  if (state.halt?.cause === "definition") {
+    return { text: `load version ${version} of ${saga}, with its steps as they were: the saga then goes on by itself` };
+  }
+  if (state.halt) return { text: "mend the saga's code and deploy it, then", command: retry };
+  const absent = listeners.filter(({ listening }) => listening === "no").map(({ command }) => command.split(".")[0]);
+  const start = absent.length > 0 ? `start the ${[...new Set(absent)].join(" and the ")} participant` : undefined;
+  const task = presentTask(state);
+  const [stuck] = stuckSteps;
+  if (stuck) {
+    const back = lastError?.message.includes("nobody is listening") && listeners.every((l) => l.listening === "yes");
+    // Without the step, a line that is pasted twice would give its verdict to whichever step has got stuck since.
+    const flags = ["--step", stuck.step, "--verdict", stuck.pivot ? "done|failed" : "done", "--reason", "<why>"];
+    const resolve = { verb: "resolve", operands, flags };
+    if (
+      state.tasks.some((each) => each.step === stuck.step && each.stuck?.message.includes("answered fenced to run"))
+    ) {
+      const why = `the participant has fenced ${stuck.step} for good, so a retry cannot help`;
+      return state.committed
+        ? { text: `${why}. Do it by hand, then`, command: resolve }
+        : { text: `${why}. To undo the saga`, command: { verb: "cancel", operands } };
+    }
+    const text = stuck.pivot ? "if you have found out whether it took effect" : "if you have done it by hand";
+    return {
+      text: back ? "the participant is back, so" : `${start ?? "mend the cause of the last error"}, then`,
+      command: retry,
+      otherwise: { text, command: resolve },
+    };
+  }
+  if (start) return { text: `${start}: the command is sent again by itself` };
+  if (lastError) return { text: "mend the cause of the last error: the command is sent again by itself" };
+  const wait = state.tasks.find(({ kind, phase }) => kind === "wait" && phase === "running");
+  if (wait) {
+    return { text: "nothing, or to send its signal", command: { verb: "signal", operands: [...operands, wait.step] } };
+  }
+  return { text: task?.deferred ? "nothing: the participant finishes the command later" : "nothing: it is under way" };
+}

@@ -1,0 +1,43 @@
+import type { Answer, Op } from "../core/protocol.js";
+import type { StepView } from "./steps.js";
+
+export interface Listener {
+  readonly command: string;
+  /** `unknown` is what a participant in another language gets, unless NATS has said that nobody is there. */
+  readonly listening: "yes" | "no" | "unknown";
+}
+
+export interface Explanation extends Answer {
+  readonly headline: string;
+  readonly stalled: boolean;
+  readonly held: boolean;
+  readonly committed: boolean;
+  readonly since: number;
+  readonly steps: readonly StepView[];
+  readonly stuckSteps: readonly { readonly step: string; readonly op?: Op; readonly pivot: boolean }[];
+  readonly lastError?: { readonly step: string; readonly message: string; readonly at: number };
+  /** The compensable steps of a live saga whose effects stand, or may. */
+  readonly holding: readonly string[];
+  readonly listeners: readonly Listener[];
+  /** The saga's own deadline, while it can still act. */
+  readonly deadlineAt?: number;
+  /** The first time limit of any kind that will pass. */
+  readonly nextDeadlineAt?: number;
+  readonly engine?: string;
+  readonly next?: Advice;
+}
+
+/** What an operator should do next. */
+export interface Advice {
+  readonly text: string;
+  /** The arguments of a `skald` command that follows from the text. */
+  readonly command?: SkaldCall;
+  /** The way out if that cannot work. */
+  readonly otherwise?: { readonly text: string; readonly command: SkaldCall };
+}
+
+export interface SkaldCall {
+  readonly verb: string;
+  readonly operands: readonly string[];
+  readonly flags?: readonly string[];
+}

@@ -1,0 +1,79 @@
+// Follows the journals as they are written. Only a stream's reader sees what was really stored.
+import { setTimeout as sleep } from "node:timers/promises";
+import { SkaldError } from "../core/errors.js";
+import type { SagaEvent } from "../core/events.js";
+import { splitSagaKey } from "../core/names.js";
+import { unpackDecisions } from "../persistence/journal.js";
+import { readLog } from "../persistence/log/reader.js";
+import type { LogRecord } from "../persistence/log/records.js";
+import { streamName } from "../persistence/namespace.js";
+import type { Bus } from "../transport/bus.js";
+import { streamInfo } from "../transport/jetstream/api.js";
+import { countPartitions, reread } from "./stored.js";
+
+export type WatchedEvent = SagaEvent & { readonly saga: string; readonly id: string };
+
+export interface Follower {
+  /** Every event from now on will be passed on. */
+  onReady(): void;
+  onEvents(events: WatchedEvent[]): unknown;
+  /** The log was trimmed ahead of the reader, who has missed some events. */
+  onGap(partition: number): void;
+}
+
+const pauseMs = 500;
+
+/** Runs `read` again and again through outages, until the signal ends it. */
+export async function keepFollowing(bus: Bus, signal: AbortSignal, read: () => Promise<void>): Promise<void> {
+  while (!signal.aborted) {
+    try {
+      await read();
+    } catch (error) {
+      if (!signal.aborted && (bus.closed || !(error instanceof SkaldError && error.retryable))) throw error;
+    }
+    await sleep(pauseMs, undefined, { signal }).catch(() => {});
+  }
+}
+
+export async function followEvents(bus: Bus, follower: Follower, signal: AbortSignal): Promise<void> {
+  const info = (partition: number): ReturnType<typeof streamInfo> =>
+    streamInfo(bus, streamName(bus, `log_${partition}`));
+  const partitions = Array.from({ length: await countPartitions(bus) }, (_, partition) => partition);
+  const heads = await Promise.all(partitions.map((partition) => reread(() => info(partition))));
+  follower.onReady();
+  const follow = heads.map(({ state }, partition) => {
+    const news = new News(Date.parse(state.last_ts));
+    let from = state.last_seq + 1;
+    return keepFollowing(bus, signal, async () => {
+      const { first_seq } = (await info(partition)).state;
+      if (first_seq > from) follower.onGap(partition);
+      from = Math.max(from, first_seq);
+      for await (const batches of readLog(bus, partition, { from, to: Infinity, signal })) {
+        from = (batches.at(-1)?.seq ?? from - 1) + 1;
+        await follower.onEvents(batches.flatMap(({ records }) => records.flatMap((record) => news.in(record))));
+      }
+    });
+  });
+  await Promise.all(follow);
+}
+
+/** Tells a saga's start from a copy of its journal, which is made to trim the log and looks the same. */
+class News {
+  readonly #since: number;
+  readonly #justStarted = new Set<string>();
+
+  constructor(since: number) {
+    this.#since = since;
+  }
+
+  in(record: LogRecord): WatchedEvent[] {
+    const key = record[1];
+    if (record[0] !== 0) this.#justStarted.delete(key);
+    if (record[0] === 2) return [];
+    if (record[0] === 0 && (record[9] <= this.#since || this.#justStarted.has(key))) return [];
+    const [events = [], ...later] = unpackDecisions(record[2].toString("latin1"));
+    if (later.length > 0) return [];
+    if (record[0] === 0) this.#justStarted.add(key);
+    return events.map((event) => ({ ...splitSagaKey(key), ...event }));
+  }
+}

@@ -1,0 +1,136 @@
+import { defaultWarnAfterMs } from "../actors/engine.js";
+import type { EngineReport, PartitionReport } from "../actors/surveys.js";
+import { endedTopic } from "../choreography/event-type.js";
+import { readFlows } from "../choreography/streams/streams.js";
+import { readLags, readRetryBacklog } from "../choreography/streams/subscriber-lag.js";
+import { SkaldError } from "../core/errors.js";
+import type { Bus } from "../transport/bus.js";
+import { eventProblems } from "./events.js";
+import { type Group, groupsOf } from "./list.js";
+import { findLayout, type Layout, ownersOf, selectLive } from "./live.js";
+import { findParticipants, silentAmong } from "./processes.js";
+import { liveStatuses } from "./statuses.js";
+import { reread } from "./stored.js";
+import { counted, span } from "./words.js";
+
+export interface VersionInUse {
+  readonly saga: string;
+  readonly version: number;
+  readonly fingerprint: string;
+  readonly live: number;
+  /** How many engines have it loaded. */
+  readonly engines: number;
+}
+
+export interface Health {
+  readonly namespace: string;
+  readonly healthy: boolean;
+  readonly problems: readonly string[];
+  /** Those of the problems that are not a group of stuck or stalled sagas. */
+  readonly systemProblems: readonly string[];
+  readonly engines: readonly Pick<EngineReport, "id" | "state" | "startedAt">[];
+  readonly partitions: readonly (Partial<PartitionReport> & { readonly partition: number; readonly engine?: string })[];
+  readonly versions: readonly VersionInUse[];
+  /** Those that answer surveys, which a participant in another language does not. */
+  readonly participants: readonly { readonly name: string; readonly replicas: number }[];
+  /** Live sagas by status, each counted once. */
+  readonly sagas: Readonly<Record<string, number>>;
+  readonly groups: readonly Group[];
+}
+
+export async function checkHealth(bus: Bus): Promise<Health> {
+  const [layout, processes] = await Promise.all([layoutOf(bus), findParticipants(bus)]);
+  const { tallies } = await selectLive(bus, layout, { statuses: liveStatuses, limit: 0 });
+  const { engines } = layout;
+  const labels = new Set([...engines.flatMap(({ definitions }) => definitions), ...tallies.map(({ label }) => label)]);
+  const versions = [...labels]
+    .sort((a, b) => a.localeCompare(b, "en", { numeric: true }))
+    .map((label) => {
+      const [saga, version, fingerprint] = label.split(".") as [string, string, string];
+      const live = sum(tallies.filter((tally) => tally.label === label));
+      const loaded = engines.filter(({ definitions }) => definitions.includes(label));
+      return { saga, version: Number(version), fingerprint, live, engines: loaded.length };
+    });
+  const groups = groupsOf(tallies);
+  const names = processes.flatMap(({ names }) => names);
+  const systemProblems = [
+    ...(layout.needsEngine ? engineProblems(layout) : []),
+    ...versionProblems(versions, engines.length),
+    ...(await eventProblems(bus)),
+    ...(await lagProblems(bus, engines[0]?.warnAfterMs ?? defaultWarnAfterMs)),
+  ];
+  const problems = [
+    ...systemProblems,
+    ...groups
+      .filter(({ status }) => status === "stuck" || status === "stalled")
+      .map(({ saga, status, step, count }) => `${counted(count, `${saga} saga`)} ${status} at ${step}`),
+  ];
+  return {
+    namespace: bus.subjects.namespace,
+    healthy: problems.length === 0,
+    problems,
+    systemProblems,
+    engines: engines.map(({ id, state, startedAt }) => ({ id, state, startedAt })),
+    partitions: Array.from({ length: layout.partitions }, (_, partition) => {
+      const [owner] = ownersOf(layout, partition);
+      return { partition, engine: owner?.id, ...owner?.partitions.find((served) => served.partition === partition) };
+    }),
+    versions,
+    participants: [...new Set(names)]
+      .sort()
+      .map((name) => ({ name, replicas: names.filter((n) => n === name).length })),
+    sagas: Object.fromEntries(liveStatuses.map((status) => [status, sum(groups.filter((g) => g.status === status))])),
+    groups,
+  };
+}
+
+/** A choreography has participants and events, and may never have had an engine. */
+async function layoutOf(bus: Bus): Promise<Layout & { readonly needsEngine: boolean }> {
+  try {
+    return { ...(await findLayout(bus)), needsEngine: true };
+  } catch (error) {
+    const missing = error instanceof SkaldError && error.code === "notFound" && bus.nats.info?.jetstream;
+    const reactions = (missing ? await reread(() => readFlows(bus)) : []).flatMap((flow) => flow.reactions);
+    if (reactions.length === 0) throw error;
+    const needsEngine = reactions.some(({ on, starts }) => starts.length > 0 || on?.startsWith(endedTopic("")));
+    return { partitions: 0, engines: [], needsEngine };
+  }
+}
+
+/** What `stalled` is for a saga: no dead letter yet, and no progress either. */
+async function lagProblems(bus: Bus, warnAfterMs: number): Promise<string[]> {
+  const [lags, retries] = await reread(() => Promise.all([readLags(bus), readRetryBacklog(bus)]));
+  const now = Date.now();
+  const problems = lags
+    .filter(({ since }) => now - since > warnAfterMs)
+    .map(({ participant, name, ofEnded, since }) => {
+      return `${participant} is ${span(now - since)} behind on ${ofEnded ? `the ends of ${name}` : name}`;
+    });
+  if (retries && now - retries.since > warnAfterMs) {
+    problems.push(`${counted(retries.count, "event")} being retried, the oldest for ${span(now - retries.since)}`);
+  }
+  return problems;
+}
+
+function sum(items: readonly { readonly count: number }[]): number {
+  return items.reduce((total, { count }) => total + count, 0);
+}
+
+function* engineProblems(layout: Layout): Generator<string> {
+  const { engines, partitions } = layout;
+  const unowned = Array.from({ length: partitions }, (_, n) => n).filter((n) => ownersOf(layout, n).length === 0);
+  if (engines.length === 0) yield "no engine answers";
+  else if (unowned.length > 0) yield `no engine serves partition ${unowned.join(", ")}`;
+  for (const id of silentAmong(engines)) yield `engine ${id} does not answer`;
+  for (const { id, state, troubles } of engines) {
+    if (state === "unfit") yield `engine ${id} cannot write to the log`;
+    for (const { partition, message } of troubles) yield `partition ${partition}: ${message}`;
+  }
+}
+
+function* versionProblems(versions: readonly VersionInUse[], engines: number): Generator<string> {
+  for (const { saga, version, live, engines: loaded } of versions) {
+    if (live === 0 || loaded === engines) continue;
+    yield `${saga} v${version} has ${counted(live, "live saga")}, and is loaded on ${loaded} of ${counted(engines, "engine")}`;
+  }
+}

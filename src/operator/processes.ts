@@ -1,0 +1,53 @@
+// Who is running, by their own word.
+import type { EngineReport, PeerList, TreeReport } from "../actors/surveys.js";
+import type { ParticipantsReport } from "../participants/survey.js";
+import type { ActorReport } from "../runtime/worker.js";
+import type { Bus } from "../transport/bus.js";
+import { survey } from "../transport/survey.js";
+
+/** Longer than the others take to miss a dead engine. */
+const enginesWithinMs = 3000;
+/** Nobody knows how many participants there are, so their survey lasts its whole time. */
+const participantsWithinMs = 600;
+
+/** The engines that others hear from, and that have not answered. */
+export function silentAmong(answers: readonly PeerList[]): string[] {
+  const named = new Set(answers.flatMap(({ peers }) => peers));
+  return [...named].filter((peer) => !answers.some(({ id }) => id === peer));
+}
+
+function askEngines<T extends PeerList>(bus: Bus, topic: string): Promise<T[]> {
+  return survey<T>(bus, topic, { withinMs: enginesWithinMs, enough: (answers) => silentAmong(answers).length === 0 });
+}
+
+export function findEngines(bus: Bus): Promise<EngineReport[]> {
+  return askEngines(bus, "status");
+}
+
+/** Stops early once every one of the `wanted` commands has been named. */
+export function findParticipants(bus: Bus, wanted?: readonly string[]): Promise<ParticipantsReport[]> {
+  return survey<ParticipantsReport>(bus, "participants", {
+    withinMs: participantsWithinMs,
+    enough: (answers) => !!wanted?.every((command) => answers.some(({ commands }) => commands.includes(command))),
+  });
+}
+
+export interface ActorTrees {
+  /** One for each engine, then one for each process of participants. */
+  readonly trees: readonly ActorReport[];
+  readonly silent: readonly string[];
+}
+
+export async function actorTrees(bus: Bus): Promise<ActorTrees> {
+  const [engines, participants] = await Promise.all([askEngines<TreeReport>(bus, "actors"), findParticipants(bus)]);
+  const trees = [
+    ...engines.map(({ tree }) => tree),
+    ...participants.map(({ id, actors }) => ({
+      name: `participants ${id}`,
+      mailbox: 0,
+      restarts: 0,
+      children: actors,
+    })),
+  ];
+  return { trees, silent: silentAmong(engines) };
+}

@@ -1,0 +1,53 @@
+import type { Logger } from "pino";
+import type { Command } from "../../core/contract.js";
+import type { CommandMessage, Reply } from "../../core/protocol.js";
+import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
+import type { CommandContext, TransactionContext, UndoContext } from "../handlers.js";
+import type { Session } from "../stores/store.js";
+import { parseStored } from "./handler-outcome.js";
+import type { Row } from "./row.js";
+
+/**
+ * The moments at which a crash leaves something different behind.
+ * - `beforeCommit`: a SQL handler has returned, and its transaction is still open.
+ * - `beforeCall`: an outside effect's intent is stored, and the provider is about to be called.
+ * - `afterCall`: the provider has answered, and the answer is not stored yet.
+ */
+export type Checkpoint = "beforeCommit" | "beforeCall" | "afterCall";
+
+export interface HandleOptions {
+  /** The clock, in milliseconds since 1970. Default `Date.now`. */
+  readonly now?: () => number;
+  /** For test kits. Throw to crash at that moment, or return a promise to pause there. */
+  readonly checkpoint?: (point: Checkpoint) => MaybePromise<unknown>;
+  /** The namespace that the command came from. Default "skald". */
+  readonly namespace?: string;
+  readonly logger?: Logger;
+}
+
+/** Takes one command's messages in any order and any number of times, and lets each effect land at most once. */
+export interface Barrier {
+  /** `claim` is the row to insert if the key has none. A throw means that the outcome is unknown. */
+  handle(message: CommandMessage, claim: Row, options: HandleOptions): MaybePromise<Reply>;
+}
+
+export function commandContext(command: Command, { input, key, saga, id, step }: Row): MaybePromise<CommandContext> {
+  return andThen(parseStored(command.input, input, "input"), (parsed) => ({ input: parsed, key, saga, id, step }));
+}
+
+/** From the row, not the message: the saga may never have seen the reply. */
+export function undoContext(command: Command, row: Row, { failure }: CommandMessage): MaybePromise<UndoContext> {
+  if (!command.undoable) throw new Error(`${row.command} is done, and its contract does not declare it undoable`);
+  const stored = row.reply?.outcome === "done" ? row.reply.output : undefined;
+  return andThen(commandContext(command, row), (context) =>
+    andThen(parseStored(command.output, stored, "output"), (output) => Object.assign(context, { output, failure })),
+  );
+}
+
+/** Adds what a handler may use while the barrier's transaction is open. Every such handler's context passes here. */
+export function inTransaction<Context extends object, Tx>(
+  context: Context,
+  session: Session<Tx>,
+): Context & TransactionContext<Tx> {
+  return Object.assign(context, session.context);
+}

@@ -1,0 +1,85 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Command } from "../../core/contract.js";
+import { type Duration, toMs } from "../../core/duration.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import { checkId } from "../../core/names.js";
+import type { Verdict } from "../../core/protocol.js";
+import type { Bus } from "../../transport/bus.js";
+import { ask } from "../../transport/wire.js";
+import type { VerdictFor } from "../handlers.js";
+import { checkOutput, checkRejection } from "./handler-outcome.js";
+import type { OutsideBarrier } from "./outside.js";
+import { claim, type Row } from "./row.js";
+
+export interface CompleteOptions {
+  /** How to reach the engine from a process that does not serve this participant. */
+  readonly bus?: Bus;
+  /** How long to keep trying to tell the engine. Default 5 s. */
+  readonly tellFor?: Duration;
+}
+
+export interface Completion {
+  readonly saga: string;
+  readonly id: string;
+  /** The verdict that stands. It is the earlier one if this call came second. */
+  readonly verdict: Verdict;
+  /** Whether this call stored it. */
+  readonly stored: boolean;
+  /** Whether the engine took the news. If not, it finds out when it next asks. */
+  readonly told: boolean;
+}
+
+const answerWithinMs = 2000;
+
+/** Stores the verdict of a command that finishes later, then wakes its saga. */
+export async function complete(
+  { command, barrier, buses }: { command: Command; barrier: OutsideBarrier; buses: readonly Bus[] },
+  key: string,
+  given: VerdictFor<Command>,
+  { bus, tellFor = "5s" }: CompleteOptions,
+): Promise<Completion> {
+  const tellForMs = toMs(tellFor, "tellFor");
+  const verdict = await checkVerdict(command, given);
+  const lookUp = {
+    op: "settle",
+    key: checkId(key, "key"),
+    saga: "",
+    id: "",
+    step: "",
+    attempt: 1,
+    input: null,
+  } as const;
+  const of = claim(`${command.participant}.${command.name}`, lookUp, "", 0);
+  const { row, stored } = await barrier.store(of, verdict, { logger: (bus ?? buses[0])?.logger });
+  const route = (bus ? [bus] : buses).find(({ subjects }) => subjects.namespace === row.namespace);
+  // A repeat tells the engine again: the first call may have died between storing and telling.
+  const news = row.state === "done" || row.state === "rejected";
+  const told = news && route !== undefined && (await tell(route, row, tellForMs));
+  return { saga: row.saga, id: row.id, verdict: row.reply as Verdict, stored, told };
+}
+
+async function checkVerdict(command: Command, verdict: VerdictFor<Command>): Promise<Verdict> {
+  if (verdict?.outcome === "done") return checkOutput(command, verdict.output);
+  if (verdict?.outcome === "rejected") return checkRejection(command, verdict.code, verdict.data);
+  throw new SkaldError("invalid", 'the verdict\'s outcome must be "done" or "rejected"');
+}
+
+async function tell(bus: Bus, { saga, id, step, key, reply }: Row, forMs: number): Promise<boolean> {
+  const deadline = performance.now() + forMs;
+  for (let pauseMs = 50; ; pauseMs = Math.min(pauseMs * 2, 1000)) {
+    try {
+      await ask(bus, bus.subjects.request("complete", saga), { id, key, reply }, answerWithinMs);
+      return true;
+    } catch (error) {
+      const retryable = error instanceof SkaldError && error.retryable && !bus.closed;
+      if (!retryable || performance.now() + pauseMs > deadline) {
+        bus.logger.warn(
+          { saga, id, step, error: messageOf(error) },
+          "a verdict is stored, but the engine was not told",
+        );
+        return false;
+      }
+      await sleep(pauseMs);
+    }
+  }
+}

@@ -1,0 +1,61 @@
+import type { Command } from "../../core/contract.js";
+import type { CommandMessage, Reply, Verdict } from "../../core/protocol.js";
+import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
+import type { LocalRun, LocalUndo } from "../handlers.js";
+import type { RowChanger, Session } from "../stores/store.js";
+import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
+import { HandlerOutcomes } from "./handler-outcome.js";
+import { decided, fenced, type Row, undone, verdictOf } from "./row.js";
+
+export type LocalHandler = LocalRun<Command, unknown> & LocalUndo<Command, unknown>;
+
+/** The barrier of a command whose handler writes in the same transaction as the row. */
+export class LocalBarrier implements Barrier {
+  readonly #command: Command;
+  readonly #handler: LocalHandler;
+  readonly #rows: RowChanger;
+  readonly #mayReject: boolean;
+
+  constructor(command: Command, handler: LocalHandler, rows: RowChanger) {
+    this.#command = command;
+    this.#handler = handler;
+    this.#rows = rows;
+    this.#mayReject = Object.keys(command.rejects).length > 0;
+  }
+
+  handle(message: CommandMessage, claim: Row, { checkpoint }: HandleOptions): MaybePromise<Reply> {
+    const stored = this.#rows.change(claim, (row, session) => {
+      const runs = message.op === "run" && row.state === "claimed";
+      const undoes = message.op === "undo" && row.state === "done";
+      if (!runs && !undoes) return row.state === "claimed" ? decided(row, fenced) : row;
+      const next = runs ? this.#run(row, session) : this.#undo(row, session, message);
+      return checkpoint ? andThen(next, (changed) => andThen(checkpoint("beforeCommit"), () => changed)) : next;
+    });
+    return andThen(stored, message.op === "undo" ? answerUndo : verdictOf);
+  }
+
+  #run(row: Row, session: Session<unknown>): MaybePromise<Row> {
+    const outcomes = new HandlerOutcomes();
+    const ready = this.#mayReject ? session.savepoint() : undefined;
+    const context = andThen(ready, () => commandContext(this.#command, row));
+    const result = andThen(context, (known) =>
+      this.#handler.run(inTransaction(Object.assign(known, { reject: outcomes.reject }), session)),
+    );
+    const ruled = andThen(result, (returned) => outcomes.read(this.#command, returned) as MaybePromise<Verdict>);
+    return andThen(ruled, (verdict) =>
+      verdict.outcome === "done" ? decided(row, verdict) : andThen(session.rollBack(), () => decided(row, verdict)),
+    );
+  }
+
+  #undo(row: Row, session: Session<unknown>, message: CommandMessage): MaybePromise<Row> {
+    const context = andThen(session.reclaim(), () => undoContext(this.#command, row, message));
+    const result = andThen(context, (known) => this.#handler.undo(inTransaction(known, session)));
+    return andThen(result, (): Row => ({ ...row, state: "undone" }));
+  }
+}
+
+function answerUndo(row: Row): Reply {
+  // Throws for a row in doubt, which a deploy that drops `outside: true` can leave behind.
+  verdictOf(row);
+  return undone;
+}

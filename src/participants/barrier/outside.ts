@@ -1,0 +1,136 @@
+import { type Command, commandName } from "../../core/contract.js";
+import { toMs } from "../../core/duration.js";
+import { SkaldError } from "../../core/errors.js";
+import type { CommandMessage, Reply, Verdict } from "../../core/protocol.js";
+import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
+import type { OutsideRun, OutsideUndo, RecordContext } from "../handlers.js";
+import type { RowChanger, Session } from "../stores/store.js";
+import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
+import { HandlerOutcomes } from "./handler-outcome.js";
+import { decided, fenced, inDoubt, type Row, undone, verdictOf } from "./row.js";
+
+export type OutsideHandler = OutsideRun<Command, unknown> & OutsideUndo<Command, unknown>;
+
+type Finding = Verdict | { outcome: "pending" };
+
+/**
+ * The barrier of a command that calls another system: store an intent, call, store the answer. No lock is held during
+ * a call, so every answer is stored only if the row is still in doubt, and the loser of a race answers from the row.
+ */
+export class OutsideBarrier implements Barrier {
+  readonly #command: Command;
+  readonly #handler: OutsideHandler;
+  readonly #rows: RowChanger;
+  readonly #keyLifetimeMs: number;
+
+  constructor(command: Command, handler: OutsideHandler, rows: RowChanger) {
+    this.#command = command;
+    this.#handler = handler;
+    this.#rows = rows;
+    this.#keyLifetimeMs = toMs(handler.keyLifetime ?? "12h", `keyLifetime of ${commandName(command)}`);
+  }
+
+  async handle(message: CommandMessage, claim: Row, options: HandleOptions): Promise<Reply> {
+    let row = await this.#rows.change(claim, (found) => {
+      if (found.state !== "claimed") return found;
+      if (message.op !== "run") return decided(found, fenced);
+      // An input that does not parse must leave no intent behind, or nothing could ever resolve it.
+      return andThen(commandContext(this.#command, found), (): Row => ({ ...found, state: "intent" }));
+    });
+    if (message.op === "run") {
+      if (inDoubt(row)) row = await this.#advance(row, options);
+      return inDoubt(row) ? { outcome: "pending" } : verdictOf(row);
+    }
+    if (inDoubt(row)) row = await this.#resolve(row, options);
+    if (message.op === "settle") return verdictOf(row);
+    if (row.state === "done") await this.#undo(row, message, options);
+    return undone;
+  }
+
+  /** Stores what is known of a call, unless the row has a verdict already. `stored` says which. */
+  async store(of: Row, finding: Finding, { logger }: HandleOptions): Promise<{ row: Row; stored: boolean }> {
+    let stored = false;
+    const row = await this.#change(of, (found, session) => {
+      if (!inDoubt(found)) return found;
+      if (finding.outcome === "pending") return found.state === "pending" ? found : { ...found, state: "pending" };
+      stored = true;
+      return andThen(this.#record(found, finding, session), () => decided(found, finding));
+    });
+    if (finding.outcome === "done" && row.reply?.outcome !== "done") {
+      const { saga, id, step, command, key, state } = row;
+      logger?.error(
+        { saga, id, step, command, key, state },
+        "an effect landed after it was ruled out; see to it by hand",
+      );
+    }
+    return { row, stored };
+  }
+
+  #record(row: Row, verdict: Verdict, session: Session<unknown>): MaybePromise<unknown> {
+    if (!this.#handler.record) return;
+    const context = andThen(session.reclaim(), () => commandContext(this.#command, row));
+    return andThen(context, (known) =>
+      this.#handler.record?.(inTransaction({ ...known, verdict: structuredClone(verdict) } as RecordContext, session)),
+    );
+  }
+
+  /** Moves a command on without giving it up, for as long as that is safe. */
+  async #advance(row: Row, options: HandleOptions): Promise<Row> {
+    if (row.state === "pending") return this.#handler.status ? this.#ask("status", row, options) : row;
+    if (this.#remembered(row.startedAt, options)) return this.#ask("run", row, options);
+    if (this.#handler.reconcile) return this.#ask("reconcile", row, options);
+    throw new Error(`the provider may have forgotten this key, and ${row.command} has no reconcile hook to ask it`);
+  }
+
+  /** Gets a verdict for a settle or an undo, or throws. It never guesses. */
+  async #resolve(row: Row, options: HandleOptions): Promise<Row> {
+    const next = await (this.#handler.reconcile ? this.#ask("reconcile", row, options) : this.#advance(row, options));
+    if (!inDoubt(next)) return next;
+    throw new Error(`${row.command} is pending at its provider, and no reconcile hook has given a verdict`);
+  }
+
+  async #ask(hook: "run" | "status" | "reconcile", row: Row, options: HandleOptions): Promise<Row> {
+    const outcomes = new HandlerOutcomes();
+    const context = { ...(await commandContext(this.#command, row)), reject: outcomes.reject };
+    await options.checkpoint?.("beforeCall");
+    const result = await (hook === "reconcile"
+      ? this.#handler.reconcile?.({ ...context, fenced: () => outcomes.make("fenced") })
+      : this.#handler[hook]?.({ ...context, pending: () => outcomes.make("pending") }));
+    await options.checkpoint?.("afterCall");
+    return (await this.store(row, await outcomes.read(this.#command, result), options)).row;
+  }
+
+  async #undo(done: Row, message: CommandMessage, options: HandleOptions): Promise<void> {
+    const context = await undoContext(this.#command, done, message);
+    const now = Math.floor((options.now ?? Date.now)());
+    const row = await this.#change(done, (found) =>
+      found.undoStartedAt === undefined ? { ...found, undoStartedAt: now } : found,
+    );
+    if (row.state !== "done") return;
+    const call = this.#remembered(row.undoStartedAt ?? now, options) ? this.#handler.undo : this.#handler.reconcileUndo;
+    if (!call) {
+      throw new Error(`the provider may have forgotten the undo's key, and ${row.command} has no reconcileUndo hook`);
+    }
+    await options.checkpoint?.("beforeCall");
+    await call({ ...context, key: `${row.key}.undo`, runKey: row.key });
+    await options.checkpoint?.("afterCall");
+    await this.#change(row, (found, session) => {
+      if (found.state !== "done") return found;
+      const { recordUndo } = this.#handler;
+      const recorded = recordUndo && andThen(session.reclaim(), () => recordUndo(inTransaction(context, session)));
+      return andThen(recorded, (): Row => ({ ...found, state: "undone" }));
+    });
+  }
+
+  #remembered(since: number, { now = Date.now }: HandleOptions): boolean {
+    return now() - since < this.#keyLifetimeMs;
+  }
+
+  /** Changes a row that must exist. */
+  #change(of: Row, decide: Parameters<RowChanger["change"]>[1]): MaybePromise<Row> {
+    return this.#rows.change({ ...of, state: "claimed" }, (found, session) => {
+      if (found.state === "claimed") throw new SkaldError("notFound", `${of.command} has no command with this key`);
+      return decide(found, session);
+    });
+  }
+}

@@ -1,0 +1,64 @@
+import type { Json } from "../../core/json.js";
+import type { CommandMessage, Verdict } from "../../core/protocol.js";
+
+/**
+ * `claimed` lasts only as long as the transaction that works on the row. `intent` and `pending` belong to outside
+ * effects: the provider may have been called, or has promised a verdict for later.
+ */
+export type RowState = "claimed" | "intent" | "pending" | "done" | "rejected" | "fenced" | "undone";
+
+/** All that the barrier knows about one command key. */
+export interface Row {
+  /** `participant.command` */
+  readonly command: string;
+  readonly key: string;
+  /** Only this namespace's engines can say that the saga has ended. */
+  readonly namespace: string;
+  readonly saga: string;
+  readonly id: string;
+  readonly step: string;
+  readonly state: RowState;
+  /** As it was sent. */
+  readonly input: Json;
+  /** The verdict on `run`. An undone row keeps it. */
+  readonly reply: Verdict | undefined;
+  /** A provider's memory of the key, and of the undo's key, runs from these times. */
+  readonly startedAt: number;
+  readonly undoStartedAt: number | undefined;
+}
+
+export const fenced: Verdict = Object.freeze({ outcome: "fenced" });
+export const undone: Verdict = Object.freeze({ outcome: "done" });
+
+/** The row to insert if the message's key has none. */
+export function claim(command: string, message: CommandMessage, namespace: string, now: number): Row {
+  return {
+    command,
+    key: message.key,
+    namespace,
+    saga: message.saga,
+    id: message.id,
+    step: message.step,
+    state: "claimed",
+    input: message.op === "run" ? message.input : null,
+    reply: undefined,
+    startedAt: now,
+    undoStartedAt: undefined,
+  };
+}
+
+export function decided(row: Row, verdict: Verdict): Row {
+  return { ...row, state: verdict.outcome, reply: verdict };
+}
+
+/** Whether an outside effect may or may not have landed. */
+export function inDoubt(row: Row): boolean {
+  return row.state === "intent" || row.state === "pending";
+}
+
+/** What a row with a verdict answers to `run` and `settle`. */
+export function verdictOf(row: Row): Verdict {
+  if (row.state === "undone") return fenced;
+  if (row.reply) return row.reply;
+  throw new Error(`${row.command} began as an outside effect, so only an outside handler can finish it`);
+}

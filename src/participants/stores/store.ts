@@ -1,0 +1,56 @@
+import type { EventTables } from "../../choreography/stores/tables.js";
+import type { Duration } from "../../core/duration.js";
+import type { MaybePromise } from "../../runtime/maybe-promise.js";
+import type { Row } from "../barrier/row.js";
+import type { TransactionContext } from "../handlers.js";
+
+/** Where a participant keeps its barrier: in the same database as its own data. `Tx` is what its handlers write to. */
+export interface Store<Tx = unknown> {
+  /** Runs the application's own work in a transaction that no handler shares. A throw rolls it back. */
+  transaction<T>(work: (tx: Tx) => MaybePromise<T>): Promise<T>;
+  /** For Skald's own use. */
+  readonly rows: Rows<Tx>;
+  /** For Skald's own use. */
+  readonly events: EventTables<Tx>;
+}
+
+export interface StoreOptions {
+  /** How long a transaction may wait to begin, and how long it may last before it is rolled back. Default 30 s. */
+  readonly timeout?: Duration;
+}
+
+export const defaultStoreTimeout = "30s";
+
+/** One open transaction of the barrier. */
+export interface Session<Tx> {
+  /** What a handler may use until the transaction ends. */
+  readonly context: TransactionContext<Tx>;
+  /**
+   * Call this before a handler works on a row that exists. As with a new row, the row then shows it if the handler
+   * ends the transaction by itself, and that work is never repeated or taken for done on a guess.
+   */
+  reclaim(): MaybePromise<unknown>;
+  savepoint(): MaybePromise<unknown>;
+  /** Takes back all that was written since the savepoint. */
+  rollBack(): MaybePromise<unknown>;
+}
+
+export type RowRef = Pick<Row, "key" | "saga" | "id">;
+
+export interface Rows<Tx> {
+  /** Makes the tables if they are missing, and refuses a format that it does not know. */
+  open(): MaybePromise<void>;
+  /**
+   * In one transaction: locks the row with the command and key of `claim`, inserting `claim` if there is none, and
+   * stores the row that `decide` returns. Returns that row once it is durable. A throw commits nothing.
+   */
+  change(claim: Row, decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>): MaybePromise<Row>;
+  /** The rows whose saga is not known to have ended, a page at a time. */
+  unended(command: string, namespace: string, pageSize: number): AsyncIterable<RowRef[]>;
+  markEnded(command: string, keys: readonly string[], at: number): MaybePromise<unknown>;
+  /** Deletes up to `limit` rows that were marked at or before a time, and returns how many. */
+  deleteEnded(command: string, namespace: string, before: number, limit: number): MaybePromise<number>;
+}
+
+/** All that a barrier needs. */
+export type RowChanger = Pick<Rows<unknown>, "change">;

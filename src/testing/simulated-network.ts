@@ -1,0 +1,228 @@
+// Carries one saga's commands to the real participants, through whatever faults the schedule holds.
+import { attemptMs } from "../core/backoff.js";
+import type { Command } from "../core/contract.js";
+import { type CommandStep, findStep } from "../core/definition.js";
+import { SkaldError } from "../core/errors.js";
+import { cloneJson } from "../core/json.js";
+import { commandFor } from "../core/pending.js";
+import type { CommandMessage, Op, Reply } from "../core/protocol.js";
+import type { Checkpoint } from "../participants/barrier/barrier.js";
+import type { Participant } from "../participants/implement.js";
+import type { FaultKind } from "./faults.js";
+import type { Player } from "./player.js";
+import type { Send } from "./simulated-saga.js";
+import type { Stage } from "./stage.js";
+import { describeReply } from "./story.js";
+
+/** The sending of one op. An operator's retry begins another. */
+interface Sending {
+  readonly since: number;
+  attempt: number;
+  engineCount: number;
+  /** Infinity during an outage, which lasts until the op's time is up. */
+  nextAt: number;
+}
+
+interface CommandInTransit {
+  readonly message: CommandMessage;
+  readonly command: Command;
+  readonly sending: Sending;
+  readonly engineCount: number;
+  /** Whether the op's time ends in an undo or a settle, and not with an operator. */
+  readonly timed: boolean;
+}
+
+const messageFaults: FaultKind[] = ["loseRequest", "loseReply", "repeat", "lateRequest", "lateReply"];
+
+const moments: Record<Checkpoint, string> = {
+  beforeCommit: "after its handler, before the commit",
+  beforeCall: "after storing its intent, before the outside call",
+  afterCall: "after the outside call, before storing the answer",
+};
+
+export class SimulatedNetwork {
+  /** By step: the errors that its participant has answered with since the step's last outage. */
+  readonly errors = new Map<string, string[]>();
+  readonly #stage: Stage;
+  readonly #player: Player;
+  readonly #sendings = new Map<string, Sending>();
+  /** The ops that have reached a participant, by key. */
+  readonly #arrivals = new Map<string, Op[]>();
+  /** Rejections that were made up as faults. They stand for good, as a barrier's row does. */
+  readonly #rejections = new Map<string, Reply>();
+
+  constructor(stage: Stage, player: Player) {
+    this.#stage = stage;
+    this.#player = player;
+  }
+
+  get nextAt(): number {
+    return Math.min(...this.#player.saga.sends.map((send) => this.#sendingOf(send).nextAt));
+  }
+
+  sendDue(): void {
+    const { saga, definition, witness } = this.#player;
+    const { engineCount, story, queue } = this.#stage;
+    for (const send of saga.sends) {
+      const { task, op } = send;
+      const sending = this.#sendingOf(send);
+      const restarted = sending.engineCount !== engineCount && sending.nextAt < Infinity;
+      if (sending.nextAt > story.now && !restarted) continue;
+      // The pause doubles without the engine's cap, so that a day of retries takes a dozen attempts.
+      sending.nextAt = story.now + Math.max(attemptMs(saga.limits.stepTimeoutMs), story.now - task.since);
+      sending.engineCount = engineCount;
+      const message = commandFor(saga.state, task, op, ++sending.attempt);
+      const { command } = findStep(definition, task.step) as CommandStep;
+      const timed = op === "run" && task.kind !== "retryable" && task.kind !== "undoOnly";
+      witness.sent(message);
+      queue.push(() => this.#carry({ message, command, sending, engineCount, timed }));
+    }
+  }
+
+  /** Asks for a command's verdict now, which stands in for the participant's `complete` request. */
+  hasten(key: string): void {
+    const sending = this.#sendings.get(`${key} run`);
+    if (sending && sending.nextAt < Infinity) sending.nextAt = this.#stage.story.now;
+  }
+
+  /** Says, from now on, whether an undo or a settle of this key has arrived. */
+  untilOtherOp(key: string, op: Op): () => boolean {
+    const arrivals = this.#arrivalsOf(key);
+    const count = arrivals.length;
+    return () => arrivals.slice(count).some((other) => other !== op && other !== "run");
+  }
+
+  async #carry(transit: CommandInTransit): Promise<void> {
+    const { message, command, sending } = transit;
+    const { key, op, step } = message;
+    const [stage, player] = [this.#stage, this.#player];
+    const what = `${op} ${step}`;
+    const place = await stage.approach(player, what);
+    const fresh = op === "run" && this.#arrivalsOf(key).length === 0;
+    const rejections = fresh ? await stage.coverage.rejectionsOf(command) : [];
+    const kinds = [...messageFaults, ...rejections.map(({ code }) => `reject ${code}` as const)];
+    const fault = stage.faultOf(player, place, kinds, () => this.#carry(transit));
+    if (fault === "reorder") return;
+    if (fault === "loseRequest") return stage.tellFault(player, `${what} is lost on its way`);
+    if (fault === "lateRequest") {
+      stage.tellFault(player, `${what} is delayed until after its time is up`);
+      this.#beginOutage(transit);
+      return this.#deliverLater(transit, place, this.#untilNextArrival(key), `the delayed ${what}`);
+    }
+    const rejection = rejections.find(({ code }) => fault === `reject ${code}`);
+    if (rejection) {
+      stage.tellFault(player, `${what} is rejected with ${rejection.code}, without its handler`);
+      this.#rejections.set(key, rejection);
+    }
+    await this.#deliver(transit, place, async (reply) => {
+      if (fault === "loseReply")
+        return stage.tellFault(player, `the reply to ${what} is lost (${describeReply(reply)})`);
+      if (fault !== "lateReply") return this.#answer(transit, reply);
+      stage.tellFault(player, `the reply to ${what} is delayed until after its time is up (${describeReply(reply)})`);
+      this.#beginOutage(transit);
+      stage.held.push({
+        isDue: () => !player.saga.sends.some((send) => this.#sendingOf(send) === sending),
+        release: () => {
+          stage.tell(player, `the delayed reply to ${what} arrives`);
+          return this.#answer(transit, reply);
+        },
+      });
+    });
+    if (fault === "repeat") {
+      stage.tellFault(player, `${what} is copied, and the copy is delayed`);
+      this.#deliverLater(transit, place, this.untilOtherOp(key, op), `the copy of ${what}`);
+    }
+  }
+
+  #deliverLater(transit: CommandInTransit, place: string, isDue: () => boolean, what: string): void {
+    const release = (): Promise<void> =>
+      this.#deliver(transit, `${place} (late)`, (reply) => {
+        this.#stage.tell(this.#player, () => `${what} arrives, and is answered ${describeReply(reply)}`);
+        return this.#answer(transit, reply);
+      });
+    this.#stage.held.push({ isDue, release });
+  }
+
+  /** Returns once the participant has answered, crashed or frozen. */
+  async #deliver(transit: CommandInTransit, place: string, onReply: (reply: Reply) => Promise<void>): Promise<void> {
+    const { message, command } = transit;
+    const [stage, player] = [this.#stage, this.#player];
+    const participant = this.#participantOf(command);
+    const rollsBack = await stage.coverage.rollsBack(participant);
+    this.#arrivalsOf(message.key).push(message.op);
+    let crashed = false;
+    let pause = (): void => {};
+    const settled = (): Promise<unknown> => Promise.race([handling, new Promise<void>((resolve) => (pause = resolve))]);
+
+    const checkpoint = (point: Checkpoint): Promise<void> | undefined => {
+      if (point === "beforeCommit" && !rollsBack) return;
+      const kinds: FaultKind[] = point === "beforeCall" ? ["crashParticipant", "freeze"] : ["crashParticipant"];
+      const fault = stage.faults.choose(stage.faults.visit(`${place}, ${point}`), kinds);
+      if (!fault) return;
+      crashed = fault === "crashParticipant";
+      const during = `${message.op} ${message.step}, ${moments[point]}`;
+      stage.tellFault(player, `${participant.name} ${crashed ? "crashes" : "freezes"} in ${during}`);
+      if (crashed) throw new Error("crashed");
+      if (transit.timed) this.#beginOutage(transit);
+      return new Promise((thaw) => {
+        const release = (): Promise<unknown> => {
+          stage.tell(player, `the frozen ${message.op} ${message.step} wakes, and makes its call`);
+          thaw();
+          return settled();
+        };
+        stage.held.push({ isDue: this.#untilNextArrival(message.key), release, frozen: true });
+        pause();
+      });
+    };
+
+    const handle = async (): Promise<void> => {
+      const rejection = this.#rejections.get(message.key);
+      const copy = { ...message, input: cloneJson(message.input), failure: structuredClone(message.failure) };
+      const reply: Reply =
+        (rejection && (message.op === "undo" ? { outcome: "done" } : rejection)) ??
+        (await participant.handle(command.name, copy, { now: () => stage.story.now, checkpoint }));
+      if (crashed) return;
+      player.witness.answered(message, reply);
+      if (reply.outcome === "retry")
+        this.errors.set(message.step, [...(this.errors.get(message.step) ?? []), reply.message]);
+      await onReply(reply);
+    };
+    const handling = Promise.resolve().then(handle);
+    await settled();
+  }
+
+  async #answer({ message, engineCount }: CommandInTransit, reply: Reply): Promise<void> {
+    if (engineCount === this.#stage.engineCount) await this.#player.saga.answer(message, reply);
+  }
+
+  #beginOutage({ sending, message }: CommandInTransit): void {
+    sending.nextAt = Infinity;
+    this.errors.delete(message.step);
+  }
+
+  #untilNextArrival(key: string): () => boolean {
+    const arrivals = this.#arrivalsOf(key);
+    const count = arrivals.length;
+    return () => arrivals.length > count;
+  }
+
+  #participantOf({ participant: name }: Command): Participant {
+    const found = this.#stage.world.participants.find((participant) => participant.name === name);
+    if (!found) throw new SkaldError("invalid", `the check's setUp gives no participant named ${name}`);
+    return found;
+  }
+
+  #arrivalsOf(key: string): Op[] {
+    const arrivals = this.#arrivals.get(key) ?? [];
+    this.#arrivals.set(key, arrivals);
+    return arrivals;
+  }
+
+  #sendingOf({ task, op }: Send): Sending {
+    const known = this.#sendings.get(`${task.key} ${op}`);
+    if (known?.since === task.since) return known;
+    const sending = { since: task.since, attempt: 0, engineCount: 0, nextAt: this.#stage.story.now };
+    this.#sendings.set(`${task.key} ${op}`, sending);
+    return sending;
+  }
+}

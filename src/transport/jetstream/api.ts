@@ -1,0 +1,121 @@
+// The few JetStream calls that Skald's stores share.
+import { setTimeout as sleep } from "node:timers/promises";
+import type { StreamInfo } from "nats";
+import { SkaldError } from "../../core/errors.js";
+import type { Bus } from "../bus.js";
+
+/** JetStream's own error codes. */
+export const Code = {
+  noMessage: 10037,
+  noStream: 10059,
+  wrongLastSequence: 10071,
+} as const;
+
+const storageFullCodes = [10002, 10023, 10047, 10077];
+
+export class JetStreamError extends SkaldError {
+  readonly apiCode: number;
+  readonly storageFull: boolean;
+
+  constructor(apiCode: number, description: string) {
+    const storageFull = storageFullCodes.includes(apiCode);
+    super("unavailable", storageFull ? `the broker's storage is full: ${description}` : `JetStream: ${description}`);
+    this.apiCode = apiCode;
+    this.storageFull = storageFull;
+  }
+}
+
+export function hasCode(error: unknown, apiCode: number): boolean {
+  return error instanceof JetStreamError && error.apiCode === apiCode;
+}
+
+/** What is stored cannot be used as it is. Trying again will not help: a person must look. */
+export class StorageFault extends Error {
+  override readonly name = "StorageFault";
+}
+
+export function requireFormat(found: unknown, known: number, what: string): void {
+  if (found === known) return;
+  throw new StorageFault(
+    `${what} has format ${String(found)}, and this release of Skald reads format ${known}: upgrade it`,
+  );
+}
+
+export const requestTimeoutMs = 2000;
+
+export function asBuffer(bytes: Uint8Array): Buffer {
+  return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+function readAnswer<T>(data: Uint8Array): T {
+  const answer = JSON.parse(asBuffer(data).toString());
+  if (answer.error) throw new JetStreamError(answer.error.err_code, answer.error.description);
+  return answer;
+}
+
+export async function api<T>(bus: Bus, call: string, body?: object): Promise<T> {
+  const data = Buffer.from(body ? JSON.stringify(body) : "");
+  return readAnswer((await bus.request(`$JS.API.${call}`, data, requestTimeoutMs)).data);
+}
+
+export function streamInfo(bus: Bus, stream: string): Promise<StreamInfo> {
+  return api(bus, `STREAM.INFO.${stream}`);
+}
+
+/**
+ * Stores one message and returns its sequence. With `after`, only if that is still the stream's last sequence.
+ * A message whose request fails may yet be stored. No message id is set: with one, some servers acknowledge a write
+ * that they never stored.
+ */
+export async function store(bus: Bus, subject: string, data: Uint8Array, after?: number): Promise<number> {
+  const headers = after === undefined ? undefined : { "Nats-Expected-Last-Sequence": String(after) };
+  const { seq } = readAnswer<{ seq?: number }>((await bus.request(subject, data, requestTimeoutMs, headers)).data);
+  if (!seq) throw new SkaldError("unavailable", `the write to ${subject} was acknowledged without a sequence`);
+  return seq;
+}
+
+export interface Stored {
+  readonly seq: number;
+  readonly data: Uint8Array;
+}
+
+/** Reads one message from the stream's leader. */
+export async function fetchMessage(
+  bus: Bus,
+  stream: string,
+  which: { seq: number; next_by_subj?: string } | { last_by_subj: string },
+): Promise<Stored | undefined> {
+  try {
+    const { message } = await api<{ message: { seq: number; data?: string } }>(bus, `STREAM.MSG.GET.${stream}`, which);
+    return { seq: message.seq, data: Buffer.from(message.data ?? "", "base64") };
+  } catch (error) {
+    if (hasCode(error, Code.noMessage)) return undefined;
+    throw error;
+  }
+}
+
+/** Leaves room in a message for headers and our own framing. */
+export function splitToFit(bus: Bus, bytes: Uint8Array): Uint8Array[] {
+  const size = Math.min(bus.maxPayload, 1024 * 1024) - 512;
+  const parts = [];
+  for (let start = 0; start < bytes.length; start += size) parts.push(bytes.subarray(start, start + size));
+  return parts;
+}
+
+/** Repeats an operation while the broker is unavailable, until the signal ends it. Any other error is final. */
+export async function retryWhileUnavailable<T>(
+  signal: AbortSignal,
+  operation: () => Promise<T>,
+  onTrouble?: (error: SkaldError) => void,
+): Promise<T> {
+  for (let pauseMs = 25; ; pauseMs = Math.min(pauseMs * 2, 500)) {
+    signal.throwIfAborted();
+    try {
+      return await operation();
+    } catch (error) {
+      if (!(error instanceof SkaldError && error.retryable)) throw error;
+      onTrouble?.(error);
+    }
+    await sleep(pauseMs);
+  }
+}

@@ -1,0 +1,27 @@
+// Tiny runs that keep the scenarios working as the engine changes. They assert no speed.
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { Child } from "../../../src/broker/child.js";
+import { cleanUp, projectRoot } from "../../support/index.js";
+
+async function bench(line) {
+  const child = new Child(process.execPath, [join(projectRoot, "tools/bench/main.js"), ...line.split(" ")]);
+  cleanUp(() => child.stop());
+  expect((await child.exited).code, child.stderr).toBe(0);
+  return JSON.parse(child.stdout);
+}
+
+describe.runIf(process.platform === "linux")("the benchmark", () => {
+  test("compares Skald with the limit", async () => {
+    const result = await bench("--engines skald,limit --rounds 1 --seconds 0.2 --warm-up-seconds 0.1 --clients 16");
+    const { skald, limit } = result.engines;
+    expect(skald.rounds[0].sagas).toBeGreaterThan(32);
+    expect(result.skaldDividedBy.limit.throughput).toBeCloseTo(skald.perSecond / limit.perSecond, 1);
+  });
+
+  test("finds waiting sagas again after a kill", async () => {
+    const result = await bench("waiting --count 50 --sample 10 --rest 1ms");
+    expect(result.signalled.completed).toBe(10);
+    expect(result.restarted.restartSeconds).toBeGreaterThan(0);
+  });
+});

@@ -1,0 +1,101 @@
+// The audit is run on the evidence of a real, small run, with one fault planted in it at a time.
+import { pino } from "pino";
+import { beforeAll, expect, test } from "vitest";
+import { openBookstore } from "../../../dist/bookstore/index.js";
+import { connect, startEngine, startParticipants } from "../../../dist/index.js";
+import openApp from "../../../tools/chaos/app.js";
+import { audit } from "../../../tools/chaos/audit.js";
+import { Customers } from "../../../tools/chaos/customers.js";
+import { gather, heal } from "../../../tools/chaos/evidence.js";
+import { workloads } from "../../../tools/chaos/workloads/index.js";
+import { cleanUp, startBroker, tempDir } from "../../support/index.js";
+
+const run = {};
+
+beforeAll(async () => {
+  const bus = await connect({ server: (await startBroker()).url, logger: pino({ level: "silent" }) });
+  const dataDir = tempDir();
+  const app = await openApp({ dataDir, role: "all" });
+  const shop = await openBookstore({ dataDir, only: [] });
+  const participants = await startParticipants(bus, app.participants);
+  const engine = await startEngine(bus, { sagas: app.sagas, retryFor: "1s", partitions: 1 });
+  for (const end of [app.close, shop.close, () => bus.close(), participants.stop, () => engine.stop()]) cleanUp(end);
+  for (const workload of workloads) await workload.prepare(shop);
+
+  await shop.carrier.setOutage(true);
+  const evenly = workloads.map((workload) => ({ ...workload, share: 1 }));
+  const customers = new Customers(bus, { seed: 1, concurrency: 30, workloads: evenly, shop });
+  await customers.run(() => customers.visits.length >= 100);
+  await shop.carrier.setOutage(false);
+  run.retries = await heal(bus, customers.visits);
+  run.evidence = await gather(bus, customers.visits, workloads, shop);
+});
+
+test("an honest run, with stuck and timed-out sagas, has no violation", () => {
+  expect(audit(run.evidence, workloads)).toEqual([]);
+  expect(run.retries).toBeGreaterThan(0);
+  expect(run.evidence.letters.map(({ next }) => next)).toEqual(expect.arrayContaining(["operator", "compensating"]));
+});
+
+function scene() {
+  const evidence = structuredClone(run.evidence);
+  const { visits, books } = evidence;
+  const find = (saga, test) => visits.find((visit) => visit.saga === saga && visit.final && test(visit.final, visit));
+  const sold = find("checkout", ({ status }, { wasStuck }) => status === "completed" && wasStuck);
+  const flown = find("trip", ({ status }) => status === "completed");
+  const unapproved = find("trip", ({ failure }) => failure?.code === "timedOut" && failure.step === "approval");
+  const entry = (visit, kind, item) =>
+    books.trip.ledger.find((row) => row.trip === visit.id && row.kind === kind && row.item === item);
+  const copy = (rows, visit, changes) => rows.push({ ...rows.findLast((row) => row.orderId === visit.id), ...changes });
+  const drop = (rows, row) => rows.splice(rows.indexOf(row), 1);
+  const dropLetter = ({ id }) =>
+    drop(
+      evidence.letters,
+      evidence.letters.find((letter) => letter.id === id),
+    );
+  return { evidence, ...books, sold, flown, unapproved, entry, copy, drop, dropLetter };
+}
+
+test.each([
+  ["a double charge", (s) => s.copy(s.checkout.ledger, s.sold), "2 entries of kind charge"],
+  ["a double shipment", (s) => s.copy(s.checkout.shipments, s.sold), "2 shipments"],
+  ["a refund past the pivot", (s) => s.copy(s.checkout.ledger, s.sold, { kind: "refund" }), "undone past its payment"],
+  ["stock put back twice", (s) => s.checkout.stock[0].available++, "supplied"],
+  ["a lost saga", (s) => delete s.sold.final, "the engine has lost it"],
+  ["a saga that never ends", (s) => Object.assign(s.sold.final, { status: "stuck" }), "never ended"],
+  ["a false outcome", (s) => Object.assign(s.flown.final, { status: "compensated" }), "completed by the books"],
+  ["a false output", (s) => Object.assign(s.sold.final.output, { trackingId: "x" }), "and the books say"],
+  ["an answer taken back", (s) => s.sold.told.push({ ...s.sold.final, status: "compensated" }), "was told"],
+  ["a second run", (s) => s.sold.final.startedAt++, "ran twice"],
+  ["a missing conflict", (s) => s.sold.told.push({ ...s.sold.final, verb: "otherStart" }), "no conflict"],
+  ["half a start", (s) => Object.assign(s.sold, { fate: "unknown", final: undefined }), "left a trace"],
+  ["a refused start that ran", (s) => Object.assign(s.sold, { fate: "refused" }), "refused as busy"],
+  ["a saga from nowhere", (s) => s.drop(s.evidence.visits, s.flown), "nobody started it"],
+  ["a broken promise", (s) => Object.assign(s.sold, { promised: "Cancelled" }), "was cancelled, and is Paid"],
+  ["a false notFound", (s) => s.sold.errors.push({ verb: "get", code: "notFound" }), "got notFound"],
+  ["no letter for a stuck saga", (s) => s.dropLetter(s.sold), "and should have ["],
+  ["no letter for a timeout", (s) => s.dropLetter(s.unapproved), "timed out, and has no dead letter"],
+  ["a double debit", (s) => s.copy(s.trip.bank, s.flown), "2 entries of kind debit"],
+  ["a debit without its signal", (s) => delete s.flown.code, "nobody approved"],
+  ["a missed undo", (s) => s.drop(s.trip.ledger, s.entry(s.unapproved, "release", "car")), "its car shows hold"],
+  [
+    "a missed undo-only step",
+    (s) => s.drop(s.trip.ledger, s.entry(s.unapproved, "issue", "apology")),
+    "its apology shows nothing",
+  ],
+  ["a double undo", (s) => s.trip.ledger.push(s.entry(s.unapproved, "release", "car")), "hold,release,release"],
+  [
+    "undos out of order",
+    (s) => s.trip.ledger.push(...s.drop(s.trip.ledger, s.entry(s.unapproved, "release", "table"))),
+    "released its room before its table",
+  ],
+  [
+    "a sleep cut short",
+    (s) => Object.assign(s.entry(s.flown, "hold", "table"), { at: s.entry(s.flown, "hold", "room").at }),
+    "slept 0 ms",
+  ],
+])("it finds %s", (_, plant, words) => {
+  const planted = scene();
+  plant(planted);
+  expect(audit(planted.evidence, workloads).join("\n")).toContain(words);
+});

@@ -1,0 +1,11 @@
+// The application that each engine and replica serves: every workload's sagas and participants.
+import { openBookstore } from "../../dist/bookstore/index.js";
+import { workloads } from "./workloads/index.js";
+
+export default async function app({ dataDir, role }) {
+  const sagas = workloads.map(({ saga }) => saga);
+  if (role === "engine") return { sagas };
+  const shop = await openBookstore({ dataDir });
+  const participants = await Promise.all(workloads.map((workload) => workload.participants(shop)));
+  return { sagas, participants: participants.flat(), close: shop.close };
+}

@@ -1,0 +1,149 @@
+// The real processes of a run: three brokers, three engines, and two replicas that each run every participant.
+import { appendFileSync, mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import pg from "pg";
+import { findNatsServer } from "../../dist/broker/binary.js";
+import { Child } from "../../dist/broker/child.js";
+import { Broker } from "../../dist/broker/server.js";
+import { withFreePorts } from "../servers/ports.js";
+import { Postgres } from "../servers/postgres.js";
+import { Link } from "./link.js";
+
+const skald = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+const app = fileURLToPath(new URL("app.js", import.meta.url));
+const stopWithinMs = 90_000;
+
+/** A process that is started again after each fault. It is a violation if it ends by itself. */
+class Member {
+  #launch;
+  #logFile;
+  #violations;
+  #doomed = new WeakSet();
+  /** Remembered, since a child keeps only the end of its log. */
+  #served = new WeakSet();
+
+  constructor(name, launch, { folder, violations }) {
+    this.name = name;
+    this.#launch = launch;
+    this.#logFile = join(folder, "logs", `${name}.log`);
+    this.#violations = violations;
+  }
+
+  async start() {
+    const child = await this.#launch();
+    this.child = child;
+    appendFileSync(this.#logFile, child.stderr);
+    child.process.stderr.on("data", (text) => appendFileSync(this.#logFile, text));
+    child.exited.then(({ code, signal }) => {
+      if (this.#doomed.has(child)) return;
+      this.#violations.push(`${this.name} ended by itself with ${code ?? signal}: ${child.lastWords}`);
+    });
+  }
+
+  kill(signal) {
+    this.#doomed.add(this.child);
+    return this.child.kill(signal);
+  }
+
+  /** SIGTERM. Only Skald's own processes are held to a clean exit. */
+  async stop() {
+    // Until it has loaded, a Node process has no handler for the signal.
+    if (this.link) await this.serving();
+    const exit = await Promise.race([this.kill("SIGTERM"), sleep(stopWithinMs, undefined, { ref: false })]);
+    if (this.link && exit?.code !== 0) {
+      const what = exit ? `ended with ${exit.code ?? exit.signal}` : `still ran after ${stopWithinMs} ms`;
+      this.#violations.push(`${this.name} ${what} on SIGTERM: ${this.child.lastWords}`);
+    }
+    await this.kill();
+  }
+
+  async serving() {
+    const { child } = this;
+    if (!this.#served.has(child)) await child.until(`${this.name} to serve`, () => child.stderr.includes('"serving"'));
+    this.#served.add(child);
+  }
+}
+
+export class Fleet {
+  brokers = [];
+  engines = [];
+  replicas = [];
+  /** One for each engine and replica, and the customers' own. */
+  links = [];
+  violations = [];
+
+  constructor(folder) {
+    this.folder = folder;
+    this.dataDir = join(folder, "services");
+    mkdirSync(join(folder, "logs"));
+  }
+
+  get members() {
+    return [...this.brokers, ...this.engines, ...this.replicas];
+  }
+
+  async start({ postgres, stepTimeout, retryFor }) {
+    if (postgres) await this.#startPostgres();
+    const ports = await this.#startBrokers();
+    const link = async (name) => this.links[this.links.push(await Link.open(name, ports)) - 1];
+    this.customers = await link("customers");
+    // Nothing of the user's own NATS or database settings may reach the processes.
+    const env = { PATH: process.env.PATH, BOOKSTORE_POSTGRES_URL: this.postgres?.url };
+    const serve = async (group, name, flags) => {
+      const own = await link(name);
+      const args = [skald, "serve", app, "--server", own.url, "--data", this.dataDir, ...flags];
+      const member = new Member(name, () => new Child(process.execPath, args, { env }), this);
+      member.link = own;
+      await member.start();
+      group.push(member);
+    };
+    const limits = ["--step-timeout", stepTimeout, "--retry-for", retryFor];
+    for (const number of [1, 2, 3]) await serve(this.engines, `engine-${number}`, ["--role", "engine", ...limits]);
+    for (const number of [1, 2]) await serve(this.replicas, `replica-${number}`, ["--role", "participants"]);
+    await this.serving();
+  }
+
+  async serving() {
+    await Promise.all([...this.engines, ...this.replicas].map((member) => member.serving()));
+  }
+
+  /** With `keepDatabase`, PostgreSQL's data stays on disk. */
+  async close({ keepDatabase }) {
+    await Promise.all(this.members.map((member) => member.kill()));
+    for (const link of this.links) link.close();
+    await (keepDatabase ? this.postgres?.kill() : this.postgres?.stop());
+  }
+
+  async #startPostgres() {
+    this.postgres = await Postgres.start({ settings: { max_connections: 300 } });
+    const pool = new pg.Pool({ connectionString: this.postgres.url });
+    this.postgresDir = (await pool.query("SHOW data_directory")).rows[0].data_directory;
+    await pool.end();
+  }
+
+  /** They advertise no addresses, or clients would learn the way around their proxies. */
+  async #startBrokers() {
+    const binary = await findNatsServer();
+    return withFreePorts(3, async (routePorts) => {
+      await Promise.all(this.brokers.splice(0).map((member) => member.kill()));
+      const routes = routePorts.map((port) => `"nats://127.0.0.1:${port}"`).join(", ");
+      const ports = [];
+      for (const [index, routePort] of routePorts.entries()) {
+        const name = `broker-${index + 1}`;
+        const config = `server_name: ${name}
+          cluster { name: chaos, listen: "127.0.0.1:${routePort}", routes: [${routes}], no_advertise: true }`;
+        const launch = async () => {
+          const broker = await Broker.start({ binary, dataDir: join(this.folder, name), config, port: ports[index] });
+          ports[index] = broker.port;
+          return broker.child;
+        };
+        const member = new Member(name, launch, this);
+        await member.start();
+        this.brokers.push(member);
+      }
+      return ports;
+    });
+  }
+}
