@@ -10,6 +10,16 @@ export interface Failure {
   readonly data?: Json;
 }
 
+/** A point in one partition's log. Those of one partition are ordered by epoch, then by sequence. */
+export interface LogPosition {
+  /** Random, so that a namespace which is made again under its old name is told apart. */
+  readonly namespaceId: string;
+  readonly partition: number;
+  /** Names one engine's ownership of the partition. After a restore, sequences repeat and epochs do not. */
+  readonly epoch: number;
+  readonly seq: number;
+}
+
 export interface CommandMessage {
   readonly op: Op;
   /** Opaque. The same for every op and attempt of one step of one run, and different between runs. */
@@ -20,6 +30,10 @@ export interface CommandMessage {
   readonly attempt: number;
   readonly input: Json;
   readonly failure?: Failure;
+  /** The durable head of the saga's log when this attempt was sent. */
+  readonly position?: LogPosition;
+  /** On an undo: the journal has the step as done, so a barrier without its row has lost it. */
+  readonly ran?: boolean;
 }
 
 /** A definite answer: the barrier stores it and repeats it. */

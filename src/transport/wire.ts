@@ -1,7 +1,7 @@
 import { type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
 import { isMap, toPayload } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
-import type { CommandMessage, Failure, Reply } from "../core/protocol.js";
+import type { CommandMessage, Failure, LogPosition, Reply } from "../core/protocol.js";
 import type { Bus, Headers, Message } from "./bus.js";
 import { decode, encode, encodingOf } from "./codec.js";
 
@@ -85,5 +85,19 @@ export function readCommand(body: Record<string, unknown>): CommandMessage {
     attempt: typeof attempt === "number" ? attempt : 1,
     input: toPayload(body.input, "input"),
     failure: isMap(failure) ? (failure as unknown as Failure) : undefined,
+    position: body.position === undefined || body.position === null ? undefined : readPosition(body.position),
+    ran: body.ran === true || undefined,
   };
+}
+
+export function readPosition(value: unknown): LogPosition {
+  const { namespaceId, partition, epoch, seq } = isMap(value) ? value : ({} as Record<string, unknown>);
+  if (typeof namespaceId === "string" && isCount(partition) && isCount(epoch) && isCount(seq)) {
+    return { namespaceId, partition, epoch, seq };
+  }
+  throw new SkaldError("invalid", "a position must have a namespaceId, a partition, an epoch and a seq");
+}
+
+function isCount(value: unknown): value is number {
+  return Number.isSafeInteger(value) && (value as number) >= 0;
 }

@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { messageOf, SkaldError } from "../../core/errors.js";
+import type { LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import { msgpack } from "../../transport/codec.js";
 import {
@@ -85,6 +86,11 @@ export class Log {
 
   get lastSeq(): number {
     return this.#lastSeq;
+  }
+
+  /** The durable head, which commands carry. Absent while the namespace has no id. */
+  get position(): LogPosition | undefined {
+    return undefined;
   }
 
   /** Where the last acknowledged batch begins. Everything appended from now on lies behind it. */
