@@ -31,6 +31,25 @@ describeStores((open, rollsBack) => {
     expect(await database.effects()).toEqual(expected);
   });
 
+  test("an undo of a step that the journal has as done fails without its row, and leaves no fence", async () => {
+    const database = await open();
+    const { send } = shopOn(database);
+    const outside = shopOn(database, { outside: true, run: () => done.output, undo() {} });
+    const ran = { ran: true };
+    for (const each of [send, outside.send]) expect(await each("undo", "k", ran)).toEqual(retry("has no row for it"));
+    expect([await send("run"), await send("undo", "k", ran), await send("undo", "k", ran)]).toEqual([
+      done,
+      undone,
+      undone,
+    ]);
+    await send("settle", "fenced");
+    await send("run", "rejected", { input: { count: 6 } });
+    for (const key of ["fenced", "rejected"]) {
+      for (const each of [send, outside.send]) expect(await each("undo", key, ran)).toEqual(retry(`has it as ${key}`));
+    }
+    expect(await database.effects()).toEqual(["take k", "return k"]);
+  });
+
   test("a rejection is remembered, and its undo does nothing", async () => {
     const database = await open();
     const { send } = shopOn(database);

@@ -5,7 +5,8 @@ import type { LocalRun, LocalUndo } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
 import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
-import { decided, fenced, type Row, undone, verdictOf } from "./row.js";
+import { decided, fenced, type Row } from "./row.js";
+import { lossOf, nextMove, replyOf } from "./rules.js";
 
 export type LocalHandler = LocalRun<Command, unknown> & LocalUndo<Command, unknown>;
 
@@ -24,14 +25,27 @@ export class LocalBarrier implements Barrier {
   }
 
   handle(message: CommandMessage, claim: Row, { checkpoint }: HandleOptions): MaybePromise<Reply> {
+    const beforeCommit = (next: MaybePromise<Row>): MaybePromise<Row> =>
+      checkpoint ? andThen(next, (changed) => andThen(checkpoint("beforeCommit"), () => changed)) : next;
     const stored = this.#rows.change(claim, (row, session) => {
-      const runs = message.op === "run" && row.state === "claimed";
-      const undoes = message.op === "undo" && row.state === "done";
-      if (!runs && !undoes) return row.state === "claimed" ? decided(row, fenced) : row;
-      const next = runs ? this.#run(row, session) : this.#undo(row, session, message);
-      return checkpoint ? andThen(next, (changed) => andThen(checkpoint("beforeCommit"), () => changed)) : next;
+      switch (nextMove(message, row.state)) {
+        case "run":
+          return beforeCommit(this.#run(row, session));
+        case "undo":
+          return beforeCommit(this.#undo(row, session, message));
+        case "fence":
+          return decided(row, fenced);
+        case "answer":
+          return row;
+        case "reportLoss":
+          throw lossOf(row);
+        // A deploy that drops `outside: true` can leave such a row behind.
+        case "advance":
+        case "resolve":
+          throw new Error(`${row.command} began as an outside effect, so only an outside handler can finish it`);
+      }
     });
-    return andThen(stored, message.op === "undo" ? answerUndo : verdictOf);
+    return andThen(stored, (row) => replyOf(message.op, row));
   }
 
   #run(row: Row, session: Session<unknown>): MaybePromise<Row> {
@@ -52,10 +66,4 @@ export class LocalBarrier implements Barrier {
     const result = andThen(context, (known) => this.#handler.undo(inTransaction(known, session)));
     return andThen(result, (): Row => ({ ...row, state: "undone" }));
   }
-}
-
-function answerUndo(row: Row): Reply {
-  // Throws for a row in doubt, which a deploy that drops `outside: true` can leave behind.
-  verdictOf(row);
-  return undone;
 }

@@ -7,7 +7,8 @@ import type { OutsideRun, OutsideUndo, RecordContext } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
 import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
-import { decided, fenced, inDoubt, type Row, undone, verdictOf } from "./row.js";
+import { decided, fenced, inDoubt, type Row, undone } from "./row.js";
+import { lossOf, nextMove, replyOf } from "./rules.js";
 
 export type OutsideHandler = OutsideRun<Command, unknown> & OutsideUndo<Command, unknown>;
 
@@ -31,20 +32,35 @@ export class OutsideBarrier implements Barrier {
   }
 
   async handle(message: CommandMessage, claim: Row, options: HandleOptions): Promise<Reply> {
-    let row = await this.#rows.change(claim, (found) => {
-      if (found.state !== "claimed") return found;
-      if (message.op !== "run") return decided(found, fenced);
+    const row = await this.#rows.change(claim, (found) => {
+      const move = nextMove(message, found.state);
+      if (move === "reportLoss") throw lossOf(found);
+      if (move === "fence") return decided(found, fenced);
+      if (move !== "run") return found;
       // An input that does not parse must leave no intent behind, or nothing could ever resolve it.
       return andThen(commandContext(this.#command, found), (): Row => ({ ...found, state: "intent" }));
     });
-    if (message.op === "run") {
-      if (inDoubt(row)) row = await this.#advance(row, options);
-      return inDoubt(row) ? { outcome: "pending" } : verdictOf(row);
+    return this.#finish(message, row, options);
+  }
+
+  /** The moves that call the provider, and so cannot be made while the row is locked. */
+  async #finish(message: CommandMessage, row: Row, options: HandleOptions): Promise<Reply> {
+    switch (nextMove(message, row.state)) {
+      case "advance":
+        return replyOf(message.op, await this.#advance(row, options));
+      case "resolve":
+        return this.#finish(message, await this.#resolve(row, options), options);
+      case "undo":
+        await this.#undo(row, message, options);
+        return undone;
+      case "answer":
+        return replyOf(message.op, row);
+      case "reportLoss":
+        throw lossOf(row);
+      case "run":
+      case "fence":
+        throw new Error(`the row of ${row.command} was claimed and never stored`);
     }
-    if (inDoubt(row)) row = await this.#resolve(row, options);
-    if (message.op === "settle") return verdictOf(row);
-    if (row.state === "done") await this.#undo(row, message, options);
-    return undone;
   }
 
   /** Stores what is known of a call, unless the row has a verdict already. `stored` says which. */

@@ -55,10 +55,3 @@ export function decided(row: Row, verdict: Verdict): Row {
 export function inDoubt(row: Row): boolean {
   return row.state === "intent" || row.state === "pending";
 }
-
-/** What a row with a verdict answers to `run` and `settle`. */
-export function verdictOf(row: Row): Verdict {
-  if (row.state === "undone") return fenced;
-  if (row.reply) return row.reply;
-  throw new Error(`${row.command} began as an outside effect, so only an outside handler can finish it`);
-}
