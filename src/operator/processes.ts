@@ -5,11 +5,6 @@ import type { ActorReport } from "../runtime/worker.js";
 import type { Bus } from "../transport/bus.js";
 import { survey } from "../transport/survey.js";
 
-/** Longer than the others take to miss a dead engine. */
-const enginesWithinMs = 3000;
-/** Nobody knows how many participants there are, so their survey lasts its whole time. */
-const participantsWithinMs = 600;
-
 /** The engines that others hear from, and that have not answered. */
 export function silentAmong(answers: readonly PeerList[]): string[] {
   const named = new Set(answers.flatMap(({ peers }) => peers));
@@ -17,7 +12,10 @@ export function silentAmong(answers: readonly PeerList[]): string[] {
 }
 
 function askEngines<T extends PeerList>(bus: Bus, topic: string): Promise<T[]> {
-  return survey<T>(bus, topic, { withinMs: enginesWithinMs, enough: (answers) => silentAmong(answers).length === 0 });
+  return survey<T>(bus, topic, {
+    withinMs: bus.timings.surveyEnginesMs,
+    enough: (answers) => silentAmong(answers).length === 0,
+  });
 }
 
 export function findEngines(bus: Bus): Promise<EngineReport[]> {
@@ -27,7 +25,7 @@ export function findEngines(bus: Bus): Promise<EngineReport[]> {
 /** Stops early once every one of the `wanted` commands has been named. */
 export function findParticipants(bus: Bus, wanted?: readonly string[]): Promise<ParticipantsReport[]> {
   return survey<ParticipantsReport>(bus, "participants", {
-    withinMs: participantsWithinMs,
+    withinMs: bus.timings.surveyParticipantsMs,
     enough: (answers) => !!wanted?.every((command) => answers.some(({ commands }) => commands.includes(command))),
   });
 }

@@ -11,6 +11,7 @@ import {
 } from "nats";
 import type { Logger } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
+import { defaultTimings, type Timings } from "../runtime/timings.js";
 import { Outgoing } from "./outgoing.js";
 import { NoAnswer, Requester } from "./requester.js";
 import { isSafeInbox, Subjects } from "./subjects.js";
@@ -33,6 +34,8 @@ export class Bus {
   readonly subjects: Subjects;
   readonly logger: Logger;
   readonly inboxPrefix: string | undefined;
+  /** @internal Read by all that runs on this bus. */
+  timings: Timings = defaultTimings;
   readonly #outgoing: Outgoing;
   readonly #requester: Requester;
   readonly #listeners = new Set<(connected: boolean) => void>();

@@ -37,14 +37,12 @@ export interface SurveyOptions<T> {
   readonly enough?: (answers: T[]) => boolean;
 }
 
-const firstAnswerMs = 3000;
-
 /** The answers of all who give one in time. Throws if this NATS user may not ask. */
 export async function survey<T extends FromProcess>(bus: Bus, topic: string, options: SurveyOptions<T>): Promise<T[]> {
   const { withinMs, enough = () => false } = options;
   const subject = bus.subjects.survey(topic);
   // Only a plain request learns at once that nobody listens, or that the subject is forbidden.
-  const first = await ask<T>(bus, subject, {}, firstAnswerMs).catch((error) => {
+  const first = await ask<T>(bus, subject, {}, bus.timings.surveyFirstAnswerMs).catch((error) => {
     if (!(error instanceof NoAnswer) || error.why === "disconnected") throw error;
   });
   if (!first) return [];

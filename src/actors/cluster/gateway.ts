@@ -25,12 +25,7 @@ const verbs: readonly Verb[] = [
   "admin.resolve",
   "admin.inspect",
 ];
-/** How long a request waits for its partition to get an owner: enough for a dead engine to be missed. */
-const maxHoldMs = 4000;
 const holdPollMs = 50;
-const forwardTimeoutMs = 5000;
-/** An owner that dies takes the waits that it holds with it. */
-const waitSliceMs = 3000;
 const maxOpenRequests = 100_000;
 const maxDrainMs = 1000;
 
@@ -143,8 +138,9 @@ export class Gateway {
   /** Tries again only while nobody has heard the request, so that it is carried out at most once. */
   async #forward(number: number, request: SagaRequest | EndedRequest): Promise<object> {
     const { bus } = this.#context;
+    const { holdRequestMs, forwardTimeoutMs, waitSliceMs } = bus.timings;
     const waitMs = "waitMs" in request ? Math.min(request.waitMs, waitSliceMs) : 0;
-    for (const giveUpAt = performance.now() + maxHoldMs; performance.now() < giveUpAt; await sleep(holdPollMs)) {
+    for (const giveUpAt = performance.now() + holdRequestMs; performance.now() < giveUpAt; await sleep(holdPollMs)) {
       const owned = this.#ownership.owned.get(number);
       if (owned?.partition) return handle(owned.partition, request);
       const cause = this.#ownership.faults.get(number) ?? owned?.store.log.trouble?.error;

@@ -14,22 +14,20 @@ export interface Heartbeat {
   readonly hello?: boolean;
 }
 
-const beatEveryMs = 500;
-const deadAfterMs = 2500;
-
 /** Who is alive, by heartbeats. A wrong answer costs time but never safety, which comes from the log. */
 export class Membership {
   readonly #context: EngineContext;
   readonly #own: () => Heartbeat;
   readonly #peers = new Map<string, { heartbeat: Heartbeat; heardAt: number }>();
   readonly #subscription: Subscription;
-  readonly #timer = setInterval(() => this.beat(), beatEveryMs);
+  readonly #timer: NodeJS.Timeout;
   readonly #unwatch: () => void;
 
   constructor(context: EngineContext, own: () => Heartbeat, onHeard: () => void) {
     const { bus, outages, id } = context;
     this.#context = context;
     this.#own = own;
+    this.#timer = setInterval(() => this.beat(), bus.timings.heartbeatEveryMs);
     this.#subscription = bus.subscribe(bus.subjects.heartbeat(), ({ data }) => {
       const heartbeat = decode(data) as unknown as Heartbeat;
       if (heartbeat.engine === id || !Array.isArray(heartbeat.claimed) || !Array.isArray(heartbeat.definitions)) return;
@@ -53,6 +51,7 @@ export class Membership {
   /** The other engines that are alive. */
   peers(): Heartbeat[] {
     this.#context.outages.check();
+    const { deadAfterMs } = this.#context.bus.timings;
     const now = performance.now();
     for (const [engine, { heardAt }] of this.#peers) if (now - heardAt > deadAfterMs) this.#peers.delete(engine);
     return [...this.#peers.values()].map(({ heartbeat }) => heartbeat);

@@ -9,7 +9,6 @@ import type { EngineContext } from "../context.js";
 import { Partition } from "../saga/partition.js";
 import { endedAmong, serve } from "../saga/saga-requests.js";
 
-const maintainEveryMs = 3000;
 const maxHandoverMs = 1500;
 
 /** One engine's hold on one partition, from its fence to the closing of its log. */
@@ -71,7 +70,7 @@ export class OwnedPartition {
     bus.logger.debug({ partition: number, sagas: this.store.entries.size, tookMs }, "serving a partition");
     onServing();
     for (;;) {
-      await sleep(maintainEveryMs * (0.75 + Math.random() / 2), undefined, { signal });
+      await sleep(bus.timings.maintainEveryMs * (0.75 + Math.random() / 2), undefined, { signal });
       await this.store.maintain().catch((error) => {
         if (signal.aborted || !bus.connected) return;
         bus.logger.warn({ partition: number, error: messageOf(error) }, "the log could not be trimmed");

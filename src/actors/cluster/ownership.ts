@@ -8,13 +8,6 @@ import { type Heartbeat, Membership } from "./membership.js";
 import { OwnedPartition } from "./owned-partition.js";
 
 const reviewEveryMs = 100;
-/** How long a new engine listens for others before it takes anything. */
-const listenMs = 200;
-/** How long the previous owner may take to let go before it is fenced. */
-const maxHandoverWaitMs = 2000;
-/** Longer than the election of a stream's leader. */
-const unfitAfterMs = 15_000;
-const unfitForMs = 10_000;
 
 /** Takes the partitions that the live engines' assignment gives this one, and lets the others go. */
 export class Ownership {
@@ -44,7 +37,7 @@ export class Ownership {
   /** Resolves once every partition assigned to this engine is being served. */
   async start(signal: AbortSignal): Promise<void> {
     await this.#context.bus.flush();
-    await sleep(listenMs, undefined, { signal });
+    await sleep(this.#context.bus.timings.listenForPeersMs, undefined, { signal });
     this.#listening = false;
     this.#review();
     while (!this.ready) {
@@ -80,6 +73,7 @@ export class Ownership {
     const { bus, id, namespace, definitions } = this.#context;
     if (this.#listening || this.#leaving || !bus.connected) return;
     const now = performance.now();
+    const { unfitAfterMs, unfitForMs } = bus.timings;
     for (const owned of this.owned.values()) if (owned.cutOffForMs > unfitAfterMs) this.#unfitUntil = now + unfitForMs;
     const peers = this.membership.peers();
     const staying = [this.heartbeat(), ...peers].filter(({ state }) => state !== "leaving");
@@ -106,7 +100,7 @@ export class Ownership {
     const held = peers.some(({ claimed }) => claimed.includes(number));
     const takeAt = this.#takeAt.get(number) ?? now;
     this.#takeAt.set(number, takeAt);
-    if (now < takeAt + (held ? maxHandoverWaitMs : 0)) return;
+    if (now < takeAt + (held ? this.#context.bus.timings.handoverWaitMs : 0)) return;
     this.#takeAt.delete(number);
     const owned = new OwnedPartition(this.#context, number, () => this.#onChange(number, owned));
     this.owned.set(number, owned);

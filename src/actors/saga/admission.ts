@@ -9,16 +9,14 @@ const maxMailboxBacklog = 2000;
 const maxLogQueueBytes = 16 * 1024 * 1024;
 const maxArchiveBacklog = 20_000;
 const maxHeapShare = 0.8;
-/** A write that has failed for less than this is probably waiting for a new stream leader, and will go through. */
-const logPatienceMs = 2000;
 
 let heapShare = 0;
 let heapReadAt = -Infinity;
 
 /** Refuses, with the cause, a request that could only wait for a log that is not taking writes. */
-export function requireWritable({ trouble }: Log): void {
-  if (!trouble || !(trouble.storageFull || performance.now() - trouble.since > logPatienceMs)) return;
-  throw new SkaldError("unavailable", `the journal cannot be written: ${trouble.error.message}`);
+export function requireWritable({ lastingTrouble }: Log): void {
+  if (!lastingTrouble) return;
+  throw new SkaldError("unavailable", `the journal cannot be written: ${lastingTrouble.error.message}`);
 }
 
 export function requireRoom({ store, sagas, context }: Partition, definition: SagaDefinition): void {

@@ -12,6 +12,7 @@ import { PartitionLost } from "../../persistence/log/log.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import { JournalEngine } from "../../persistence/nact-engine.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
+import type { Timings } from "../../runtime/timings.js";
 import type { ActorReport } from "../../runtime/worker.js";
 import type { EngineContext } from "../context.js";
 import { CommandDelivery, type DeliveryHost } from "../delivery/command-delivery.js";
@@ -34,6 +35,7 @@ export class Partition implements Supervised, DeliveryHost {
   readonly context: EngineContext;
   readonly partition: number;
   readonly logger: Logger;
+  readonly timings: Timings;
   readonly store: PartitionStore;
   readonly sagas: SagaSupervisor;
   readonly sender: CommandSender;
@@ -49,6 +51,7 @@ export class Partition implements Supervised, DeliveryHost {
     this.context = context;
     this.partition = partition;
     this.logger = context.bus.logger;
+    this.timings = context.bus.timings;
     this.store = store;
     this.#system = new ActorSystem(new JournalEngine(store));
     this.sagas = new SagaSupervisor(this.#system, this);

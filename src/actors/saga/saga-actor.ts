@@ -21,6 +21,7 @@ export interface Envelope {
 }
 
 export interface SagaHost {
+  readonly schemaTimeoutMs: number;
   rulesFor(state: SagaState): Rules;
   /** Does what a durable state asks for. */
   perform(decided: Decided, effects: readonly Effect[], rules: Rules): void;
@@ -35,14 +36,12 @@ interface PersistentContext {
   persist(decision: Recorded): Promise<void>;
 }
 
-const maxSchemaMs = 10_000;
-
 /** An asynchronous schema holds up the saga's whole mailbox. */
-function inTime(admitted: Promise<SagaInput>): Promise<SagaInput> {
+function inTime(admitted: Promise<SagaInput>, timeoutMs: number): Promise<SagaInput> {
   return new Promise((resolve, reject) => {
     const late = (): void =>
-      reject(new SkaldError("unavailable", `a schema gave no result within ${maxSchemaMs / 1000}s`));
-    const timer = setTimeout(late, maxSchemaMs).unref();
+      reject(new SkaldError("unavailable", `a schema gave no result within ${timeoutMs / 1000}s`));
+    const timer = setTimeout(late, timeoutMs).unref();
     admitted.then(resolve, reject).finally(() => clearTimeout(timer));
   });
 }
@@ -62,7 +61,7 @@ export function spawnSagaActor(parent: Ref<unknown>, name: string, key: string, 
     let admitted: SagaInput | Promise<SagaInput> | undefined;
     try {
       admitted = admit(rules.definition, state, typeof input === "function" ? input(state) : input);
-      if (admitted instanceof Promise) admitted = await inTime(admitted);
+      if (admitted instanceof Promise) admitted = await inTime(admitted, host.schemaTimeoutMs);
       decided = decide(rules, state, admitted, Date.now());
     } catch (error) {
       const fromSchema = admitted === undefined || admitted instanceof Promise;

@@ -6,6 +6,7 @@ import { messageOf, SkaldError } from "../../core/errors.js";
 import { splitSagaKey } from "../../core/names.js";
 import type { Effect } from "../../core/pending.js";
 import { presentTask, type SagaState } from "../../core/state.js";
+import type { Timings } from "../../runtime/timings.js";
 import type { ActorReport } from "../../runtime/worker.js";
 import type { ActorSystem } from "./actor-system.js";
 import { type Envelope, type SagaHost, spawnSagaActor } from "./saga-actor.js";
@@ -13,6 +14,7 @@ import { type Envelope, type SagaHost, spawnSagaActor } from "./saga-actor.js";
 /** What the supervisor needs of its partition. */
 export interface Supervised {
   readonly logger: Logger;
+  readonly timings: Timings;
   rulesFor(state: SagaState): Rules;
   perform(key: string, decided: Decided, effects: readonly Effect[], rules: Rules): void;
   /** Asks for `wake` to be called at that time. False if the saga has nothing left to wake for. */
@@ -20,7 +22,6 @@ export interface Supervised {
   quarantine(key: string, error: string): void;
 }
 
-const idleMs = 5000;
 const crashesBeforeStuck = 3;
 /** Past this, even the message that would make the saga stuck has crashed it. */
 const crashesBeforeQuarantine = crashesBeforeStuck + 2;
@@ -45,6 +46,10 @@ class ActiveSaga implements SagaHost {
     this.#supervisor = supervisor;
     this.key = key;
     this.actor = spawnSagaActor(parent, name, key, this);
+  }
+
+  get schemaTimeoutMs(): number {
+    return this.#supervisor.partition.timings.schemaTimeoutMs;
   }
 
   rulesFor(state: SagaState): Rules {
@@ -82,7 +87,7 @@ export class SagaSupervisor {
   readonly #parent: Ref<unknown>;
   readonly #active = new Map<string, ActiveSaga>();
   readonly #crashes = new Map<string, { count: number; message: string }>();
-  readonly #sweeper = setInterval(() => this.#sweep(), idleMs);
+  readonly #sweeper: NodeJS.Timeout;
   #spawned = 0;
   #restarts = 0;
   #closedBy: SkaldError | undefined;
@@ -91,6 +96,7 @@ export class SagaSupervisor {
     this.#system = system;
     this.partition = partition;
     this.#parent = spawn(system.root, () => {}, "sagas");
+    this.#sweeper = setInterval(() => this.#sweep(), partition.timings.idleSweepEveryMs);
   }
 
   isActive(key: string): boolean {

@@ -47,8 +47,6 @@ class OpenBatch {
 }
 
 const maxBatchBytes = 256 * 1024;
-/** A leader that was just deposed can show an old head. One that shows it for this long has lost writes. */
-const maxBehindMs = 20_000;
 
 /**
  * The owner's end of one partition's log. Whatever was appended since the last acknowledgement goes out as one batch,
@@ -82,6 +80,13 @@ export class Log {
   /** Aborted once the log is closed, with the cause as its reason. */
   get signal(): AbortSignal {
     return this.#lifetime.signal;
+  }
+
+  /** The present trouble, unless it is young enough to pass by itself. */
+  get lastingTrouble(): Trouble | undefined {
+    const { trouble } = this;
+    if (!trouble || trouble.storageFull) return trouble;
+    return performance.now() - trouble.since > this.#bus.timings.logPatienceMs ? trouble : undefined;
   }
 
   get lastSeq(): number {
@@ -204,7 +209,7 @@ export class Log {
       this.#bus.logger.error(fields, "the log seems to have lost acknowledged writes");
     }
     this.#behindSince = last_seq < this.#lastSeq ? (this.#behindSince ?? performance.now()) : undefined;
-    if (performance.now() - (this.#behindSince ?? Infinity) > maxBehindMs) {
+    if (performance.now() - (this.#behindSince ?? Infinity) > this.#bus.timings.logBehindMs) {
       const advice = "the broker lost acknowledged writes; check the participants, then restart the engine to go on";
       throw new StorageFault(`${this.stream} went back from sequence ${this.#lastSeq} to ${last_seq}: ${advice}`);
     }

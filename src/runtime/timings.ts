@@ -1,0 +1,43 @@
+/**
+ * How long a process waits for other processes, and how often it does its upkeep. None of these is a user's setting.
+ * They are one value, which the bus carries, so that a test can shorten what it would otherwise wait out.
+ */
+export const defaultTimings = {
+  heartbeatEveryMs: 500,
+  /** An engine that has been silent for this long is taken for dead. */
+  deadAfterMs: 2500,
+  /** How long a new engine listens for others before it takes any partition. */
+  listenForPeersMs: 200,
+  /** How long a partition's previous owner may take to let go before it is fenced. */
+  handoverWaitMs: 2000,
+  /** An engine that cannot write for this long gives its partitions up. Longer than the election of a stream's leader. */
+  unfitAfterMs: 15_000,
+  unfitForMs: 10_000,
+
+  /** How long a request waits for its partition to get an owner: enough for a dead engine to be missed. */
+  holdRequestMs: 4000,
+  forwardTimeoutMs: 5000,
+  /** A forwarded wait is asked in slices, because an owner that dies takes the waits that it holds with it. */
+  waitSliceMs: 3000,
+
+  /** A write that has failed for less than this is probably waiting for a new stream leader, and will go through. */
+  logPatienceMs: 2000,
+  /** A leader that was just deposed can show an old head. One that shows it for this long has lost writes. */
+  logBehindMs: 20_000,
+  /** How often an owner trims its log and its archive. */
+  maintainEveryMs: 3000,
+
+  /** A saga's actor is stopped when it has had no message between two sweeps. */
+  idleSweepEveryMs: 5000,
+  /** How long an asynchronous schema may hold up a saga's mailbox. */
+  schemaTimeoutMs: 10_000,
+
+  /** How long a survey waits for its first answer. */
+  surveyFirstAnswerMs: 3000,
+  /** Longer than the others take to miss a dead engine. */
+  surveyEnginesMs: 3000,
+  /** Nobody knows how many participants there are, so their survey lasts its whole time. */
+  surveyParticipantsMs: 600,
+};
+
+export type Timings = Readonly<typeof defaultTimings>;
