@@ -1,7 +1,13 @@
+import { shareAcrossCopies } from "./copies.js";
+
 export type ErrorCode = "invalid" | "notFound" | "conflict" | "tooLate" | "tooLarge" | "busy" | "unavailable";
 
 /** A refusal that a caller can act on. Its code and message travel over the wire. */
 export class SkaldError extends Error {
+  static {
+    shareAcrossCopies(SkaldError, "SkaldError");
+  }
+
   override readonly name = "SkaldError";
   readonly code: ErrorCode;
 
