@@ -5,7 +5,7 @@
 #   docker compose run --rm client start checkout --input '{"books":[{"title":"Dune","quantity":1}]}' --wait
 
 x-nats: &nats
-  image: nats:2.10.27-alpine
+  image: nats:2.15.1-alpine
   command: [nats-server, -c, /etc/skald/server.conf]
   restart: unless-stopped
   healthcheck:

@@ -6,15 +6,14 @@ import { userInfo } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import envPaths from "env-paths";
-import semver from "semver";
 import { messageOf, SkaldError } from "../core/errors.js";
+import { faultOfVersion } from "../transport/server-version.js";
 
 const run = promisify(execFile);
 
-const oldestVersion = "2.10.23";
-const release = { version: "v2.10.27", url: "https://github.com/nats-io/nats-server/releases/download" };
+const release = { version: "v2.15.1", url: "https://github.com/nats-io/nats-server/releases/download" };
 /** The first Debian whose package is new enough. Its binary also runs on Debian 12. */
-const debianSuite = "trixie";
+const debianSuite = "forky";
 const fetchTimeoutMs = 600_000;
 const executable = process.platform === "win32" ? "nats-server.exe" : "nats-server";
 
@@ -48,7 +47,7 @@ export async function findNatsServer(options: FindOptions = {}): Promise<string>
     await rename(await checked(await source(folder), "the fetched nats-server"), cached);
     return cached;
   } catch (error) {
-    const advice = `install nats-server ${oldestVersion} or later, and put it on PATH or name it in NATS_SERVER`;
+    const advice = `install nats-server ${release.version.slice(1)}, and put it on PATH or name it in NATS_SERVER`;
     throw new SkaldError("unavailable", `cannot fetch nats-server: ${messageOf(error).trim()}; ${advice}`);
   } finally {
     await rm(folder, { recursive: true, force: true });
@@ -61,11 +60,11 @@ async function checked(path: string, label: string): Promise<string> {
     const absent = error.code === "ENOENT" || error.code === "EACCES";
     throw new SkaldError(absent ? "notFound" : "invalid", `cannot run ${label}: ${messageOf(error)}`);
   });
-  const version = /^nats-server: v(\d+\.\d+\.\d+)/.exec(stdout)?.[1];
+  const version = /^nats-server: v(\d+\.\d+\.\d+\S*)/.exec(stdout)?.[1];
   if (!version) throw new SkaldError("invalid", `${label} does not say that it is a nats-server`);
-  if (semver.gte(version, oldestVersion)) return path;
-  const reason = `before ${oldestVersion}, compare-and-set or fsync is unsound in a cluster`;
-  throw new SkaldError("invalid", `${label} is version ${version}, which is too old: ${reason}`);
+  const fault = faultOfVersion(version);
+  if (fault) throw new SkaldError("invalid", `${label} is version ${version}, which is too old: ${fault}`);
+  return path;
 }
 
 function defaultSource(folder: string): Promise<string> {

@@ -24,7 +24,7 @@ const putOnPath = (version) => vi.stubEnv("PATH", `${join(serverOfVersion(versio
 async function releases(change = (files) => files) {
   const { name, extension } = releaseArchive();
   const folder = tempDir();
-  serverOfVersion("2.10.27", join(folder, name));
+  serverOfVersion("2.15.1", join(folder, name));
   const archive = execFileSync("tar", ["-czf", "-", name], { cwd: folder });
   const sum = createHash("sha256").update(archive).digest("hex");
   const files = change({
@@ -52,7 +52,7 @@ afterEach(() => vi.unstubAllEnvs());
 
 test("NATS_SERVER comes first, then PATH, and neither fetches anything", async () => {
   const options = await releases();
-  putOnPath("2.10.23");
+  putOnPath("2.11.12");
   expect(await findNatsServer(options)).toBe("nats-server");
   const named = serverOfVersion("2.15.1-RC.1");
   vi.stubEnv("NATS_SERVER", named);
@@ -63,7 +63,10 @@ test("NATS_SERVER comes first, then PATH, and neither fetches anything", async (
 test("a NATS_SERVER that is too old, missing or something else is refused with the reason", async () => {
   const options = await releases();
   for (const [path, reason] of [
-    [serverOfVersion("2.10.22"), /2\.10\.22, which is too old: before 2\.10\.23, compare-and-set or fsync is unsound/],
+    ...["2.10.27", "2.11.11", "2.12.0-RC.1", "2.12.0", "2.12.2", "2.12.3-RC.1"].map((version) => [
+      serverOfVersion(version),
+      `${version}, which is too old: it can lose acknowledged messages`,
+    ]),
     [join(tempDir(), "missing"), /cannot run NATS_SERVER .*missing/],
     [process.execPath, /does not say that it is a nats-server/],
   ]) {
@@ -75,7 +78,7 @@ test("a NATS_SERVER that is too old, missing or something else is refused with t
 test("an old one on PATH is passed over with the reason, and the release is fetched once", async () => {
   const options = await releases();
   const path = await findNatsServer(options);
-  expect(readFileSync(path, "utf8")).toContain("v2.10.27");
+  expect(readFileSync(path, "utf8")).toContain("v2.15.1");
   expect(options.notes[0]).toMatch(/on PATH is version 2\.9\.10, which is too old/);
   expect(await findNatsServer(options)).toBe(path);
   expect(options.requests).toHaveLength(2);
@@ -84,14 +87,21 @@ test("an old one on PATH is passed over with the reason, and the release is fetc
 test("several fetches at once all end with the whole file, and leave nothing else", async () => {
   const options = await releases();
   const paths = await Promise.all([1, 2, 3, 4].map(() => findNatsServer(options)));
-  for (const path of paths) expect(execFileSync(path).toString()).toBe("nats-server: v2.10.27\n");
+  for (const path of paths) expect(execFileSync(path).toString()).toBe("nats-server: v2.15.1\n");
   expect(readdirSync(options.cacheDir)).toEqual(["nats-server"]);
 });
 
 test("a damaged cache is fetched again", async () => {
   const options = await releases();
   writeFileSync(await findNatsServer(options), "");
-  expect(readFileSync(await findNatsServer(options), "utf8")).toContain("v2.10.27");
+  expect(readFileSync(await findNatsServer(options), "utf8")).toContain("v2.15.1");
+});
+
+test("an older one in the cache is replaced", async () => {
+  const options = await releases();
+  const cached = serverOfVersion("2.10.27", options.cacheDir);
+  expect(await findNatsServer(options)).toBe(cached);
+  expect(readFileSync(cached, "utf8")).toContain("v2.15.1");
 });
 
 const archiveName = Object.values(releaseArchive()).join("");

@@ -38,6 +38,6 @@ test("a log that has gone is not quietly made again", async () => {
 test("an old server is refused with the reason, and so are replicas on a single one", async () => {
   const bus = await fresh();
   await expect(provision(bus, { replicas: 3 })).rejects.toThrow("cannot be made");
-  bus.nats.info.version = "2.10.22";
-  await expect(provision(bus, {})).rejects.toThrow(/2\.10\.22 is too old.*compare-and-set/);
+  bus.nats.info.version = "2.12.2";
+  await expect(provision(bus, {})).rejects.toThrow(/2\.12\.2 is too old.*can lose acknowledged/);
 });

@@ -1,24 +1,18 @@
 // Makes streams, and refuses a server or a stream whose settings could lose a saga.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ConsumerInfo, StreamConfig, StreamInfo } from "nats";
-import semver from "semver";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
+import { faultOfVersion } from "../server-version.js";
 import { api, Code, hasCode, JetStreamError, StorageFault, streamInfo } from "./api.js";
 
 export type { ConsumerInfo, StreamInfo };
 
-export const minServerVersion = "2.10.23";
-
 export function checkServer(bus: Bus): void {
   const { info } = bus.nats;
   if (!info) throw new SkaldError("unavailable", "the connection to NATS is down");
-  if (semver.lt(semver.coerce(info.version) ?? "0.0.0", minServerVersion)) {
-    const reason = "before it, compare-and-set or fsync is unsound on a cluster";
-    throw new StorageFault(
-      `nats-server ${info.version} is too old: Skald needs ${minServerVersion} or later, since ${reason}`,
-    );
-  }
+  const fault = faultOfVersion(info.version);
+  if (fault) throw new StorageFault(`nats-server ${info.version} is too old: ${fault}`);
   if (!info.jetstream)
     throw new StorageFault("this nats-server runs without JetStream, where Skald keeps its journals");
 }
