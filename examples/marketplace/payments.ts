@@ -22,6 +22,7 @@ export function openCashier(dataDir: string, provider: string): Cashier {
   const participant = implement(payments, sqlite(db), {
     prepare: {
       outside: true,
+      keyLifetime: "23h",
       async run({ input: { cents }, key }) {
         return prepared((await search(key)) ?? (await call(`${provider}/create`, { cents, reference: key }, key)));
       },
@@ -35,6 +36,7 @@ export function openCashier(dataDir: string, provider: string): Cashier {
     },
     confirm: {
       outside: true,
+      keyLifetime: "23h",
       async run({ input: { intentId, card }, key, reject, pending }) {
         let intent = await read(intentId);
         if (intent.status === "new")

@@ -1,7 +1,7 @@
 import type { Duration } from "../core/duration.js";
 import { SkaldError } from "../core/errors.js";
 import type { Answer } from "../core/protocol.js";
-import type { TransactionContext } from "../participants/handlers.js";
+import { needsKeyLifetime, type TransactionContext } from "../participants/handlers.js";
 import type { MaybePromise } from "../runtime/maybe-promise.js";
 import type { EventInfo } from "./event-type.js";
 import type { Emits } from "./outgoing.js";
@@ -44,8 +44,10 @@ export interface OutsideReaction<Context, Tx, Result> extends Subscribing {
   readonly reconcile?: (context: Context) => MaybePromise<Result>;
   /** Commits SQL and events together with the result, once. */
   readonly record?: (context: Context & { readonly result: Result } & TransactionContext<Tx>) => unknown;
-  /** How long the provider is sure to remember a key. No call is repeated after that. Default 12 h. */
-  readonly keyLifetime?: Duration;
+  /** How long the provider is sure to remember a key. No call is repeated after that. */
+  readonly keyLifetime: Duration;
+  /** With "oldest", a new or renamed subscriber calls its provider for all the past events that the broker still has. */
+  readonly from: "oldest" | "now";
 }
 
 export type EventHandler<Context, Tx, Result = unknown> =
@@ -77,5 +79,12 @@ export function checkEventHandler(label: string, handler: unknown, ofEnded: bool
     if (!given.outside && outsideOnly.includes(name)) throw refuse(`has ${name}, which needs outside: true`);
     if (hooks.includes(name) && typeof value !== "function") throw refuse(`needs a function for ${name}`);
     if (choices[name]?.includes(value) === false) throw refuse(`needs ${choices[name].join(" or ")} for ${name}`);
+  }
+  if (given.outside && given.keyLifetime === undefined) throw refuse(needsKeyLifetime);
+  if (given.outside && given.from === undefined) {
+    throw refuse(
+      'is an outside effect, so it must state from: "now" if a new or renamed subscriber should leave past events ' +
+        'alone, or "oldest" if it should act on all that the broker still has',
+    );
   }
 }

@@ -65,7 +65,7 @@ export class Subscription {
     this.handler = handler;
     this.command = `${participant}.${name}`;
     this.maxAttempts = attemptsWithin(toMs(handler.retryFor ?? "1h", `retryFor of ${this.command}`));
-    if (handler.outside) toMs(handler.keyLifetime ?? 0, `keyLifetime of ${this.command}`);
+    if (handler.outside) toMs(handler.keyLifetime, `keyLifetime of ${this.command}`);
     this.#subscriber = subscriber;
     const shape = { input: anything, output: anything, rejects: {}, undoable: false, encoding: "msgpack" } as const;
     this.#asCommand = { participant, name, ...shape };

@@ -87,8 +87,8 @@ export interface OutsideRun<C extends Command, Tx> extends Emits {
   readonly status?: (context: CallContext<C>) => Result<C, "pending">;
   /** Commits SQL together with the verdict, once, whether that came from a hook or from `complete`. */
   readonly record?: (context: RecordContext<C> & TransactionContext<Tx>) => unknown;
-  /** How long the provider is sure to remember a key. No call is repeated after that. Default 12 h. */
-  readonly keyLifetime?: Duration;
+  /** How long the provider is sure to remember a key. No call is repeated after that. */
+  readonly keyLifetime: Duration;
 }
 
 export interface OutsideUndo<C extends Command, Tx> {
@@ -107,6 +107,10 @@ export type Handler<C extends Command, Tx> =
   (LocalRun<C, Tx> & UndoIfUndoable<C, LocalUndo<C, Tx>>) | (OutsideRun<C, Tx> & UndoIfUndoable<C, OutsideUndo<C, Tx>>);
 
 export type Handlers<C extends Contract, Tx> = { readonly [Name in keyof C]: Handler<C[Name], Tx> };
+
+/** No default is safe: a provider that forgets sooner would take a repeat for a new call. */
+export const needsKeyLifetime =
+  'is an outside effect, so it must state keyLifetime: how long its provider is sure to remember a key, such as "23h"';
 
 const localHooks = ["run", "undo"];
 const outsideHooks = [...localHooks, "reconcile", "status", "record", "reconcileUndo", "recordUndo"];
@@ -129,4 +133,5 @@ export function checkHandler(command: Command, handler: unknown): void {
       throw refuse(`has ${name}, but the contract does not declare it undoable`);
     }
   }
+  if (given.outside && given.keyLifetime === undefined) throw refuse(needsKeyLifetime);
 }

@@ -129,6 +129,7 @@ test("an outside command publishes from its record hook, in the namespace that t
   const participant = implement(shop, store, {
     take: {
       outside: true,
+      keyLifetime: "12h",
       publishes: [Rang],
       run: () => ({ receipt: "r" }),
       record: ({ publish }) => publish(Rang, { n: 1 }),

@@ -61,7 +61,13 @@ describeStores((open) => {
     const world = await worldOn(broker);
     const { namespace } = world.bus.subjects;
     const run = () => Promise.reject(new Error("no answer"));
-    const caller = subscriber("ear", store).on(Rang, { outside: true, retryFor: 0, run });
+    const caller = subscriber("ear", store).on(Rang, {
+      outside: true,
+      keyLifetime: "12h",
+      from: "oldest",
+      retryFor: 0,
+      run,
+    });
     await world.serve([caller], { keepRowsFor: "1h", pruneEvery: 30 });
     const at = Date.now() - 7_200_000;
     const events = [1, 2].map((n) => envelope(n, { at: at + n }));
@@ -85,6 +91,7 @@ describeStores((open) => {
     const keys = [];
     const handler = {
       outside: true,
+      from: "oldest",
       keyLifetime: 1000,
       run: ({ key }) => keys.push(key) && "called",
       record: ({ data, result, tx }) => database.write(tx, `${data.n} ${result}`),
@@ -156,6 +163,8 @@ test("a hung handler is given up, and a consumer that someone deletes is made ag
   const heard = [];
   const ear = subscriber("ear", memory()).on(Rang, {
     outside: true,
+    keyLifetime: "12h",
+    from: "oldest",
     retryFor: 0,
     run: ({ data }) => (data.n === 0 ? new Promise(() => {}) : heard.push(data.n)),
   });
@@ -277,6 +286,9 @@ test.each([
   ["needs what event() returns", (ear) => ear.on("Rang", { run() {} })],
   ["needs a handler with a run function", (ear) => ear.on(Rang, () => {})],
   ["has record, which needs outside: true", (ear) => ear.on(Rang, { run() {}, record() {} })],
+  ["must state keyLifetime", (ear) => ear.on(Rang, { outside: true, from: "now", run() {} })],
+  ["must state from", (ear) => ear.on(Rang, { outside: true, keyLifetime: "1h", run() {} })],
+  ["must state from", (ear) => ear.onEnded("checkout", { outside: true, keyLifetime: "1h", run() {} })],
   ['mistyped "publish"', (ear) => ear.on(Rang, { run() {}, publish: [Echoed] })],
   ["a list of what event() returns", (ear) => ear.on(Rang, { run() {}, publishes: Echoed })],
   ["retryFor of ear.on.Rang", (ear) => ear.on(Rang, { run() {}, retryFor: "soon" })],

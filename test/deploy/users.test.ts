@@ -47,6 +47,7 @@ let stampWorks = true;
 const clerk = implement(desk, memory(), {
   file: {
     outside: true,
+    keyLifetime: "12h",
     run({ id, key, pending }) {
       keys.set(id, key);
       return id === "later" ? pending() : {};
@@ -151,7 +152,12 @@ describe("each user can do its job", () => {
           start(permit, { id: "by-event", input: {} });
         },
       })
-      .onEnded(permit, { outside: true, run: ({ answer }) => ended.push(answer.id) });
+      .onEnded(permit, {
+        outside: true,
+        from: "oldest",
+        keyLifetime: "12h",
+        run: ({ answer }) => ended.push(answer.id),
+      });
     const outbox = registry.outbox({ publishes: [Filed] });
     const running = await startParticipants(buses.subscriber, [registry], { pruneEvery: 200, keepEventsFor: 0 });
     cleanUp(running.stop);

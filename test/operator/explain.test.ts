@@ -94,7 +94,9 @@ test("a command that finishes later is a planned wait, and one that keeps failin
     .returns();
   const world = await openMarket({ sagas: [permit], warnAfter: "50ms", serve: [] });
   const run = ({ input, pending }) => (input.later ? pending() : Promise.reject(new Error("out of ink")));
-  const running = await startParticipants(world.bus, [implement(desk, memory(), { file: { outside: true, run } })]);
+  const running = await startParticipants(world.bus, [
+    implement(desk, memory(), { file: { outside: true, keyLifetime: "12h", run } }),
+  ]);
   cleanUp(() => running.stop());
   await world.client.start(permit, { id: "later", input: { later: true } });
   await until("pending", async () => (await look(world, "permit", "later")).steps[0].state === "pending");

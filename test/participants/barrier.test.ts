@@ -34,7 +34,7 @@ describeStores((open, rollsBack) => {
   test("an undo of a step that the journal has as done fails without its row, and leaves no fence", async () => {
     const database = await open();
     const { send } = shopOn(database);
-    const outside = shopOn(database, { outside: true, run: () => done.output, undo() {} });
+    const outside = shopOn(database, { outside: true, keyLifetime: "12h", run: () => done.output, undo() {} });
     const ran = { ran: true };
     for (const each of [send, outside.send]) expect(await each("undo", "k", ran)).toEqual(retry("has no row for it"));
     expect([await send("run"), await send("undo", "k", ran), await send("undo", "k", ran)]).toEqual([

@@ -21,8 +21,9 @@ test.each([
   ["does not declare it undoable", plain, { take: { run, undo: run } }],
   ["handler for give", plain, { take: { run }, give: { run } }],
   ["has reconcile, which needs outside: true", plain, { take: { run, reconcile: run } }],
-  ['"reconsile"', plain, { take: { outside: true, run, reconsile: run } }],
+  ['"reconsile"', plain, { take: { outside: true, keyLifetime: "12h", run, reconsile: run } }],
   ["needs a function for status", plain, { take: { outside: true, run, status: 1 } }],
+  ["shop.take is an outside effect, so it must state keyLifetime", plain, { take: { outside: true, run } }],
   ["keyLifetime of shop.take", plain, { take: { outside: true, run, keyLifetime: "soon" } }],
   ["one participant's contract", plain.take, { run }],
 ])("JavaScript callers are told: %s", (text, of, handlers) => {

@@ -23,6 +23,7 @@ implement(plain, postgres(new pg.Pool()), { pay: { run: async ({ tx }) => (await
 const outside = implement(till, postgres(new pg.Pool()), {
   pay: {
     outside: true,
+    keyLifetime: "12h",
     run: async ({ input, pending, reject }) => (input.price ? pending() : reject("short", { by: 1 })),
     reconcile: ({ key, fenced }) => (key ? fenced() : { change: "0" }),
     record: ({ tx, verdict }) => verdict.outcome === "done" && tx.query(verdict.output.change),
@@ -49,9 +50,11 @@ implement(plain, memory(), { pay: { run: ({ reject }) => reject("short", { by: 1
 // @ts-expect-error only an outside handler can be pending
 implement(plain, memory(), { pay: { run: ({ pending }) => pending() } });
 // @ts-expect-error an outside call has no transaction
-implement(plain, memory(), { pay: { outside: true, run: ({ tx }) => tx ?? run() } });
+implement(plain, memory(), { pay: { outside: true, keyLifetime: "12h", run: ({ tx }) => tx ?? run() } });
+// @ts-expect-error only the provider's documents can say how long it remembers a key
+implement(plain, memory(), { pay: { outside: true, run } });
 // @ts-expect-error reconcile has to be definite
-implement(plain, memory(), { pay: { outside: true, run, reconcile: ({ pending }) => pending() } });
+implement(plain, memory(), { pay: { outside: true, keyLifetime: "12h", run, reconcile: ({ pending }) => pending() } });
 // @ts-expect-error the verdict's output is wrong
 outside.complete("pay", "k", { outcome: "done", output: {} });
 // @ts-expect-error the command does not exist

@@ -28,6 +28,7 @@ function paying(database, hooks = () => ({})) {
   };
   const handler = {
     outside: true,
+    keyLifetime: "12h",
     run: ({ key }) => provider.call(key),
     undo: ({ key }) => provider.call(key),
     record: ({ verdict, tx }) => database.write(tx, verdict.outcome),

@@ -71,7 +71,7 @@ test("replicas share a queue group", async () => {
 
 test("a slow handler holds up no other key, and a repeat joins it", async () => {
   const { held, started, run } = slowHandler();
-  const { send } = await serve({ outside: true, run });
+  const { send } = await serve({ outside: true, keyLifetime: "12h", run });
   const slow = [send("run", "slow"), send("run", "slow")];
   expect(await send("run", "quick")).toEqual(done);
   held.open();
@@ -138,7 +138,11 @@ test("logs name the saga, id and step, and hold no payload", async () => {
 });
 
 test("complete tells the engine, through a busy answer, and again when it is repeated", async () => {
-  const { engine, participant, send } = await serve({ outside: true, run: ({ pending }) => pending() });
+  const { engine, participant, send } = await serve({
+    outside: true,
+    keyLifetime: "12h",
+    run: ({ pending }) => pending(),
+  });
   await send("run");
   expect(await participant.complete("take", "k", done, { tellFor: 0 })).toMatchObject({ stored: true, told: false });
   const heard = [];

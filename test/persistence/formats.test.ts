@@ -62,7 +62,7 @@ test("barrier rows of format 1 answer as they did", async () => {
   const calls = [];
   const shop = implement(contract("shop", { hold: { ...anything, undoable: true }, call: anything }), sqlite(db), {
     hold: { run: () => calls.push("run"), undo: ({ input, output }) => void calls.push({ input, output }) },
-    call: { outside: true, run: ({ key, input }) => ({ key, input }) },
+    call: { outside: true, keyLifetime: "12h", run: ({ key, input }) => ({ key, input }) },
   });
   const send = (command, op, key) =>
     shop.handle(

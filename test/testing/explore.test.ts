@@ -78,7 +78,7 @@ function calling(invariants, { run = () => paid, ...spec } = {}) {
     cases: { only: { input: {}, rival: false } },
     setUp() {
       let calls = 0;
-      const tell = { outside: true, run: () => ++calls && run() };
+      const tell = { outside: true, keyLifetime: "12h", run: () => ++calls && run() };
       return {
         participants: [implement({ tell: shop.tell }, memory(), { tell })],
         invariants: () => invariants(calls),

@@ -52,6 +52,7 @@ export function marketCheck({ reconcile, ...spec } = {}) {
     const till = implement(bank, memory(), {
       pay: {
         outside: true,
+        keyLifetime: "12h",
         run: ({ key, pending }) => decide(key, "open") && pending(),
         reconcile: reconcile ?? (({ key, fenced }) => (decide(key, "cancelled") === "paid" ? {} : fenced())),
       },

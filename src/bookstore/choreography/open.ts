@@ -29,6 +29,7 @@ export async function choreographed(
   const inventory = inventoryReacts(await service(inventoryDatabase));
   const shipping = (await service(shippingDatabase)).on(events.PaymentCaptured, {
     outside: true,
+    from: "oldest",
     keyLifetime: "100y",
     retryFor: "24h",
     publishes: [events.ShipmentCreated],
@@ -42,6 +43,7 @@ export async function choreographed(
   ] as const) {
     notification.on(type, {
       outside: true,
+      from: "oldest",
       keyLifetime: "100y",
       run: ({ data, key }) => shop.mailer.send(key, kind, data.orderId, data.email),
     });

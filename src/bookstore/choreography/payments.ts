@@ -25,6 +25,7 @@ export function paymentsReacts(
 
   return payments.on(PaymentDue, {
     outside: true,
+    from: "oldest",
     // This provider never forgets a key.
     keyLifetime: "100y",
     publishes: [PaymentCaptured, PaymentFailed],

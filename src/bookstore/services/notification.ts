@@ -30,6 +30,7 @@ export function notificationOf(
     service.onEnded(checkout, {
       outside: true,
       keyLifetime,
+      from: "oldest",
       status: "compensated",
       async run({ answer, input, key }) {
         // A checkout that failed at its first step took no order, and its id may be that of another.

@@ -26,6 +26,8 @@ export function paymentsHandlers(provider: PaymentProvider): Handlers<typeof pay
   return {
     capture: {
       outside: true,
+      // From then on `reconcile` asks what became of a charge, and it is not sent again.
+      keyLifetime: "12h",
       async run({ input, key, reject }) {
         const answer = await provider.charge(key, input.orderId, input.totalCents);
         // A settle got there first. That is no decline, and `reconcile` will say what it is.

@@ -120,7 +120,13 @@ test("Skald's own barrier passes with commands that are pending or cannot be und
   const paid = [];
   const bank = implement(commands, memory(), {
     pay: { run: ({ key }) => paid.push(key) && {} },
-    hold: { outside: true, run: ({ pending }) => pending(), reconcile: ({ fenced }) => fenced(), undo() {} },
+    hold: {
+      outside: true,
+      keyLifetime: "12h",
+      run: ({ pending }) => pending(),
+      reconcile: ({ fenced }) => fenced(),
+      undo() {},
+    },
   });
   const running = await startParticipants(bus, [bank]);
   cleanUp(() => running.stop());

@@ -90,6 +90,7 @@ export async function tripParticipants({ databases }) {
   const treasurer = implement(treasury, await databases.store(treasuryDatabase), {
     debit: {
       outside: true,
+      keyLifetime: "100y",
       async run(context) {
         await bank.order(context.key, context.id, context.input);
         if (context.input.cents % 10 !== 0) webhook(context).catch(() => {});
