@@ -1,4 +1,5 @@
 // Everything that can happen to a saga.
+import type { CauseCode } from "./causes.js";
 import type { Json } from "./json.js";
 import type { Op, Verdict } from "./protocol.js";
 
@@ -32,6 +33,9 @@ export interface Failed {
   readonly op: Op;
   readonly attempt: number;
   readonly message: string;
+  readonly code?: CauseCode;
+  /** No repeat can help, so the step is stuck at once. */
+  readonly final?: boolean;
 }
 
 /** A step's time is up, or without a step the saga's own deadline. */
@@ -39,6 +43,7 @@ export interface Expired {
   readonly type: "expired";
   readonly step?: string;
   readonly lastError?: string;
+  readonly lastCode?: CauseCode;
 }
 
 export interface Signalled {

@@ -1,4 +1,5 @@
 // The messages between the engine, its participants and its callers. docs/wire.md describes them.
+import type { CauseCode } from "./causes.js";
 import type { Json } from "./json.js";
 
 export type Op = "run" | "undo" | "settle";
@@ -46,7 +47,18 @@ export type Reply =
   | Verdict
   /** Accepted, with the verdict to follow in a `complete` request, or in answer to a later attempt. */
   | { readonly outcome: "pending" }
-  | { readonly outcome: "retry"; readonly message: string; readonly afterMs?: number };
+  | RetryReply;
+
+/** No verdict: the attempt failed, and the op is sent again. */
+export interface RetryReply {
+  readonly outcome: "retry";
+  /** For operators. Callers get only the code. */
+  readonly message: string;
+  readonly code?: CauseCode;
+  /** No repeat can help, so the saga is stuck at once. */
+  readonly final?: true;
+  readonly afterMs?: number;
+}
 
 export type Status = "running" | "compensating" | "stuck" | "completed" | "compensated";
 

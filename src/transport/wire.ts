@@ -1,3 +1,4 @@
+import { toCauseCode } from "../core/causes.js";
 import { type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
 import { isMap, toPayload } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
@@ -48,7 +49,7 @@ export async function ask<T>(
 /** Checks the shape of a participant's reply. Its payloads are checked against the contract later. */
 export function readReply(body: unknown): Reply {
   if (!isMap(body)) throw new SkaldError("invalid", "the reply must be a map");
-  const { outcome, output, code, data, message, afterMs } = body;
+  const { outcome, output, code, data, message, final, afterMs } = body;
   switch (outcome) {
     case "done":
       return output === undefined ? { outcome } : { outcome, output: toPayload(output, "output") };
@@ -59,12 +60,14 @@ export function readReply(body: unknown): Reply {
     case "fenced":
     case "pending":
       return { outcome };
-    case "retry": {
-      const text = typeof message === "string" ? messageOf(message) : "the participant asked for a retry";
-      return typeof afterMs === "number" && afterMs > 0
-        ? { outcome, message: text, afterMs }
-        : { outcome, message: text };
-    }
+    case "retry":
+      return {
+        outcome,
+        code: toCauseCode(code),
+        message: typeof message === "string" ? messageOf(message) : "the participant asked for a retry",
+        ...(final === true && { final }),
+        ...(typeof afterMs === "number" && afterMs > 0 && { afterMs }),
+      };
     default:
       throw new SkaldError("invalid", "the reply's outcome must be done, rejected, fenced, pending or retry");
   }
