@@ -18,7 +18,7 @@ async function startUntilRefused(w, saga, input) {
 }
 
 test("a cold start of 10,000 sagas keeps commands in flight under the cap, and all resume", async () => {
-  const w = await world();
+  const w = await world({ timings: { idleSweepEveryMs: 500 } });
   w.stand.script = () => ({ ...down, afterMs: 3_600_000 });
   const first = await w.engine({ stepTimeout: "2h" });
   await each(ids(10_000), (id) => w.client.start(approval, { id, input: {} }));
@@ -67,7 +67,7 @@ test("starts that outrun a participant are busy, and the accepted ones finish", 
 });
 
 test("with short retention the log, the archive and the letters empty out, but for a stuck saga", async () => {
-  const w = await world();
+  const w = await world({ timings: { maintainEveryMs: 200 } });
   w.stand.script = (command, apply) => {
     if (command.id === "stuck" && command.step === "ship") return { outcome: "rejected", code: "broken" };
     return command.id === "ended" && command.step === "ship" ? { outcome: "fenced" } : apply();

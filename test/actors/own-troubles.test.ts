@@ -109,7 +109,9 @@ test("outcome waits through an outage that began before it, unless it was given 
 });
 
 test("a log that has lost acknowledged writes is closed with the cause, and not passed to another engine", async () => {
-  const w = await world();
+  const w = await world({
+    timings: { maintainEveryMs: 100, logBehindMs: 1000, unfitAfterMs: 500, holdRequestMs: 500 },
+  });
   const engines = [await w.engine(), await w.engine()];
   await until("an even share", () => engines.every(({ ready, ownership }) => ready && ownership.owned.size === 1));
   await Promise.all(ids(6).map((id) => w.client.start(nap, { id, input: "1h" })));
@@ -149,18 +151,20 @@ test("a saga whose journal cannot be replayed is stuck with a dead letter, and t
 });
 
 test("a schema that never answers holds up its own sagas only, and they are refused", async () => {
-  const w = await world();
+  const w = await world({ timings: { schemaTimeoutMs: 2000 } });
   const hung = saga("hung", { version: 1, input: z.any().refine(() => new Promise(() => {})) })
     .sleep("s", "1s")
     .returns();
   await w.engine({ sagas: [hung, nap], partitions: 1 });
   const refusals = ids(600).map((id) => w.once.start(hung, { id, input: {} }).catch(({ message }) => message));
   expect((await w.client.run(nap, { id: "a", input: 10 })).status).toBe("completed");
-  expect(new Set(await Promise.all(refusals))).toEqual(new Set(["a schema gave no result within 10s"]));
+  expect(new Set(await Promise.all(refusals))).toEqual(new Set(["a schema gave no result within 2s"]));
 });
 
 test("a long wait that was forwarded outlives the partition's owner", async () => {
-  const w = await world();
+  const w = await world({
+    timings: { waitSliceMs: 500, forwardTimeoutMs: 1000, heartbeatEveryMs: 100, deadAfterMs: 1000 },
+  });
   const engines = [await w.engine({ partitions: 1 }), await w.engine({ partitions: 1 })];
   await until(
     "one owner",

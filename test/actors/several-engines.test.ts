@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { assign } from "../../src/actors/cluster/assignment.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { decode } from "../../src/transport/codec.js";
-import { startCluster, until } from "../support/index.js";
+import { until } from "../support/index.js";
 import { approval, order } from "./sagas.js";
 import { down, ids, world } from "./world.js";
 
@@ -10,7 +10,7 @@ const whole = ["hold", "pay", "ship"];
 
 /** Two engine processes with four partitions each, and 40 sagas that wait for their payment. */
 async function pair() {
-  const w = await world();
+  const w = await world({ timings: { heartbeatEveryMs: 100, deadAfterMs: 1000 } });
   const claims = new Map();
   w.bus.subscribe("skald.engine.heartbeat", ({ data }) => claims.set(decode(data).engine, decode(data).claimed.length));
   const engines = await Promise.all([w.process(), w.process()]);
@@ -94,22 +94,6 @@ test("engines wait for a broker at start-up, and ride out its death with no traf
   await w.broker.restart();
   await until("the shipment", () => w.stand.standing("a").length === 3);
   expect(await w.letters()).toEqual([]);
-});
-
-test("on a cluster the streams have three replicas, and sagas go on when a node dies", async () => {
-  const cluster = await startCluster();
-  const w = await world({}, cluster);
-  await w.engine();
-  const { config } = JSON.parse(
-    Buffer.from((await w.bus.request("$JS.API.STREAM.INFO.skald_log_0", new Uint8Array(), 20_000)).data),
-  );
-  expect(config.num_replicas).toBe(3);
-  w.stand.script = (command, apply) => (command.step === "pay" ? down : apply());
-  await Promise.all(ids(20).map((id) => w.client.start(order, { id, input: {} })));
-  await cluster.nodes[0].kill();
-  w.stand.heal();
-  for (const id of ids(20))
-    expect([(await w.client.outcome(order, id)).status, w.stand.standing(id)]).toEqual(["completed", whole]);
 });
 
 test("partitions are shared evenly, whatever the order of the engines", () => {

@@ -8,9 +8,10 @@ import { approval, basket, nap, order } from "./sagas.js";
 
 export const down = { outcome: "retry", message: "down" };
 
-export async function open(server, lines = []) {
+export async function open(server, lines = [], timings = {}) {
   const logger = pino({ level: "info" }, { write: (line) => lines.push(JSON.parse(line)) });
   const bus = await connect({ server, logger, wait: true });
+  bus.timings = { ...bus.timings, ...timings };
   cleanUp(() => bus.close());
   return bus;
 }
@@ -55,9 +56,10 @@ export class Stand {
   }
 }
 
-export async function world(brokerOptions = {}, server?) {
+/** A broker, a stand-in for the participants and a client. `timings` are those of all its connections and engines. */
+export async function world({ timings, ...brokerOptions } = {}, server?) {
   const broker = server ?? (await startBroker(brokerOptions));
-  const bus = await open(broker.url);
+  const bus = await open(broker.url, [], timings);
   const stand = new Stand(bus);
   const client = createClient(bus, { retryFor: "60s" });
   const logs = [];
@@ -72,7 +74,7 @@ export async function world(brokerOptions = {}, server?) {
 
     /** An engine in this process, on a connection of its own that `prepare` may tamper with. */
     async engine(options = {}, prepare = (_bus) => {}) {
-      const own = await open(broker.url, logs);
+      const own = await open(broker.url, logs, timings);
       prepare(own);
       const engine = await startEngine(own, { sagas: [order, approval, nap, basket], partitions: 2, ...options });
       cleanUp(() => engine.stop());
@@ -80,7 +82,8 @@ export async function world(brokerOptions = {}, server?) {
     },
 
     /** An engine in a process of its own. */
-    launch: (...flags) => skald(["serve", `${import.meta.dirname}/sagas.ts`, "--server", broker.url, ...flags]),
+    launch: (...flags) =>
+      skald(["serve", `${import.meta.dirname}/sagas.ts`, "--server", broker.url, ...flags], { timings }),
 
     async process(...flags) {
       const child = this.launch(...flags);

@@ -1,6 +1,5 @@
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { connect } from "nats";
 import pg from "pg";
 import { expect, test } from "vitest";
 import { Child, isPortTaken } from "../../src/broker/child.js";
@@ -9,17 +8,11 @@ import {
   describePostgres,
   projectRoot,
   startBroker,
-  startCluster,
   startPostgres,
   tempDir,
   until,
 } from "../support/index.js";
-
-async function manager(url) {
-  const nats = await connect({ servers: url.split(","), reconnect: false });
-  cleanUp(() => nats.close());
-  return nats.jetstreamManager({ timeout: 60_000 });
-}
+import { manager } from "./manager.js";
 
 test("a private server listens on loopback, syncs every write and takes more settings", async () => {
   const broker = await startBroker({ monitor: true, config: "max_payload: 4096", jetstream: "max_file_store: 1MB" });
@@ -56,17 +49,6 @@ test("it does not outlive a parent that is killed", async () => {
   await expect(startBroker({ port })).rejects.toThrow("address already in use");
   await parent.kill();
   expect((await until("the port to be free", () => startBroker({ port }))).port).toBe(port);
-});
-
-test("a cluster takes a stream with three replicas at once, and again after all its nodes were killed", async () => {
-  const cluster = await startCluster();
-  const made = await (await manager(cluster.url)).streams.add({ name: "first", num_replicas: 3 });
-  expect(made.cluster.replicas).toHaveLength(2);
-  await cluster.kill();
-  for (const node of cluster.nodes) await node.restart();
-  await cluster.ready();
-  const { streams } = await manager(cluster.url);
-  expect((await streams.add({ name: "second", num_replicas: 3 })).cluster.replicas).toHaveLength(2);
 });
 
 describePostgres("a private PostgreSQL", () => {

@@ -1,7 +1,8 @@
 import { mkdirSync, readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import { Child, type ChildOptions } from "../../src/broker/child.js";
+import type { Timings } from "../../src/runtime/timings.js";
 import { cleanUp, tempDir } from "./cleanup.js";
 
 export const projectRoot = fileURLToPath(new URL("../..", import.meta.url));
@@ -26,9 +27,20 @@ export class SkaldProcess extends Child {
   }
 }
 
+/** Node's flags that give a process of the build these timings. */
+function withTimings(timings: Partial<Timings>): string[] {
+  const module = JSON.stringify(pathToFileURL(`${projectRoot}dist/runtime/timings.js`));
+  const code = `import { defaultTimings } from ${module}; Object.assign(defaultTimings, ${JSON.stringify(timings)});`;
+  return ["--import", `data:text/javascript,${encodeURIComponent(code)}`];
+}
+
 /** Runs `skald` in an empty folder unless `cwd` is given. `env` adds to an environment without the user's NATS settings. */
-export function skald(args: readonly string[], options: ChildOptions = {}): SkaldProcess {
-  const child = new SkaldProcess(process.execPath, [`${projectRoot}dist/cli/main.js`, ...args], {
+export function skald(
+  args: readonly string[],
+  { timings, ...options }: ChildOptions & { timings?: Partial<Timings> } = {},
+): SkaldProcess {
+  const flags = timings ? withTimings(timings) : [];
+  const child = new SkaldProcess(process.execPath, [...flags, `${projectRoot}dist/cli/main.js`, ...args], {
     ...options,
     cwd: options.cwd ?? tempDir(),
     env: { ...process.env, NO_COLOR: "1", FORCE_COLOR: undefined, ...options.env },

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { cleanUp, projectRoot, skald, startBroker, tempDir } from "../../support/index.js";
 
-const tickets = join(projectRoot, "test/load/fixtures/tickets.ts");
+const tickets = join(projectRoot, "test/cli/load/fixtures/tickets.ts");
 
 function inputs(...fates) {
   const path = join(tempDir(), "tickets.jsonl");
