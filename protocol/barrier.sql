@@ -1,15 +1,19 @@
--- The barrier's SQL, format 1, for SQLite and PostgreSQL. docs/other-languages.md says when each statement runs.
+-- The barrier's SQL, format 2, for SQLite and PostgreSQL. docs/other-languages.md says when each statement runs.
 -- A "name:" line names each statement and lists its parameters. On PostgreSQL, number each ? as $1, $2 and so on.
 
 -- name: createFormats
 CREATE TABLE IF NOT EXISTS skald_format (name TEXT PRIMARY KEY, version INTEGER NOT NULL);
 
 -- name: findFormat ('barrier')
--- Without a row, make the table and its index, and record the format. Refuse a version other than 1.
+-- Without a row, run createTable, createIndex and upgrade, then recordFormat. With version 1, run upgrade, then
+-- raiseFormat. Refuse a version above 2. Do it all in one transaction.
 SELECT version FROM skald_format WHERE name = ?;
 
--- name: recordFormat ('barrier', 1)
+-- name: recordFormat ('barrier', 2)
 INSERT INTO skald_format (name, version) VALUES (?, ?);
+
+-- name: raiseFormat (2, 'barrier')
+UPDATE skald_format SET version = ? WHERE name = ?;
 
 -- name: createTable
 -- command is participant.command. input and reply hold JSON. Times are milliseconds since 1970.
@@ -33,19 +37,46 @@ CREATE TABLE skald_barrier (
 -- name: createIndex
 CREATE INDEX skald_barrier_ended ON skald_barrier (command, namespace, ended_at, key);
 
--- name: claim (command, key, namespace, saga, id, step, input, now)
--- A rival's insert waits here until the first one's transaction ends.
-INSERT INTO skald_barrier (command, key, namespace, saga, saga_id, step, state, input, started_at)
-VALUES (?, ?, ?, ?, ?, ?, 'claimed', ?, ?) ON CONFLICT (command, key) DO NOTHING;
+-- name: upgrade
+-- A position is the four values namespaceId, partition, epoch and seq. All are NULL for a command without one.
+ALTER TABLE skald_barrier ADD COLUMN namespace_id TEXT;
+ALTER TABLE skald_barrier ADD COLUMN log_partition INTEGER;
+ALTER TABLE skald_barrier ADD COLUMN log_epoch BIGINT;
+ALTER TABLE skald_barrier ADD COLUMN log_seq BIGINT;
+CREATE INDEX skald_barrier_position ON skald_barrier (namespace, namespace_id, log_partition, log_epoch, log_seq)
+WHERE namespace_id IS NOT NULL;
+CREATE TABLE skald_horizon (
+  namespace TEXT NOT NULL,
+  namespace_id TEXT NOT NULL,
+  log_partition INTEGER NOT NULL,
+  log_epoch BIGINT NOT NULL,
+  log_seq BIGINT NOT NULL,
+  ended_at BIGINT NOT NULL,
+  PRIMARY KEY (namespace, namespace_id, log_partition)
+);
+CREATE TABLE skald_probe (token TEXT PRIMARY KEY, made_at BIGINT NOT NULL);
+
+-- name: claim (command, key, namespace, saga, id, step, input, now, position, namespace, position)
+-- A rival's insert waits here until the first one's transaction ends. Behind the horizon, nothing is inserted.
+INSERT INTO skald_barrier (command, key, namespace, saga, saga_id, step, state, input, started_at,
+  namespace_id, log_partition, log_epoch, log_seq)
+SELECT ?, ?, ?, ?, ?, ?, 'claimed', ?, ?, ?, ?, ?, ? WHERE NOT EXISTS (
+  SELECT 1 FROM skald_horizon
+  WHERE namespace = ? AND namespace_id = ? AND log_partition = ? AND (log_epoch, log_seq) > (?, ?)
+) ON CONFLICT (command, key) DO NOTHING;
 
 -- name: find (command, key)
 -- On PostgreSQL add FOR UPDATE. On SQLite begin the transaction with BEGIN IMMEDIATE.
-SELECT namespace, saga, saga_id, step, state, input, reply, started_at, undo_started_at
+-- If it finds no row, the command is older than what was pruned: roll back and answer retry.
+SELECT namespace, saga, saga_id, step, state, input, reply, started_at, undo_started_at,
+  namespace_id, log_partition, log_epoch, log_seq
 FROM skald_barrier WHERE command = ? AND key = ?;
 
--- name: update (new state, reply, undo_started_at, command, key, previous state)
--- It must change one row. If it changes none, roll back and answer retry.
-UPDATE skald_barrier SET state = ?, reply = ?, undo_started_at = ? WHERE command = ? AND key = ? AND state = ?;
+-- name: update (new state, reply, undo_started_at, position, command, key, previous state)
+-- The position is the later of the row's and the command's. If it changes no row, roll back and answer retry.
+UPDATE skald_barrier SET state = ?, reply = ?, undo_started_at = ?,
+  namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?
+WHERE command = ? AND key = ? AND state = ?;
 
 -- name: savepoint
 SAVEPOINT skald_handler;
@@ -54,14 +85,63 @@ SAVEPOINT skald_handler;
 -- After a rejection: drops the handler's writes, and keeps the claim.
 ROLLBACK TO SAVEPOINT skald_handler;
 
--- name: unended (command, namespace, last key of the page before, page size)
-SELECT key, saga, saga_id FROM skald_barrier
-WHERE command = ? AND namespace = ? AND ended_at = 0 AND key > ? ORDER BY key LIMIT ?;
+-- name: lastPosition (namespace)
+-- This, then previousPosition until it finds nothing, gives the newest position of each log. Add those of findHorizon.
+SELECT namespace_id, log_partition, log_epoch, log_seq FROM skald_barrier
+WHERE namespace = ? AND namespace_id IS NOT NULL
+ORDER BY namespace_id DESC, log_partition DESC, log_epoch DESC, log_seq DESC LIMIT 1;
+
+-- name: previousPosition (namespace, namespaceId and partition of the position found last)
+SELECT namespace_id, log_partition, log_epoch, log_seq FROM skald_barrier
+WHERE namespace = ? AND namespace_id IS NOT NULL AND (namespace_id, log_partition) < (?, ?)
+ORDER BY namespace_id DESC, log_partition DESC, log_epoch DESC, log_seq DESC LIMIT 1;
+
+-- name: page (command, last key of the page before, namespace, page size)
+-- The || '' keeps the planner on the primary key.
+SELECT command, key, namespace, saga, saga_id, step, state, started_at, undo_started_at, ended_at,
+  namespace_id, log_partition, log_epoch, log_seq FROM skald_barrier
+WHERE command = ? AND key > ? AND namespace || '' = ? ORDER BY key LIMIT ?;
+
+-- name: findMany (command, one or more keys)
+SELECT command, key, namespace, saga, saga_id, step, state, started_at, undo_started_at, ended_at,
+  namespace_id, log_partition, log_epoch, log_seq FROM skald_barrier
+WHERE command = ? AND key IN (?);
+
+-- name: marked (command, namespace, ended_at and key that ended the page before, latest ended_at, page size)
+-- Rows that are not marked lie from (0, '') to 0, and those to delete from (1, '') to 30 days ago.
+SELECT command, key, namespace, saga, saga_id, step, state, started_at, undo_started_at, ended_at,
+  namespace_id, log_partition, log_epoch, log_seq FROM skald_barrier
+WHERE command = ? AND namespace = ? AND (ended_at, key) > (?, ?) AND ended_at <= ? ORDER BY ended_at, key LIMIT ?;
 
 -- name: markEnded (now, command, one or more keys)
+-- For rows without a position. With 0 for now, it takes the mark back.
 UPDATE skald_barrier SET ended_at = ? WHERE command = ? AND key IN (?);
 
--- name: deleteEnded (command, namespace, 30 days ago, batch size)
-DELETE FROM skald_barrier WHERE (command, key) IN (
-  SELECT command, key FROM skald_barrier WHERE command = ? AND namespace = ? AND ended_at BETWEEN 1 AND ? LIMIT ?
-);
+-- name: markEndedIn (now, the position in the engine's answer, command, one or more keys)
+UPDATE skald_barrier SET ended_at = ?, namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?
+WHERE command = ? AND key IN (?);
+
+-- name: findHorizon (namespace)
+SELECT namespace_id, log_partition, log_epoch, log_seq, ended_at FROM skald_horizon WHERE namespace = ?;
+
+-- name: raiseHorizon (namespace, position and ended_at of a row to delete)
+-- Commit this and dateHorizon before remove.
+INSERT INTO skald_horizon (namespace, namespace_id, log_partition, log_epoch, log_seq, ended_at) VALUES (?, ?, ?, ?, ?, ?)
+ON CONFLICT (namespace, namespace_id, log_partition)
+DO UPDATE SET log_epoch = excluded.log_epoch, log_seq = excluded.log_seq
+WHERE (skald_horizon.log_epoch, skald_horizon.log_seq) < (excluded.log_epoch, excluded.log_seq);
+
+-- name: dateHorizon (ended_at, namespace, namespaceId, partition, ended_at)
+UPDATE skald_horizon SET ended_at = ? WHERE namespace = ? AND namespace_id = ? AND log_partition = ? AND ended_at < ?;
+
+-- name: remove (command, one or more keys)
+DELETE FROM skald_barrier WHERE command = ? AND key IN (?);
+
+-- name: addProbe (a random token, now)
+INSERT INTO skald_probe (token, made_at) VALUES (?, ?);
+
+-- name: findProbe (token)
+SELECT made_at FROM skald_probe WHERE token = ?;
+
+-- name: removeProbe (token, a day ago)
+DELETE FROM skald_probe WHERE token = ? OR made_at < ?;

@@ -73,3 +73,7 @@ export async function busOn(broker, options = {}) {
   cleanUp(() => bus.close());
   return bus;
 }
+
+export function position(epoch, seq, partition = 0, namespaceId = "first") {
+  return { namespaceId, partition, epoch, seq };
+}

@@ -5,7 +5,7 @@ import { decode } from "../../src/transport/codec.js";
 import { answer } from "../../src/transport/wire.js";
 import { type Broker, cleanUp, startBroker, until } from "../support/index.js";
 import { describeStores } from "./backends.js";
-import { busOn, done, fenced, shopOn } from "./fixtures.js";
+import { busOn, done, fenced, position, shopOn } from "./fixtures.js";
 
 const dayMs = 86_400_000;
 const onDay = (day) => ({ keepMs: 30 * dayMs, now: () => Date.UTC(2030, 0, 1) + day * dayMs });
@@ -16,10 +16,10 @@ beforeAll(async () => {
 });
 
 /** An engine that knows the saga `order`, and says which of some ids have ended. */
-async function engine(ended) {
+async function engine(ended, more = () => ({})) {
   const bus = await busOn(broker);
   bus.subscribe("skald.ended.order", async (request) => {
-    answer(bus, request, { ended: await ended(decode(request.data).ids) });
+    answer(bus, request, { ended: await ended(decode(request.data).ids), ...more(decode(request.data)) });
   });
   await bus.flush();
   return bus;
@@ -42,16 +42,73 @@ describeStores((open) => {
 
   test("an answer does not mark a row that was written after the question", async () => {
     const shop = shopOn(await open());
-    let rerun = false;
     const bus = await engine(async (ids) => {
-      if (rerun) return [];
-      rerun = true;
       await shop.send("run", "second-run", { id: "same" });
       return ids;
     });
     await shop.send("run", "first-run", { id: "same" });
     for (const day of [0, 31]) await prune(bus, shop, onDay(day));
     expect([await shop.send("settle", "first-run"), await shop.send("settle", "second-run")]).toEqual([fenced, done]);
+  });
+
+  test("rows go only on the word of the namespace that made them", async () => {
+    const shop = shopOn(await open());
+    await shop.send("run", "own", { position: position(1, 5) });
+    await shop.send("run", "foreign", { position: position(1, 5, 0, "wiped") });
+    await shop.send("run", "format-1");
+    let says = {};
+    let witnessed = [];
+    const bus = await engine(
+      (ids) => ids,
+      (question) => {
+        witnessed = question.witnessed;
+        return says;
+      },
+    );
+    const keptAfter = async (answer) => {
+      says = answer;
+      for (const day of [0, 31]) await prune(bus, shop, onDay(day));
+      return (await shop.store.ledger.page({ command: "shop.take", namespace: "skald" }, "", 9)).map(({ key }) => key);
+    };
+    expect(await keptAfter({ positions: [position(1, 9)] })).toEqual(["foreign", "format-1"]);
+    expect(await keptAfter({ positions: [position(1, 9)], upgraded: true })).toEqual(["foreign"]);
+    expect(await keptAfter({})).toEqual(["foreign"]);
+    expect(new Set(witnessed)).toEqual(new Set([position(1, 9), position(1, 5, 0, "wiped")]));
+  });
+
+  test("a marked row stays if its saga is live again, or nobody answers, when its time has come", async () => {
+    const shop = shopOn(await open());
+    await shop.send("run");
+    let ended = ["id-k"];
+    const bus = await engine(() => ended);
+    await prune(bus, shop, onDay(0));
+    for (ended of [undefined, []]) await prune(bus, shop, onDay(31));
+    ended = ["id-k"];
+    await prune(bus, shop, onDay(32));
+    expect(await shop.send("settle")).toEqual(done);
+    await prune(bus, shop, onDay(62));
+    expect(await shop.send("settle")).toEqual(fenced);
+  });
+
+  test("a command older than what was pruned never runs, at any replica", async () => {
+    const database = await open();
+    const [shop, replica] = [shopOn(database), shopOn(database, {}, database.replica())];
+    await shop.send("run", "ended", { position: position(2, 5) });
+    await shop.send("run", "live", { position: position(2, 5) });
+    const bus = await engine(
+      () => ["id-ended"],
+      () => ({ positions: [position(2, 9)] }),
+    );
+    for (const day of [0, 31]) await prune(bus, shop, onDay(day));
+    // Also a later attempt than the one that made the row.
+    for (const sent of [position(2, 5), position(2, 8), position(1, 50)]) {
+      const refusal = { outcome: "retry", message: expect.stringContaining("pruned") };
+      expect(await replica.send("run", "ended", { position: sent })).toMatchObject(refusal);
+    }
+    expect(await replica.send("run", "live", { position: position(2, 5) })).toEqual(done);
+    expect(await replica.send("run", "new", { position: position(2, 9) })).toEqual(done);
+    expect(await replica.send("run", "beside", { position: position(1, 1, 1) })).toEqual(done);
+    expect(await database.effects()).toEqual(["take ended", "take live", "take new", "take beside"]);
   });
 
   test("it asks in pages of 500, and gets past a full page of live sagas", async () => {
@@ -61,7 +118,7 @@ describeStores((open) => {
     const asked = [];
     const bus = await engine((ids) => asked.push(ids.length) && ids.filter((id) => id >= "id-0510"));
     for (const day of [0, 31]) await prune(bus, shop, onDay(day));
-    expect(asked).toEqual([500, 500, 20, 500, 10]);
+    expect(asked).toEqual([500, 500, 20, 500, 10, 500, 10]);
     const replies = await Promise.all(["0509", "0510", "1019"].map((key) => shop.send("run", key)));
     expect(replies).toEqual([fenced, done, done]);
   });

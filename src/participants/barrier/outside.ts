@@ -40,7 +40,7 @@ export class OutsideBarrier implements Barrier {
       // An input that does not parse must leave no intent behind, or nothing could ever resolve it.
       return andThen(commandContext(this.#command, found), (): Row => ({ ...found, state: "intent" }));
     });
-    return this.#finish(message, row, options);
+    return this.#finish(message, { ...row, position: claim.position }, options);
   }
 
   /** The moves that call the provider, and so cannot be made while the row is locked. */
@@ -49,7 +49,7 @@ export class OutsideBarrier implements Barrier {
       case "advance":
         return replyOf(message.op, await this.#advance(row, options));
       case "resolve":
-        return this.#finish(message, await this.#resolve(row, options), options);
+        return this.#finish(message, { ...(await this.#resolve(row, options)), position: row.position }, options);
       case "undo":
         await this.#undo(row, message, options);
         return undone;
@@ -130,7 +130,7 @@ export class OutsideBarrier implements Barrier {
     await options.checkpoint?.("beforeCall");
     await call({ ...context, key: `${row.key}.undo`, runKey: row.key });
     await options.checkpoint?.("afterCall");
-    await this.#change(row, (found, session) => {
+    await this.#change(done, (found, session) => {
       if (found.state !== "done") return found;
       const { recordUndo } = this.#handler;
       const recorded = recordUndo && andThen(session.reclaim(), () => recordUndo(inTransaction(context, session)));

@@ -2,9 +2,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { commandName } from "../../core/contract.js";
 import { messageOf } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
-import { ask } from "../../transport/wire.js";
 import type { Participant } from "../implement.js";
-import type { RowRef } from "../stores/store.js";
+import type { Ledger, RowScope, RowSummary } from "../stores/ledger.js";
+import { askEnded, type EndedAnswer } from "./ended.js";
+import { logOf, newestOf } from "./position.js";
 
 export interface PruneOptions {
   readonly keepMs: number;
@@ -13,7 +14,6 @@ export interface PruneOptions {
 }
 
 const pageSize = 500;
-const answerWithinMs = 5000;
 /** Leaves the database and the engine to their real work between pages. */
 const pauseMs = 20;
 
@@ -39,34 +39,80 @@ export async function keepPruning(
 /** One pass: deletes the rows that were marked long enough ago, and marks those whose saga has ended since. */
 export async function prune(bus: Bus, { contract, store }: Participant, options: PruneOptions): Promise<void> {
   const { keepMs, now = Date.now, signal } = options;
+  const { ledger } = store;
   const { namespace } = bus.subjects;
   /** A saga that no engine answers for keeps its rows, and must not keep the others'. */
   const unanswered = new Map<string, unknown>();
-  for (const command of Object.values(contract).map(commandName)) {
-    while ((await store.rows.deleteEnded(command, namespace, now() - keepMs, pageSize)) === pageSize) {
-      await sleep(pauseMs, undefined, { signal });
-    }
-    for await (const page of store.rows.unended(command, namespace, pageSize)) {
+
+  /** Asks about every row that was marked between two times. */
+  async function* asked(scope: RowScope, from: number, upTo: number): AsyncGenerator<[RowSummary[], EndedAnswer]> {
+    for (let after: Pick<RowSummary, "endedAt" | "key"> | undefined = { endedAt: from, key: "" }; after; ) {
+      const page: RowSummary[] = await ledger.marked(scope, after, upTo, pageSize);
+      const witnessed = page.length > 0 ? await ledger.positions(namespace) : [];
       for (const saga of new Set(page.map((row) => row.saga))) {
         signal?.throwIfAborted();
         if (unanswered.has(saga)) continue;
         const rows = page.filter((row) => row.saga === saga);
-        const keys = await endedKeys(bus, saga, rows).catch((error) => void unanswered.set(saga, error));
-        if (keys?.length) await store.rows.markEnded(command, keys, now());
+        const ids = [...new Set(rows.map((row) => row.id))];
+        const answer = await askEnded(bus, saga, ids, witnessed).catch((error) => void unanswered.set(saga, error));
+        if (answer) yield [rows.filter((row) => isMaker(answer, row)), answer];
       }
-      await sleep(pauseMs, undefined, { signal });
+      after = page[pageSize - 1];
+      if (after) await sleep(pauseMs, undefined, { signal });
     }
+  }
+
+  for (const command of Object.values(contract).map(commandName)) {
+    const scope = { command, namespace };
+    for await (const [rows, answer] of asked(scope, 1, now() - keepMs)) await remove(ledger, scope, rows, answer);
+    for await (const [rows, answer] of asked(scope, 0, 0)) await mark(ledger, scope, rows, answer, now());
   }
   for (const [saga, error] of unanswered) {
     bus.logger.warn({ saga, error: messageOf(error) }, "barrier rows are kept, since no engine said which have ended");
   }
 }
 
+/** A namespace that was made again under the same name calls every saga ended that it never knew. */
+function isMaker({ positions, upgraded }: EndedAnswer, { position }: RowSummary): boolean {
+  if (position) return positions.some((head) => logOf(head) === logOf(position));
+  return upgraded || positions.length === 0;
+}
+
+/** The log's head becomes each row's position: every attempt of an ended saga was sent before it. */
+async function mark(
+  ledger: Ledger,
+  { command }: RowScope,
+  rows: readonly RowSummary[],
+  { ended, positions }: EndedAnswer,
+  now: number,
+): Promise<void> {
+  for (const head of [undefined, ...positions]) {
+    const log = head && logOf(head);
+    const marked = rows.filter(({ id, position }) => ended.has(id) && (position && logOf(position)) === log);
+    if (marked.length > 0) await ledger.mark(command, keysOf(marked), now, head);
+  }
+}
+
+async function remove(
+  ledger: Ledger,
+  { command, namespace }: RowScope,
+  rows: readonly RowSummary[],
+  { ended, positions }: EndedAnswer,
+): Promise<void> {
+  // A restore can bring an ended saga back to life, and it needs its rows.
+  const live = rows.filter(({ id }) => !ended.has(id));
+  if (live.length > 0) await ledger.mark(command, keysOf(live), 0);
+  const gone = rows.filter(({ id }) => ended.has(id));
+  if (gone.length === 0) return;
+  // Committed first, so that no claim sees both the row gone and the old horizon.
+  await ledger.raiseHorizon(namespace, {
+    positions: newestOf(gone.flatMap(({ position }) => position ?? positions)),
+    endedAt: Math.max(...gone.map(({ endedAt }) => endedAt)),
+  });
+  await ledger.remove(command, keysOf(gone));
+}
+
 /** By key, not by id: a new run under the same id may write its rows while the answer is on its way. */
-async function endedKeys(bus: Bus, saga: string, rows: readonly RowRef[]): Promise<string[]> {
-  const ids = [...new Set(rows.map((row) => row.id))];
-  const answer = await ask<{ ended: string[] }>(bus, bus.subjects.ended(saga), { ids }, answerWithinMs);
-  if (!Array.isArray(answer.ended)) throw new Error("the answer has no list of ended sagas");
-  const ended = new Set(answer.ended);
-  return rows.filter((row) => ended.has(row.id)).map((row) => row.key);
+function keysOf(rows: readonly RowSummary[]): string[] {
+  return rows.map(({ key }) => key);
 }

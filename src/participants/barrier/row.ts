@@ -1,5 +1,5 @@
 import type { Json } from "../../core/json.js";
-import type { CommandMessage, Verdict } from "../../core/protocol.js";
+import type { CommandMessage, LogPosition, Verdict } from "../../core/protocol.js";
 
 /**
  * `claimed` lasts only as long as the transaction that works on the row. `intent` and `pending` belong to outside
@@ -25,6 +25,8 @@ export interface Row {
   /** A provider's memory of the key, and of the undo's key, runs from these times. */
   readonly startedAt: number;
   readonly undoStartedAt: number | undefined;
+  /** How far the saga's log had come when the row last changed. A log that lacks this has lost something. */
+  readonly position: LogPosition | undefined;
 }
 
 export const fenced: Verdict = Object.freeze({ outcome: "fenced" });
@@ -44,6 +46,7 @@ export function claim(command: string, message: CommandMessage, namespace: strin
     reply: undefined,
     startedAt: now,
     undoStartedAt: undefined,
+    position: message.position,
   };
 }
 
@@ -54,4 +57,9 @@ export function decided(row: Row, verdict: Verdict): Row {
 /** Whether an outside effect may or may not have landed. */
 export function inDoubt(row: Row): boolean {
   return row.state === "intent" || row.state === "pending";
+}
+
+/** A live saga's next attempt carries a newer position, and passes. */
+export function behindHorizon(): Error {
+  return new Error("this attempt is older than rows that have been pruned, so it may be a repeat");
 }

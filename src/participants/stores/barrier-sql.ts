@@ -1,16 +1,17 @@
 // All of the barrier's SQL, the same on SQLite and PostgreSQL. Each `?` is a parameter.
 // `input` and `reply` hold JSON text. Times are milliseconds since 1970.
 
-export const barrierFormat = 1;
+export const barrierFormat = 2;
 
 /** Which of Skald's tables exist, and in which format. */
 export const formatSql = {
   create: "CREATE TABLE IF NOT EXISTS skald_format (name TEXT PRIMARY KEY, version INTEGER NOT NULL)",
   find: "SELECT version FROM skald_format WHERE name = ?",
   record: "INSERT INTO skald_format (name, version) VALUES (?, ?)",
+  raise: "UPDATE skald_format SET version = ? WHERE name = ?",
 } as const;
 
-export const barrierTables = [
+const format1 = [
   `CREATE TABLE skald_barrier (
     command TEXT NOT NULL,
     key TEXT NOT NULL,
@@ -29,21 +30,75 @@ export const barrierTables = [
   "CREATE INDEX skald_barrier_ended ON skald_barrier (command, namespace, ended_at, key)",
 ] as const;
 
+/** It only adds, and each new column may be left out, so replicas of format 1 that are running go on working. */
+const toFormat2 = [
+  "ALTER TABLE skald_barrier ADD COLUMN namespace_id TEXT",
+  "ALTER TABLE skald_barrier ADD COLUMN log_partition INTEGER",
+  "ALTER TABLE skald_barrier ADD COLUMN log_epoch BIGINT",
+  "ALTER TABLE skald_barrier ADD COLUMN log_seq BIGINT",
+  `CREATE INDEX skald_barrier_position ON skald_barrier (namespace, namespace_id, log_partition, log_epoch, log_seq)
+    WHERE namespace_id IS NOT NULL`,
+  `CREATE TABLE skald_horizon (
+    namespace TEXT NOT NULL,
+    namespace_id TEXT NOT NULL,
+    log_partition INTEGER NOT NULL,
+    log_epoch BIGINT NOT NULL,
+    log_seq BIGINT NOT NULL,
+    ended_at BIGINT NOT NULL,
+    PRIMARY KEY (namespace, namespace_id, log_partition)
+  )`,
+  "CREATE TABLE skald_probe (token TEXT PRIMARY KEY, made_at BIGINT NOT NULL)",
+] as const;
+
+/** A new database takes the same steps as an old one, so the two cannot differ. */
+export const barrierTables = [...format1, ...toFormat2] as const;
+
+/** By the format that a database has, the statements that bring it to the present one. */
+export const barrierUpgrades = { 1: toFormat2 } as const;
+
+const position = "namespace_id, log_partition, log_epoch, log_seq";
+const setPosition = "namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?";
+const summaries = `SELECT command, key, namespace, saga, saga_id, step, state, started_at, undo_started_at, ended_at,
+    ${position} FROM skald_barrier`;
+const positions = `SELECT ${position} FROM skald_barrier WHERE namespace = ? AND namespace_id IS NOT NULL`;
+const newestFirst = "ORDER BY namespace_id DESC, log_partition DESC, log_epoch DESC, log_seq DESC LIMIT 1";
+const withKeys = (count: number): string => `WHERE command = ? AND key IN (${Array(count).fill("?")})`;
+
 export const barrierSql = {
-  /** A rival's insert waits here until the first one's transaction ends. */
-  claim: `INSERT INTO skald_barrier (command, key, namespace, saga, saga_id, step, state, input, started_at)
-    VALUES (?, ?, ?, ?, ?, ?, 'claimed', ?, ?) ON CONFLICT (command, key) DO NOTHING`,
+  /** A rival's insert waits here until the first one's transaction ends. Behind the horizon, nothing is inserted. */
+  claim: `INSERT INTO skald_barrier (command, key, namespace, saga, saga_id, step, state, input, started_at, ${position})
+    SELECT ?, ?, ?, ?, ?, ?, 'claimed', ?, ?, ?, ?, ?, ? WHERE NOT EXISTS (
+      SELECT 1 FROM skald_horizon
+      WHERE namespace = ? AND namespace_id = ? AND log_partition = ? AND (log_epoch, log_seq) > (?, ?))
+    ON CONFLICT (command, key) DO NOTHING`,
   /** PostgreSQL adds FOR UPDATE. On SQLite, BEGIN IMMEDIATE has locked the whole database. */
-  find: `SELECT namespace, saga, saga_id, step, state, input, reply, started_at, undo_started_at
+  find: `SELECT namespace, saga, saga_id, step, state, input, reply, started_at, undo_started_at, ${position}
     FROM skald_barrier WHERE command = ? AND key = ?`,
-  update:
-    "UPDATE skald_barrier SET state = ?, reply = ?, undo_started_at = ? WHERE command = ? AND key = ? AND state = ?",
+  update: `UPDATE skald_barrier SET state = ?, reply = ?, undo_started_at = ?, ${setPosition}
+    WHERE command = ? AND key = ? AND state = ?`,
   savepoint: "SAVEPOINT skald_handler",
   rollBack: "ROLLBACK TO SAVEPOINT skald_handler",
-  unended: `SELECT key, saga, saga_id FROM skald_barrier
-    WHERE command = ? AND namespace = ? AND ended_at = 0 AND key > ? ORDER BY key LIMIT ?`,
-  markEnded: (keyCount: number): string =>
-    `UPDATE skald_barrier SET ended_at = ? WHERE command = ? AND key IN (${Array(keyCount).fill("?")})`,
+  lastPosition: `${positions} ${newestFirst}`,
+  previousPosition: `${positions} AND (namespace_id, log_partition) < (?, ?) ${newestFirst}`,
+  /** The `|| ''` keeps the planner on the primary key: by the other indexes it would sort all rows for each page. */
+  page: `${summaries} WHERE command = ? AND key > ? AND namespace || '' = ? ORDER BY key LIMIT ?`,
+  findMany: (keyCount: number): string => `${summaries} ${withKeys(keyCount)}`,
+  marked: `${summaries} WHERE command = ? AND namespace = ? AND (ended_at, key) > (?, ?) AND ended_at <= ?
+    ORDER BY ended_at, key LIMIT ?`,
+  markEnded: (keyCount: number): string => `UPDATE skald_barrier SET ended_at = ? ${withKeys(keyCount)}`,
+  markEndedIn: (keyCount: number): string =>
+    `UPDATE skald_barrier SET ended_at = ?, ${setPosition} ${withKeys(keyCount)}`,
+  findHorizon: `SELECT ${position}, ended_at FROM skald_horizon WHERE namespace = ?`,
+  raiseHorizon: `INSERT INTO skald_horizon (namespace, ${position}, ended_at) VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (namespace, namespace_id, log_partition)
+    DO UPDATE SET log_epoch = excluded.log_epoch, log_seq = excluded.log_seq
+    WHERE (skald_horizon.log_epoch, skald_horizon.log_seq) < (excluded.log_epoch, excluded.log_seq)`,
+  dateHorizon:
+    "UPDATE skald_horizon SET ended_at = ? WHERE namespace = ? AND namespace_id = ? AND log_partition = ? AND ended_at < ?",
+  remove: (keyCount: number): string => `DELETE FROM skald_barrier ${withKeys(keyCount)}`,
   deleteEnded: `DELETE FROM skald_barrier WHERE (command, key) IN (
     SELECT command, key FROM skald_barrier WHERE command = ? AND namespace = ? AND ended_at BETWEEN 1 AND ? LIMIT ?)`,
+  addProbe: "INSERT INTO skald_probe (token, made_at) VALUES (?, ?)",
+  findProbe: "SELECT made_at FROM skald_probe WHERE token = ?",
+  removeProbe: "DELETE FROM skald_probe WHERE token = ? OR made_at < ?",
 } as const;

@@ -1,11 +1,14 @@
 import { nothingOutgoing } from "../../choreography/outgoing.js";
 import { eventsFormat, eventTables, SqlEvents } from "../../choreography/stores/sql.js";
 import { SkaldError } from "../../core/errors.js";
+import type { LogPosition } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
-import type { Row, RowState } from "../barrier/row.js";
-import { barrierFormat, barrierSql, barrierTables, formatSql } from "./barrier-sql.js";
+import { laterOf } from "../barrier/position.js";
+import { behindHorizon, type Row, type RowState } from "../barrier/row.js";
+import { barrierFormat, barrierSql, barrierTables, barrierUpgrades, formatSql } from "./barrier-sql.js";
 import type { Columns, Connection, Driver } from "./driver.js";
-import type { RowRef, Rows, Session, Store } from "./store.js";
+import { positionIn, positionParameters, SqlLedger } from "./sql-ledger.js";
+import type { Rows, Session, Store } from "./store.js";
 
 export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
   const rows = new SqlRows(driver);
@@ -14,7 +17,8 @@ export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
     await ensureTables(driver, "events", eventsFormat, eventTables);
   });
   const events = new SqlEvents(driver, openEvents);
-  return { rows, events, transaction: async (work) => driver.transaction(({ tx }) => work(tx)) };
+  const ledger = new SqlLedger(driver, rows.open);
+  return { rows, ledger, events, transaction: async (work) => driver.transaction(({ tx }) => work(tx)) };
 }
 
 /** Callers share one attempt at a time, and once one has succeeded they get no promise. */
@@ -34,12 +38,13 @@ function untilDone(work: () => Promise<void>): () => MaybePromise<void> {
   };
 }
 
-/** Makes a group of tables once, however many replicas try at the same moment. */
+/** Makes or upgrades a group of tables once, however many replicas try at the same moment. */
 export async function ensureTables<Tx>(
   driver: Driver<Tx>,
   name: string,
   format: number,
   statements: readonly string[],
+  upgrades: Readonly<Record<number, readonly string[]>> = {},
 ): Promise<void> {
   await driver.transaction(async (connection) => {
     await driver.lockFormats(connection);
@@ -48,8 +53,13 @@ export async function ensureTables<Tx>(
       for (const statement of statements) await connection.run(statement);
       await connection.run(formatSql.record, name, format);
     } else if (Number(found.version) !== format) {
-      const problem = `this database's ${name} has format ${found.version}, and this Skald knows only format ${format}`;
-      throw new SkaldError("invalid", problem);
+      const upgrade = upgrades[Number(found.version)];
+      if (!upgrade) {
+        const problem = `this database's ${name} has format ${found.version}, and this Skald knows only format ${format}`;
+        throw new SkaldError("invalid", problem);
+      }
+      for (const statement of upgrade) await connection.run(statement);
+      await connection.run(formatSql.raise, format, name);
     }
   });
 }
@@ -60,7 +70,7 @@ class SqlRows<Tx> implements Rows<Tx> {
 
   constructor(driver: Driver<Tx>) {
     this.#driver = driver;
-    this.open = untilDone(() => ensureTables(driver, "barrier", barrierFormat, barrierTables));
+    this.open = untilDone(() => ensureTables(driver, "barrier", barrierFormat, barrierTables, barrierUpgrades));
   }
 
   change(claim: Row, decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>): MaybePromise<Row> {
@@ -71,28 +81,16 @@ class SqlRows<Tx> implements Rows<Tx> {
           context: { tx: connection.tx, ...nothingOutgoing },
           reclaim() {
             row = { ...found, state: "claimed" };
-            return update(connection, found, row);
+            return update(connection, found, row, found.position);
           },
           savepoint: () => connection.run(barrierSql.savepoint),
           rollBack: () => connection.run(barrierSql.rollBack),
         };
-        return andThen(decide(found, session), (next) => (next === row ? row : update(connection, row, next)));
+        return andThen(decide(found, session), (next) =>
+          next === row ? row : update(connection, row, next, laterOf(found.position, claim.position)),
+        );
       }),
     );
-  }
-
-  async *unended(command: string, namespace: string, pageSize: number): AsyncIterable<RowRef[]> {
-    for (let after = ""; ; ) {
-      const found = await this.#transaction(({ all }) => all(barrierSql.unended, command, namespace, after, pageSize));
-      const page = found.map(({ key, saga, saga_id }) => ({ key, saga, id: saga_id }) as RowRef);
-      if (page.length > 0) yield page;
-      if (page.length < pageSize) return;
-      after = (page.at(-1) as RowRef).key;
-    }
-  }
-
-  markEnded(command: string, keys: readonly string[], at: number): MaybePromise<unknown> {
-    return this.#transaction(({ run }) => run(barrierSql.markEnded(keys.length), at, command, ...keys));
   }
 
   deleteEnded(command: string, namespace: string, before: number, limit: number): MaybePromise<number> {
@@ -105,7 +103,9 @@ class SqlRows<Tx> implements Rows<Tx> {
 
   #lock({ run, all }: Connection<Tx>, claim: Row): MaybePromise<Row> {
     const { command, key, namespace, saga, id, step, input, startedAt } = claim;
-    const insert = run(barrierSql.claim, command, key, namespace, saga, id, step, JSON.stringify(input), startedAt);
+    const position = positionParameters(claim.position);
+    const values = [command, key, namespace, saga, id, step, JSON.stringify(input), startedAt, ...position];
+    const insert = run(barrierSql.claim, ...values, namespace, ...position);
     return andThen(insert, (inserted) => {
       if (inserted) return claim;
       return andThen(all(barrierSql.find + this.#driver.forUpdate, command, key), ([found]) => readRow(claim, found));
@@ -113,9 +113,18 @@ class SqlRows<Tx> implements Rows<Tx> {
   }
 }
 
-function update<Tx>({ run }: Connection<Tx>, from: Row, to: Row): MaybePromise<Row> {
+function update<Tx>({ run }: Connection<Tx>, from: Row, to: Row, position: LogPosition | undefined): MaybePromise<Row> {
   const reply = to.reply ? JSON.stringify(to.reply) : null;
-  const changing = run(barrierSql.update, to.state, reply, to.undoStartedAt ?? null, to.command, to.key, from.state);
+  const changing = run(
+    barrierSql.update,
+    to.state,
+    reply,
+    to.undoStartedAt ?? null,
+    ...positionParameters(position),
+    to.command,
+    to.key,
+    from.state,
+  );
   return andThen(changing, (changed) => {
     if (!changed) throw new Error("the handler ended the barrier's transaction; it must not COMMIT or ROLLBACK");
     return to;
@@ -123,7 +132,7 @@ function update<Tx>({ run }: Connection<Tx>, from: Row, to: Row): MaybePromise<R
 }
 
 function readRow({ command, key }: Row, found: Columns | undefined): Row {
-  if (!found) throw new Error("the barrier's row was pruned while it was being read");
+  if (!found) throw behindHorizon();
   if (found.state === "claimed") {
     throw new Error("an earlier attempt's handler ran COMMIT by itself, so its effect is unknown");
   }
@@ -139,5 +148,6 @@ function readRow({ command, key }: Row, found: Columns | undefined): Row {
     reply: found.reply === null ? undefined : JSON.parse(found.reply as string),
     startedAt: Number(found.started_at),
     undoStartedAt: found.undo_started_at === null ? undefined : Number(found.undo_started_at),
+    position: positionIn(found),
   };
 }

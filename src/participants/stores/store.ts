@@ -3,6 +3,7 @@ import type { Duration } from "../../core/duration.js";
 import type { MaybePromise } from "../../runtime/maybe-promise.js";
 import type { Row } from "../barrier/row.js";
 import type { TransactionContext } from "../handlers.js";
+import type { Ledger } from "./ledger.js";
 
 /** Where a participant keeps its barrier: in the same database as its own data. `Tx` is what its handlers write to. */
 export interface Store<Tx = unknown> {
@@ -10,6 +11,8 @@ export interface Store<Tx = unknown> {
   transaction<T>(work: (tx: Tx) => MaybePromise<T>): Promise<T>;
   /** For Skald's own use. */
   readonly rows: Rows<Tx>;
+  /** For Skald's own use. */
+  readonly ledger: Ledger;
   /** For Skald's own use. */
   readonly events: EventTables<Tx>;
 }
@@ -35,19 +38,15 @@ export interface Session<Tx> {
   rollBack(): MaybePromise<unknown>;
 }
 
-export type RowRef = Pick<Row, "key" | "saga" | "id">;
-
 export interface Rows<Tx> {
-  /** Makes the tables if they are missing, and refuses a format that it does not know. */
+  /** Makes or upgrades the tables, and refuses a format that it does not know. */
   open(): MaybePromise<void>;
   /**
    * In one transaction: locks the row with the command and key of `claim`, inserting `claim` if there is none, and
    * stores the row that `decide` returns. Returns that row once it is durable. A throw commits nothing.
+   * A row that changes keeps the later of its position and the claim's. A claim behind the horizon is refused.
    */
   change(claim: Row, decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>): MaybePromise<Row>;
-  /** The rows whose saga is not known to have ended, a page at a time. */
-  unended(command: string, namespace: string, pageSize: number): AsyncIterable<RowRef[]>;
-  markEnded(command: string, keys: readonly string[], at: number): MaybePromise<unknown>;
   /** Deletes up to `limit` rows that were marked at or before a time, and returns how many. */
   deleteEnded(command: string, namespace: string, before: number, limit: number): MaybePromise<number>;
 }

@@ -24,11 +24,17 @@ test("the published SQL is what the barrier runs", () => {
   const tidy = (entries) =>
     Object.fromEntries(entries.map(([name, sql]) => [name, sql.replace(/\s+/g, " ").replace(/ ?([()]) ?/g, "$1")]));
   const text = published("barrier.sql");
-  const found = [...text.matchAll(/^-- name: (\w+).*\n(?:--.*\n)*([^;]+);/gm)].map(([, name, sql]) => [name, sql]);
-  const [createTable, createIndex, ...others] = barrierTables;
-  const formats = { createFormats: formatSql.create, findFormat: formatSql.find, recordFormat: formatSql.record };
-  const real = { ...formats, createTable, createIndex, ...others, ...barrierSql, markEnded: barrierSql.markEnded(1) };
-  expect(tidy(found)).toEqual(tidy(Object.entries(real)));
+  const found = [...text.matchAll(/^-- name: (\w+).*\n(?:--.*\n)*([\s\S]+?);$(?!\n\S)/gm)].map(([, name, sql]) => [
+    name,
+    sql,
+  ]);
+  const [createTable, createIndex, ...upgrade] = barrierTables;
+  const { create: createFormats, find: findFormat, record: recordFormat, raise: raiseFormat } = formatSql;
+  // Only the rows of events are deleted by their age.
+  const { deleteEnded: _, ...statements } = barrierSql;
+  const tables = { createTable, createIndex, upgrade: upgrade.join("; ") };
+  const real = Object.entries({ createFormats, findFormat, recordFormat, raiseFormat, ...tables, ...statements });
+  expect(tidy(found)).toEqual(tidy(real.map(([name, sql]) => [name, typeof sql === "string" ? sql : sql(1)])));
   expect(text).toContain(`('barrier', ${barrierFormat})`);
 });
 
@@ -60,6 +66,7 @@ test("real traffic of every kind fits the published schemas", async () => {
     hold: { run: ({ input, reject }) => (input ? {} : reject("full", {})), undo() {} },
     pay: {
       outside: true,
+      keyLifetime: "12h",
       run: ({ id, key, pending }) => keys.set(id, key) && pending(),
       reconcile: ({ fenced }) => fenced(),
     },

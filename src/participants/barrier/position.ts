@@ -1,0 +1,26 @@
+import type { LogPosition } from "../../core/protocol.js";
+
+/** Names the log that a position is in. */
+export function logOf({ namespaceId, partition }: LogPosition): string {
+  return `${partition} ${namespaceId}`;
+}
+
+/** Positions in different logs have no order. */
+export function isBefore(a: LogPosition, b: LogPosition): boolean {
+  if (a.namespaceId !== b.namespaceId || a.partition !== b.partition) return false;
+  return a.epoch < b.epoch || (a.epoch === b.epoch && a.seq < b.seq);
+}
+
+/** The position for a row that a command changes. A delayed attempt must not take the row back in time. */
+export function laterOf(stored: LogPosition | undefined, sent: LogPosition | undefined): LogPosition | undefined {
+  return !sent || (stored && isBefore(sent, stored)) ? stored : sent;
+}
+
+/** The newest position of each log. */
+export function newestOf(positions: Iterable<LogPosition | undefined>): LogPosition[] {
+  const newest = new Map<string, LogPosition>();
+  for (const position of positions) {
+    if (position) newest.set(logOf(position), laterOf(newest.get(logOf(position)), position) as LogPosition);
+  }
+  return [...newest.values()];
+}

@@ -1,0 +1,48 @@
+import type { LogPosition } from "../../core/protocol.js";
+import type { Row } from "../barrier/row.js";
+
+/** A row without its payloads. */
+export interface RowSummary extends Pick<Row, "command" | "key" | "saga" | "id" | "step" | "state" | "startedAt"> {
+  readonly undoStartedAt?: number;
+  readonly position?: LogPosition;
+  /** When an engine confirmed that its saga had ended, or 0. */
+  readonly endedAt: number;
+}
+
+/** One command's rows in one namespace. */
+export interface RowScope {
+  readonly command: string;
+  readonly namespace: string;
+}
+
+/** What pruning has deleted from one namespace. */
+export interface Horizon {
+  /** No command from before these is taken for new. */
+  readonly positions: readonly LogPosition[];
+  /** A saga that ended after this time has lost no row to pruning. */
+  readonly endedAt: number;
+}
+
+/** The barrier's rows as a whole, for pruning, witnessing and audits. No command waits for it. */
+export interface Ledger {
+  /** Rows in the order of their keys. */
+  page(scope: RowScope, afterKey: string, limit: number): Promise<RowSummary[]>;
+  find(scope: RowScope, keys: readonly string[]): Promise<RowSummary[]>;
+  /** Rows marked between two times, in the order of time and key. From 0 to 0 are those that are not marked. */
+  marked(
+    scope: RowScope,
+    after: Pick<RowSummary, "endedAt" | "key">,
+    upTo: number,
+    limit: number,
+  ): Promise<RowSummary[]>;
+  /** Sets the rows' `endedAt`, and their position if one is given. */
+  mark(command: string, keys: readonly string[], endedAt: number, position?: LogPosition): Promise<void>;
+  remove(command: string, keys: readonly string[]): Promise<void>;
+  horizon(namespace: string): Promise<Horizon>;
+  raiseHorizon(namespace: string, horizon: Horizon): Promise<void>;
+  /** The newest position of each log that has sent a command under this namespace's name, pruned rows included. */
+  positions(namespace: string): Promise<LogPosition[]>;
+  /** Commits a random token, and takes it away again after the work. Whoever finds it meanwhile shares this database. */
+  withProbe<T>(work: (token: string) => Promise<T>): Promise<T>;
+  hasProbe(token: string): Promise<boolean>;
+}

@@ -1,0 +1,104 @@
+import { randomUUID } from "node:crypto";
+import type { LogPosition } from "../../core/protocol.js";
+import { isBefore, newestOf } from "../barrier/position.js";
+import type { Row } from "../barrier/row.js";
+import type { Horizon, Ledger, RowScope, RowSummary } from "./ledger.js";
+import type { Shelves } from "./memory-shelf.js";
+
+type Place = Pick<RowSummary, "endedAt" | "key">;
+
+export class MemoryLedger implements Ledger {
+  readonly #shelves: Shelves;
+  readonly #horizons = new Map<string, Horizon>();
+  readonly #probes = new Set<string>();
+
+  constructor(shelves: Shelves) {
+    this.#shelves = shelves;
+  }
+
+  async page(scope: RowScope, afterKey: string, limit: number): Promise<RowSummary[]> {
+    return this.#first(scope, { endedAt: 0, key: afterKey }, 0, limit, () => 0);
+  }
+
+  async find({ command, namespace }: RowScope, keys: readonly string[]): Promise<RowSummary[]> {
+    const shelf = this.#shelves.of(command);
+    const rows = keys.flatMap((key) => shelf.get(key) ?? []);
+    return rows.filter((row) => row.namespace === namespace).map((row) => this.#summaryOf(row));
+  }
+
+  async marked(scope: RowScope, after: Place, upTo: number, limit: number): Promise<RowSummary[]> {
+    const { endedAt } = this.#shelves.of(scope.command);
+    return this.#first(scope, after, upTo, limit, (key) => endedAt.get(key) ?? 0);
+  }
+
+  async mark(command: string, keys: readonly string[], endedAt: number, position?: LogPosition): Promise<void> {
+    const shelf = this.#shelves.of(command);
+    for (const row of keys.flatMap((key) => shelf.get(key) ?? [])) {
+      shelf.endedAt.set(row.key, endedAt);
+      if (position) (shelf.young.has(row.key) ? shelf.young : shelf.old).set(row.key, { ...row, position });
+    }
+  }
+
+  async remove(command: string, keys: readonly string[]): Promise<void> {
+    for (const key of keys) this.#shelves.of(command).delete(key);
+  }
+
+  async horizon(namespace: string): Promise<Horizon> {
+    const { positions = [], endedAt = 0 } = this.#horizons.get(namespace) ?? {};
+    return { positions, endedAt: Math.max(endedAt, this.#shelves.wholeSince) };
+  }
+
+  async raiseHorizon(namespace: string, raised: Horizon): Promise<void> {
+    const { positions = [], endedAt = 0 } = this.#horizons.get(namespace) ?? {};
+    this.#horizons.set(namespace, {
+      positions: newestOf([...positions, ...raised.positions]),
+      endedAt: Math.max(endedAt, raised.endedAt),
+    });
+  }
+
+  isBehindHorizon({ namespace, position }: Row): boolean {
+    return !!position && !!this.#horizons.get(namespace)?.positions.some((pruned) => isBefore(position, pruned));
+  }
+
+  async positions(namespace: string): Promise<LogPosition[]> {
+    const rows = [...this.#shelves.byCommand.values()].flatMap((shelf) => [...shelf.rows()]);
+    const positions = rows.filter((row) => row.namespace === namespace).map((row) => row.position);
+    return newestOf([...positions, ...(await this.horizon(namespace)).positions]);
+  }
+
+  async withProbe<T>(work: (token: string) => Promise<T>): Promise<T> {
+    const token = randomUUID();
+    this.#probes.add(token);
+    return work(token).finally(() => this.#probes.delete(token));
+  }
+
+  async hasProbe(token: string): Promise<boolean> {
+    return this.#probes.has(token);
+  }
+
+  /** The first rows after a place, by time and key. Only a page is ever sorted, since the rows are in no order. */
+  #first(scope: RowScope, after: Place, upTo: number, limit: number, timeOf: (key: string) => number): RowSummary[] {
+    let best: (Place & { row: Row })[] = [];
+    let worst: Place | undefined;
+    const cut = (): void => {
+      best = best.sort(comparePlaces).slice(0, limit);
+      worst = best.at(-1);
+    };
+    for (const row of this.#shelves.of(scope.command).rows()) {
+      const place = { endedAt: timeOf(row.key), key: row.key, row };
+      if (row.namespace !== scope.namespace || place.endedAt > upTo || comparePlaces(place, after) <= 0) continue;
+      if ((!worst || comparePlaces(place, worst) < 0) && best.push(place) > 2 * limit) cut();
+    }
+    cut();
+    return best.map(({ row }) => this.#summaryOf(row));
+  }
+
+  #summaryOf({ command, key, saga, id, step, state, startedAt, undoStartedAt, position }: Row): RowSummary {
+    const endedAt = this.#shelves.of(command).endedAt.get(key) ?? 0;
+    return { command, key, saga, id, step, state, startedAt, undoStartedAt, position, endedAt };
+  }
+}
+
+function comparePlaces(a: Place, b: Place): number {
+  return a.endedAt - b.endedAt || (a.key < b.key ? -1 : a.key > b.key ? 1 : 0);
+}
