@@ -14,6 +14,8 @@ WORKDIR /app
 COPY --from=build /app/package.json ./
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
+COPY template template
+COPY protocol protocol
 COPY src/operator/console/assets src/operator/console/assets
 USER node
 ENTRYPOINT ["node", "dist/cli/main.js"]

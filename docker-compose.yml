@@ -19,6 +19,8 @@ x-nats-environment: &nats-environment
   CLUSTER_LISTEN: '"0.0.0.0:6222"'
   MONITOR_LISTEN: '"127.0.0.1:8222"'
   STORE_DIR: '"/data"'
+  # Keep it below the size of the volume's disk.
+  MAX_FILE_STORE: 10GB
   CLUSTER_ROUTES: >-
     ["nats://route:${ROUTE_PASSWORD}@nats-1:6222",
     "nats://route:${ROUTE_PASSWORD}@nats-2:6222",

@@ -5,10 +5,14 @@ import { createLogger, type LogFlag, logLevelOption } from "./logger.js";
 
 export interface ConnectionFlags
   extends Partial<LogFlag>,
-    Pick<ConnectOptions, "server" | "namespace" | "user" | "password" | "token" | "creds" | "nkey" | "inboxPrefix"> {
+    Pick<
+      ConnectOptions,
+      "server" | "namespace" | "user" | "password" | "token" | "creds" | "nkey" | "inboxPrefix" | "jsDomain"
+    > {
   readonly tlsca?: string;
   readonly tlscert?: string;
   readonly tlskey?: string;
+  readonly tlsfirst?: boolean;
 }
 
 /** Named as in the `nats` command line. `connect` reads the variables, so that the library and the command agree. */
@@ -23,6 +27,8 @@ const options = [
   ["--tlsca <file>", "certificate authority to trust (NATS_CA)"],
   ["--tlscert <file>", "client certificate (NATS_CERT)"],
   ["--tlskey <file>", "client certificate's key (NATS_KEY)"],
+  ["--tlsfirst", "begin with the TLS handshake, for a server with handshake_first (NATS_TLSFIRST)"],
+  ["--js-domain <name>", "the JetStream domain that holds the streams (NATS_JS_DOMAIN)"],
   ["--inbox-prefix <subject>", "where answers go, in place of _INBOX (NATS_INBOX_PREFIX)"],
 ] as const;
 
@@ -38,10 +44,23 @@ type Extras = Pick<ConnectOptions, "wait" | "signal" | "logger">;
 
 export async function openBus(flags: ConnectionFlags, extras: Extras = {}): Promise<Bus> {
   const { connect } = await import("../transport/connect.js");
-  const { server, namespace, user, password, token, creds, nkey, inboxPrefix } = flags;
-  const tls = { tlsCa: flags.tlsca, tlsCert: flags.tlscert, tlsKey: flags.tlskey };
+  const { server, namespace, user, password, token, creds, nkey, inboxPrefix, jsDomain } = flags;
+  const tls = { tlsCa: flags.tlsca, tlsCert: flags.tlscert, tlsKey: flags.tlskey, tlsFirst: flags.tlsfirst };
   const logger = extras.logger ?? (await createLogger(flags.logLevel ?? "silent"));
-  return connect({ server, namespace, user, password, token, creds, nkey, inboxPrefix, ...tls, ...extras, logger });
+  return connect({
+    server,
+    namespace,
+    user,
+    password,
+    token,
+    creds,
+    nkey,
+    inboxPrefix,
+    jsDomain,
+    ...tls,
+    ...extras,
+    logger,
+  });
 }
 
 /** Connects, does the work and closes the connection. */

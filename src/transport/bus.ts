@@ -23,6 +23,7 @@ export interface BusOptions {
   readonly namespace: string;
   readonly logger: Logger;
   readonly inboxPrefix?: string;
+  readonly jsDomain?: string;
 }
 
 const flushOnCloseMs = 2000;
@@ -34,6 +35,9 @@ export class Bus {
   readonly subjects: Subjects;
   readonly logger: Logger;
   readonly inboxPrefix: string | undefined;
+  readonly jsDomain: string | undefined;
+  /** What the subjects of JetStream's API begin with. */
+  readonly jsPrefix: string;
   /** @internal Read by all that runs on this bus. */
   timings: Timings = defaultTimings;
   readonly #outgoing: Outgoing;
@@ -42,11 +46,13 @@ export class Bus {
   #connected = true;
   #maxPayload: number;
 
-  constructor(nats: NatsConnection, { namespace, logger, inboxPrefix }: BusOptions) {
+  constructor(nats: NatsConnection, { namespace, logger, inboxPrefix, jsDomain }: BusOptions) {
     this.nats = nats;
     this.subjects = new Subjects(namespace);
     this.logger = logger;
     this.inboxPrefix = inboxPrefix;
+    this.jsDomain = jsDomain;
+    this.jsPrefix = jsDomain ? `$JS.${jsDomain}.API` : "$JS.API";
     this.#maxPayload = nats.info?.max_payload ?? 1024 * 1024;
     this.#outgoing = new Outgoing(nats, (subject, error) => {
       logger.error({ subject, error: messageOf(error) }, "a message could not be sent");

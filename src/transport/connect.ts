@@ -2,7 +2,13 @@ import { readFileSync } from "node:fs";
 import { isIP } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { checkServerIdentity, createSecureContext } from "node:tls";
-import { type ConnectionOptions, connect as connectNats, credsAuthenticator, nkeyAuthenticator } from "nats";
+import {
+  type Authenticator,
+  type ConnectionOptions,
+  connect as connectNats,
+  credsAuthenticator,
+  nkeyAuthenticator,
+} from "nats";
 import { type Logger, pino } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { checkName } from "../core/names.js";
@@ -30,6 +36,10 @@ export interface ConnectOptions {
   readonly tlsCert?: string;
   /** Path of the client's private key (NATS_KEY). */
   readonly tlsKey?: string;
+  /** Whether the server has `handshake_first`, and so expects TLS before it says anything (NATS_TLSFIRST). */
+  readonly tlsFirst?: boolean;
+  /** The JetStream domain that holds the streams, if it is not the connected server's own (NATS_JS_DOMAIN). */
+  readonly jsDomain?: string;
   /** Where answers to this connection go, in place of `_INBOX` (NATS_INBOX_PREFIX). */
   readonly inboxPrefix?: string;
   /** Where the variables above are read. Default `process.env`. */
@@ -54,6 +64,7 @@ const variables = {
   tlsCert: "NATS_CERT",
   tlsKey: "NATS_KEY",
   inboxPrefix: "NATS_INBOX_PREFIX",
+  jsDomain: "NATS_JS_DOMAIN",
 } as const;
 
 type Setting = keyof typeof variables;
@@ -65,18 +76,26 @@ export async function connect(options: ConnectOptions = {}): Promise<Bus> {
   const namespace = checkName(setting(options, "namespace") ?? "skald", "the namespace");
   const logger = options.logger ?? pino({ level: "warn" }, pino.destination(2));
   const settings = natsOptions(options);
+  const jsDomain = setting(options, "jsDomain");
+  if (jsDomain !== undefined && !/^[^\s\p{Cc}.*>]{1,255}$/u.test(jsDomain)) {
+    throw new SkaldError("invalid", "the JetStream domain must be one token of a subject");
+  }
   for (let attempt = 0; ; attempt++) {
     try {
       const nats = await connectNats(settings);
       // From here on a refusal may be a server that is still loading its accounts, so keep trying.
       Object.assign((nats as unknown as { options: ConnectionOptions }).options, { ignoreAuthErrorAbort: true });
-      return new Bus(nats, { namespace, logger, inboxPrefix: settings.inboxPrefix });
+      return new Bus(nats, { namespace, logger, inboxPrefix: settings.inboxPrefix, jsDomain });
     } catch (error) {
       const final = isRefusal(error);
       // The client drops the TLS alert that says so, and reports silence.
       const silent = settings.tls && /TIMEOUT|DISCONNECT|ECONNRESET|EPIPE/.test(messageOf(error));
-      const hint = silent ? " (the server may want another client certificate)" : "";
-      const message = `cannot connect to NATS at ${settings.servers}: ${messageOf(error)}${hint}`;
+      const mute = !settings.tls?.handshakeFirst && /TIMEOUT|CONNECTION_REFUSED/.test(messageOf(error));
+      const hints = [
+        silent ? " (the server may want another client certificate)" : "",
+        settings.tls && mute ? " (if the server has handshake_first, pass --tlsfirst)" : "",
+      ];
+      const message = `cannot connect to NATS at ${settings.servers}: ${messageOf(error)}${hints.join("")}`;
       if (final || !options.wait) throw new SkaldError(final ? "invalid" : "unavailable", message);
       if (attempt === 0) logger.warn(`${message}; waiting for it`);
       await sleep(redialMs, undefined, { signal: options.signal });
@@ -125,10 +144,27 @@ function login(options: ConnectOptions, urls: readonly URL[]): Pick<ConnectionOp
   return pass ? { user, pass } : { token: given ?? setting(options, "token") ?? user };
 }
 
+/** Reads the file at each connect, so that it can be rotated. */
 function signer(options: ConnectOptions): Pick<ConnectionOptions, "authenticator"> {
+  const first = readSigner(options);
+  if (!first) return {};
+  let latest = first;
+  return {
+    authenticator(nonce) {
+      try {
+        latest = readSigner(options) ?? latest;
+      } catch {
+        // The file is being replaced. An exception here would close the connection for good.
+      }
+      return latest(nonce);
+    },
+  };
+}
+
+function readSigner(options: ConnectOptions): Authenticator | undefined {
   const creds = readSecret(options, "creds", "the credentials file");
   const nkey = readSecret(options, "nkey", "the NKey seed file");
-  if (creds === undefined && nkey === undefined) return {};
+  if (creds === undefined && nkey === undefined) return undefined;
   const authenticator =
     creds === undefined ? nkeyAuthenticator(Buffer.from(nkey ?? "")) : credsAuthenticator(Buffer.from(`${creds}\n`));
   try {
@@ -136,7 +172,7 @@ function signer(options: ConnectOptions): Pick<ConnectionOptions, "authenticator
   } catch {
     throw new SkaldError("invalid", `the ${creds === undefined ? "NKey seed" : "credentials"} file is not valid`);
   }
-  return { authenticator };
+  return authenticator;
 }
 
 function tls(options: ConnectOptions, urls: readonly URL[]): Pick<ConnectionOptions, "tls"> {
@@ -145,8 +181,9 @@ function tls(options: ConnectOptions, urls: readonly URL[]): Pick<ConnectionOpti
     cert: readSecret(options, "tlsCert", "the client certificate"),
     key: readSecret(options, "tlsKey", "the client certificate's key"),
   };
-  if (Object.values(files).every((text) => text === undefined) && urls.every((url) => url.protocol !== "tls:"))
-    return {};
+  const handshakeFirst = options.tlsFirst ?? /^(1|true)$/i.test((options.env ?? process.env).NATS_TLSFIRST ?? "");
+  const wanted = handshakeFirst || urls.some((url) => url.protocol === "tls:");
+  if (!wanted && Object.values(files).every((text) => text === undefined)) return {};
   try {
     createSecureContext(files);
   } catch (error) {
@@ -160,7 +197,13 @@ function tls(options: ConnectOptions, urls: readonly URL[]): Pick<ConnectionOpti
     const errors = names.map((name) => checkServerIdentity(name, certificate));
     return errors.includes(undefined) ? undefined : errors[0];
   };
-  return { tls: { ...files, checkServerIdentity: check } as ConnectionOptions["tls"] };
+  // Given paths, the client reads the files at each connect, so they can be rotated.
+  const paths = {
+    caFile: setting(options, "tlsCa"),
+    certFile: setting(options, "tlsCert"),
+    keyFile: setting(options, "tlsKey"),
+  };
+  return { tls: { ...paths, handshakeFirst, checkServerIdentity: check } as ConnectionOptions["tls"] };
 }
 
 function readSecret(options: ConnectOptions, name: Setting, label: string): string | undefined {

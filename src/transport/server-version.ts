@@ -1,7 +1,7 @@
 import semver from "semver";
 
 /** The releases of nats-server that Skald runs on, in words for a message. */
-export const safeVersions = "2.11.12 or later, except 2.12.0 to 2.12.2";
+const safeVersions = "2.11.12 or later, except 2.12.0 to 2.12.2";
 
 /** Why a nats-server of this version must not hold journals, or undefined if it may. */
 export function faultOfVersion(version: string): string | undefined {

@@ -208,7 +208,7 @@ const forbidden = {
   ],
   subscriber: [...writes, deletion, ...reads, ...admin, "skald.cancel.permit", "$JS.API.STREAM.PURGE.skald_archive"],
   operator: ["skald.event.Filed", ...writes, deletion, ...verdicts],
-  engine: [deletion, "$JS.API.STREAM.UPDATE.skald_log_0"],
+  engine: [deletion, "$JS.API.STREAM.MSG.DELETE.skald_log_0"],
 };
 
 describe("no user can do more", () => {

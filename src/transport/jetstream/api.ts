@@ -1,14 +1,16 @@
 // The few JetStream calls that Skald's stores share.
 import { setTimeout as sleep } from "node:timers/promises";
-import type { StreamInfo } from "nats";
+import type { JetStreamManager, MsgRequest, NatsConnection, NatsError, StreamInfo } from "nats";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
 
 /** JetStream's own error codes. */
 export const Code = {
   noMessage: 10037,
+  notEnabledForAccount: 10039,
   noStream: 10059,
   wrongLastSequence: 10071,
+  notClustered: 10074,
 } as const;
 
 const storageFullCodes = [10002, 10023, 10047, 10077];
@@ -53,13 +55,27 @@ function readAnswer<T>(data: Uint8Array): T {
   return answer;
 }
 
+/** Runs a call of the client's JetStream manager, in the bus's domain and with Skald's errors. */
+export async function manage<T>(bus: Bus, call: (manager: JetStreamManager) => Promise<T>): Promise<T> {
+  // Unlike the client's own requests, the bus's keep their order among its messages and fail once the connection drops.
+  const request = (subject: string, data: Uint8Array): Promise<unknown> => bus.request(subject, data, requestTimeoutMs);
+  const connection: NatsConnection = Object.assign(Object.create(bus.nats), { request });
+  try {
+    return await call(await connection.jetstreamManager({ apiPrefix: bus.jsPrefix, checkAPI: false }));
+  } catch (error) {
+    const refusal = (error as NatsError).api_error;
+    throw refusal ? new JetStreamError(refusal.err_code ?? 0, refusal.description) : error;
+  }
+}
+
+/** For the calls that the manager lacks, or whose answers it does not pass on whole. */
 export async function api<T>(bus: Bus, call: string, body?: object): Promise<T> {
   const data = Buffer.from(body ? JSON.stringify(body) : "");
-  return readAnswer((await bus.request(`$JS.API.${call}`, data, requestTimeoutMs)).data);
+  return readAnswer((await bus.request(`${bus.jsPrefix}.${call}`, data, requestTimeoutMs)).data);
 }
 
 export function streamInfo(bus: Bus, stream: string): Promise<StreamInfo> {
-  return api(bus, `STREAM.INFO.${stream}`);
+  return manage(bus, ({ streams }) => streams.info(stream));
 }
 
 /**
@@ -79,15 +95,23 @@ export interface Stored {
   readonly data: Uint8Array;
 }
 
+export interface StoredMessage extends Stored {
+  readonly subject: string;
+  /** When the broker stored it, in milliseconds by its own clock. */
+  readonly at: number;
+}
+
 /** Reads one message from the stream's leader. */
 export async function fetchMessage(
   bus: Bus,
   stream: string,
   which: { seq: number; next_by_subj?: string } | { last_by_subj: string },
-): Promise<Stored | undefined> {
+): Promise<StoredMessage | undefined> {
   try {
-    const { message } = await api<{ message: { seq: number; data?: string } }>(bus, `STREAM.MSG.GET.${stream}`, which);
-    return { seq: message.seq, data: Buffer.from(message.data ?? "", "base64") };
+    const { seq, time, subject, data } = await manage(bus, ({ streams }) =>
+      streams.getMessage(stream, which as MsgRequest),
+    );
+    return { seq, at: time.getTime(), subject, data: asBuffer(data) };
   } catch (error) {
     if (hasCode(error, Code.noMessage)) return undefined;
     throw error;

@@ -1,7 +1,10 @@
 import { randomUUID } from "node:crypto";
+import { AckPolicy, type ConsumerInfo, DeliverPolicy } from "nats";
+import { parseInfo } from "nats/lib/jetstream/jsmsg.js";
+import pLimit, { type LimitFunction } from "p-limit";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus, Message } from "../bus.js";
-import { api, type Stored, streamInfo } from "./api.js";
+import { fetchMessage, manage, type StoredMessage, streamInfo } from "./api.js";
 
 export interface Range {
   /** Default: the first message that the stream still has. */
@@ -10,95 +13,126 @@ export interface Range {
   readonly to: number;
   readonly subject?: string;
   readonly signal?: AbortSignal;
+  /** Told the name of the server whose replica is read, before the first message. */
+  readonly onServer?: (name: string) => void;
 }
 
-const pullBytes = 4 * 1024 * 1024;
+const pullBytes = 2 * 1024 * 1024;
 const pullMessages = 2000;
-const pullMs = 1000;
+const pullMs = 300;
 /** A replica that has not shown the next message for this many pulls is given up. */
-const maxEmptyPulls = 3;
+const maxEmptyPulls = 2;
+const maxSilenceMs = 3000;
+/** A server cuts off a connection that has 64 MB waiting for it, so all of a connection's readers share this. */
+const bytesInFlight = 16 * 1024 * 1024;
+
+const pullQueues = new WeakMap<Bus, LimitFunction>();
 
 /**
- * Yields a stream's messages in order, in bounded chunks. It ends at `to`, not at "nothing pending": the consumer may
- * sit on a replica that lags. It throws `unavailable` rather than skip a message that was lost on its way here.
+ * Yields a stream's messages in order, in bounded chunks. Each call makes a new consumer, which the cluster puts on any
+ * replica. That one may lag or be damaged, so reading ends at `to` and not at "nothing pending", and throws
+ * `unavailable` rather than skip a message. Only between the messages of one `subject` can it not see a replica's holes.
  */
-export async function* readStream(bus: Bus, stream: string, range: Range): AsyncGenerator<Stored[]> {
+export async function* readStream(bus: Bus, stream: string, range: Range): AsyncGenerator<StoredMessage[]> {
   const { from = 1, to, subject, signal } = range;
   if (to < from) return;
-  const name = randomUUID();
-  const config = {
-    name,
-    ack_policy: "none",
-    deliver_policy: "by_start_sequence",
-    opt_start_seq: from,
-    filter_subject: subject,
-    mem_storage: true,
-    num_replicas: 1,
-    inactive_threshold: 30e9,
-  };
-  await api(bus, `CONSUMER.CREATE.${stream}.${name}${subject ? `.${subject}` : ""}`, { stream_name: stream, config });
+  const consumer = await manage(bus, ({ consumers }) =>
+    consumers.add(stream, {
+      name: randomUUID(),
+      ack_policy: AckPolicy.None,
+      deliver_policy: DeliverPolicy.StartSequence,
+      opt_start_seq: from,
+      filter_subject: subject,
+      mem_storage: true,
+      num_replicas: 1,
+      inactive_threshold: 30e9,
+    }),
+  );
+  const server = consumer.cluster?.leader ?? bus.nats.info?.server_name ?? "";
+  const failure = (what: string): Error => new SkaldError("unavailable", `${stream} ${what} on server ${server}`);
   try {
-    let delivered = 0;
+    range.onServer?.(server);
+    const inTurn = pullQueueOf(bus);
+    let [delivered, next, pending] = [0, from, consumer.num_pending];
     for (let emptyPulls = 0; ; ) {
-      signal?.throwIfAborted();
-      const messages = await pull(bus, `$JS.API.CONSUMER.MSG.NEXT.${stream}.${name}`, to);
-      const chunk: Stored[] = [];
-      for (const { seq, count, data } of messages) {
-        if (count !== ++delivered) throw new SkaldError("unavailable", `a message of ${stream} was lost on its way`);
-        if (seq <= to) chunk.push({ seq, data });
+      const request = (): Promise<Delivery[]> => {
+        signal?.throwIfAborted();
+        return pull(bus, consumer, to);
+      };
+      // A reader that only waits for news must not keep the others waiting.
+      const messages = await (pending > 0 ? inTurn(request) : request());
+      const chunk: StoredMessage[] = [];
+      for (const { count, pending: left, message } of messages) {
+        if (count !== ++delivered) throw failure("lost a message on its way from the replica");
+        // The gap may be a trim or a deletion. The leader knows.
+        if (message.seq > next && consumer.cluster && (!subject || count === 1)) {
+          const first = await fetchMessage(bus, stream, { seq: next, next_by_subj: subject ?? ">" });
+          if (first && first.seq < message.seq) throw failure(`lacks message ${first.seq}`);
+        }
+        if (message.seq <= to) chunk.push(message);
+        [next, pending] = [message.seq + 1, left];
       }
       if (chunk.length > 0) yield chunk;
-      if ((messages.at(-1)?.seq ?? 0) >= to) return;
+      if (next > to) return;
       emptyPulls = messages.length > 0 || to === Infinity ? 0 : emptyPulls + 1;
+      if (messages.length === 0) pending = 0;
       if (emptyPulls > 0 && (await streamInfo(bus, stream)).state.first_seq > to) return;
-      if (emptyPulls === maxEmptyPulls) throw new SkaldError("unavailable", `${stream} stopped delivering`);
+      if (emptyPulls === maxEmptyPulls) throw failure(`stopped delivering before message ${to}`);
     }
   } finally {
     // If this is lost, the server drops the consumer after its inactive threshold.
-    bus.publish(`$JS.API.CONSUMER.DELETE.${stream}.${name}`, new Uint8Array(), bus.newInbox());
+    bus.publish(`${bus.jsPrefix}.CONSUMER.DELETE.${stream}.${consumer.name}`, new Uint8Array(), bus.newInbox());
   }
 }
 
-interface Delivery extends Stored {
-  /** The consumer's own count of deliveries. */
-  readonly count: number;
+/** A pull that has no room for the largest message would never get past it. */
+function bytesPerPull(bus: Bus): number {
+  return Math.max(pullBytes, bus.maxPayload + 4096);
 }
 
-/** One pull request. The client's own would wait out the pull's time when the stream has less than was asked for. */
-function pull(bus: Bus, subject: string, to: number): Promise<Delivery[]> {
+function pullQueueOf(bus: Bus): LimitFunction {
+  const queue = pullQueues.get(bus) ?? pLimit(Math.max(1, Math.floor(bytesInFlight / bytesPerPull(bus))));
+  pullQueues.set(bus, queue);
+  return queue;
+}
+
+interface Delivery {
+  readonly message: StoredMessage;
+  /** The consumer's own count of deliveries. */
+  readonly count: number;
+  /** How many more the replica has. */
+  readonly pending: number;
+}
+
+/** One pull request. The client's own cannot bound both bytes and messages, and waits at least a second for more. */
+function pull(bus: Bus, { stream_name, name, config }: ConsumerInfo, to: number): Promise<Delivery[]> {
+  // The server's `max_request_batch` shows as the consumer's own limit.
+  const batch = Math.min(pullMessages, config.max_batch || Infinity);
   return new Promise((resolve, reject) => {
     const deliveries: Delivery[] = [];
-    const finish = (error?: Error): void => {
+    const finish = (problem?: string): void => {
       clearTimeout(silence);
       subscription.unsubscribe();
-      if (error) reject(error);
+      if (problem) reject(new SkaldError("unavailable", `${stream_name} could not be read: ${problem}`));
       else resolve(deliveries);
     };
-    const receive = (message: Message): void => {
+    const receive = (received: Message): void => {
       silence.refresh();
-      if (!message.reply) {
-        const { code = 0, description = "" } = message.headers ?? {};
-        const ordinary = code === 404 || code === 408 || /MaxBytes|Batch Completed/i.test(description);
-        finish(
-          ordinary ? undefined : new SkaldError("unavailable", `a stream could not be read: ${code} ${description}`),
-        );
+      if (!received.reply) {
+        const { code = 0, description = "" } = received.headers ?? {};
+        const ordinary = code === 404 || code === 408 || /Exceeds MaxBytes|Batch Completed/i.test(description);
+        finish(ordinary ? undefined : `${code} ${description}`);
         return;
       }
-      // $JS.ACK.<stream>.<consumer>.<times>.<seq>.<count>.<time>.<pending>, or with domain and account in front.
-      const tokens = message.reply.split(".");
-      const at = tokens.length === 9 ? 5 : 7;
-      const seq = Number(tokens[at]);
-      deliveries.push({ seq, count: Number(tokens[at + 1]), data: message.data });
-      if (seq >= to || deliveries.length === pullMessages) finish();
+      const { streamSequence: seq, deliverySequence: count, timestampNanos, pending } = parseInfo(received.reply);
+      const message = { seq, at: Math.floor(timestampNanos / 1e6), subject: received.subject, data: received.data };
+      deliveries.push({ message, count, pending });
+      if (seq >= to || deliveries.length === batch) finish();
     };
     const inbox = bus.newInbox();
     const subscription = bus.subscribe(inbox, receive);
-    const silence = setTimeout(
-      () => finish(new SkaldError("unavailable", "a stream's reader got no answer")),
-      3 * pullMs,
-    );
-    // Messages are handed on when the pull ends, so a follower's pulls are short.
-    const expires = (to === Infinity ? pullMs / 5 : pullMs) * 1e6;
-    bus.publish(subject, Buffer.from(JSON.stringify({ batch: pullMessages, max_bytes: pullBytes, expires })), inbox);
+    const silence = setTimeout(() => finish("its reader got no answer"), maxSilenceMs);
+    const request = JSON.stringify({ batch, max_bytes: bytesPerPull(bus), expires: pullMs * 1e6 });
+    bus.publish(`${bus.jsPrefix}.CONSUMER.MSG.NEXT.${stream_name}.${name}`, Buffer.from(request), inbox);
   });
 }

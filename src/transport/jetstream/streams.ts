@@ -1,20 +1,24 @@
 // Makes streams, and refuses a server or a stream whose settings could lose a saga.
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ConsumerInfo, StreamConfig, StreamInfo } from "nats";
+import {
+  type ConsumerInfo,
+  DiscardPolicy,
+  type JetStreamAccountStats,
+  StorageType,
+  type StreamConfig,
+  type StreamInfo,
+} from "nats";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
-import { faultOfVersion } from "../server-version.js";
-import { api, Code, hasCode, JetStreamError, StorageFault, streamInfo } from "./api.js";
+import { readAccount, requiredSize } from "./account.js";
+import { api, Code, hasCode, JetStreamError, manage, StorageFault, streamInfo } from "./api.js";
+import { faultOfConnectedServer, faultOfServers } from "./servers.js";
 
 export type { ConsumerInfo, StreamInfo };
 
 export function checkServer(bus: Bus): void {
-  const { info } = bus.nats;
-  if (!info) throw new SkaldError("unavailable", "the connection to NATS is down");
-  const fault = faultOfVersion(info.version);
-  if (fault) throw new StorageFault(`nats-server ${info.version} is too old: ${fault}`);
-  if (!info.jetstream)
-    throw new StorageFault("this nats-server runs without JetStream, where Skald keeps its journals");
+  const fault = faultOfConnectedServer(bus);
+  if (fault) throw new StorageFault(fault);
 }
 
 export async function findStream(bus: Bus, name: string): Promise<StreamInfo | undefined> {
@@ -26,13 +30,21 @@ export async function findStream(bus: Bus, name: string): Promise<StreamInfo | u
   }
 }
 
-export type StreamPlan = Partial<StreamConfig> & { name: string };
+export interface StreamPlan extends Partial<StreamConfig> {
+  readonly name: string;
+  /** The part of the account's storage that it reserves, if it has no `max_bytes` and the account requires one. */
+  readonly share?: number;
+}
 
+const defaultShare = 1 / 64;
+const tooManyStreams = 10027;
 /** Codes with which a server refuses a stream's settings, however often it is asked. */
-const finalCodes = [10003, 10025, 10039, 10052, 10065, 10074, 10113, 10120, 10133];
+const finalCodes = [10003, 10025, 10052, 10065, Code.notClustered, 10113, 10120, 10122, 10133, tooManyStreams];
 
 /** Makes a stream that drops nothing but what the plan allows, or checks that the existing one is such a stream. */
 export async function ensureStream(bus: Bus, plan: StreamPlan, mustExist = false): Promise<StreamInfo> {
+  checkServer(bus);
+  const account = await readAccount(bus);
   let info = await findStream(bus, plan.name);
   // A server that is catching up with its cluster can deny a stream for a moment.
   for (let tries = 0; !info && mustExist; tries++) {
@@ -41,17 +53,53 @@ export async function ensureStream(bus: Bus, plan: StreamPlan, mustExist = false
     await sleep(500);
     info = await findStream(bus, plan.name);
   }
-  try {
-    const num_replicas = plan.num_replicas ?? (bus.nats.info?.cluster ? 3 : 1);
-    const config = { storage: "file", retention: "limits", discard: "new", allow_direct: false, ...plan, num_replicas };
-    info ??= await api<StreamInfo>(bus, `STREAM.CREATE.${plan.name}`, config);
-  } catch (error) {
-    if (!(error instanceof JetStreamError && finalCodes.includes(error.apiCode))) throw error;
-    throw new StorageFault(`stream ${plan.name} cannot be made: ${error.message}`);
-  }
+  info ??= await createStream(bus, plan, account);
   const danger = dangerIn(info.config, plan);
   if (danger) throw new StorageFault(`stream ${plan.name} is unsafe for sagas: it ${danger}`);
+  const fault = await faultOfServers(bus, info);
+  if (fault) throw new StorageFault(fault);
   return info;
+}
+
+async function createStream(bus: Bus, plan: StreamPlan, account: JetStreamAccountStats): Promise<StreamInfo> {
+  const { share = defaultShare, ...settings } = plan;
+  const num_replicas = plan.num_replicas ?? 3;
+  const max_bytes = (plan.max_bytes ?? 0) > 0 ? plan.max_bytes : requiredSize(account, num_replicas, share);
+  const safe = { storage: StorageType.File, discard: DiscardPolicy.New, allow_direct: false };
+  try {
+    return await manage(bus, ({ streams }) => streams.add({ ...safe, ...settings, num_replicas, max_bytes }));
+  } catch (error) {
+    // Only JetStream itself knows whether it is a cluster, and this is how it says that it is not.
+    if (plan.num_replicas === undefined && hasCode(error, Code.notClustered)) {
+      return createStream(bus, { ...plan, num_replicas: 1 }, account);
+    }
+    if (!(error instanceof JetStreamError)) throw error;
+    const doesNotFit = error.storageFull && max_bytes !== plan.max_bytes && max_bytes !== -1;
+    if (!doesNotFit && !finalCodes.includes(error.apiCode)) throw error;
+    const needs = "Skald needs one for each partition, five more for the engines, and five more for events";
+    const detail = doesNotFit ? `the account requires a size, and ${max_bytes} bytes do not fit` : undefined;
+    const reasons = [error.message, error.apiCode === tooManyStreams ? needs : detail];
+    throw new StorageFault(`stream ${plan.name} cannot be made: ${reasons.filter(Boolean).join("; ")}`);
+  }
+}
+
+/** Changes the settings that are given, and keeps the others. */
+export function updateStream(bus: Bus, config: Partial<StreamConfig> & { name: string }): Promise<StreamInfo> {
+  return manage(bus, ({ streams }) => streams.update(config.name, config));
+}
+
+/** Has another replica lead the stream. */
+export async function stepDown(bus: Bus, stream: string): Promise<void> {
+  await api(bus, `STREAM.LEADER.STEPDOWN.${stream}`);
+}
+
+/** Drops the messages before `seq`. A server may have been replaced by an older one since the stream was checked. */
+export async function trimStream(bus: Bus, stream: string, seq: number): Promise<void> {
+  // To the server, a purge before sequence 0 or 1 is a purge of everything.
+  if (seq <= 1) return;
+  const fault = await faultOfServers(bus, await streamInfo(bus, stream));
+  if (fault) throw new SkaldError("unavailable", `stream ${stream} is not trimmed, since ${fault}`);
+  await manage(bus, ({ streams }) => streams.purge(stream, { seq }));
 }
 
 function dangerIn(config: StreamConfig & { persist_mode?: string }, plan: StreamPlan): string | undefined {
