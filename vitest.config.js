@@ -8,7 +8,7 @@ export default defineConfig({
   resolve: {
     alias: [
       { find: /^skald-sagas$/, replacement: source("index.ts") },
-      { find: /^skald-sagas\/(\w+)$/, replacement: source("$1/index.ts") },
+      { find: /^skald-sagas\/(\w+)$/, replacement: source("subpaths/$1.ts") },
     ],
   },
   test: {

@@ -15,6 +15,7 @@ const layers = [
   ["operator", "app"],
   ["index"],
   ["testing"],
+  ["subpaths"],
   ["bookstore"],
   ["cli"],
 ];
@@ -23,7 +24,7 @@ const layers = [
 const annexes = { "src/choreography/": "participants", "src/bookstore/demos/": "cli" };
 
 /** From node:crypto, core may take hashes but nothing random. */
-const pureLibraries = ["@standard-schema/spec", "parse-duration", "pretty-ms", "node:crypto"];
+const pureLibraries = ["@standard-schema/spec", "fastest-levenshtein", "parse-duration", "pretty-ms", "node:crypto"];
 const drivers = ["pg", "libsql", "better-sqlite3", "node:sqlite"];
 const manifest = JSON.parse(readFileSync(`${projectRoot}package.json`, "utf8"));
 
@@ -53,9 +54,7 @@ const files = readdirSync(projectRoot)
   .filter((path) => path.endsWith(".ts") && !path.includes("/node_modules/"))
   .map((path) => parse(path, readFileSync(projectRoot + path, "utf8")));
 
-const entryPoints = Object.values(manifest.exports).map((entry) =>
-  String(entry.default).replace(/^\.\/dist\/(.*)\.js$/, "src/$1.ts"),
-);
+const entryPoints = ["src/index.ts", "src/testing/index.ts"];
 
 function violations({ path, code, imports }) {
   const found = [];

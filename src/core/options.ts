@@ -1,0 +1,39 @@
+import { closest, distance } from "fastest-levenshtein";
+import { SkaldError } from "./errors.js";
+
+type NameOf<Options> = Options extends unknown ? keyof Options : never;
+
+/** Every option of a type and no other, so an option that is added to the type must be added here to compile. */
+export type OptionNames<Options> = Readonly<Record<NameOf<NonNullable<Options>>, true>>;
+
+/**
+ * Refuses options that would otherwise be ignored, leaving a default in their place. `owner` names what takes them,
+ * as in "connect()". No value is quoted, since it may be a credential.
+ */
+export function checkOptions<Options>(owner: string, given: Options, known: NoInfer<OptionNames<Options>>): void {
+  if (given === undefined) return;
+  // A URL, a Map or a promise that nobody awaited has no keys, and would pass for no options.
+  if (Object.prototype.toString.call(given) !== "[object Object]") {
+    throw new SkaldError("invalid", `${owner} takes its options as an object: { ${Object.keys(known).join(", ")} }`);
+  }
+  for (const name of Object.keys(given as object)) {
+    if (!Object.hasOwn(known, name)) throw unknownOption(owner, name.slice(0, 80), Object.keys(known));
+  }
+}
+
+function unknownOption(owner: string, name: string, known: string[]): SkaldError {
+  const nearest = nearestName(name, known);
+  const hint = nearest ? ` (did you mean ${nearest}?)` : "";
+  return new SkaldError("invalid", `${owner} has no option ${JSON.stringify(name)}${hint}, only ${known.join(", ")}`);
+}
+
+/** Nothing, if no name is near enough to be what was meant. */
+function nearestName(name: string, known: string[]): string | undefined {
+  const typed = name.toLowerCase();
+  const near = known.filter((other) => {
+    const meant = other.toLowerCase();
+    const overlaps = Math.min(typed.length, meant.length) > 2 && (typed.includes(meant) || meant.includes(typed));
+    return overlaps || distance(typed, meant) <= Math.ceil(meant.length / 3);
+  });
+  return near.length > 0 ? closest(name, near) : undefined;
+}

@@ -1,0 +1,7 @@
+// What two services have to agree on. Browsers load it too, so nothing that it reaches may need Node.
+export { type EventInfo, type EventType, event } from "../choreography/event-type.js";
+export { type Command, type Contract, contract } from "../core/contract.js";
+export { type ErrorCode, SkaldError } from "../core/errors.js";
+export type { Json } from "../core/json.js";
+export type { Answer, Failure, Status } from "../core/protocol.js";
+export type { Parsed, Sent } from "../core/schema.js";
