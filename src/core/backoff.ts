@@ -12,12 +12,12 @@ export function attemptMs(stepTimeoutMs: number): number {
  * The pause after a failed attempt. It grows with the op's age and not with a count, so a restart does not reset it.
  * `random` lies between 0 and 1.
  */
-export function backoffMs(ageMs: number, random: number): number {
-  const ceilingMs = Math.min(Math.max(ageMs / 2, 2 * minDelayMs), maxDelayMs);
+export function backoffMs(ageMs: number, random: number, capped = true): number {
+  const ceilingMs = Math.min(Math.max(ageMs / 2, 2 * minDelayMs), capped ? maxDelayMs : Infinity);
   return (ceilingMs * (1 + random)) / 2;
 }
 
 /** The pause before a participant that answered `pending` is asked again, in case its `complete` was lost. */
-export function pollMs(ageMs: number, attemptMs: number, random: number): number {
-  return (Math.min(Math.max(ageMs / 2, attemptMs), maxPollMs) * (1 + random)) / 2;
+export function pollMs(ageMs: number, attemptMs: number, random: number, capped = true): number {
+  return (Math.min(Math.max(ageMs / 2, attemptMs), capped ? maxPollMs : Infinity) * (1 + random)) / 2;
 }

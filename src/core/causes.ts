@@ -29,6 +29,8 @@ export const causeCodes = [
   "fenced",
   /** The participant rejected an op that must succeed. */
   "rejected",
+  /** The op's time ran out before its turn to be sent came. */
+  "queued",
 ] as const;
 
 export type CauseCode = (typeof causeCodes)[number];

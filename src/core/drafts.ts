@@ -43,6 +43,7 @@ export function copyTask(task: Task): Draft<Task> {
     since: task.since,
     limitMs: task.limitMs,
     output: task.output,
+    doneBy: task.doneBy,
     exposed: task.exposed,
     rejection: task.rejection,
     settleCode: task.settleCode,

@@ -53,6 +53,7 @@ export function fold(state: DraftState, event: SagaEvent): void {
       state.signals = [...state.signals, { step: event.step, signalId: event.signalId, data: event.data }];
       break;
     case "intervened":
+      if (event.action === "resolve") evolveStep(state, event as SagaEvent & { step: string });
       break;
     case "letterRaised": {
       const { step, cause, next, message } = event;
@@ -100,6 +101,10 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
       break;
     case "stepDone":
       enter(task, "done", at).output = event.output;
+      if (task.command !== undefined) task.doneBy ??= "participant";
+      break;
+    case "intervened":
+      task.doneBy ??= "operator";
       break;
     case "stepRejected": {
       const { code, data } = event;
@@ -164,6 +169,7 @@ function newTask(
     since: event.at,
     limitMs: event.limitMs ?? 0,
     output: undefined,
+    doneBy: undefined,
     exposed: undefined,
     rejection: undefined,
     settleCode: undefined,

@@ -2,9 +2,16 @@ import type { CommandMessage, DeadLetter, Op } from "./protocol.js";
 import { isOpen, opOf, type SagaState, type Task } from "./state.js";
 import { activeDeadline } from "./timeouts.js";
 
+/** Send the task's op until it has a verdict. At `dueAt`, feed the saga `expired`. */
+export interface Send {
+  readonly type: "send";
+  readonly task: Task;
+  readonly op: Op;
+  readonly dueAt: number;
+}
+
 export type Effect =
-  /** Send the task's op until it has a verdict. At `dueAt`, feed the saga `expired`. */
-  | { readonly type: "send"; readonly task: Task; readonly op: Op; readonly dueAt: number }
+  | Send
   /** Feed the saga `expired` at `dueAt`: for a wait or a sleep, or without a task for the saga's deadline. */
   | { readonly type: "timer"; readonly task: Task | undefined; readonly dueAt: number }
   /** Publish the dead letter, then feed the saga `letterSent`. */
@@ -28,5 +35,7 @@ export function pending(state: SagaState): Effect[] {
 
 export function commandFor(state: SagaState, task: Task, op: Op, attempt: number): CommandMessage {
   const { saga, id, failure } = state;
-  return { op, key: task.key, saga, id, step: task.step, attempt, input: task.input ?? null, failure };
+  const { key, step, input = null } = task;
+  const ran = op === "undo" && task.doneBy === "participant" ? true : undefined;
+  return { op, key, saga, id, step, attempt, input, failure, position: undefined, ran };
 }

@@ -34,6 +34,8 @@ export interface Task {
   /** How long the present op may take from `since`. */
   readonly limitMs: number;
   readonly output: Json | undefined;
+  /** Whose word the step was done on. Only a participant's own verdict proves that its barrier has a row. */
+  readonly doneBy: "participant" | "operator" | undefined;
   readonly exposed: Json | undefined;
   readonly rejection: { readonly code: string; readonly data?: Json } | undefined;
   /** While settling: the failure's code, should the pivot turn out not to have run. */

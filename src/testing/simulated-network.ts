@@ -1,7 +1,8 @@
 // Carries one saga's commands to the real participants, through whatever faults the schedule holds.
-import { attemptMs } from "../core/backoff.js";
+
 import type { Command } from "../core/contract.js";
 import { type CommandStep, findStep } from "../core/definition.js";
+import { expiresAt, wakeAt } from "../core/delivery.js";
 import { SkaldError } from "../core/errors.js";
 import { cloneJson } from "../core/json.js";
 import { commandFor } from "../core/pending.js";
@@ -10,24 +11,14 @@ import type { Checkpoint } from "../participants/barrier/barrier.js";
 import type { Participant } from "../participants/implement.js";
 import type { FaultKind } from "./faults.js";
 import type { Player } from "./player.js";
-import type { Send } from "./simulated-saga.js";
+import type { Sending } from "./simulated-saga.js";
 import type { Stage } from "./stage.js";
 import { describeReply } from "./story.js";
-
-/** The sending of one op. An operator's retry begins another. */
-interface Sending {
-  readonly since: number;
-  attempt: number;
-  engineCount: number;
-  /** Infinity during an outage, which lasts until the op's time is up. */
-  nextAt: number;
-}
 
 interface CommandInTransit {
   readonly message: CommandMessage;
   readonly command: Command;
   readonly sending: Sending;
-  readonly engineCount: number;
   /** Whether the op's time ends in an undo or a settle, and not with an operator. */
   readonly timed: boolean;
 }
@@ -45,7 +36,8 @@ export class SimulatedNetwork {
   readonly errors = new Map<string, string[]>();
   readonly #stage: Stage;
   readonly #player: Player;
-  readonly #sendings = new Map<string, Sending>();
+  /** Ops whose attempts are all lost until their time is up. */
+  readonly #cutOff = new Set<Sending>();
   /** The ops that have reached a participant, by key. */
   readonly #arrivals = new Map<string, Op[]>();
   /** Rejections that were made up as faults. They stand for good, as a barrier's row does. */
@@ -57,32 +49,37 @@ export class SimulatedNetwork {
   }
 
   get nextAt(): number {
-    return Math.min(...this.#player.saga.sends.map((send) => this.#sendingOf(send).nextAt));
+    return Math.min(...this.#player.saga.sendings.map((sending) => this.#wakeAt(sending)));
   }
 
+  /** Wakes the deliveries whose time has come. */
+  wakeDue(): void {
+    const { saga } = this.#player;
+    for (const sending of saga.sendings) {
+      if (this.#wakeAt(sending) <= this.#stage.story.now && saga.sendings.includes(sending)) saga.wake(sending);
+    }
+  }
+
+  /** Puts the attempts that the deliveries have asked for on their way. */
   sendDue(): void {
     const { saga, definition, witness } = this.#player;
-    const { engineCount, story, queue } = this.#stage;
-    for (const send of saga.sends) {
-      const { task, op } = send;
-      const sending = this.#sendingOf(send);
-      const restarted = sending.engineCount !== engineCount && sending.nextAt < Infinity;
-      if (sending.nextAt > story.now && !restarted) continue;
-      // The pause doubles without the engine's cap, so that a day of retries takes a dozen attempts.
-      sending.nextAt = story.now + Math.max(attemptMs(saga.limits.stepTimeoutMs), story.now - task.since);
-      sending.engineCount = engineCount;
-      const message = commandFor(saga.state, task, op, ++sending.attempt);
-      const { command } = findStep(definition, task.step) as CommandStep;
-      const timed = op === "run" && task.kind !== "retryable" && task.kind !== "undoOnly";
+    for (const sending of saga.sendings) {
+      const { attempt: message, send } = sending;
+      sending.attempt = undefined;
+      if (!message || this.#cutOff.has(sending)) continue;
+      const { step, kind } = send.task;
+      const { command } = findStep(definition, step) as CommandStep;
+      const timed = send.op === "run" && kind !== "retryable" && kind !== "undoOnly";
       witness.sent(message);
-      queue.push(() => this.#carry({ message, command, sending, engineCount, timed }));
+      this.#stage.queue.push(() => this.#carry({ message, command, sending, timed }));
     }
   }
 
   /** Asks for a command's verdict now, which stands in for the participant's `complete` request. */
   hasten(key: string): void {
-    const sending = this.#sendings.get(`${key} run`);
-    if (sending && sending.nextAt < Infinity) sending.nextAt = this.#stage.story.now;
+    const { saga } = this.#player;
+    const sending = saga.sendings.find(({ send }) => send.task.key === key && send.op === "run");
+    if (sending) sending.attempt = commandFor(saga.state, sending.send.task, "run", sending.delivery.attempts);
   }
 
   /** Says, from now on, whether an undo or a settle of this key has arrived. */
@@ -121,7 +118,7 @@ export class SimulatedNetwork {
       stage.tellFault(player, `the reply to ${what} is delayed until after its time is up (${describeReply(reply)})`);
       this.#beginOutage(transit);
       stage.held.push({
-        isDue: () => !player.saga.sends.some((send) => this.#sendingOf(send) === sending),
+        isDue: () => !player.saga.sendings.includes(sending),
         release: () => {
           stage.tell(player, `the delayed reply to ${what} arrives`);
           return this.#answer(transit, reply);
@@ -191,12 +188,13 @@ export class SimulatedNetwork {
     await settled();
   }
 
-  async #answer({ message, engineCount }: CommandInTransit, reply: Reply): Promise<void> {
-    if (engineCount === this.#stage.engineCount) await this.#player.saga.answer(message, reply);
+  /** A reply's subject names the partition, so it reaches whichever engine has taken over since the attempt left. */
+  async #answer({ message }: CommandInTransit, reply: Reply): Promise<void> {
+    await this.#player.saga.answer(message, reply);
   }
 
   #beginOutage({ sending, message }: CommandInTransit): void {
-    sending.nextAt = Infinity;
+    this.#cutOff.add(sending);
     this.errors.delete(message.step);
   }
 
@@ -218,11 +216,8 @@ export class SimulatedNetwork {
     return arrivals;
   }
 
-  #sendingOf({ task, op }: Send): Sending {
-    const known = this.#sendings.get(`${task.key} ${op}`);
-    if (known?.since === task.since) return known;
-    const sending = { since: task.since, attempt: 0, engineCount: 0, nextAt: this.#stage.story.now };
-    this.#sendings.set(`${task.key} ${op}`, sending);
-    return sending;
+  /** Repeats that would all be lost are skipped. */
+  #wakeAt(sending: Sending): number {
+    return (this.#cutOff.has(sending) ? expiresAt : wakeAt)(sending.delivery);
   }
 }

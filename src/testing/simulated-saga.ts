@@ -1,17 +1,24 @@
 import { isDeepStrictEqual } from "node:util";
 import { admit } from "../core/admit.js";
-import { attemptMs } from "../core/backoff.js";
 import { decide } from "../core/decide.js";
 import { defaultLimits, type Limits } from "../core/decision.js";
 import type { SagaDefinition } from "../core/definition.js";
+import {
+  advance,
+  beginDelivery,
+  type Delivery,
+  type DeliveryEvent,
+  expiresAt,
+  lateReply,
+  misfit,
+} from "../core/delivery.js";
 import { type Duration, toPositiveMs } from "../core/duration.js";
-import { messageOf } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { replay } from "../core/evolve.js";
 import type { SagaInput } from "../core/inputs.js";
 import { toPayload } from "../core/json.js";
-import { type Effect, pending } from "../core/pending.js";
-import type { CommandMessage, DeadLetter, Reply } from "../core/protocol.js";
+import { commandFor, type Effect, pending, type Send } from "../core/pending.js";
+import type { CommandMessage, DeadLetter, Op, Reply } from "../core/protocol.js";
 import { type SagaState, unstarted } from "../core/state.js";
 import type { Story } from "./story.js";
 
@@ -30,7 +37,13 @@ export function limitsOf({ stepTimeout, retryFor }: TimeOptions): Limits {
   };
 }
 
-export type Send = Extract<Effect, { type: "send" }>;
+/** One op on its way. An operator's retry begins another, and a restart of the engine does not. */
+export interface Sending {
+  readonly send: Send;
+  delivery: Delivery;
+  /** The attempt that the machine has asked for last, until a network takes it. */
+  attempt: CommandMessage | undefined;
+}
 
 export interface Timer {
   /** Absent for the saga's own deadline. */
@@ -46,9 +59,9 @@ export class SimulatedSaga {
   definition: SagaDefinition | undefined;
   state: SagaState;
   effects: readonly Effect[] = [];
+  sendings: readonly Sending[] = [];
   readonly #story: Story;
-  /** An op whose time ran out while the engine was down gets one more attempt, which lasts until then. */
-  #graceUntil = 0;
+  #backAt = -Infinity;
 
   constructor(definition: SagaDefinition, id: string, limits: Limits, story: Story) {
     this.definition = definition;
@@ -58,14 +71,16 @@ export class SimulatedSaga {
   }
 
   get sends(): Send[] {
-    return this.effects.filter((effect) => effect.type === "send");
+    return this.sendings.map(({ send }) => send);
   }
 
+  /** The next deadline, if no op were repeated before it. */
   get nextTimer(): Timer | undefined {
     let next: Timer | undefined;
     for (const effect of this.effects) {
       if (effect.type === "letter") continue;
-      const dueAt = effect.type === "send" ? Math.max(effect.dueAt, this.#graceUntil) : effect.dueAt;
+      const sending = effect.type === "send" && this.#sendingOf(effect.task.key, effect.op);
+      const dueAt = sending ? expiresAt(sending.delivery) : effect.dueAt;
       if (!next || dueAt < next.dueAt) next = { step: effect.task?.step, dueAt };
     }
     return next;
@@ -81,14 +96,23 @@ export class SimulatedSaga {
     this.#decide(await admit(this.definition, this.state, input));
   }
 
-  /** Returns the error if the reply is malformed, which counts as a failed attempt. */
-  async answer({ key, op, attempt }: CommandMessage, reply: Reply): Promise<unknown> {
-    if (reply.outcome === "retry") return this.#decide({ type: "failed", key, op, attempt, message: reply.message });
+  /** Tells a delivery that its time to repeat or to expire has come. */
+  wake(sending: Sending): void {
+    const input = this.#advance(sending, { type: "due" });
+    if (input) this.#decide(input);
+  }
+
+  /** Returns the error if the reply does not fit the contract, which counts as a failed attempt. */
+  async answer(message: CommandMessage, reply: Reply): Promise<unknown> {
+    const { key, op } = message;
+    const sending = this.#sendingOf(key, op);
+    const input = sending ? this.#advance(sending, { type: "replied", reply }) : lateReply(key, op, reply);
+    if (!input) return;
     let admitted: SagaInput;
     try {
-      admitted = await admit(this.definition, this.state, { type: "replied", key, op, reply });
+      admitted = await admit(this.definition, this.state, input);
     } catch (error) {
-      this.#decide({ type: "failed", key, op, attempt, message: messageOf(error) });
+      await this.answer(message, misfit(error));
       return error;
     }
     return this.#decide(admitted);
@@ -100,7 +124,8 @@ export class SimulatedSaga {
     if (!isDeepStrictEqual(state, this.state))
       throw new Error("the journal replays to another state than the live one");
     this.state = state;
-    this.#graceUntil = this.#story.now + attemptMs(this.limits.stepTimeoutMs);
+    this.#backAt = this.#story.now;
+    for (const sending of this.sendings) this.#begin(sending);
     this.#decide({ type: "woke" });
   }
 
@@ -109,7 +134,40 @@ export class SimulatedSaga {
     this.journal.push(...events);
     this.state = state;
     this.effects = pending(state);
+    this.sendings = this.effects.filter((effect) => effect.type === "send").map((send) => this.#continue(send));
     for (const event of events) this.#story.event(state.id, event);
+  }
+
+  #sendingOf(key: string, op: Op): Sending | undefined {
+    return this.sendings.find(({ send }) => send.task.key === key && send.op === op);
+  }
+
+  #continue(send: Send): Sending {
+    const known = this.#sendingOf(send.task.key, send.op);
+    if (known?.delivery.since === send.task.since) return Object.assign(known, { send });
+    return this.#begin({ send } as Sending);
+  }
+
+  #begin(sending: Sending): Sending {
+    const { task, op } = sending.send;
+    const terms = { ...this.limits, address: task.command ?? "", warnAfterMs: Infinity, cappedPauses: false };
+    sending.delivery = beginDelivery(task, op, { ...terms, backAt: this.#backAt });
+    this.#advance(sending, { type: "turn" });
+    return sending;
+  }
+
+  /** Returns what the saga is to be told. Nobody else is in the queue here, so a turn comes at once. */
+  #advance(sending: Sending, event: DeliveryEvent): SagaInput | undefined {
+    const { delivery, actions } = advance(sending.delivery, event, this.#story.now, 1);
+    const { task, op } = sending.send;
+    sending.delivery = delivery;
+    let input: SagaInput | undefined;
+    for (const action of actions) {
+      if (action.type === "send") sending.attempt = commandFor(this.state, task, op, action.attempt);
+      else if (action.type === "tell") input = action.input;
+    }
+    if (delivery.stage === "queued") this.#advance(sending, { type: "turn" });
+    return input;
   }
 
   #decide(input: SagaInput): undefined {

@@ -139,13 +139,13 @@ class Simulation {
       return true;
     stage.story.now = Math.max(stage.story.now, at);
     for (const member of this.#members) {
+      member.network.wakeDue();
       const timer = member.saga.nextTimer;
       if (!timer || timer.dueAt > at) continue;
       const { step } = timer;
-      // Around an op's own timeout, the messages before and after it offer the same faults.
-      if (!member.saga.sends.some(({ task }) => task.step === step)) {
-        await stage.approach(member, step ? `timer ${step}` : "the deadline");
-      }
+      // An op's own timeout is its delivery's affair. The messages before and after it offer the same faults.
+      if (member.saga.sends.some(({ task }) => task.step === step)) continue;
+      await stage.approach(member, step ? `timer ${step}` : "the deadline");
       await member.saga.feed({ type: "expired", step });
     }
     return true;

@@ -21,8 +21,6 @@ export class Stage {
   /** In the order that they arrive. */
   readonly queue: Action[] = [];
   readonly held: Held[] = [];
-  /** A reply to an engine that has crashed since reaches nobody. */
-  engineCount = 1;
 
   constructor(
     readonly check: Check,
@@ -50,7 +48,6 @@ export class Stage {
     }
     if (this.faults.choose(place, ["crashEngine"])) {
       this.tellFault(player, `the engine crashes just before ${what}, and restarts`);
-      this.engineCount++;
       for (const { saga } of this.players) saga.restart();
     }
     return place;

@@ -64,7 +64,7 @@ test("a flood of starts on a slow journal keeps no accepted saga from its timers
   expect(answers.map(({ status }) => status)).toEqual(["completed", "completed"]);
 });
 
-test("a retry that waited for a slot past its op's time is still sent", async () => {
+test("an op's time runs while its retry waits for a slot", async () => {
   const w = await world();
   const patient = saga("patient", { version: 1, input: z.any() })
     .check("slow", shop.ship, () => ({}), { timeout: "1h" })
@@ -78,8 +78,9 @@ test("a retry that waited for a slot past its op's time is still sent", async ()
   await w.engine({ sagas: [order, patient], maxInFlight: 1, stepTimeout: "3s" });
   const { started } = await w.client.start(order, { id: "a", input: {} });
   await until("the op's time to pass", () => Date.now() > started.startedAt + 3300);
+  await w.reaches(order, "a", "compensating");
   release();
-  expect((await w.client.outcome(order, "a")).status).toBe("completed");
+  expect((await w.client.outcome(order, "a")).failure).toEqual({ step: "hold", code: "timedOut" });
 });
 
 test("a reconnect repeats the commands in flight, and not the queue behind them", async () => {

@@ -22,7 +22,10 @@ describe("a saga with groups, signals, a sleep and a pending pivot", () => {
   });
 
   test.each([
-    [["loseRequest at run insure.policy"], ["is lost on its way", "10s  insure.policy is done", "completed"]],
+    [
+      ["loseRequest at run insure.policy"],
+      ["is lost on its way", "10s  attempt 1 of insure.policy failed: no answer", "policy is done", "completed"],
+    ],
     [["loseReply at run thanks"], ["the reply to run thanks is lost (done {})", "thanks is done", "completed"]],
     [
       ["lateRequest at run insure.policy"],
@@ -39,8 +42,12 @@ describe("a saga with groups, signals, a sleep and a pending pivot", () => {
     ],
     [["reorder at run sellers[acme].stock"], ["sellers[bolt].stock is done", "sellers[acme].stock is done"]],
     [["reject full at run sellers[bolt].stock"], ["sellers[acme].stock is undone", "run sorry", "compensated"]],
+    [["crashEngine at run insure.policy"], ["restarts\n      insure.policy is done", "completed"]],
     [["crashEngine at signal delivered"], ["the engine crashes", "completed"]],
-    [["crashParticipant at run pay, beforeCall"], ["bank crashes in run pay", "10s  pay is pending", "completed"]],
+    [
+      ["crashParticipant at run pay, beforeCall"],
+      ["bank crashes in run pay", "10s  attempt 1 of pay failed", "pay is pending", "completed"],
+    ],
     [["freeze at run pay, beforeCall"], ["settle pay", "pay never ran", "the frozen run pay wakes", "compensated"]],
     [["early at signal delivered"], ["signal delivered {}", "run pay", "completed"]],
     [

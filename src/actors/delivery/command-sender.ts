@@ -1,41 +1,60 @@
-import type { CommandStep, SagaDefinition } from "../../core/definition.js";
-import { findStep } from "../../core/definition.js";
-import { messageOf } from "../../core/errors.js";
-import type { Replied } from "../../core/inputs.js";
-import type { Effect } from "../../core/pending.js";
+import prettyMs from "pretty-ms";
+import { type CommandStep, findStep, type SagaDefinition } from "../../core/definition.js";
+import {
+  advance,
+  beginDelivery,
+  type DeliveryEvent,
+  lateReply,
+  misfit,
+  type OutageLoss,
+  wakeAt,
+} from "../../core/delivery.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import type { Expired, Failed, Replied, SagaInput } from "../../core/inputs.js";
+import { commandFor, type Effect, type Send } from "../../core/pending.js";
 import type { Reply } from "../../core/protocol.js";
 import type { SagaState } from "../../core/state.js";
+import type { StoredSaga } from "../../persistence/log/records.js";
+import type { PartitionStore } from "../../persistence/partition-store.js";
+import { traceparentOf } from "../../telemetry/saga-spans.js";
 import type { Message, Subscription } from "../../transport/bus.js";
-import { decode } from "../../transport/codec.js";
+import { decode, encode } from "../../transport/codec.js";
 import { isNoResponders } from "../../transport/requester.js";
 import { readReply } from "../../transport/wire.js";
-import { CommandDelivery, type DeliveryHost } from "./command-delivery.js";
-
-/** `delivery` is absent for a late reply, which a stuck or settling saga may still want. */
-export type OnReply = (sagaKey: string, input: Replied, delivery: CommandDelivery | undefined) => void;
+import type { OutageKind } from "../cluster/outages.js";
+import type { EngineContext } from "../context.js";
+import type { SagaSupervisor } from "../saga/saga-supervisor.js";
+import type { TimeoutSupervisor } from "../saga/timeout-supervisor.js";
+import { CommandDelivery } from "./command-delivery.js";
 
 const none: readonly CommandDelivery[] = [];
+const turn: DeliveryEvent = { type: "turn" };
+const woke: SagaInput = { type: "woke" };
 
-/** Keeps one partition's commands in flight until they have verdicts. The journal is their outbox. */
+/** Drives the deliveries of one partition on the real clock, queues and network. The journal is their outbox. */
 export class CommandSender {
-  readonly #base: DeliveryHost;
-  readonly #onReply: OnReply;
+  readonly #context: EngineContext;
+  readonly #store: PartitionStore;
+  readonly #sagas: SagaSupervisor;
+  readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
   readonly #deliveries = new Map<string, readonly CommandDelivery[]>();
   readonly #subscription: Subscription;
   readonly #unwatch: () => void;
+  readonly #openedAt = Date.now();
 
-  constructor(base: DeliveryHost, onReply: OnReply) {
-    const { bus, outages } = base.context;
-    this.#base = base;
-    this.#onReply = onReply;
-    this.#subscription = bus.subscribe(bus.subjects.replies(base.partition), (message) => this.#receive(message));
-    this.#unwatch = outages.onEnd((kind) => {
-      // A dropped connection takes commands and replies with it. A clock that stepped has moved every pause.
-      if (kind !== "reconnected" && kind !== "clockStepped") return;
-      // Each repeat frees a slot for a delivery from the queue, which must not be repeated in its turn.
-      for (const delivery of this.#all())
-        if (!delivery.tried && (delivery.sent || kind === "clockStepped")) delivery.attempt();
-    });
+  constructor(
+    context: EngineContext,
+    store: PartitionStore,
+    sagas: SagaSupervisor,
+    timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>,
+  ) {
+    const { bus, outages } = context;
+    this.#context = context;
+    this.#store = store;
+    this.#sagas = sagas;
+    this.#timeouts = timeouts;
+    this.#subscription = bus.subscribe(bus.subjects.replies(store.log.partition), (message) => this.#receive(message));
+    this.#unwatch = outages.onEnd((kind) => this.#afterOutage(kind));
   }
 
   /** How many sagas have a command in flight. */
@@ -48,84 +67,171 @@ export class CommandSender {
   }
 
   /** Makes a saga's deliveries those that its state asks for. */
-  reconcile(
-    sagaKey: string,
-    state: SagaState,
-    effects: readonly Effect[],
-    definition: SagaDefinition | undefined,
-  ): void {
+  reconcile(sagaKey: string, state: SagaState, effects: readonly Effect[], definition?: SagaDefinition): void {
     const before = this.deliveriesOf(sagaKey);
     const after: CommandDelivery[] = [];
     const fresh: CommandDelivery[] = [];
+    const stale: CommandDelivery[] = [];
     // Both lists follow the order of the tasks, so one pass matches them.
     let next = 0;
     for (const effect of effects) {
       if (effect.type !== "send" || !definition) continue;
       const { task, op } = effect;
       let index = next;
-      while (index < before.length && before[index]?.message.key !== task.key) index++;
+      while (index < before.length && before[index]?.state.key !== task.key) index++;
       let delivery = before[index];
-      if (delivery?.message.op === op && delivery.since === task.since) {
-        while (next < index) before[next++]?.close();
+      if (delivery?.state.op === op && delivery.state.since === task.since) {
+        while (next < index) stale.push(before[next++] as CommandDelivery);
         next++;
       } else {
-        delivery = new CommandDelivery(
-          this.#base,
-          sagaKey,
-          state,
-          task,
-          op,
-          (findStep(definition, task.step) as CommandStep).command,
-        );
+        delivery = this.#begin(sagaKey, state, effect, definition);
         fresh.push(delivery);
       }
       after.push(delivery);
     }
-    while (next < before.length) before[next++]?.close();
+    while (next < before.length) stale.push(before[next++] as CommandDelivery);
+    this.#close(stale);
     if (after.length > 0) this.#deliveries.set(sagaKey, after);
     else if (before.length > 0) this.#deliveries.delete(sagaKey);
-    for (const delivery of fresh) delivery.attempt();
+    for (const delivery of fresh) this.#enqueue(delivery);
+  }
+
+  /** Feeds the machine one event, and does what it asks for. */
+  drive(delivery: CommandDelivery, event: DeliveryEvent): void {
+    if (delivery.closed) return;
+    const { queue, place } = delivery;
+    const was = delivery.state.stage;
+    const { delivery: state, actions } = advance(delivery.state, event, Date.now(), Math.random());
+    delivery.state = state;
+    if (place && state.stage !== "queued") {
+      if (event !== turn) queue.leave(place);
+      delivery.place = undefined;
+    }
+    if (was === "sent" && state.stage !== "sent") queue.freeSlot();
+    this.#timeouts.set(delivery, wakeAt(state));
+    for (const action of actions) {
+      if (action.type === "send") this.#send(delivery, action.attempt);
+      else if (action.type === "tell") this.#tell(delivery, action.input);
+      else this.#warn(delivery);
+    }
+    if (state.stage === "queued" && !delivery.place) this.#enqueue(delivery);
   }
 
   stop(): void {
     this.#unwatch();
     this.#subscription.unsubscribe();
-    // Queued ones first: closing a sent delivery frees a slot, and the next in the queue would leave.
-    for (const delivery of this.#all()) if (delivery.queued) delivery.close();
-    for (const delivery of this.#all()) delivery.close();
+    this.#close([...this.#deliveries.values()].flat());
     this.#deliveries.clear();
   }
 
-  *#all(): Generator<CommandDelivery> {
-    for (const deliveries of this.#deliveries.values()) yield* deliveries;
+  #begin(sagaKey: string, state: SagaState, { task, op }: Send, definition: SagaDefinition): CommandDelivery {
+    const { limits, sendQueues, warnAfterMs, outages } = this.#context;
+    const { command } = findStep(definition, task.step) as CommandStep;
+    const queue = sendQueues.to(command, op);
+    const delivery = beginDelivery(task, op, {
+      address: queue.subject,
+      stepTimeoutMs: limits.stepTimeoutMs,
+      warnAfterMs,
+      backAt: Math.max(this.#openedAt, outages.endedAt),
+      cappedPauses: true,
+    });
+    const traceparent = traceparentOf(state, task.step, op);
+    const headers = traceparent === undefined ? undefined : { traceparent };
+    const message = commandFor(state, task, op, 0);
+    return new CommandDelivery(delivery, outages.epoch, sagaKey, message, command.encoding, headers, queue);
+  }
+
+  #enqueue(delivery: CommandDelivery): void {
+    const onTurn = (): void => {
+      this.#reportOutage(delivery, "nothing");
+      this.drive(delivery, turn);
+    };
+    delivery.place = { onTurn };
+    delivery.queue.join(delivery.place);
+    if (delivery.place) this.#timeouts.set(delivery, wakeAt(delivery.state));
+  }
+
+  /** Places are given up first: a freed slot sends the next in the queue, which may be among these. */
+  #close(deliveries: readonly CommandDelivery[]): void {
+    for (const delivery of deliveries) {
+      delivery.closed = true;
+      this.#timeouts.set(delivery, Infinity);
+      if (delivery.place) delivery.queue.leave(delivery.place);
+    }
+    for (const { state, queue } of deliveries) if (state.stage === "sent") queue.freeSlot();
+  }
+
+  #send(delivery: CommandDelivery, attempt: number): void {
+    const { bus } = this.#context;
+    const { log } = this.#store;
+    const { message, queue, encoding, headers, sagaKey } = delivery;
+    message.attempt = attempt;
+    message.position = log.position;
+    try {
+      const reply = bus.subjects.reply(log.partition, message.op, message.key, sagaKey);
+      bus.publish(queue.subject, encode(message, encoding), reply, headers);
+    } catch (error) {
+      const problem = `the command could not be sent: ${messageOf(error)}`;
+      this.drive(delivery, { type: "replied", reply: { outcome: "retry", code: "unsent", message: problem } });
+    }
+  }
+
+  #tell(delivery: CommandDelivery, input: Replied | Failed | Expired): void {
+    if (input.type === "replied") {
+      const refused = (error: unknown): void => {
+        const faulty = error instanceof SkaldError && !error.retryable;
+        if (faulty) this.drive(delivery, { type: "replied", reply: misfit(error) });
+      };
+      this.#sagas.send(delivery.sagaKey, { input, refused });
+      return;
+    }
+    // By the time that the saga reads this, the step may be at another op, whose own time has hardly begun.
+    const inTurn = (): SagaInput => (delivery.closed ? woke : input);
+    if (input.type === "expired") this.#sagas.wake(delivery.sagaKey, inTurn);
+    else this.#sagas.send(delivery.sagaKey, { input: inTurn });
+  }
+
+  #warn({ message: { saga, id, step, op, attempt } }: CommandDelivery): void {
+    const { bus, warnAfterMs } = this.#context;
+    bus.logger.warn({ saga, id, step, op, attempt }, `stalled: no progress for ${prettyMs(warnAfterMs)}`);
+  }
+
+  #afterOutage(kind: OutageKind): void {
+    const lost = kind === "reconnected" ? "messages" : kind === "clockStepped" ? "clock" : "nothing";
+    for (const delivery of [...this.#deliveries.values()].flat()) this.#reportOutage(delivery, lost);
+  }
+
+  /** Once for each outage: a repeat frees a slot for a delivery from the queue, which must not be repeated in its turn. */
+  #reportOutage(delivery: CommandDelivery, lost: OutageLoss): void {
+    const { epoch } = this.#context.outages;
+    if (delivery.outagesSeen === epoch) return;
+    delivery.outagesSeen = epoch;
+    this.drive(delivery, { type: "outageEnded", lost });
   }
 
   #receive(message: Message): void {
-    const address = this.#base.context.bus.subjects.parseReply(message.subject);
+    const address = this.#context.bus.subjects.parseReply(message.subject);
     if (!address) return;
     const { sagaKey, commandKey: key, op } = address;
-    const delivery = this.deliveriesOf(sagaKey).find(({ message }) => message.key === key && message.op === op);
+    const delivery = this.deliveriesOf(sagaKey).find(({ state }) => state.key === key && state.op === op);
     if (isNoResponders(message)) {
-      if (delivery?.sent) delivery.unheard();
+      if (delivery) this.drive(delivery, { type: "unheard" });
       return;
     }
-    let reply: Reply;
-    try {
-      reply = readReply(decode(message.data));
-    } catch (error) {
-      reply = { outcome: "retry", message: `the reply is malformed: ${messageOf(error)}` };
-    }
-    if (reply.outcome === "retry") {
-      delivery?.fail(reply.message, reply.afterMs);
+    const reply = replyIn(message);
+    if (delivery) {
+      this.drive(delivery, { type: "replied", reply });
       return;
     }
-    if (reply.outcome === "pending") {
-      const known = delivery?.deferred ?? true;
-      delivery?.defer();
-      if (known) return;
-    } else {
-      delivery?.answered();
-    }
-    this.#onReply(delivery?.sagaKey ?? sagaKey, { type: "replied", key, op, reply }, delivery);
+    const input = lateReply(key, op, reply);
+    if (input && this.#store.entries.get(sagaKey)?.ended === false) this.#sagas.send(sagaKey, { input, refused() {} });
+  }
+}
+
+function replyIn(message: Message): Reply {
+  try {
+    return readReply(decode(message.data));
+  } catch (error) {
+    return { outcome: "retry", code: "malformed", message: `the reply is malformed: ${messageOf(error)}` };
   }
 }

@@ -33,10 +33,10 @@ export function requireRoom({ store, sagas, context }: Partition, definition: Sa
   }
   for (const step of definition.paths.values()) {
     if (!("command" in step)) continue;
-    const { participant } = step.command;
-    const queue = context.sendQueues.to(participant);
-    if (queue.full)
-      throw new SkaldError("busy", `${queue.queued} commands are already waiting for participant ${participant}`);
+    const { participant, name } = step.command;
+    const queued = context.sendQueues.overfull(step.command)?.queued;
+    if (queued)
+      throw new SkaldError("busy", `${queued} commands ${name} are already waiting for participant ${participant}`);
   }
   if (now - heapReadAt > 250) {
     const { used_heap_size, heap_size_limit } = getHeapStatistics();

@@ -2,8 +2,7 @@ import type { Logger } from "pino";
 import { summaryOf } from "../../core/answer.js";
 import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
-import { messageOf, SkaldError } from "../../core/errors.js";
-import type { Expired, Failed, Replied, SagaInput } from "../../core/inputs.js";
+import type { SagaInput } from "../../core/inputs.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import { type Effect, pending } from "../../core/pending.js";
 import type { SagaState } from "../../core/state.js";
@@ -15,7 +14,7 @@ import type { PartitionStore } from "../../persistence/partition-store.js";
 import type { Timings } from "../../runtime/timings.js";
 import type { ActorReport } from "../../runtime/worker.js";
 import type { EngineContext } from "../context.js";
-import { CommandDelivery, type DeliveryHost } from "../delivery/command-delivery.js";
+import { CommandDelivery } from "../delivery/command-delivery.js";
 import { CommandSender } from "../delivery/command-sender.js";
 import { ActorSystem } from "./actor-system.js";
 import { DeadLetterActor } from "./dead-letter-actor.js";
@@ -31,7 +30,7 @@ const signalGraceMs = 2000;
 const woke: SagaInput = { type: "woke" };
 
 /** The supervision tree of one partition, from the end of its replay until its log closes. */
-export class Partition implements Supervised, DeliveryHost {
+export class Partition implements Supervised {
   readonly context: EngineContext;
   readonly partition: number;
   readonly logger: Logger;
@@ -55,14 +54,17 @@ export class Partition implements Supervised, DeliveryHost {
     this.store = store;
     this.#system = new ActorSystem(new JournalEngine(store));
     this.sagas = new SagaSupervisor(this.#system, this);
-    this.sender = new CommandSender(this, (key, input, delivery) => this.#onReply(key, input, delivery));
     this.#timeouts = new TimeoutSupervisor(
       this.#system.root,
       context,
-      (item, now) => (item instanceof CommandDelivery ? item.onDue(now) : this.sagas.wake(item.key, this.#dueInput)),
+      (item) =>
+        item instanceof CommandDelivery
+          ? this.sender.drive(item, { type: "due" })
+          : this.sagas.wake(item.key, this.#dueInput),
       // While the log takes no writes, signals and verdicts are refused, so nobody's time may run out.
       () => this.sagas.waking >= maxWaking || store.log.trouble !== undefined,
     );
+    this.sender = new CommandSender(context, store, this.sagas, this.#timeouts);
     this.#letters = new DeadLetterActor(this.#system.root, context.bus, signal, ({ saga, id, letterId }) => {
       const forget = (): void => this.#letters.forget(letterId);
       this.sagas.send(sagaKey(saga, id), { input: { type: "letterSent", letterId }, done: forget, refused: forget });
@@ -115,17 +117,6 @@ export class Partition implements Supervised, DeliveryHost {
     this.#letters.post({ letterId, ...splitSagaKey(key), step, cause: "error", next: "operator", at, message });
   }
 
-  schedule(delivery: CommandDelivery, time: number): void {
-    this.#timeouts.set(delivery, time);
-  }
-
-  tell(delivery: CommandDelivery, input: Expired | Failed): void {
-    // By the time that the saga reads this, the step may be at another op, whose own time has hardly begun.
-    const inTurn = (): SagaInput => (delivery.closed ? woke : input);
-    if (input.type === "expired") this.sagas.wake(delivery.sagaKey, inTurn);
-    else this.sagas.send(delivery.sagaKey, { input: inTurn });
-  }
-
   report(): ActorReport {
     const { entries, archive, log } = this.store;
     return {
@@ -158,15 +149,6 @@ export class Partition implements Supervised, DeliveryHost {
       .sort((a, b) => a.dueAt - b.dueAt)[0];
     return due ? { type: "expired", step: due.task?.step } : woke;
   };
-
-  #onReply(key: string, input: Replied, delivery: CommandDelivery | undefined): void {
-    if (!delivery && (this.store.entries.get(key)?.ended ?? true)) return;
-    const refused = (error: unknown): void => {
-      const faulty = error instanceof SkaldError && !error.retryable;
-      if (faulty) delivery?.fail(`the reply does not fit the contract: ${messageOf(error)}`);
-    };
-    this.sagas.send(key, { input, refused });
-  }
 
   #close(): void {
     this.sender.stop();

@@ -1,0 +1,248 @@
+// One op of one step on its way to a verdict: when it is sent, sent again, and given up. The engine and the simulator
+// both drive this machine. They own the clock, the network and the queues, and it owns the rules.
+import prettyMs from "pretty-ms";
+import { attemptMs, backoffMs, pollMs } from "./backoff.js";
+import type { CauseCode } from "./causes.js";
+import { messageOf } from "./errors.js";
+import type { Expired, Failed, Replied } from "./inputs.js";
+import type { Op, Reply, RetryReply } from "./protocol.js";
+import { maxNotesPerOp } from "./replies.js";
+import type { Task } from "./state.js";
+
+export type Stage =
+  /** It waits for its turn to be sent. */
+  | "queued"
+  /** An attempt is on its way, and counts as lost at `nextAt`. */
+  | "sent"
+  /** The last attempt failed, and the next is due at `nextAt`. */
+  | "backingOff"
+  /** The participant answered `pending`, and is asked again at `nextAt`. */
+  | "polling"
+  /** The saga has been told of a verdict, or that the time is up. Should it not act on that, the op goes on at `nextAt`. */
+  | "reported";
+
+/** Time that Skald itself lost is not held against a participant. */
+export type Standing =
+  /** Nothing has been sent yet. The op's time runs all the same. */
+  | "untried"
+  | "tried"
+  /** Skald was away, or behind with its timers. The op's time cannot be up until one more attempt has had its chance. */
+  | "owedAnAttempt";
+
+export interface Delivery {
+  readonly step: string;
+  readonly key: string;
+  readonly op: Op;
+  /** Where attempts go, for the wording of errors. */
+  readonly address: string;
+  readonly since: number;
+  readonly dueAt: number;
+  /** How long one attempt may stay silent. */
+  readonly attemptMs: number;
+  readonly cappedPauses: boolean;
+  readonly stage: Stage;
+  readonly standing: Standing;
+  readonly attempts: number;
+  readonly nextAt: number;
+  /** The first attempt, or one that was owed, has until then, even past `dueAt`. */
+  readonly graceUntil: number;
+  /** Late timers earn one attempt and no more, or an overloaded engine would never time anything out. */
+  readonly excusedLateness: boolean;
+  /** When the op counts as stalled. Infinity once that has been said, or while it is pending on purpose. */
+  readonly warnAt: number;
+  /** Whether the participant has answered `pending` to this run. */
+  readonly deferred: boolean;
+  readonly lastError: { readonly message: string; readonly code?: CauseCode; readonly at: number } | undefined;
+  /** How many errors the saga has been told of. */
+  readonly notes: number;
+}
+
+export interface DeliveryTerms {
+  readonly address: string;
+  readonly stepTimeoutMs: number;
+  readonly warnAfterMs: number;
+  /** When Skald's last outage ended. An op from before then is owed an attempt. */
+  readonly backAt: number;
+  /** The simulator lets pauses grow without their cap, so that a day of retries takes a few dozen attempts. */
+  readonly cappedPauses: boolean;
+}
+
+/** An outage may have lost the messages on their way, or moved the clock under every pause. */
+export type OutageLoss = "nothing" | "messages" | "clock";
+
+export type DeliveryEvent =
+  /** Its turn in the queue has come. */
+  | { readonly type: "turn" }
+  /** The time that `wakeAt` gave has come. */
+  | { readonly type: "due" }
+  | { readonly type: "replied"; readonly reply: Reply }
+  /** The broker says that nobody listens. */
+  | { readonly type: "unheard" }
+  | { readonly type: "outageEnded"; readonly lost: OutageLoss };
+
+export type DeliveryAction =
+  | { readonly type: "send"; readonly attempt: number }
+  | { readonly type: "tell"; readonly input: Replied | Failed | Expired }
+  | { readonly type: "warn" };
+
+export interface Transition {
+  readonly delivery: Delivery;
+  readonly actions: readonly DeliveryAction[];
+}
+
+const nothing: readonly DeliveryAction[] = [];
+
+export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Delivery {
+  const { step, key, since, limitMs, note, deferred } = task;
+  const mustSucceed = op !== "run" || task.kind === "retryable" || task.kind === "undoOnly";
+  return {
+    step,
+    key,
+    op,
+    address: terms.address,
+    since,
+    dueAt: since + limitMs,
+    attemptMs: attemptMs(mustSucceed ? Math.min(terms.stepTimeoutMs, limitMs) : limitMs),
+    cappedPauses: terms.cappedPauses,
+    stage: "queued",
+    standing: since <= terms.backAt ? "owedAnAttempt" : "untried",
+    attempts: note?.attempt ?? 0,
+    nextAt: Infinity,
+    graceUntil: 0,
+    excusedLateness: false,
+    warnAt: deferred ? Infinity : since + terms.warnAfterMs,
+    deferred,
+    lastError: note,
+    notes: note?.count ?? 0,
+  };
+}
+
+/** When the op's time is up. */
+export function expiresAt({ standing, dueAt, graceUntil }: Delivery): number {
+  return standing === "owedAnAttempt" ? Infinity : Math.max(dueAt, graceUntil);
+}
+
+/** When the delivery next needs the event `due`. */
+export function wakeAt(delivery: Delivery): number {
+  return Math.min(repeatAt(delivery), expiresAt(delivery), delivery.warnAt);
+}
+
+/** `random` lies between 0 and 1, and spreads the pauses. */
+export function advance(delivery: Delivery, event: DeliveryEvent, now: number, random: number): Transition {
+  switch (event.type) {
+    case "turn":
+      return delivery.stage === "queued" ? send(delivery, now) : stay(delivery);
+    case "due":
+      return onDue(delivery, now);
+    case "replied":
+      return onReply(delivery, event.reply, now, random);
+    case "unheard":
+      return delivery.stage === "sent" ? onUnheard(delivery, now, random) : stay(delivery);
+    case "outageEnded": {
+      const again = event.lost === "clock" || (event.lost === "messages" && delivery.stage === "sent");
+      return stay({ ...delivery, standing: "owedAnAttempt", stage: again ? "queued" : delivery.stage });
+    }
+  }
+}
+
+/** What a saga is told of a reply that no delivery waits for. One that is stuck or settling may still want a verdict. */
+export function lateReply(key: string, op: Op, reply: Reply): Replied | undefined {
+  return reply.outcome === "retry" || reply.outcome === "pending" ? undefined : { type: "replied", key, op, reply };
+}
+
+/** A verdict that the saga's schemas refuse counts as this failed attempt. */
+export function misfit(error: unknown): RetryReply {
+  return { outcome: "retry", code: "invalid", message: `the reply does not fit the contract: ${messageOf(error)}` };
+}
+
+function repeatAt({ stage, standing, nextAt, dueAt }: Delivery): number {
+  if (stage === "queued") return Infinity;
+  return standing === "owedAnAttempt" && stage !== "sent" ? Math.min(nextAt, dueAt) : nextAt;
+}
+
+function stay(delivery: Delivery): Transition {
+  return { delivery, actions: nothing };
+}
+
+function send(before: Delivery, now: number): Transition {
+  const nextAt = now + before.attemptMs;
+  const attempts = before.attempts + 1;
+  const graceUntil = before.standing === "tried" ? before.graceUntil : nextAt;
+  const delivery: Delivery = { ...before, stage: "sent", standing: "tried", attempts, nextAt, graceUntil };
+  return { delivery, actions: [{ type: "send", attempt: attempts }] };
+}
+
+function onDue(before: Delivery, now: number): Transition {
+  if (now >= before.warnAt) {
+    const { delivery, actions } = onDue({ ...before, warnAt: Infinity }, now);
+    return { delivery, actions: [{ type: "warn" }, ...actions] };
+  }
+  const { stage, address } = before;
+  if (now >= expiresAt(before)) {
+    const missedItsTime = stage !== "sent" && repeatAt(before) < expiresAt(before);
+    if (!missedItsTime || before.excusedLateness) return expire(before, now);
+    return stay({ ...before, stage: "queued", standing: "owedAnAttempt", excusedLateness: true });
+  }
+  if (now < repeatAt(before)) return stay(before);
+  const queued: Delivery = { ...before, stage: "queued" };
+  if (stage !== "sent") return stay(queued);
+  return note(
+    queued,
+    { code: "noAnswer", message: `no answer on ${address} within ${prettyMs(before.attemptMs)}` },
+    now,
+  );
+}
+
+/** The saga has the last word. Should it disagree, under a clock that stepped back, it is told again later. */
+function expire(before: Delivery, now: number): Transition {
+  const { step, address, standing } = before;
+  const nextAt = now + before.attemptMs;
+  const error: Partial<AttemptFailure> | undefined =
+    standing === "untried"
+      ? { code: "queued", message: `its turn to be sent on ${address} never came` }
+      : before.lastError;
+  return {
+    delivery: { ...before, stage: "reported", nextAt, graceUntil: nextAt },
+    actions: [{ type: "tell", input: { type: "expired", step, lastError: error?.message, lastCode: error?.code } }],
+  };
+}
+
+function onReply(before: Delivery, reply: Reply, now: number, random: number): Transition {
+  const { key, op, since, cappedPauses } = before;
+  if (reply.outcome === "retry") {
+    const pauseMs = Math.max(reply.afterMs ?? 0, backoffMs(now - since, random, cappedPauses));
+    return note({ ...before, stage: "backingOff", nextAt: now + pauseMs }, reply, now);
+  }
+  const actions: DeliveryAction[] = [{ type: "tell", input: { type: "replied", key, op, reply } }];
+  if (reply.outcome !== "pending") {
+    return { delivery: { ...before, stage: "reported", nextAt: now + before.attemptMs }, actions };
+  }
+  const deferred = op === "run";
+  const nextAt = now + pollMs(now - since, before.attemptMs, random, cappedPauses);
+  return {
+    delivery: { ...before, stage: "polling", nextAt, deferred, warnAt: deferred ? Infinity : before.warnAt },
+    actions: before.deferred ? nothing : actions,
+  };
+}
+
+/** After an outage the participant may be a moment behind Skald, so it is asked a few times within the grace. */
+function onUnheard(before: Delivery, now: number, random: number): Transition {
+  const pauseMs = backoffMs(now - before.since, random, before.cappedPauses);
+  const nextAt = now + (now < before.graceUntil ? Math.min(pauseMs, before.attemptMs / 4) : pauseMs);
+  const message = `nobody is listening on ${before.address}`;
+  return note({ ...before, stage: "backingOff", nextAt }, { code: "unheard", message }, now);
+}
+
+type AttemptFailure = Pick<RetryReply, "message" | "code" | "final">;
+
+/** Repeats do not wake the saga. It hears only of the first few different errors, and of one that is final. */
+function note(before: Delivery, { message, code, final }: AttemptFailure, now: number): Transition {
+  const { key, op, attempts: attempt, notes } = before;
+  const lastError = { message, code, at: now };
+  const isNews = final || (message !== before.lastError?.message && notes < maxNotesPerOp);
+  if (!isNews) return stay({ ...before, lastError });
+  return {
+    delivery: { ...before, lastError, notes: notes + 1 },
+    actions: [{ type: "tell", input: { type: "failed", key, op, attempt, message, code, final } }],
+  };
+}

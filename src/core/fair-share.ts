@@ -1,0 +1,9 @@
+const takenPerFree = 3;
+
+/**
+ * Whether one of several users of a pool may take another place. Each must leave a third as many free as it holds, so
+ * one alone gets three quarters, and however many of them hang, room stays for the rest.
+ */
+export function mayTakePlace(held: number, free: number): boolean {
+  return held === 0 ? free > 0 : held + 1 <= takenPerFree * (free - 1);
+}
