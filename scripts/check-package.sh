@@ -20,6 +20,7 @@ try() {
   fi
   npx --no skald dev bookstore --once --port 0
   test -f node_modules/skald-sagas/src/operator/console/assets/index.html
+  test -f node_modules/skald-sagas/dist/operator/console/page/main.js
 
   echo "== A new project on it"
   npx --no skald init "$work/$1-project" && cd "$work/$1-project"

@@ -20,7 +20,12 @@ import { readDefinitions } from "../stored.js";
 import { lineOf } from "../timeline.js";
 import { Activity } from "./activity.js";
 
-export type Route = (input: unknown) => Promise<unknown>;
+export type Route<Answer = unknown> = (input: unknown) => Promise<Answer>;
+
+type Routes = ReturnType<typeof createRoutes>;
+
+/** What each route answers. The page is compiled against this. */
+export type Answers = { [Name in keyof Routes]: Awaited<ReturnType<Routes[Name]>> };
 
 const pageSize = 50;
 const maxPayloadLength = 2000;
@@ -40,7 +45,7 @@ const SagaInput = z.object({ saga: z.string(), id: z.string() });
 const Type = z.enum(["retry", "resolve", "cancel"]);
 const Details = z.object({ reason: text, verdict: z.enum(["done", "failed"]).optional(), output: z.json().optional() });
 
-function route<S extends z.ZodType>(schema: S, handle: (input: z.infer<S>) => unknown): Route {
+function route<S extends z.ZodType, Answer>(schema: S, handle: (input: z.infer<S>) => Promise<Answer>): Route<Answer> {
   return async (input) => handle((await parse(schema, input as Json, "request")) as z.infer<S>);
 }
 
@@ -50,7 +55,7 @@ function filterOf({ status, saga, step, ref, olderThan }: z.infer<typeof FilterI
 }
 
 /** By method and path. */
-export function createRoutes(bus: Bus, signal: AbortSignal, by = operatorName()): Map<string, Route> {
+export function createRoutes(bus: Bus, signal: AbortSignal, by = operatorName()) {
   const activity = new Activity(bus, signal);
   // A bulk action touches the sagas that were previewed, not those that match by the time that it is confirmed.
   const plans = new Map<string, { type: Remedy["type"]; step?: string; targets: readonly Listed[] }>();
@@ -61,7 +66,7 @@ export function createRoutes(bus: Bus, signal: AbortSignal, by = operatorName())
     if (!verdict || !reason?.trim()) throw new SkaldError("invalid", "a resolve needs a verdict and a reason");
     return { type, step, verdict, output, ...author };
   };
-  const routes: Record<string, Route> = {
+  return {
     "GET health": () => checkHealth(bus),
     "GET activity": async () => activity.report(),
     "GET actors": () => actorTrees(bus),
@@ -102,8 +107,7 @@ export function createRoutes(bus: Bus, signal: AbortSignal, by = operatorName())
       const failed = results.filter(({ error }) => error);
       return { count: results.length, failed: failed.length, errors: failed.slice(0, maxErrorsShown) };
     }),
-  };
-  return new Map(Object.entries(routes));
+  } satisfies Record<string, Route>;
 }
 
 function excerpt(payload: Json | undefined): string | undefined {

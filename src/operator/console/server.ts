@@ -24,8 +24,10 @@ export interface RunningConsole {
   stop(): Promise<void>;
 }
 
-/** The same from src and from dist. */
-const assetFolder = new URL("../../../src/operator/console/assets/", import.meta.url);
+/** The page's markup and styles, and its compiled scripts. These paths are the same from src and from dist. */
+const assetFolders = ["src/operator/console/assets/", "dist/operator/console/page/"].map(
+  (path) => new URL(`../../../${path}`, import.meta.url),
+);
 const mediaTypes: Record<string, string> = {
   ".html": "text/html",
   ".js": "text/javascript",
@@ -54,8 +56,8 @@ export async function startConsole(bus: Bus, { port = 0, by }: ConsoleOptions = 
   const site: Site = {
     // In the path, not in a cookie: a browser would send a cookie to every other port of this host.
     token: randomBytes(16).toString("hex"),
-    assets: new Map(readdirSync(assetFolder).map((name) => [name, readFileSync(new URL(name, assetFolder))])),
-    routes: createRoutes(bus, lifetime.signal, by),
+    assets: new Map(assetFolders.flatMap(assetsIn)),
+    routes: new Map(Object.entries(createRoutes(bus, lifetime.signal, by))),
   };
   const server = createServer((request, response) => void serve(site, request, response));
   await once(server.listen(port, "127.0.0.1"), "listening").catch((error) => {
@@ -70,6 +72,11 @@ export async function startConsole(bus: Bus, { port = 0, by }: ConsoleOptions = 
       await closed;
     },
   };
+}
+
+function assetsIn(folder: URL): [name: string, content: Buffer][] {
+  const names = readdirSync(folder).filter((name) => extname(name) in mediaTypes);
+  return names.map((name) => [name, readFileSync(new URL(name, folder))]);
 }
 
 async function serve(site: Site, request: IncomingMessage, response: ServerResponse): Promise<void> {

@@ -1,15 +1,31 @@
-import { h, number, span } from "./dom.js";
+import type { ActivityReport, Bucket } from "../activity.js";
+import type { Feed } from "./data.js";
+import { type Content, h, number, span } from "./dom.js";
+
+/** Places a time or an amount on its axis. */
+type Scale = (value: number) => number;
+
+interface Chart {
+  readonly title: string;
+  /** The tone of each series, by its name. */
+  readonly series: Readonly<Record<string, string>>;
+  peak(bucket: Bucket, bucketMs: number): number;
+  format(amount: number): string;
+  marks(buckets: readonly Bucket[], bucketMs: number, x: Scale, y: Scale): Content;
+}
 
 const [width, height, left, top] = [460, 104, 44, 6];
 const bottom = height - 16;
 
-/** `marks` is given the buckets and the functions that place a time and a value. */
-function chart({ value, error = value?.error }, { title, series, peak, format, marks }) {
+function chart(
+  { value, error = value?.error }: Feed<ActivityReport>,
+  { title, series, peak, format, marks }: Chart,
+): Element {
   const { buckets = [], bucketMs = 1, windowMs = 1 } = value ?? {};
   const most = roundUp(Math.max(1, ...buckets.map((bucket) => peak(bucket, bucketMs))));
   const end = (buckets.at(-1)?.at ?? 0) + bucketMs;
-  const x = (at) => width - ((end - at) / windowMs) * (width - left);
-  const y = (amount) => bottom - (amount / most) * (bottom - top);
+  const x: Scale = (at) => width - ((end - at) / windowMs) * (width - left);
+  const y: Scale = (amount) => bottom - (amount / most) * (bottom - top);
   const grid = [0, most / 2, most].map((amount) => [
     h("line", { x1: left, x2: width, y1: y(amount), y2: y(amount) }),
     h("text", { x: left - 6, y: y(amount) + 3, "text-anchor": "end" }, amount ? format(amount) : "0"),
@@ -39,13 +55,13 @@ function chart({ value, error = value?.error }, { title, series, peak, format, m
   );
 }
 
-function roundUp(amount) {
+function roundUp(amount: number): number {
   const power = 10 ** Math.floor(Math.log10(amount));
-  return power * [1, 2, 4, 6, 8, 10].find((factor) => factor * power >= amount);
+  return power * ([1, 2, 4, 6, 8].find((factor) => factor * power >= amount) ?? 10);
 }
 
-export function throughputChart(feed) {
-  const rate = (count, bucketMs) => (1000 * count) / bucketMs;
+export function throughputChart(feed: Feed<ActivityReport>): Element {
+  const rate = (count: number, bucketMs: number): number => (1000 * count) / bucketMs;
   return chart(feed, {
     title: "Sagas ended a second",
     series: { completed: "good", compensated: "warn" },
@@ -53,16 +69,21 @@ export function throughputChart(feed) {
     format: number,
     marks: (buckets, bucketMs, x, y) =>
       buckets.map(({ at, completed, compensated }) => {
-        const levels = [0, completed, completed + compensated].map((count) => y(rate(count, bucketMs)));
-        const bar = (tone, low, high) =>
-          h(`rect.${tone}`, { x: x(at), width: x(at + bucketMs) - x(at) - 1.5, y: high, height: low - high });
+        const level = (count: number): number => y(rate(count, bucketMs));
+        const bar = (tone: string, from: number, to: number): Element =>
+          h(`rect.${tone}`, {
+            x: x(at),
+            width: x(at + bucketMs) - x(at) - 1.5,
+            y: level(to),
+            height: level(from) - level(to),
+          });
         const hint = `${new Date(at).toLocaleTimeString()}: ${completed} completed, ${compensated} compensated`;
-        return h("g", h("title", hint), bar("good", levels[0], levels[1]), bar("warn", levels[1], levels[2]));
+        return h("g", h("title", hint), bar("good", 0, completed), bar("warn", completed, completed + compensated));
       }),
   });
 }
 
-export function latencyChart(feed) {
+export function latencyChart(feed: Feed<ActivityReport>): Element {
   const series = { p50: "busy", p99: "accent" };
   return chart(feed, {
     title: "Start to end",
@@ -71,16 +92,16 @@ export function latencyChart(feed) {
     format: span,
     marks: (buckets, bucketMs, x, y) =>
       Object.entries(series).map(([name, tone]) => {
-        const points = buckets.map(
-          ({ at, [`${name}Ms`]: ms }) => ms !== undefined && [x(at + bucketMs / 2), y(ms), ms],
-        );
+        const points = buckets.map((bucket) => {
+          const ms = bucket[`${name as keyof typeof series}Ms`];
+          return ms !== undefined && { x: x(bucket.at + bucketMs / 2), y: y(ms), ms };
+        });
         // Where nothing ended there is no latency, so the line breaks.
         const d = points
-          .map((point, index) => (point ? `${points[index - 1] ? "L" : "M"}${point[0]} ${point[1]}` : ""))
+          .map((point, index) => (point ? `${points[index - 1] ? "L" : "M"}${point.x} ${point.y}` : ""))
           .join("");
         const dots = points.map(
-          (point) =>
-            point && h("circle", { cx: point[0], cy: point[1], r: 2 }, h("title", `${name} ${span(point[2])}`)),
+          (point) => point && h("circle", { cx: point.x, cy: point.y, r: 2 }, h("title", `${name} ${span(point.ms)}`)),
         );
         return h(`g.${tone}`, h("path", { d }), dots);
       }),

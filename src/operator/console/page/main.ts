@@ -1,19 +1,26 @@
+import type { Health } from "../../health.js";
 import { actorsPage } from "./actors.js";
-import { keepDrawing, link, params, watch } from "./data.js";
-import { badge, counted, h, patch } from "./dom.js";
+import { type Feed, type Fields, keepDrawing, link, params, watch } from "./data.js";
+import { badge, type Content, counted, h, patch } from "./dom.js";
 import { lettersPage } from "./letters.js";
 import { sagaPanel } from "./saga.js";
 import { overview, sagasPage } from "./sagas.js";
 
-const pages = { "": ["Sagas", sagasPage], letters: ["Dead letters", lettersPage], actors: ["Actors", actorsPage] };
+type View = "" | "letters" | "actors";
 
-function header(view, { value, error }) {
+const pages: Record<View, readonly [title: string, draw: (address: Fields, health?: Health) => Content]> = {
+  "": ["Sagas", sagasPage],
+  letters: ["Dead letters", lettersPage],
+  actors: ["Actors", actorsPage],
+};
+
+function header(view: View, { value, error }: Feed<Health>): Element {
   const tabs = Object.entries(pages).map(([name, [title]]) =>
     h("a", { href: link({ view: name }), "aria-current": name === view && "page" }, title),
   );
   const verdict = error
     ? badge("no answer", "bad")
-    : value && badge(...(value.healthy ? ["healthy", "good"] : ["unhealthy", "bad"]));
+    : value && (value.healthy ? badge("healthy", "good") : badge("unhealthy", "bad"));
   return h(
     "header",
     h("h1", h("img", { src: "icon.svg", alt: "" }), "Skald"),
@@ -25,7 +32,7 @@ function header(view, { value, error }) {
 
 keepDrawing(() => {
   const address = params();
-  const view = Object.hasOwn(pages, address.view) ? address.view : "";
+  const view = address.view && Object.hasOwn(pages, address.view) ? (address.view as View) : "";
   const health = watch("health");
   const page = h(
     "div",
@@ -41,5 +48,5 @@ keepDrawing(() => {
       ),
     ),
   );
-  patch(document.getElementById("page"), page);
+  patch(document.getElementById("page") as Element, page);
 });

@@ -1,11 +1,12 @@
+import type { ListedLetter } from "../../letters.js";
 import { mendOne, tell } from "./actions.js";
-import { call, go, link, query, watch } from "./data.js";
-import { badge, counted, h, number, span, table } from "./dom.js";
+import { type Fields, get, go, link, messageOf, watch } from "./data.js";
+import { badge, type Content, counted, h, number, span, table } from "./dom.js";
 import { shown } from "./feed.js";
 
-export function lettersPage(address) {
+export function lettersPage(address: Fields): Content {
   const { open, page = "0" } = address;
-  const onchange = ({ target }) => go({ ...address, page: "", open: target.value });
+  const onchange = ({ target }: Event): void => go({ ...address, page: "", open: (target as HTMLSelectElement).value });
   const options = [
     h("option", { value: "", selected: !open }, "open and closed"),
     h("option", { value: "1", selected: !!open }, "open"),
@@ -17,7 +18,8 @@ export function lettersPage(address) {
       h("span.muted", "A letter is closed once its saga has ended."),
     ),
     shown(watch("letters", { open, page }), ({ letters, from, total, ofEvents }) => {
-      const turn = (by, label) => h("a.button", { href: link({ ...address, page: Number(page) + by }) }, label);
+      const turn = (by: number, label: string): Element =>
+        h("a.button", { href: link({ ...address, page: String(Number(page) + by) }) }, label);
       return [
         h(
           "p.notice.bad",
@@ -41,11 +43,14 @@ export function lettersPage(address) {
   ];
 }
 
-function row({ letterId, state, needsOperator, saga, id, step, cause, at, message }, address) {
-  const act = (type) =>
-    call(query("saga", { saga, id })).then(
+function row(
+  { letterId, state, needsOperator, saga, id, step, cause, at, message }: ListedLetter,
+  address: Fields,
+): Element {
+  const act = (type: "retry" | "resolve"): Promise<void> =>
+    get("saga", { saga, id }).then(
       (present) => mendOne(type, present, step),
-      (error) => tell(error.message),
+      (error) => tell(messageOf(error)),
     );
   return h(
     "tr",

@@ -1,14 +1,17 @@
 // The first page: how things stand, what needs a person, and the list.
+import type { Health } from "../../health.js";
+import type { Listing } from "../../list.js";
+import type { Remedy } from "../../mend.js";
 import { mendMany, tell } from "./actions.js";
 import { latencyChart, throughputChart } from "./charts.js";
-import { call, go, link, query, watch } from "./data.js";
-import { badge, counted, h, number, span, table, toneOf } from "./dom.js";
+import { type Feed, type Fields, get, go, link, messageOf, watch } from "./data.js";
+import { badge, type Content, counted, h, number, span, table, toneOf } from "./dom.js";
 import { shown } from "./feed.js";
 
 const statuses = ["stuck", "stalled", "compensating", "running", "completed", "compensated"];
 const maxAlerts = 5;
 
-export function overview(health) {
+export function overview(health: Feed<Health>): Content {
   const activity = watch("activity");
   const tiles = Object.entries(health.value?.sagas ?? {}).map(([status, count]) =>
     h(`a.tile.${count > 0 ? toneOf(status) : "quiet"}`, { href: link({ status }) }, h("b", number(count)), status),
@@ -24,7 +27,7 @@ export function overview(health) {
   ];
 }
 
-function alerts({ systemProblems, groups }) {
+function alerts({ systemProblems, groups }: Health): Content {
   const troubled = groups.filter(({ status }) => status === "stuck" || status === "stalled");
   return [
     systemProblems.map((problem) => h("p.notice.bad", problem)),
@@ -43,7 +46,7 @@ function alerts({ systemProblems, groups }) {
   ];
 }
 
-export function sagasPage(address, health) {
+export function sagasPage(address: Fields, health?: Health): Content {
   const { status, saga, step, ref, olderThan, after } = address;
   const filter = { status, saga, step, ref, olderThan };
   return [
@@ -52,39 +55,46 @@ export function sagasPage(address, health) {
   ];
 }
 
-function filters(address, health) {
-  const onchange = ({ target }) => go({ ...address, after: "", [target.name]: target.value });
-  const select = (name, label, options) =>
+function filters(address: Fields, health?: Health): Element {
+  const onchange = (event: Event): void => {
+    const { name, value } = event.target as HTMLInputElement;
+    go({ ...address, after: "", [name]: value });
+  };
+  const select = (
+    name: string,
+    label: string,
+    options: (readonly [value: string | undefined, text?: string])[],
+  ): Element =>
     h(
       "select",
       { name, "aria-label": label, onchange },
       options.map(([value, text]) => h("option", { value, selected: value === (address[name] ?? "") }, text ?? value)),
     );
-  const input = (name, label) =>
+  const input = (name: string, label: string): Element =>
     h("input", { name, placeholder: label, "aria-label": label, value: address[name] ?? "", onchange });
   const names = new Set([...(health?.versions.map(({ saga }) => saga) ?? []), address.saga].filter(Boolean));
-  const find = async (event) => {
+  const find = async (event: Event): Promise<void> => {
     event.preventDefault();
-    const id = new FormData(event.target).get("wanted");
+    const id = new FormData(event.target as HTMLFormElement).get("wanted") as string;
     try {
-      const names = await call(query("find", { saga: address.saga, id }));
+      const names = await get("find", { saga: address.saga, id });
       if (names.length === 1) go({ ...address, of: names[0], id });
       else
         tell(
           names.length === 0 ? "No saga has that id." : `Choose the saga first: ${names.join(" and ")} have that id.`,
         );
     } catch (error) {
-      tell(error.message);
+      tell(messageOf(error));
     }
   };
   return h(
     "div.toolbar",
     select("status", "Status", [
       ["", address.ref ? "any status" : "live"],
-      ...statuses.map((status) => [status]),
+      ...statuses.map((status) => [status] as const),
       ["all"],
     ]),
-    select("saga", "Saga", [["", "every saga"], ...[...names].map((name) => [name])]),
+    select("saga", "Saga", [["", "every saga"], ...[...names].map((name) => [name] as const)]),
     input("step", "Step"),
     input("ref", "Ref"),
     input("olderThan", "Older than"),
@@ -96,7 +106,7 @@ function filters(address, health) {
   );
 }
 
-function list({ rows, total, next, groups, unserved }, address, filter) {
+function list({ rows, total, next, groups, unserved }: Listing, address: Fields, filter: Fields): Content {
   const lines = rows.map(({ saga, id, ref, status, stalled, planned, step, since, reason }) => {
     const target = { ...address, of: saga, id };
     return h(
@@ -117,7 +127,8 @@ function list({ rows, total, next, groups, unserved }, address, filter) {
   const stuck = groups.some(({ status }) => status === "stuck");
   const narrowed = Object.values(filter).some(Boolean);
   const live = { ...filter, status: filter.status === "all" ? undefined : filter.status };
-  const bulk = (type, label, status) => h("button", { onclick: () => mendMany(type, { ...live, status }) }, label);
+  const bulk = (type: Remedy["type"], label: string, status?: string): Element =>
+    h("button", { onclick: () => mendMany(type, { ...live, status }) }, label);
   return [
     h(
       "p.notice.warn",

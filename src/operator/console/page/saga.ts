@@ -1,13 +1,17 @@
 // One saga: why it is where it is, its diagram and its timeline.
+import type { Explanation } from "../../explanation.js";
+import type { Remedy } from "../../mend.js";
+import type { StepView } from "../../steps.js";
+import type { Answers } from "../api.js";
 import { mendOne } from "./actions.js";
-import { link, watch } from "./data.js";
-import { badge, counted, h, span, toneOf } from "./dom.js";
+import { type Fields, link, watch } from "./data.js";
+import { badge, type Content, counted, h, span, toneOf } from "./dom.js";
 import { shown } from "./feed.js";
 
 const maxOpenItems = 4;
 const maxTimeline = 200;
 
-export function sagaPanel(address) {
+export function sagaPanel(address: Fields): Element {
   const { of, id } = address;
   return h(
     "aside.card",
@@ -26,9 +30,9 @@ export function sagaPanel(address) {
   );
 }
 
-function buttons(saga) {
+function buttons(saga: Explanation): Element {
   const { status, held, committed, failure, endedAt, stuckSteps } = saga;
-  const button = (type, label) =>
+  const button = (type: Remedy["type"], label: string): Element =>
     h(`button.${type === "retry" ? "primary" : ""}`, { "data-key": type, onclick: () => mendOne(type, saga) }, label);
   return h(
     "span.end",
@@ -40,10 +44,21 @@ function buttons(saga) {
   );
 }
 
-const listening = { yes: "good", no: "bad", unknown: "quiet" };
+const listening = { yes: "good", no: "bad", unknown: "quiet" } as const;
 
-function facts({ version, ref, output, failure, lastError, holding, listeners, deadlineAt, engine, next }) {
-  const rows = {
+function facts({
+  version,
+  ref,
+  output,
+  failure,
+  lastError,
+  holding,
+  listeners,
+  deadlineAt,
+  engine,
+  next,
+}: Explanation): Element {
+  const rows: Record<string, Content> = {
     "Last error": lastError && [lastError.message, h("span.muted", ` · ${span(Date.now() - lastError.at)} ago`)],
     Listening:
       listeners.length > 0 &&
@@ -66,7 +81,7 @@ function facts({ version, ref, output, failure, lastError, holding, listeners, d
   );
 }
 
-function sequence(steps) {
+function sequence(steps: readonly StepView[]): Element {
   return h(
     "ol.sequence",
     steps.map((step) => [
@@ -80,7 +95,7 @@ function sequence(steps) {
   );
 }
 
-function node(view) {
+function node(view: StepView): Element {
   const { kind, name, command, state, tone, detail, present, steps } = view;
   const label = [h("b", name), h("span.state", state)];
   const attributes = { "data-step": view.step, "data-state": state, "aria-current": present && "step" };
@@ -98,7 +113,7 @@ function node(view) {
 }
 
 /** Those that need a person come first, and the rest of a long list folds away. */
-function items(all) {
+function items(all: readonly StepView[]): Content {
   const order = ["bad", "busy", "warn", "good", "quiet"];
   const sorted =
     all.length > maxOpenItems ? all.toSorted((a, b) => order.indexOf(a.tone) - order.indexOf(b.tone)) : all;
@@ -109,8 +124,8 @@ function items(all) {
   ];
 }
 
-function timeline({ timeline: all, startedAt }) {
-  const line = ({ at, word, tone, step, note, payload }) =>
+function timeline({ timeline: all, startedAt }: Answers["GET saga"]): Content {
+  const line = ({ at, word, tone, step, note, payload }: (typeof all)[number]): Element =>
     h(
       `li.${tone}`,
       h("time.muted", { title: new Date(at).toISOString() }, `+${span(at - startedAt)}`),

@@ -1,8 +1,9 @@
+import type { ActorReport } from "../../../runtime/worker.js";
 import { watch } from "./data.js";
-import { h, number } from "./dom.js";
+import { type Content, h, number } from "./dom.js";
 import { shown } from "./feed.js";
 
-export function actorsPage() {
+export function actorsPage(): Content {
   return shown(watch("actors"), ({ trees, silent }) => [
     h(
       "p.notice.bad",
@@ -14,8 +15,9 @@ export function actorsPage() {
   ]);
 }
 
-function actor({ name, mailbox, restarts, counts = {}, children }) {
-  const figure = (value, tone) => h(`span.${value > 0 ? `state.${tone}` : "muted"}`, number(value));
+function actor({ name, mailbox, restarts, counts = {}, children }: ActorReport): Element {
+  const figure = (value: number, tone: string): Element =>
+    h(`span.${value > 0 ? `state.${tone}` : "muted"}`, number(value));
   const cells = [
     h("span.name", { title: name }, name),
     figure(mailbox, "busy"),

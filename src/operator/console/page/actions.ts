@@ -1,8 +1,10 @@
 // Retry, resolve and cancel. Each says what it will do, and asks first.
-import { call, refresh } from "./data.js";
-import { badge, counted, h, number } from "./dom.js";
+import type { Explanation } from "../../explanation.js";
+import type { Remedy } from "../../mend.js";
+import { type Fields, messageOf, post, refresh } from "./data.js";
+import { badge, type Content, counted, h, number } from "./dom.js";
 
-const verbs = {
+const verbs: Record<Remedy["type"], readonly [verb: string, done: string, meaning: string]> = {
   retry: ["Retry", "retried", "The same command is sent again under the same key, so it takes effect at most once."],
   resolve: [
     "Resolve",
@@ -13,17 +15,19 @@ const verbs = {
 };
 const toastMs = 10_000;
 
-export function tell(text) {
+export function tell(text: string): void {
   document.querySelector(".toast")?.remove();
   const toast = h("p.toast", { role: "status" }, text);
   document.body.append(toast);
   setTimeout(() => toast.remove(), toastMs);
 }
 
-/** `saga` is as the server explains it. */
-export function mendOne(type, { saga, id, stuckSteps }, step) {
+export function mendOne(type: Remedy["type"], { saga, id, stuckSteps }: Explanation, step?: string): void {
   const choices = stuckSteps.filter((stuck) => (step ?? stuck.step) === stuck.step);
-  if (type === "resolve" && choices.length === 0) return tell("No step of this saga awaits a verdict.");
+  if (type === "resolve" && choices.length === 0) {
+    tell("No step of this saga awaits a verdict.");
+    return;
+  }
   const chooser =
     type === "resolve" &&
     h(
@@ -41,14 +45,14 @@ export function mendOne(type, { saga, id, stuckSteps }, step) {
     chooser,
     choices.some(({ pivot }) => pivot),
     async (details) => {
-      const { status } = await call("mend", { type, saga, id, step, ...details });
+      const { status } = await post("mend", { type, saga, id, step, ...details });
       return `${saga}/${id} is ${status} now.`;
     },
   );
 }
 
-export async function mendMany(type, filter) {
-  const preview = await call("plan", { type, ...filter }).catch((error) => tell(error.message));
+export async function mendMany(type: Remedy["type"], filter: Fields): Promise<void> {
+  const preview = await post("plan", { type, ...filter }).catch((error) => tell(messageOf(error)));
   if (!preview) return;
   const { plan, count, groups, passedOver, reason } = preview;
   const leftAlone = Object.entries(passedOver).map(([why, count]) => `Left alone: ${number(count)} ${why}. `);
@@ -61,43 +65,49 @@ export async function mendMany(type, filter) {
     reason && h("p.muted", `The first of them: ${reason}`),
   ];
   ask(type, counted(count, "saga"), body, true, async (details) => {
-    const { failed, errors } = await call("apply", { plan, ...details });
+    const { failed, errors } = await post("apply", { plan, ...details });
     const summary = `${number(count - failed)} of ${counted(count, "saga")} ${verbs[type][1]}.`;
     if (failed > 0)
-      throw new Error([summary, ...errors.map(({ saga, id, error }) => `${saga}/${id}: ${error.message}`)].join("\n"));
+      throw new Error([summary, ...errors.map(({ saga, id, error }) => `${saga}/${id}: ${error?.message}`)].join("\n"));
     return summary;
   });
 }
 
-function ask(type, subject, body, mayFail, act) {
+/** `act` is given what was typed, and returns what to tell the operator. */
+function ask(
+  type: Remedy["type"],
+  subject: string,
+  body: Content,
+  mayFail: boolean,
+  act: (details: object) => Promise<string>,
+): void {
   const [verb, , meaning] = verbs[type];
   const problem = h("p.notice.bad", { role: "alert", hidden: true });
   const confirm = h("button.primary", { type: "submit" }, `${verb} ${subject}`);
-  const onsubmit = async (event) => {
+  const onsubmit = async (event: Event): Promise<void> => {
     event.preventDefault();
     confirm.disabled = true;
     try {
-      const { output, ...details } = Object.fromEntries(
-        [...new FormData(event.target)].filter(([, value]) => value.trim()),
-      );
+      const fields = [...new FormData(event.target as HTMLFormElement)] as [string, string][];
+      const { output, ...details } = Object.fromEntries(fields.filter(([, value]) => value.trim()));
       if (output && details.verdict === "failed") throw new Error("A failed step has no output.");
       tell(await act({ ...details, output: output && JSON.parse(output.trim()) }));
       dialog.close();
     } catch (error) {
       problem.textContent =
-        error instanceof SyntaxError ? `The output is not valid JSON: ${error.message}` : error.message;
+        error instanceof SyntaxError ? `The output is not valid JSON: ${error.message}` : messageOf(error);
       problem.hidden = false;
-      if (!dialog.open) tell(error.message);
+      if (!dialog.open) tell(messageOf(error));
     }
     confirm.disabled = false;
     refresh();
   };
-  const verdicts = [
+  const verdicts: (false | [value: string, text: string])[] = [
     ["", "Choose…"],
     ["done", "done: it took effect"],
     mayFail && ["failed", "failed: the pivot did not take effect, and never will"],
   ];
-  const dialog = h(
+  const dialog: HTMLDialogElement = h(
     "dialog.card",
     { "aria-label": `${verb} ${subject}` },
     h(
