@@ -6,9 +6,9 @@ import { projectRoot } from "./support/index.js";
 /** A folder of src (or a file at its top) may import those on earlier lines only. */
 const layers = [
   ["core"],
-  ["runtime", "broker"],
+  ["runtime"],
   ["transport"],
-  ["telemetry"],
+  ["telemetry", "broker"],
   ["persistence", "client"],
   ["participants"],
   ["actors"],
