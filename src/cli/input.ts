@@ -2,6 +2,7 @@ import { createReadStream } from "node:fs";
 import type { Readable } from "node:stream";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { type Json, toPayload } from "../core/json.js";
+import { fromJsonText } from "../core/json-form.js";
 
 /** Leaves room for the indentation of a payload of the largest size. */
 const maxTextBytes = 8 * 1024 * 1024;
@@ -39,7 +40,7 @@ async function readText(stream: Readable, name: string): Promise<string> {
 function parse(text: string, name: string, label: string): Json {
   let value: unknown;
   try {
-    value = JSON.parse(text.trim());
+    value = fromJsonText(text.trim());
   } catch (error) {
     throw new SkaldError("invalid", `${name} is not valid JSON: ${messageOf(error)}`);
   }

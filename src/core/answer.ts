@@ -23,7 +23,7 @@ export function answerOf(state: SagaState): Answer {
     output: end?.output,
     failure,
     exposed,
-  };
+  } as Answer;
 }
 
 export function historyOf(events: readonly SagaEvent[]): HistoryLine[] {

@@ -22,6 +22,10 @@ export class SkaldError extends Error {
   }
 }
 
+export function formatPath(label: string, path: readonly PropertyKey[]): string {
+  return label + path.map((key) => (typeof key === "number" ? `[${key}]` : `.${String(key)}`)).join("");
+}
+
 const maxMessageLength = 500;
 
 /** The text of anything thrown, short enough to journal and to send. */
@@ -32,7 +36,9 @@ export function messageOf(thrown: unknown): string {
 
 function textOf(thrown: unknown): string {
   try {
-    return String(thrown instanceof Error ? thrown.message || thrown.name : thrown);
+    // Not `instanceof`, which fails for an error of another realm.
+    const { message, name } = Object(thrown) as Partial<Error>;
+    return String(typeof message === "string" ? message || name : thrown);
   } catch {
     return "a value that has no text";
   }

@@ -1,22 +1,52 @@
-import { SkaldError } from "./errors.js";
+import { formatPath, SkaldError } from "./errors.js";
 
-export type Json = null | boolean | number | string | Json[] | JsonMap;
+/** What a payload may hold: JSON, and the three types that json-form.ts gives a JSON form. */
+export type Json = null | boolean | number | string | bigint | Date | Uint8Array | Json[] | JsonMap;
 export type JsonMap = { [key: string]: Json };
 
 export const maxPayloadBytes = 256 * 1024;
 export const maxPayloadDepth = 64;
 /** msgpackr writes a map's size in 16 bits. */
 const maxMapKeys = 65_535;
+export const maxBigintDigits = 1000;
+const bigintBound = 10n ** BigInt(maxBigintDigits);
+
+// These three hold for values of any realm. Under Jest, all that Node itself makes is of another.
 
 export function isMap(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;
   const prototype = Object.getPrototypeOf(value);
-  return prototype === Object.prototype || prototype === null;
+  return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+export function isDate(value: unknown): value is Date {
+  return Object.prototype.toString.call(value) === "[object Date]";
+}
+
+export function isBytes(value: unknown): value is Uint8Array {
+  return ArrayBuffer.isView(value) && (value as Uint8Array)[Symbol.toStringTag] === "Uint8Array";
+}
+
+/** Whether anything inside the value's lists and maps, other than a list or a map, passes the test. */
+export function holds(value: unknown, test: (leaf: unknown) => boolean): boolean {
+  if (typeof value !== "object") return test(value);
+  if (Array.isArray(value)) {
+    for (let index = 0; index < value.length; index++) if (holds(value[index], test)) return true;
+    return false;
+  }
+  if (!isMap(value)) return test(value);
+  for (const key in value) if (holds(value[key], test)) return true;
+  return false;
+}
+
+/** The length of a bigint in two's complement. */
+export function bigintBytes(value: bigint): number {
+  return ((value < 0n ? ~value : value).toString(2).length >> 3) + 1;
 }
 
 /**
  * Copies a value into the form that a journal gives back, so that live and replayed state cannot differ.
- * A property set to `undefined` is absent, as in JSON. Anything else that JSON cannot hold is refused with its path.
+ * A property set to `undefined` is absent, as in JSON. Anything else that is not `Json` is refused with its path.
  */
 export function toPayload(value: unknown, label: string): Json {
   return new PayloadCopy(label).of(value);
@@ -51,7 +81,7 @@ class PayloadCopy {
       return value;
     }
     const isList = Array.isArray(value);
-    if (!isList && !isMap(value)) throw this.#refuse(parent, `is ${describe(value)}, which JSON cannot hold`);
+    if (!isList && !isMap(value)) return this.#typed(value, parent);
     for (let above = parent; above; above = above.parent) {
       if (above.value === value) throw this.#refuse(parent, "contains itself");
     }
@@ -60,6 +90,25 @@ class PayloadCopy {
       throw new SkaldError("tooLarge", `${this.#label} is nested more than ${maxPayloadDepth} levels deep`);
     }
     return isList ? this.#list(value, here) : this.#map(value as Record<string, unknown>, here);
+  }
+
+  #typed(value: unknown, parent: Parent | undefined): Json {
+    if (typeof value === "bigint") {
+      if (value >= bigintBound || value <= -bigintBound)
+        throw this.#refuse(parent, `has over ${maxBigintDigits} digits`);
+      const bytes = bigintBytes(value);
+      this.#count(bytes + ([1, 2, 4, 8, 16].includes(bytes) ? 2 : bytes < 256 ? 3 : 4));
+      return value;
+    }
+    if (isBytes(value)) {
+      this.#count(value.length + (value.length < 256 ? 2 : value.length < 65_536 ? 3 : 5));
+      return Buffer.from(value);
+    }
+    if (!isDate(value)) throw this.#refuse(parent, `is ${describe(value)}, which a payload cannot hold`);
+    const time = value.getTime();
+    if (Number.isNaN(time)) throw this.#refuse(parent, "is an invalid Date");
+    this.#count(time < 0 || time >= 2 ** 34 * 1000 ? 15 : time % 1000 === 0 && time < 2 ** 32 * 1000 ? 6 : 10);
+    return new Date(time);
   }
 
   #text(text: string, parent: Parent | undefined): string {
@@ -76,7 +125,7 @@ class PayloadCopy {
   }
 
   #number(number: number, parent: Parent | undefined): number {
-    if (!Number.isFinite(number)) throw this.#refuse(parent, `is ${number}, which JSON cannot hold`);
+    if (!Number.isFinite(number)) throw this.#refuse(parent, `is ${number}, which a payload cannot hold`);
     // A negative number needs a sign bit, and only those from -32 fit in the marker itself.
     const size = number >= -32 ? Math.abs(number) : Math.max(128, -2 * number - 1);
     this.#count(
@@ -136,16 +185,16 @@ function describe(value: unknown): string {
   return `a ${typeof value === "object" ? (value?.constructor?.name ?? "object") : typeof value}`;
 }
 
-export function formatPath(label: string, path: readonly PropertyKey[]): string {
-  return label + path.map((key) => (typeof key === "number" ? `[${key}]` : `.${String(key)}`)).join("");
-}
-
-/** Equality of JSON values, key order aside. */
+/** Equality of payloads, key order aside. */
 export function sameJson(a: Json | undefined, b: Json | undefined): boolean {
   if (a === b) return true;
   if (typeof a !== "object" || typeof b !== "object" || a === null || b === null) return false;
   if (Array.isArray(a) || Array.isArray(b)) {
     return Array.isArray(a) && Array.isArray(b) && a.length === b.length && a.every((x, i) => sameJson(x, b[i]));
+  }
+  if (!isMap(a) || !isMap(b)) {
+    if (isDate(a)) return isDate(b) && a.getTime() === b.getTime();
+    return isBytes(a) && isBytes(b) && Buffer.compare(a, b) === 0;
   }
   const keys = Object.keys(a);
   return (
@@ -157,6 +206,7 @@ export function sameJson(a: Json | undefined, b: Json | undefined): boolean {
 export function cloneJson<T extends Json | undefined>(value: T): T {
   if (typeof value !== "object" || value === null) return value;
   if (Array.isArray(value)) return value.map(cloneJson) as T;
+  if (!isMap(value)) return (isDate(value) ? new Date(value.getTime()) : Buffer.from(value as Uint8Array)) as T;
   const copy: JsonMap = {};
   for (const key in value) copy[key] = cloneJson((value as JsonMap)[key] as Json);
   return copy as T;

@@ -1,6 +1,5 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { messageOf, SkaldError } from "./errors.js";
-import { formatPath } from "./json.js";
+import { formatPath, messageOf, SkaldError } from "./errors.js";
 
 /** Any Standard Schema: zod, valibot, arktype and others. */
 export type Schema<In = unknown, Out = In> = StandardSchemaV1<In, Out>;

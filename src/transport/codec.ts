@@ -2,6 +2,8 @@ import { type Options, Packr } from "msgpackr";
 import type { Encoding } from "../core/contract.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { isMap } from "../core/json.js";
+import { fromJsonText, toJsonText } from "../core/json-form.js";
+import { extendBigints } from "./msgpack-bigint.js";
 
 /** Standard MessagePack only: msgpackr's records are an extension that other languages cannot read. */
 const standard = {
@@ -17,8 +19,12 @@ const standard = {
 /** Leaves out a map's `undefined` values, as JSON does. */
 export const msgpack = new Packr({ ...standard, skipValues: [undefined] } as Options);
 
+const unskipping = new Packr(standard as Options);
+
 /** Quicker, for maps that are known to hold no `undefined`, as checked payloads do not. */
-export const packChecked: (value: unknown) => Buffer = new Packr(standard as Options).pack;
+export function packChecked(value: unknown): Buffer {
+  return unskipping.pack(extendBigints(value));
+}
 
 /** Drops a byte order mark, and refuses bytes that it would otherwise have to replace. */
 const utf8 = new TextDecoder("utf-8", { fatal: true });
@@ -33,8 +39,9 @@ export function decode(data: Uint8Array): Record<string, unknown> {
   const encoding = encodingOf(data);
   let body: unknown;
   try {
-    body = encoding === "msgpack" ? msgpack.unpack(data) : JSON.parse(utf8.decode(data));
+    body = encoding === "msgpack" ? unpackExactly(data) : fromJsonText(utf8.decode(data));
   } catch (error) {
+    if (error instanceof SkaldError) throw error;
     // Both parsers quote the body in their messages, and this one may reach a log.
     const place = /at position \d+/.exec(messageOf(error))?.[0];
     const format = encoding === "msgpack" ? "MessagePack" : "UTF-8 JSON";
@@ -45,5 +52,35 @@ export function decode(data: Uint8Array): Record<string, unknown> {
 }
 
 export function encode(body: object, encoding: Encoding = "msgpack"): Uint8Array {
-  return encoding === "msgpack" ? msgpack.pack(body) : Buffer.from(JSON.stringify(body));
+  return encoding === "msgpack" ? msgpack.pack(extendBigints(body)) : Buffer.from(toJsonText(body));
+}
+
+/** msgpackr renames the key `__proto__`, and puts U+FFFD for bytes that are not UTF-8, so two ids could become one. */
+function unpackExactly(data: Uint8Array): unknown {
+  const body = msgpack.unpack(data);
+  const found = { replacements: 0, renamed: false };
+  findRepairs(body, found);
+  if (found.replacements === 0 && !found.renamed) return body;
+  const bytes = Buffer.from(data).toString("latin1");
+  if (found.renamed && bytes.includes("__proto__"))
+    throw new SkaldError("invalid", 'the body has a key named "__proto__"');
+  // A sender may also have written U+FFFD itself.
+  if (found.replacements >= bytes.split("\xef\xbf\xbd").length) {
+    throw new SkaldError("invalid", "the body has a string that is not valid UTF-8");
+  }
+  return body;
+}
+
+function findRepairs(value: unknown, found: { replacements: number; renamed: boolean }): void {
+  if (typeof value === "string") {
+    if (value.includes("\ufffd")) found.replacements += value.split("\ufffd").length - 1;
+  } else if (Array.isArray(value)) {
+    for (const item of value) findRepairs(item, found);
+  } else if (isMap(value)) {
+    for (const key in value) {
+      if (key === "__proto_") found.renamed = true;
+      findRepairs(key, found);
+      findRepairs(value[key], found);
+    }
+  }
 }

@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { toMs, toPositiveMs } from "../../src/core/duration.js";
 import { maxPayloadBytes, sameJson, toPayload } from "../../src/core/json.js";
 import { checkId, checkName } from "../../src/core/names.js";
-import { msgpack } from "../../src/transport/codec.js";
+import { encode, msgpack } from "../../src/transport/codec.js";
 
 const seeded = { seed: 7, numRuns: 300 };
 
@@ -13,13 +13,13 @@ describe("a payload", () => {
   cycle.x = cycle;
 
   test.each([
-    [new Date(), "input.a[0] is a Date"],
-    [1n, "input.a[0] is a bigint"],
+    [new Date(Number.NaN), "input.a[0] is an invalid Date"],
+    [10n ** 1000n, "input.a[0] has over 1000 digits"],
     [Number.NaN, "input.a[0] is NaN"],
     [-Infinity, "input.a[0] is -Infinity"],
     [undefined, "input.a[0] is undefined"],
     [new Map(), "input.a[0] is a Map"],
-    [Buffer.from("x"), "input.a[0] is a Buffer"],
+    [new Float32Array(1), "input.a[0] is a Float32Array"],
     [() => {}, "input.a[0] is a function"],
     [cycle, "input.a[0].x contains itself"],
     ["\ud800", "input.a[0] holds half of a surrogate pair"],
@@ -46,7 +46,7 @@ describe("a payload", () => {
 
   /** Pads a value to exactly the limit, as the real encoder measures it, and then by one byte more. */
   function expectExactLimit(value) {
-    const room = maxPayloadBytes - msgpack.pack([value, "x".repeat(70_000)]).length + 70_000;
+    const room = maxPayloadBytes - encode([value, "x".repeat(70_000)]).length + 70_000;
     expect(() => toPayload([value, "x".repeat(room)], "input")).not.toThrow();
     expect(() => toPayload([value, "x".repeat(room + 1)], "input")).toThrow("larger than 256 KiB");
   }
@@ -54,9 +54,17 @@ describe("a payload", () => {
   test("is measured as the encoder writes it, at every change of width", () => {
     const edges = [5, 6, 7, 8, 15, 16, 31, 32, 53].flatMap((bits) => [-1, 0, 1].map((by) => 2 ** bits + by));
     for (const edge of edges) for (const number of [edge, -edge, edge + 0.5]) expectExactLimit(number);
+    for (const bytes of [1, 2, 3, 4, 8, 9, 16, 255, 256]) {
+      const edge = 1n << BigInt(8 * bytes - 1);
+      for (const bigint of [edge - 1n, edge, -edge, -edge - 1n]) expectExactLimit(bigint);
+    }
+    for (const seconds of [0, 2 ** 32, 2 ** 34]) {
+      for (const by of [-1000, -1, 0, 1]) expectExactLimit(new Date(seconds * 1000 + by));
+    }
     for (const length of [0, 15, 16, 31, 32, 255, 256, 65_535, 65_536]) {
       expectExactLimit("x".repeat(length));
       expectExactLimit("ş".repeat(length));
+      expectExactLimit(Buffer.alloc(length));
       expectExactLimit(Array(length).fill(0));
       expectExactLimit(Object.fromEntries(Array.from({ length: length % 1000 }, (_, index) => [`k${index}`, null])));
     }

@@ -1,6 +1,7 @@
 import { readFile, stat } from "node:fs/promises";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { type Json, toPayload } from "../../core/json.js";
+import { fromJsonText } from "../../core/json-form.js";
 
 export interface Input {
   readonly value: Json;
@@ -53,7 +54,7 @@ function lastLineOfValue(lines: readonly string[], first: number): number {
 function parseJson(lines: readonly string[], place: string): unknown {
   try {
     // Files joined with `cat` have a byte order mark at each seam, and `trim` takes that too.
-    return JSON.parse(lines.join("\n").trim());
+    return fromJsonText(lines.join("\n").trim());
   } catch (error) {
     throw new SkaldError("invalid", `${place} is not JSON: ${messageOf(error)}`);
   }

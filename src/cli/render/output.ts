@@ -1,3 +1,5 @@
+import { toJsonText } from "../../core/json-form.js";
+
 /** Escapes what a terminal would obey or reorder, so that users' text stays text. */
 export function printable(text: string): string {
   return text.replace(
@@ -8,7 +10,7 @@ export function printable(text: string): string {
 
 /** A value as one line of JSON that is safe on a terminal and parses back to the same value. */
 export function jsonLine(value: unknown): string {
-  return printable(JSON.stringify(value) ?? "null");
+  return printable(toJsonText(value));
 }
 
 /** Prints a command's result: as JSON under `--json`, and otherwise as `text` renders it. */

@@ -4,6 +4,7 @@ import prettyMs from "pretty-ms";
 import type { Encoding } from "../../core/contract.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import type { Json } from "../../core/json.js";
+import { fromJsonText, toJsonText } from "../../core/json-form.js";
 import type { CommandMessage, Op, Reply } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
@@ -42,7 +43,7 @@ export class Trial {
   /** `{id}` in the sample stands for the trial's id, so that trials do not collide on an order number. */
   constructor(target: Target, sample: Json) {
     this.#target = target;
-    this.#input = JSON.parse(JSON.stringify(sample).replaceAll("{id}", this.id));
+    this.#input = fromJsonText(toJsonText(sample).replaceAll("{id}", this.id)) as Json;
   }
 
   /** Sends an op until it has a reply other than `retry`, as the engine would. */
@@ -112,10 +113,6 @@ export class Trial {
 
 export function describe(reply: Firm): string {
   const payload = reply.outcome === "done" ? reply.output : reply.outcome === "rejected" ? reply.data : undefined;
-  const words = [
-    reply.outcome,
-    "code" in reply && reply.code,
-    payload !== undefined && messageOf(JSON.stringify(payload)),
-  ];
+  const words = [reply.outcome, "code" in reply && reply.code, payload !== undefined && messageOf(toJsonText(payload))];
   return words.filter(Boolean).join(" ");
 }

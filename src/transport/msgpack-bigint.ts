@@ -1,0 +1,38 @@
+// msgpackr writes a bigint that fits as an int64, which is also how other languages write a plain number.
+// So that 5n and 5 stay apart, every bigint is written as the extension that msgpackr has for larger ones.
+import { addExtension } from "msgpackr";
+import { bigintBytes, holds, isMap } from "../core/json.js";
+
+class Extended {
+  readonly value: bigint;
+
+  constructor(value: bigint) {
+    this.value = value;
+  }
+}
+
+// Big-endian two's complement. Extensions are global in msgpackr, so this reads exactly what its own does.
+addExtension({
+  Class: Extended,
+  type: 0x42,
+  pack({ value }: Extended) {
+    const bytes = bigintBytes(value);
+    const hex = BigInt.asUintN(8 * bytes, value).toString(16);
+    return Buffer.from(hex.padStart(2 * bytes, "0"), "hex");
+  },
+  unpack: (data) => BigInt.asIntN(8 * data.length, BigInt(`0x${Buffer.from(data).toString("hex")}`)),
+});
+
+const isBigint = (value: unknown): boolean => typeof value === "bigint";
+
+/** The value itself, or if it holds bigints a copy in which they are marked for the extension. */
+export function extendBigints(value: unknown): unknown {
+  return holds(value, isBigint) ? extend(value) : value;
+}
+
+function extend(value: unknown): unknown {
+  if (typeof value === "bigint") return new Extended(value);
+  if (Array.isArray(value)) return value.map(extend);
+  if (!isMap(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, part]) => [key, extend(part)]));
+}
