@@ -35,6 +35,7 @@ export { type MemoryOptions, memory } from "./participants/stores/memory.js";
 export { postgres } from "./participants/stores/postgres.js";
 export { type SqliteHandle, sqlite } from "./participants/stores/sqlite.js";
 export type { Store, StoreOptions } from "./participants/stores/store.js";
-export { type Monitor, type MonitorOptions, startMonitor } from "./telemetry/monitor.js";
+export type { Monitor } from "./telemetry/monitor.js";
+export { type MonitorOptions, startMonitor } from "./telemetry/start-monitor.js";
 export type { Bus } from "./transport/bus.js";
 export { type ConnectOptions, connect } from "./transport/connect.js";

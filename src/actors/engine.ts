@@ -3,6 +3,7 @@ import { defaultLimits } from "../core/decision.js";
 import type { SagaDefinition } from "../core/definition.js";
 import { type Duration, toPositiveMs } from "../core/duration.js";
 import { messageOf, SkaldError } from "../core/errors.js";
+import { checkOptions, type OptionNames } from "../core/options.js";
 import { addToCatalog } from "../persistence/catalog.js";
 import { pruneLetters } from "../persistence/dead-letters.js";
 import { CommitRounds } from "../persistence/log/commit-rounds.js";
@@ -46,11 +47,25 @@ export interface EngineOptions {
   readonly signal?: AbortSignal;
 }
 
+const engineOptions: OptionNames<EngineOptions> = {
+  sagas: true,
+  stepTimeout: true,
+  retryFor: true,
+  retention: true,
+  warnAfter: true,
+  partitions: true,
+  replicas: true,
+  maxInFlight: true,
+  monitor: true,
+  signal: true,
+};
+
 export const defaultWarnAfterMs = 5 * 60_000;
 const maxPruneIntervalMs = 3_600_000;
 
 /** Starts an engine, and resolves once it serves its share of the partitions. It waits out a broker that is not ready. */
 export async function startEngine(bus: Bus, options: EngineOptions): Promise<Engine> {
+  checkOptions("startEngine()", options, engineOptions);
   const { stepTimeout = defaultLimits.stepTimeoutMs, retryFor = defaultLimits.retryForMs, retention } = options;
   const { warnAfter = defaultWarnAfterMs, signal = new AbortController().signal } = options;
   const limits = {

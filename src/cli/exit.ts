@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { constants } from "node:os";
-import type { ErrorCode, SkaldError } from "../core/errors.js";
+import { type ErrorCode, SkaldError } from "../core/errors.js";
 
 /** docs/cli.md lists these. */
 export const exitCodes = {
@@ -26,9 +26,7 @@ const byError: Record<ErrorCode, number> = {
 };
 
 export function exitCodeOf(error: unknown): number {
-  // By name, since it may come from an application's own copy of Skald.
-  const code = error instanceof Error && error.name === "SkaldError" && (error as SkaldError).code;
-  return (code && byError[code]) || exitCodes.failed;
+  return (error instanceof SkaldError && byError[error.code]) || exitCodes.failed;
 }
 
 /** Ends the process even if an application's module has left a timer or a connection pool open. */

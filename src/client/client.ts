@@ -1,12 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { endsWait } from "../core/answer.js";
-import type { Signal } from "../core/builder-types.js";
 import type { SagaDefinition } from "../core/definition.js";
 import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
 import { SkaldError } from "../core/errors.js";
 import type { Author } from "../core/inputs.js";
 import { type Json, toOptionalPayload, toPayload } from "../core/json.js";
+import type { AnswerOf, MarksOf, Signal, SignalOf, StepName } from "../core/marks.js";
 import { checkId, checkName } from "../core/names.js";
+import { checkOptions, type OptionNames } from "../core/options.js";
 import type { Answer } from "../core/protocol.js";
 import { activeTraceHeaders } from "../telemetry/tracer.js";
 import type { Bus } from "../transport/bus.js";
@@ -32,24 +33,33 @@ export interface StartOptions<Input> {
   readonly ref?: string | number;
 }
 
-export interface WaitOptions {
+export interface WaitOptions<Step extends string = string> {
   /** Stop waiting after this long, and take the saga's present state. Default: no limit. */
   readonly wait?: Duration;
   /** Stop waiting once this step has finished. */
-  readonly until?: string;
+  readonly until?: Step;
   readonly signal?: AbortSignal;
 }
 
-export interface Handle<Output> {
+export interface Handle<Output, Marks = unknown> {
   /** The saga as it was when the start was answered. */
-  readonly started: Answer<Output>;
+  readonly started: AnswerOf<Output, Marks>;
   /** Waits until the saga is completed, compensated or stuck. */
-  outcome(options?: WaitOptions): Promise<Answer<Output>>;
+  outcome(options?: WaitOptions<StepName<Marks>>): Promise<AnswerOf<Output, Marks>>;
 }
 
-type SignalOf<Marks> = unknown extends Marks
-  ? { readonly name: string; readonly data?: unknown }
-  : Extract<Marks, Signal>;
+/** `Saga` is the definition as it was passed, so that a choice between several keeps the steps of each. */
+type Typed<Saga, Input, Output> = Saga & SagaRef<Input, Output>;
+type Answered<Saga, Output> = Promise<AnswerOf<Output, MarksOf<Saga>>>;
+type StepOf<Saga> = NoInfer<StepName<MarksOf<Saga>>>;
+
+/** What a saga that is given by its name may return. */
+type AnyOutput = Json | undefined;
+
+const startOptions: OptionNames<StartOptions<unknown>> = { id: true, input: true, ref: true };
+const waitOptions: OptionNames<WaitOptions> = { wait: true, until: true, signal: true };
+const runOptions = { ...startOptions, ...waitOptions };
+const authorOptions: OptionNames<Author> = { by: true, reason: true };
 
 /** A long wait is many short ones, so that an engine that dies holding one costs little. */
 const pollMs = 3000;
@@ -70,73 +80,82 @@ export class Client {
    * Resolves once the start is durable. If it throws `unavailable`, the saga may have started all the same:
    * repeat the call with the same id.
    */
-  async start<Input, Output = Json>(
-    saga: SagaRef<Input, Output>,
+  async start<Input, Output = AnyOutput, Saga = unknown>(
+    saga: Typed<Saga, Input, Output>,
     options: StartOptions<NoInfer<Input>>,
-  ): Promise<Handle<Output>> {
-    const started = await this.#ask<Output>("start", saga, startBody(options));
-    return { started, outcome: (wait) => this.outcome(saga, options.id, wait) };
+  ): Promise<Handle<Output, MarksOf<Saga>>> {
+    checkOptions("start()", options, startOptions);
+    const started = await this.#ask<Saga, Output>("start", saga, startBody(options));
+    return { started, outcome: (wait) => this.outcome<Output, Saga>(saga, options.id, wait) };
   }
 
   /** Starts a saga and waits until it is completed, compensated or stuck. A quick saga takes one request. */
-  async run<Input, Output = Json>(
-    saga: SagaRef<Input, Output>,
-    options: StartOptions<NoInfer<Input>> & WaitOptions,
-  ): Promise<Answer<Output>> {
+  async run<Input, Output = AnyOutput, Saga = unknown>(
+    saga: Typed<Saga, Input, Output>,
+    options: StartOptions<NoInfer<Input>> & WaitOptions<StepOf<Saga>>,
+  ): Answered<Saga, Output> {
+    checkOptions("run()", options, runOptions);
     return this.#wait("start", saga, startBody(options), options);
   }
 
   /** Waits until the saga is completed, compensated or stuck. */
-  async outcome<Output = Json>(
-    saga: SagaRef<unknown, Output>,
+  async outcome<Output = AnyOutput, Saga = unknown>(
+    saga: Typed<Saga, unknown, Output>,
     id: string | number,
-    options: WaitOptions = {},
-  ): Promise<Answer<Output>> {
+    options: WaitOptions<StepOf<Saga>> = {},
+  ): Answered<Saga, Output> {
+    checkOptions("outcome()", options, waitOptions);
     return this.#wait("get", saga, { id: checkId(id) }, options);
   }
 
-  async get<Output = Json>(
-    saga: SagaRef<unknown, Output>,
+  async get<Output = AnyOutput, Saga = unknown>(
+    saga: Typed<Saga, unknown, Output>,
     id: string | number,
     options: { readonly history?: boolean } = {},
-  ): Promise<Answer<Output>> {
+  ): Answered<Saga, Output> {
+    checkOptions("get()", options, { history: true });
     return this.#ask("get", saga, { id: checkId(id), history: options.history });
   }
 
   /** Throws `tooLate` past the point of no return. With the pivot in flight the saga may still complete. */
-  async cancel<Output = Json>(
-    saga: SagaRef<unknown, Output>,
+  async cancel<Output = AnyOutput, Saga = unknown>(
+    saga: Typed<Saga, unknown, Output>,
     id: string | number,
     author: Author = {},
-  ): Promise<Answer<Output>> {
+  ): Answered<Saga, Output> {
+    checkOptions("cancel()", author, authorOptions);
     return this.#ask("cancel", saga, { ...author, id: checkId(id) });
   }
 
   /** `signalId` names this delivery, so that a repeat is ignored: use the id of the webhook or event behind it. */
-  async signal<Output = Json, Marks = unknown>(
-    saga: SagaRef<unknown, Output, Marks>,
+  async signal<Output = AnyOutput, Saga = unknown>(
+    saga: Typed<Saga, unknown, Output>,
     id: string | number,
-    signal: NoInfer<SignalOf<Marks>> & { readonly signalId: string | number },
-  ): Promise<Answer<Output>> {
-    const { name, signalId, data } = signal as Signal & { signalId: unknown };
+    signal: NoInfer<SignalOf<MarksOf<Saga>>> & { readonly signalId: string | number },
+  ): Answered<Saga, Output> {
+    const given = signal as Signal & { signalId: unknown };
+    checkOptions("signal()", given, { name: true, signalId: true, data: true });
+    const { name, signalId, data } = given;
     return this.#ask("signal", saga, { id: checkId(id), name, signalId, data: toOptionalPayload(data, "data") });
   }
 
   /** Sends a stuck saga's op again, under the same key and with a fresh deadline. */
-  async retry(
-    saga: SagaRef<unknown, unknown>,
+  async retry<Output = AnyOutput, Saga = unknown>(
+    saga: Typed<Saga, unknown, Output>,
     id: string | number,
     options: Author & { readonly step?: string } = {},
-  ): Promise<Answer> {
+  ): Answered<Saga, Output> {
+    checkOptions("retry()", options, { ...authorOptions, step: true });
     return this.#ask("admin.retry", saga, { ...options, id: checkId(id) });
   }
 
   /** Records a person's verdict on a stuck op. Only a pivot can have `failed`. */
-  async resolve(
-    saga: SagaRef<unknown, unknown>,
+  async resolve<Output = AnyOutput, Saga = unknown>(
+    saga: Typed<Saga, unknown, Output>,
     id: string | number,
     options: Author & { readonly verdict: "done" | "failed"; readonly output?: unknown; readonly step?: string },
-  ): Promise<Answer> {
+  ): Answered<Saga, Output> {
+    checkOptions("resolve()", options, { ...authorOptions, verdict: true, output: true, step: true });
     return this.#ask("admin.resolve", saga, {
       ...options,
       id: checkId(id),
@@ -144,20 +163,20 @@ export class Client {
     });
   }
 
-  async #wait<Output>(
+  async #wait<Saga, Output>(
     verb: Verb,
     saga: SagaRef<unknown, unknown>,
     body: Body,
     options: WaitOptions,
-  ): Promise<Answer<Output>> {
+  ): Answered<Saga, Output> {
     const { until, signal } = options;
     const endAt = options.wait === undefined ? Infinity : performance.now() + toMs(options.wait, "wait");
     const next = (): Body => ({ until, waitMs: Math.ceil(Math.max(0, Math.min(pollMs, endAt - performance.now()))) });
     let answer =
-      verb === "start" ? await this.#ask<Output>(verb, saga, Object.assign(body, next()), signal) : undefined;
-    while (!answer || (!endsWait(answer) && performance.now() < endAt)) {
+      verb === "start" ? await this.#ask<Saga, Output>(verb, saga, Object.assign(body, next()), signal) : undefined;
+    while (!answer || (!endsWait(answer as Answer) && performance.now() < endAt)) {
       try {
-        const later = await this.#ask<Output>("get", saga, { id: body.id, ...next() }, signal, 0);
+        const later = await this.#ask<Saga, Output>("get", saga, { id: body.id, ...next() }, signal, 0);
         answer = answer ? { ...later, created: answer.created } : later;
       } catch (error) {
         // An accepted saga outlives any outage, and so does the wait for it.
@@ -169,13 +188,13 @@ export class Client {
     return answer;
   }
 
-  async #ask<Output>(
+  async #ask<Saga, Output>(
     verb: Verb,
     saga: SagaRef<unknown, unknown>,
     body: Body,
     signal?: AbortSignal,
     retryForMs = this.#retryForMs,
-  ): Promise<Answer<Output>> {
+  ): Answered<Saga, Output> {
     const name = checkName(typeof saga === "string" ? saga : saga?.name, "the saga's name");
     const subject = this.#bus.subjects.request(verb, name);
     const headers = verb === "start" ? activeTraceHeaders() : undefined;
@@ -205,5 +224,6 @@ function mayRepeat(verb: Verb, error: unknown): boolean {
 }
 
 export function createClient(bus: Bus, options: ClientOptions = {}): Client {
+  checkOptions("createClient()", options, { retryFor: true, timeout: true });
   return new Client(bus, options);
 }

@@ -2,6 +2,7 @@
 import type { Command } from "./contract.js";
 import type { SagaDefinition, StepContext } from "./definition.js";
 import type { Duration } from "./duration.js";
+import type { Nested, Signal, StepMark } from "./marks.js";
 import type { Failure } from "./protocol.js";
 import type { Parsed, Schema, Sent } from "./schema.js";
 
@@ -13,15 +14,6 @@ interface Misuse<Rule extends string> {
 type Unless<Found, Rule extends string> = [Found] extends [never] ? unknown : Misuse<Rule>;
 type Flat<T> = { [Key in keyof T]: T[Key] } & {};
 
-/** A mark for each signal that a saga waits for, which types the client's `signal`. */
-export interface Signal<Name extends string = string, Data = unknown> {
-  readonly name: Name;
-  readonly data: Data;
-}
-
-type Nested<Prefix extends string, Marks> =
-  Marks extends Signal<infer Name, infer Data> ? Signal<`${Prefix}${Name}`, Data> : Marks;
-
 /** What the builder knows at one place in a saga. */
 interface Position {
   readonly schema: Schema;
@@ -31,7 +23,7 @@ interface Position {
   readonly seen: unknown;
   /** The results of the steps added in this scope. */
   readonly own: unknown;
-  /** What the steps so far imply: "step", "reversible", "pivot", "passed" and signals. */
+  /** What the steps so far imply: "step", "reversible", "pivot", "passed", and a mark for each step and signal. */
   readonly marks: unknown;
 }
 
@@ -70,9 +62,9 @@ interface Conditional<P extends Position, When> {
   readonly when?: (context: Context<P>) => When;
 }
 
-interface CommandOptions<P extends Position, C extends Command, When> extends Conditional<P, When> {
+interface CommandOptions<P extends Position, C extends Command, When, Exposed> extends Conditional<P, When> {
   /** Picks what callers may read of this step's output, under `exposed`. */
-  readonly expose?: (output: Parsed<C["output"]>) => unknown;
+  readonly expose?: (output: Parsed<C["output"]>) => Exposed;
 }
 
 interface Timed {
@@ -105,12 +97,17 @@ export interface Builder<P extends Position> {
     C extends Command,
     When extends boolean = never,
     const Code extends keyof C["rejects"] = never,
+    Exposed = never,
   >(
     name: Fresh<P, Name> & Unless<Passed<P>, "a compensable step cannot follow the pivot or a retryable step">,
     command: C & Unless<Extract<C["undoable"], false>, "a compensable step needs a command declared undoable">,
     input: Input<P, C>,
-    options?: CommandOptions<P, C, When> & Timed & Persistent & Accepting<Code>,
-  ): Then<P, { [_ in Name]: Parsed<C["output"]> | Missing<When | Code> }, "step" | "reversible">;
+    options?: CommandOptions<P, C, When, Exposed> & Timed & Persistent & Accepting<Code>,
+  ): Then<
+    P,
+    { [_ in Name]: Parsed<C["output"]> | Missing<When | Code> },
+    "step" | "reversible" | StepMark<Name, Exposed, Exclude<keyof C["rejects"], Code>>
+  >;
 
   /** A step that may be rejected and has no effect to undo. */
   check<
@@ -118,25 +115,34 @@ export interface Builder<P extends Position> {
     C extends Command,
     When extends boolean = never,
     const Code extends keyof C["rejects"] = never,
+    Exposed = never,
   >(
     name: Fresh<P, Name> & Unless<Passed<P>, "a check cannot follow the pivot or a retryable step">,
     command: C,
     input: Input<P, C>,
-    options?: CommandOptions<P, C, When> & Timed & Accepting<Code>,
-  ): Then<P, { [_ in Name]: Parsed<C["output"]> | Missing<When | Code> }, "step" | "reversible">;
+    options?: CommandOptions<P, C, When, Exposed> & Timed & Accepting<Code>,
+  ): Then<
+    P,
+    { [_ in Name]: Parsed<C["output"]> | Missing<When | Code> },
+    "step" | "reversible" | StepMark<Name, Exposed, Exclude<keyof C["rejects"], Code>>
+  >;
 
   /** The point of no return. If its outcome stays unknown it is settled, never guessed. */
-  pivot<const Name extends string, C extends Command, When extends boolean = never>(
+  pivot<const Name extends string, C extends Command, When extends boolean = never, Exposed = never>(
     name: Fresh<P, Name> &
       Unless<Passed<P>, "a saga has one pivot at most, before its retryable steps"> &
       Unless<Grouped<P>, "the pivot must stand alone, outside parallel and each">,
     command: C,
     input: Input<P, C>,
-    options?: CommandOptions<P, C, When> & Timed & Persistent,
-  ): Then<P, { [_ in Name]: Parsed<C["output"]> | Missing<When> }, "step" | "pivot" | "passed">;
+    options?: CommandOptions<P, C, When, Exposed> & Timed & Persistent,
+  ): Then<
+    P,
+    { [_ in Name]: Parsed<C["output"]> | Missing<When> },
+    "step" | "pivot" | "passed" | StepMark<Name, Exposed, keyof C["rejects"]>
+  >;
 
   /** A step that is repeated until it is done. Nothing is undone once one has begun. */
-  retryable<const Name extends string, C extends Command, When extends boolean = never>(
+  retryable<const Name extends string, C extends Command, When extends boolean = never, Exposed = never>(
     name: Fresh<P, Name> &
       Unless<
         P["place"] extends "saga" ? never : Extract<P["marks"], "reversible">,
@@ -144,8 +150,8 @@ export interface Builder<P extends Position> {
       >,
     command: NeverRejects<C, "a retryable step needs a command that declares no rejections">,
     input: Input<P, C>,
-    options?: CommandOptions<P, C, When> & Persistent,
-  ): Then<P, { [_ in Name]: Parsed<C["output"]> | Missing<When> }, "step" | "passed">;
+    options?: CommandOptions<P, C, When, Exposed> & Persistent,
+  ): Then<P, { [_ in Name]: Parsed<C["output"]> | Missing<When> }, "step" | "passed" | StepMark<Name, Exposed>>;
 
   /** Runs a command only when the saga compensates, to undo work that was committed before the saga began. */
   undoOnly<const Name extends string, C extends Command>(
@@ -153,7 +159,7 @@ export interface Builder<P extends Position> {
     command: NeverRejects<C, "an undo-only step needs a command that declares no rejections">,
     input: (context: Context<P> & { readonly failure: Failure }) => Sent<C["input"]>,
     options?: Persistent,
-  ): Then<P, unknown, "reversible">;
+  ): Then<P, unknown, "reversible" | StepMark<Name>>;
 
   /** Waits for the signal of this name. Its data is the step's result. */
   waitFor<const Name extends string, S extends Schema, When extends boolean = never, Optional extends boolean = false>(
@@ -164,14 +170,18 @@ export interface Builder<P extends Position> {
       /** Whether to go on without the signal at the timeout, with `undefined` as the result. */
       readonly optional?: Optional;
     },
-  ): Then<P, { [_ in Name]: Parsed<S> | Missing<When | Extract<Optional, true>> }, "step" | Signal<Name, Sent<S>>>;
+  ): Then<
+    P,
+    { [_ in Name]: Parsed<S> | Missing<When | Extract<Optional, true>> },
+    "step" | StepMark<Name> | Signal<Name, Sent<S>>
+  >;
 
   /** Waits durably, for any length of time. */
   sleep<const Name extends string>(
     name: Fresh<P, Name>,
     duration: Duration | ((context: Context<P>) => Duration),
     options?: Conditional<P, boolean>,
-  ): Then<P, unknown, "step">;
+  ): Then<P, unknown, "step" | StepMark<Name>>;
 
   /** Runs steps side by side. None of them can read another's result. */
   parallel<Group extends Position>(
@@ -189,7 +199,11 @@ export interface Builder<P extends Position> {
         /** Names an item in step names, as in `sellers[acme].reserve`. Default: its index. */
         readonly key?: (item: Item, index: number) => string | number;
       },
-  ): Then<P, { [_ in Name]: Flat<Group["own"]>[] | Missing<When> }, Nested<`${Name}[${string}].`, Group["marks"]>>;
+  ): Then<
+    P,
+    { [_ in Name]: Flat<Group["own"]>[] | Missing<When> },
+    StepMark<Name> | Nested<`${Name}[${string}].`, Group["marks"]>
+  >;
 
   /** Runs another saga's steps as part of this one. Its pivot, if it has one, is this saga's pivot. */
   saga<const Name extends string, ChildInput, Output, Marks, When extends boolean = never>(
@@ -205,7 +219,7 @@ export interface Builder<P extends Position> {
       >,
     input: (context: Context<P>) => NoInfer<ChildInput>,
     options?: Conditional<P, When>,
-  ): Then<P, { [_ in Name]: Output | Missing<When> }, "step" | Nested<`${Name}.`, Marks>>;
+  ): Then<P, { [_ in Name]: Output | Missing<When> }, "step" | StepMark<Name> | Nested<`${Name}.`, Marks>>;
 
   /** Ends the definition, and says what a completed saga gives its caller. */
   returns<Output = undefined>(
@@ -222,3 +236,21 @@ export type EmptySaga<S extends Schema> = Builder<{
   own: unknown;
   marks: never;
 }>;
+
+type OptionsAt<Method extends Exclude<keyof Builder<Position>, "position">, Index extends number> = Parameters<
+  Builder<Position>[Method]
+>[Index];
+
+/** The options that each kind of step takes. */
+export interface StepOptions {
+  compensable: OptionsAt<"compensable", 3>;
+  check: OptionsAt<"check", 3>;
+  pivot: OptionsAt<"pivot", 3>;
+  retryable: OptionsAt<"retryable", 3>;
+  undoOnly: OptionsAt<"undoOnly", 3>;
+  wait: OptionsAt<"waitFor", 2>;
+  sleep: OptionsAt<"sleep", 2>;
+  parallel: OptionsAt<"parallel", 1>;
+  each: OptionsAt<"each", 3>;
+  saga: OptionsAt<"saga", 3>;
+}

@@ -1,9 +1,10 @@
-import type { EmptySaga } from "./builder-types.js";
+import type { EmptySaga, StepOptions } from "./builder-types.js";
 import type { Command } from "./contract.js";
 import { type CommandStep, define, isSaga, type Node, type SagaCode, type SagaDefinition } from "./definition.js";
 import { type Duration, toMs, toPositiveMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { checkName } from "./names.js";
+import { checkOptions, type OptionNames } from "./options.js";
 import { isSchema, type Schema } from "./schema.js";
 import { shapeProblem } from "./shape.js";
 
@@ -18,6 +19,7 @@ export interface SagaOptions<S extends Schema> {
 /** Begins a saga's definition. Add steps, and end with `.returns()`. */
 export function saga<S extends Schema>(name: string, options: SagaOptions<S>): EmptySaga<S> {
   checkName(name, "the saga's name");
+  checkOptions(`saga ${name}`, options, { version: true, input: true, deadline: true });
   const { version, input, deadline } = options ?? {};
   if (!Number.isSafeInteger(version) || version < 1) throw misuse(name, "version must be a whole number from 1");
   if (!isSchema(input)) throw misuse(name, "input must be a Standard Schema");
@@ -38,17 +40,17 @@ interface Options {
   readonly key?: (item: unknown, index: number) => unknown;
 }
 
-const optionsOf: Record<Node["kind"], readonly (keyof Options)[]> = {
-  compensable: ["when", "timeout", "retryFor", "accept", "expose"],
-  check: ["when", "timeout", "accept", "expose"],
-  pivot: ["when", "timeout", "retryFor", "expose"],
-  retryable: ["when", "retryFor", "expose"],
-  undoOnly: ["retryFor"],
-  wait: ["when", "timeout", "optional"],
-  sleep: ["when"],
-  parallel: ["concurrency"],
-  each: ["when", "concurrency", "key"],
-  saga: ["when"],
+const optionsOf: { readonly [Kind in Node["kind"]]: OptionNames<StepOptions[Kind]> } = {
+  compensable: { when: true, timeout: true, retryFor: true, accept: true, expose: true },
+  check: { when: true, timeout: true, accept: true, expose: true },
+  pivot: { when: true, timeout: true, retryFor: true, expose: true },
+  retryable: { when: true, retryFor: true, expose: true },
+  undoOnly: { retryFor: true },
+  wait: { when: true, timeout: true, optional: true },
+  sleep: { when: true },
+  parallel: { concurrency: true },
+  each: { when: true, concurrency: true, key: true },
+  saga: { when: true },
 };
 
 const defaultConcurrency = 16;
@@ -160,17 +162,10 @@ class Steps {
 
   #add(node: Node, options: Options): Steps {
     const label = node.kind === "parallel" ? "parallel" : `step ${checkName(node.name, "the step's name")}`;
-    for (const [option, value] of Object.entries(options)) {
-      const known = optionsOf[node.kind];
-      this.#require(
-        known.includes(option as keyof Options),
-        `${label} has no option ${option}, only ${known.join(", ")}`,
-      );
-      const isCode = option === "when" || option === "expose" || option === "key";
-      this.#require(
-        !isCode || value === undefined || typeof value === "function",
-        `${option} of ${label} must be a function`,
-      );
+    checkOptions<object>(`saga ${this.#head.name}: ${label}`, options, optionsOf[node.kind]);
+    for (const option of ["when", "expose", "key"] as const) {
+      const code = options[option];
+      this.#require(code === undefined || typeof code === "function", `${option} of ${label} must be a function`);
     }
     return new Steps(this.#head, [...this.#nodes, node]);
   }

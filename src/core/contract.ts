@@ -1,5 +1,6 @@
 import { SkaldError } from "./errors.js";
 import { checkName } from "./names.js";
+import { checkOptions } from "./options.js";
 import { isSchema, type Schema } from "./schema.js";
 
 export type Encoding = "msgpack" | "json";
@@ -50,14 +51,18 @@ const reservedCodes = ["timedOut", "cancelled"];
 export function contract<const Specs extends Record<string, CommandSpec>>(
   participant: string,
   specs: Specs,
-  { encoding = "msgpack" }: ContractOptions = {},
+  options: ContractOptions = {},
 ): { readonly [Name in keyof Specs]: CommandOf<Specs[Name]> } {
   checkName(participant, "the participant's name");
+  checkOptions(`contract ${participant}`, options, { encoding: true });
+  const { encoding = "msgpack" } = options;
   const refuse = (problem: string): SkaldError => new SkaldError("invalid", `contract ${participant}: ${problem}`);
   if (encoding !== "msgpack" && encoding !== "json") throw refuse('encoding must be "msgpack" or "json"');
   const commands: Record<string, Command> = {};
-  for (const [name, { input, output, rejects = {}, undoable = false }] of Object.entries(specs)) {
+  for (const [name, spec] of Object.entries<CommandSpec>(specs)) {
     checkName(name, "the command's name");
+    checkOptions(`command ${participant}.${name}`, spec, { input: true, output: true, rejects: true, undoable: true });
+    const { input, output, rejects = {}, undoable = false } = spec;
     for (const [part, schema] of [["input", input], ["output", output], ...Object.entries(rejects)]) {
       if (!isSchema(schema)) throw refuse(`${name} needs a Standard Schema for ${part}`);
     }

@@ -20,11 +20,16 @@ export function checkId(id: unknown, label = "id"): string {
   if (id === undefined || id === null) throw refuse("is required");
   if (typeof id === "number") throw refuse("must be a string, or a whole number below 2^53");
   if (typeof id !== "string") throw refuse("must be a string");
-  if (id === "" || Buffer.byteLength(id) > maxIdBytes) throw refuse(`must be 1 to ${maxIdBytes} bytes long`);
+  if (id === "" || isLongerThan(id, maxIdBytes)) throw refuse(`must be 1 to ${maxIdBytes} bytes long`);
   if (/^\ufeff|[\p{Cc}\p{Cs}]/u.test(id)) {
     throw refuse("must hold no control characters, half surrogate pairs or leading byte order mark");
   }
   return id;
+}
+
+/** Counted without `Buffer`, which browsers lack. One UTF-16 unit takes one to three bytes of UTF-8. */
+function isLongerThan(text: string, bytes: number): boolean {
+  return text.length > bytes || (3 * text.length > bytes && new TextEncoder().encode(text).length > bytes);
 }
 
 /** A saga's identity as one string. A saga's name holds no slash, so the first one divides the two. */

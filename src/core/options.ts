@@ -24,7 +24,8 @@ export function checkOptions<Options>(owner: string, given: Options, known: NoIn
 function unknownOption(owner: string, name: string, known: string[]): SkaldError {
   const nearest = nearestName(name, known);
   const hint = nearest ? ` (did you mean ${nearest}?)` : "";
-  return new SkaldError("invalid", `${owner} has no option ${JSON.stringify(name)}${hint}, only ${known.join(", ")}`);
+  const escaped = JSON.stringify(name).slice(1, -1);
+  return new SkaldError("invalid", `${owner} has no option ${escaped}${hint}, only ${known.join(", ")}`);
 }
 
 /** Nothing, if no name is near enough to be what was meant. */

@@ -4,10 +4,12 @@ import type { Json } from "./json.js";
 
 export type Op = "run" | "undo" | "settle";
 
+export type EngineFailureCode = "timedOut" | "cancelled";
+
 /** The first cause of compensation. `code` is a participant's rejection code, `timedOut` or `cancelled`. */
-export interface Failure {
+export interface Failure<Code extends string = string> {
   readonly step: string;
-  readonly code: string;
+  readonly code: Code;
   readonly data?: Json;
 }
 
@@ -62,8 +64,17 @@ export interface RetryReply {
 
 export type Status = "running" | "compensating" | "stuck" | "completed" | "compensated";
 
+type AnyExposed = Readonly<Record<string, Json | undefined>>;
+
 /** What a caller learns of a saga. It holds no intermediate result that the saga did not choose to expose. */
-export interface Answer<Output = Json> {
+export type Answer<Output = Json | undefined, Exposed = AnyExposed, Code extends string = string> = AnswerFields<
+  Output,
+  Exposed,
+  Code
+>;
+
+/** An answer's fields, before its status says which of them are there. */
+export interface AnswerFields<Output = Json, Exposed = AnyExposed, Code extends string = string> {
   readonly saga: string;
   readonly id: string;
   readonly version: number;
@@ -76,9 +87,9 @@ export interface Answer<Output = Json> {
   /** Why the saga is stuck. */
   readonly reason?: string;
   readonly output?: Output;
-  readonly failure?: Failure;
+  readonly failure?: Failure<Code>;
   /** What the saga's steps exposed, by step. */
-  readonly exposed?: Readonly<Record<string, Json>>;
+  readonly exposed?: Exposed;
   readonly history?: readonly HistoryLine[];
   /** In answer to a start: whether this request made the saga. */
   readonly created?: boolean;

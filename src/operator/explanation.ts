@@ -1,4 +1,4 @@
-import type { Answer, Op } from "../core/protocol.js";
+import type { AnswerFields, Op } from "../core/protocol.js";
 import type { StepView } from "./steps.js";
 
 export interface Listener {
@@ -7,7 +7,7 @@ export interface Listener {
   readonly listening: "yes" | "no" | "unknown";
 }
 
-export interface Explanation extends Answer {
+export interface Explanation extends AnswerFields {
   readonly headline: string;
   readonly stalled: boolean;
   readonly held: boolean;

@@ -46,8 +46,11 @@ export function mendOne(bus: Bus, saga: string, id: string, remedy: Remedy): Pro
 
 async function send(client: Client, saga: string, id: string, remedy: Remedy): Promise<Answer> {
   try {
-    if (remedy.type === "resolve") return await client.resolve(saga, id, remedy);
-    return await (remedy.type === "retry" ? client.retry(saga, id, remedy) : client.cancel(saga, id, remedy));
+    const author = { by: remedy.by, reason: remedy.reason };
+    if (remedy.type === "cancel") return await client.cancel(saga, id, author);
+    if (remedy.type === "retry") return await client.retry(saga, id, { ...author, step: remedy.step });
+    const { step, verdict, output } = remedy;
+    return await client.resolve(saga, id, { ...author, step, verdict, output });
   } catch (error) {
     if (!(error instanceof NoAnswer)) throw error;
     const advice =

@@ -2,6 +2,7 @@ import type { Emits, Outgoing } from "../choreography/outgoing.js";
 import type { Command, Contract } from "../core/contract.js";
 import type { Duration } from "../core/duration.js";
 import { SkaldError } from "../core/errors.js";
+import { checkOptions, type OptionNames } from "../core/options.js";
 import type { Failure } from "../core/protocol.js";
 import type { Parsed, Sent } from "../core/schema.js";
 import type { MaybePromise } from "../runtime/maybe-promise.js";
@@ -112,8 +113,22 @@ export type Handlers<C extends Contract, Tx> = { readonly [Name in keyof C]: Han
 export const needsKeyLifetime =
   'is an outside effect, so it must state keyLifetime: how long its provider is sure to remember a key, such as "23h"';
 
-const localHooks = ["run", "undo"];
-const outsideHooks = [...localHooks, "reconcile", "status", "record", "reconcileUndo", "recordUndo"];
+const localOptions: OptionNames<LocalRun<Command, unknown> & LocalUndo<Command, unknown>> = {
+  run: true,
+  undo: true,
+  outside: true,
+  publishes: true,
+  starts: true,
+};
+const outsideOptions: OptionNames<OutsideRun<Command, unknown> & OutsideUndo<Command, unknown>> = {
+  ...localOptions,
+  reconcile: true,
+  status: true,
+  record: true,
+  reconcileUndo: true,
+  recordUndo: true,
+  keyLifetime: true,
+};
 const undoHooks = ["undo", "reconcileUndo", "recordUndo"];
 
 /** Checks at run time what the types above check for TypeScript callers. */
@@ -121,13 +136,14 @@ export function checkHandler(command: Command, handler: unknown): void {
   const refuse = (problem: string): SkaldError =>
     new SkaldError("invalid", `${command.participant}.${command.name} ${problem}`);
   const given = (handler ?? {}) as Record<string, unknown>;
+  checkOptions<object>(`the handler of ${command.participant}.${command.name}`, given, outsideOptions);
   if (typeof given.run !== "function") throw refuse("needs a handler with a run function");
   if (command.undoable && !given.undo) throw refuse("is undoable, so its handler needs an undo function");
   for (const [name, value] of Object.entries(given)) {
     if (value === undefined || (name === "outside" && typeof value === "boolean")) continue;
     if (name === "publishes" || name === "starts") continue;
-    if (name !== "keyLifetime" && !outsideHooks.includes(name)) throw refuse(`has an unknown or mistyped "${name}"`);
-    if (!given.outside && !localHooks.includes(name)) throw refuse(`has ${name}, which needs outside: true`);
+    if (name === "outside") throw refuse("needs true or false for outside");
+    if (!given.outside && !(name in localOptions)) throw refuse(`has ${name}, which needs outside: true`);
     if (name !== "keyLifetime" && typeof value !== "function") throw refuse(`needs a function for ${name}`);
     if (!command.undoable && undoHooks.includes(name)) {
       throw refuse(`has ${name}, but the contract does not declare it undoable`);

@@ -3,6 +3,7 @@ import { start as startActors, stop as stopActors } from "nact";
 import { EventService } from "../choreography/service.js";
 import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
 import { messageOf, SkaldError } from "../core/errors.js";
+import { checkOptions, type OptionNames } from "../core/options.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { announce } from "../telemetry/discovery.js";
 import type { Monitor } from "../telemetry/monitor.js";
@@ -33,6 +34,18 @@ export interface ParticipantOptions {
   readonly monitor?: Monitor;
 }
 
+const participantOptions: OptionNames<ParticipantOptions> = {
+  maxInFlight: true,
+  handlerTimeout: true,
+  keepRowsFor: true,
+  pruneEvery: true,
+  keepEventsFor: true,
+  maxEventBytes: true,
+  maxHops: true,
+  replicas: true,
+  monitor: true,
+};
+
 export interface RunningParticipants {
   /** Takes no more commands, and resolves once those already taken are answered. Closes neither bus nor stores. */
   stop(): Promise<void>;
@@ -45,6 +58,7 @@ export async function startParticipants(
   participants: readonly Participant[],
   options: ParticipantOptions = {},
 ): Promise<RunningParticipants> {
+  checkOptions("startParticipants()", options, participantOptions);
   const { maxInFlight = 1024, handlerTimeout = "1m", keepRowsFor = "30d", pruneEvery = "10m", monitor } = options;
   const { keepEventsFor = "7d", maxEventBytes = 2 ** 30, maxHops = 16, replicas } = options;
   checkParticipants(participants);
@@ -106,8 +120,7 @@ async function openStore(bus: Bus, participant: Participant): Promise<void> {
     await store.rows.open();
     if (usesEvents(participant)) await store.events.open();
   } catch (error) {
-    // By name, since the store may come from the application's own copy of Skald.
-    if ((error as Error).name === "SkaldError") throw error;
+    if (error instanceof SkaldError) throw error;
     bus.logger.warn({ participant: name, error: messageOf(error) }, "the database cannot be reached yet");
   }
 }

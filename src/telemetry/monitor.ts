@@ -4,21 +4,9 @@ import type { AddressInfo } from "node:net";
 import { collectDefaultMetrics, Registry } from "prom-client";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { Bus } from "../transport/bus.js";
-import { type Address, parseAddress } from "./address.js";
+import type { Address } from "./address.js";
 import { EngineMetrics } from "./engine-metrics.js";
 import { ParticipantMetrics } from "./participant-metrics.js";
-
-export interface MonitorOptions {
-  /** A port, or `host:port`. The host is 127.0.0.1 unless given. Without this, call `handle` from your own server. */
-  readonly listen?: string | number;
-}
-
-/** Starts collecting metrics. Pass the result to `startEngine` and `startParticipants` as `monitor`. */
-export async function startMonitor({ listen }: MonitorOptions = {}): Promise<Monitor> {
-  const monitor = new Monitor();
-  if (listen !== undefined) await monitor.listen(parseAddress(listen));
-  return monitor;
-}
 
 /** The metrics and the health of one engine and any participants. */
 export class Monitor {

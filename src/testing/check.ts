@@ -1,6 +1,7 @@
 import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import type { Json } from "../core/json.js";
+import { checkOptions, type OptionNames } from "../core/options.js";
 import type { Answer, CommandMessage } from "../core/protocol.js";
 import type { Participant } from "../participants/implement.js";
 import type { MaybePromise } from "../runtime/maybe-promise.js";
@@ -21,9 +22,7 @@ export interface Case<Input = unknown> extends Entrant<Input> {
 }
 
 /** How a saga ended, and what it was started with. */
-export interface Outcome extends Answer {
-  readonly input: Json;
-}
+export type Outcome = Answer & { readonly input: Json };
 
 /** A command that has answered `pending`. */
 export interface PendingCommand extends Pick<CommandMessage, "key" | "saga" | "id" | "step" | "input"> {
@@ -56,15 +55,23 @@ export interface Check extends CheckSpec {
   readonly type: "skald.check";
 }
 
+export const timeOptions: OptionNames<TimeOptions> = { stepTimeout: true, retryFor: true };
+const entrantOptions: OptionNames<Entrant> = { input: true, id: true, signals: true };
+
 /** Says how to put a saga and its participants through faults. Give it to `explore`, or export it for `skald check`. */
 export function defineCheck<Input>(spec: CheckSpec<Input>): Check {
   if (!isSaga(spec?.saga)) throw new SkaldError("invalid", "a check needs a saga's definition, ended with .returns()");
-  const refuse = (problem: string): SkaldError =>
-    new SkaldError("invalid", `the check of ${spec.saga.name} ${problem}`);
+  const label = `the check of ${spec.saga.name}`;
+  const refuse = (problem: string): SkaldError => new SkaldError("invalid", `${label} ${problem}`);
+  // A check may be spread into another, with its `type`.
+  const { type: _, ...given } = spec as Check;
+  checkOptions(label, given, { ...timeOptions, saga: true, cases: true, rejections: true, setUp: true });
   if (typeof spec.setUp !== "function") throw refuse("needs a setUp function");
   const cases = Object.entries(spec.cases ?? {});
   if (cases.length === 0) throw refuse("needs at least one case");
   for (const [name, entry] of cases) {
+    checkOptions(`${label}: case ${name}`, entry, { ...entrantOptions, rival: true });
+    checkOptions(`${label}: the rival in case ${name}`, entry?.rival || undefined, { ...entrantOptions, saga: true });
     if (entry?.input === undefined) throw refuse(`needs an input in case ${name}`);
     if (entry.rival && entry.rival.input === undefined) throw refuse(`needs an input for the rival in case ${name}`);
   }

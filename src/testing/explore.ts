@@ -1,6 +1,9 @@
 // Searches a check's schedules, fewest faults first. A database cannot be forked, so each is played from a fresh world.
+
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { shareAcrossCopies } from "../core/copies.js";
 import { SkaldError } from "../core/errors.js";
+import { checkOptions, type OptionNames } from "../core/options.js";
 import { type Check, requireCheck } from "./check.js";
 import { Coverage } from "./coverage.js";
 import { type Faults, PlannedFaults, RandomFaults } from "./faults.js";
@@ -26,8 +29,20 @@ export interface ExploreOptions {
   readonly onProgress?: (progress: Progress) => void;
 }
 
+const exploreOptions: OptionNames<ExploreOptions> = {
+  faults: true,
+  samples: true,
+  seed: true,
+  signal: true,
+  onProgress: true,
+};
+
 /** Its message tells the shortest failing schedule as a story, with a test to paste. */
 export class CheckFailed extends Error {
+  static {
+    shareAcrossCopies(CheckFailed, "CheckFailed");
+  }
+
   override readonly name = "CheckFailed";
   readonly report: Report;
 
@@ -41,6 +56,7 @@ export class CheckFailed extends Error {
 
 /** Puts a check through every schedule of a few faults and a sample of longer ones. Throws `CheckFailed` if one fails. */
 export async function explore(check: Check, options: ExploreOptions = {}): Promise<Report> {
+  checkOptions("explore()", options, exploreOptions);
   const report = await search(check, options);
   if (report.violation) throw new CheckFailed(report);
   return report;
@@ -53,6 +69,7 @@ export function search(check: Check, options: ExploreOptions): Promise<Report> {
 /** Plays one schedule as `explore` does, and returns its story. Throws if it fails, or if one of its faults cannot strike. */
 export async function faultScenario(check: Check, schedule: Schedule): Promise<string> {
   requireCheck(check);
+  checkOptions("the schedule", schedule, { faults: true, case: true, rival: true });
   const faults = new PlannedFaults(schedule.faults);
   const { problems, story, needsOperator } = await simulate(check, schedule, faults, new Coverage(check));
   const missed = faults.missed.map((fault) => `"${fault}" never struck: the saga or its handlers have changed`);

@@ -2,10 +2,13 @@ import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { type Duration, toMs } from "../core/duration.js";
 import { type ErrorCode, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
-import { toOptionalPayload } from "../core/json.js";
+import { type Json, toOptionalPayload } from "../core/json.js";
+import type { AnswerOf, ExposedBy, FailureCode, MarksOf, SignalOf, StepName } from "../core/marks.js";
 import { checkId } from "../core/names.js";
-import type { Answer, DeadLetter, Failure, Op } from "../core/protocol.js";
+import { checkOptions } from "../core/options.js";
+import type { DeadLetter, Failure, Op } from "../core/protocol.js";
 import { isOpen } from "../core/state.js";
+import { timeOptions } from "./check.js";
 import { Conversation, expectFields, expectSame } from "./conversation.js";
 import { type HistorySource, readHistory, replayHistory } from "./history.js";
 import { limitsOf, SimulatedSaga, type TimeOptions } from "./simulated-saga.js";
@@ -18,8 +21,8 @@ export interface ScenarioOptions<Input> extends TimeOptions {
 }
 
 /** What awaiting a scenario gives. */
-export interface Played {
-  readonly answer: Answer;
+export interface Played<Output = Json | undefined, Marks = unknown> {
+  readonly answer: AnswerOf<Output, Marks>;
   /** In the form of `skald history --json`. */
   readonly history: readonly (SagaEvent & { saga: string; id: string; seq: number })[];
   readonly story: string;
@@ -33,21 +36,23 @@ export interface RestartOptions {
 }
 
 /** Starts a saga in virtual time, with the test in the part of every participant. Await the chain. */
-export function scenario<Input, Output>(
-  definition: SagaDefinition<Input, Output>,
+export function scenario<Input, Output, Saga = unknown>(
+  definition: Saga & SagaDefinition<Input, Output>,
   options: ScenarioOptions<NoInfer<Input>>,
-): Scenario<Output> {
+): Scenario<Output, MarksOf<Saga>> {
+  checkOptions("scenario()", options, { ...timeOptions, input: true, id: true });
   const story = new Story();
   const saga = new SimulatedSaga(checked(definition), checkId(options.id ?? "saga-1"), limitsOf(options), story);
   return new Scenario(saga, story, () => saga.start(options.input, "run"));
 }
 
 /** Replays a recorded saga against a definition, fails where they first differ, and goes on from where it stopped. */
-scenario.fromHistory = <Output>(
-  definition: SagaDefinition<unknown, Output>,
+scenario.fromHistory = <Output, Saga = unknown>(
+  definition: Saga & SagaDefinition<unknown, Output>,
   source: HistorySource,
   options: TimeOptions = {},
-): Scenario<Output> => {
+): Scenario<Output, MarksOf<Saga>> => {
+  checkOptions("scenario.fromHistory()", options, timeOptions);
   const { id, events } = readHistory(source, checked(definition).name);
   const story = new Story(events[0]?.at);
   const saga = new SimulatedSaga(definition, id, limitsOf(options), story);
@@ -60,7 +65,7 @@ function checked(definition: SagaDefinition): SagaDefinition {
 }
 
 /** Each line runs as soon as the one before it has, so a scenario that nobody awaits still fails loudly. */
-export class Scenario<Output = unknown> implements PromiseLike<Played> {
+export class Scenario<Output = unknown, Marks = unknown> implements PromiseLike<Played<Output, Marks>> {
   readonly #story: Story;
   #talk: Promise<Conversation>;
   #signalCount = 0;
@@ -71,20 +76,20 @@ export class Scenario<Output = unknown> implements PromiseLike<Played> {
   }
 
   /** The next command that the saga sent must be this step's `run`, with this input if one is given. */
-  expectRun(step: string, input?: unknown): this {
+  expectRun(step: StepName<Marks>, input?: unknown): this {
     return this.#line((talk) => talk.expectCommand("run", step, input));
   }
 
-  expectUndo(step: string): this {
+  expectUndo(step: StepName<Marks>): this {
     return this.#line((talk) => talk.expectCommand("undo", step));
   }
 
-  expectSettle(step: string): this {
+  expectSettle(step: StepName<Marks>): this {
     return this.#line((talk) => talk.expectCommand("settle", step));
   }
 
   /** Expects exactly these undos in this order, and answers each with `done`. */
-  expectUndos(...steps: string[]): this {
+  expectUndos(...steps: StepName<Marks>[]): this {
     for (const step of steps) this.expectUndo(step).done();
     return this.#line((talk) => talk.expectNoCommand("undo"));
   }
@@ -94,7 +99,7 @@ export class Scenario<Output = unknown> implements PromiseLike<Played> {
   }
 
   /** Makes the next reply answer an earlier command: one of a parallel group, or one whose reply comes late. */
-  replyTo(step: string, op?: Op): this {
+  replyTo(step: StepName<Marks>, op?: Op): this {
     return this.#line((talk) => talk.select(step, op));
   }
 
@@ -125,7 +130,9 @@ export class Scenario<Output = unknown> implements PromiseLike<Played> {
   }
 
   /** Rebuilds the saga from its journal. Commands in flight go out again, and may be expected again. */
-  restart({ downFor = 0, sagas }: RestartOptions = {}): this {
+  restart(options: RestartOptions = {}): this {
+    checkOptions("restart()", options, { downFor: true, sagas: true });
+    const { downFor = 0, sagas } = options;
     return this.#line((talk) => {
       const { saga, version, fingerprint } = talk.saga.state;
       const isOwn = (other: SagaDefinition): boolean =>
@@ -135,7 +142,7 @@ export class Scenario<Output = unknown> implements PromiseLike<Played> {
     });
   }
 
-  signal(name: string, data?: unknown, signalId = `signal-${++this.#signalCount}`): this {
+  signal(name: SignalOf<Marks>["name"], data?: unknown, signalId = `signal-${++this.#signalCount}`): this {
     return this.#line((talk) =>
       talk.request({ type: "signal", name, signalId, data: toOptionalPayload(data, "data") }),
     );
@@ -145,11 +152,13 @@ export class Scenario<Output = unknown> implements PromiseLike<Played> {
     return this.#line((talk) => talk.request({ type: "cancel" }));
   }
 
-  retry(step?: string): this {
+  retry(step?: StepName<Marks>): this {
     return this.#line((talk) => talk.request({ type: "retry", step }));
   }
 
-  resolve(verdict: "done" | "failed", { step, output }: { step?: string; output?: unknown } = {}): this {
+  resolve(verdict: "done" | "failed", options: { step?: StepName<Marks>; output?: unknown } = {}): this {
+    checkOptions("resolve()", options, { step: true, output: true });
+    const { step, output } = options;
     return this.#line((talk) =>
       talk.request({ type: "resolve", verdict, step, output: toOptionalPayload(output, "output") }),
     );
@@ -161,12 +170,14 @@ export class Scenario<Output = unknown> implements PromiseLike<Played> {
   }
 
   /** The next dead letter must have these fields. */
-  expectDeadLetter(fields: Partial<Pick<DeadLetter, "step" | "cause" | "next" | "message">> = {}): this {
+  expectDeadLetter(
+    fields: Partial<Pick<DeadLetter, "cause" | "next" | "message"> & { step: StepName<Marks> }> = {},
+  ): this {
     return this.#line((talk) => talk.expectLetter(fields));
   }
 
   /** The saga waits at this step, for a reply, a signal or the end of a sleep, and has sent nothing new. */
-  expectWaiting(step: string): this {
+  expectWaiting(step: StepName<Marks>): this {
     return this.#line((talk) => {
       const waiting = talk.saga.state.tasks.filter((task) => isOpen(task) && !task.stuck).map((task) => task.step);
       if (talk.saga.state.halt) talk.expectStatus("running");
@@ -177,11 +188,11 @@ export class Scenario<Output = unknown> implements PromiseLike<Played> {
     });
   }
 
-  expectExposed(exposed: Record<string, unknown>): this {
+  expectExposed(exposed: unknown extends Marks ? Record<string, unknown> : ExposedBy<Marks>): this {
     return this.#line((talk) => expectSame("what the saga exposes", exposed, talk.answer.exposed ?? {}));
   }
 
-  expectStuck(step: string, reason?: RegExp): this {
+  expectStuck(step: StepName<Marks>, reason?: RegExp): this {
     return this.#line((talk) => {
       talk.expectStatus("stuck");
       expectSame("the stuck step", step, talk.answer.step);
@@ -198,7 +209,7 @@ export class Scenario<Output = unknown> implements PromiseLike<Played> {
     });
   }
 
-  expectCompensated(failure: Partial<Failure> = {}): this {
+  expectCompensated(failure: Partial<Failure<FailureCode<Marks>> & { step: StepName<Marks> }> = {}): this {
     return this.#line((talk) => {
       talk.expectStatus("compensated");
       expectFields("the saga's failure", failure, talk.answer.failure);
@@ -206,12 +217,12 @@ export class Scenario<Output = unknown> implements PromiseLike<Played> {
   }
 
   // biome-ignore lint/suspicious/noThenProperty: a scenario is awaited.
-  then<A = Played, B = never>(
-    fulfilled?: ((played: Played) => A | PromiseLike<A>) | null,
+  then<A = Played<Output, Marks>, B = never>(
+    fulfilled?: ((played: Played<Output, Marks>) => A | PromiseLike<A>) | null,
     rejected?: ((error: unknown) => B | PromiseLike<B>) | null,
   ): Promise<A | B> {
     const played = this.#line(() => {}).#talk.then(({ answer, saga: { journal }, story }) => ({
-      answer,
+      answer: answer as AnswerOf<Output, Marks>,
       history: journal.map((event, index) => ({ saga: answer.saga, id: answer.id, seq: index + 1, ...event })),
       story: String(story),
     }));

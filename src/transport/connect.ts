@@ -12,6 +12,7 @@ import {
 import { type Logger, pino } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { checkName } from "../core/names.js";
+import { checkOptions, type OptionNames } from "../core/options.js";
 import { Bus } from "./bus.js";
 
 /** Each option falls back on the environment variable named beside it, as in the `nats` command line. */
@@ -52,6 +53,26 @@ export interface ConnectOptions {
   readonly logger?: Logger;
 }
 
+const connectOptions: OptionNames<ConnectOptions> = {
+  server: true,
+  namespace: true,
+  user: true,
+  password: true,
+  token: true,
+  creds: true,
+  nkey: true,
+  tlsCa: true,
+  tlsCert: true,
+  tlsKey: true,
+  tlsFirst: true,
+  jsDomain: true,
+  inboxPrefix: true,
+  env: true,
+  wait: true,
+  signal: true,
+  logger: true,
+};
+
 const variables = {
   server: "NATS_URL",
   namespace: "SKALD_NAMESPACE",
@@ -73,6 +94,7 @@ const redialMs = 250;
 
 /** Connects to NATS. Once connected, it reconnects for as long as it takes. */
 export async function connect(options: ConnectOptions = {}): Promise<Bus> {
+  checkOptions("connect()", options, connectOptions);
   const namespace = checkName(setting(options, "namespace") ?? "skald", "the namespace");
   const logger = options.logger ?? pino({ level: "warn" }, pino.destination(2));
   const settings = natsOptions(options);

@@ -1,8 +1,13 @@
 import type { Msg } from "nats";
+import { shareAcrossCopies } from "../core/copies.js";
 import { SkaldError } from "../core/errors.js";
 
 /** A request got no answer. It may still have been carried out, unless nobody was listening. */
 export class NoAnswer extends SkaldError {
+  static {
+    shareAcrossCopies(NoAnswer, "NoAnswer");
+  }
+
   readonly why: "noResponders" | "timeout" | "disconnected";
 
   constructor(subject: string, why: NoAnswer["why"]) {

@@ -21,7 +21,7 @@ test.each([
   ["does not declare it undoable", plain, { take: { run, undo: run } }],
   ["handler for give", plain, { take: { run }, give: { run } }],
   ["has reconcile, which needs outside: true", plain, { take: { run, reconcile: run } }],
-  ['"reconsile"', plain, { take: { outside: true, keyLifetime: "12h", run, reconsile: run } }],
+  ["reconsile (did you mean reconcile?)", plain, { take: { outside: true, keyLifetime: "12h", run, reconsile: run } }],
   ["needs a function for status", plain, { take: { outside: true, run, status: 1 } }],
   ["shop.take is an outside effect, so it must state keyLifetime", plain, { take: { outside: true, run } }],
   ["keyLifetime of shop.take", plain, { take: { outside: true, run, keyLifetime: "soon" } }],

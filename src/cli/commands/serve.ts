@@ -55,7 +55,7 @@ async function serve(module: string, flags: ServeFlags, lifetime: Lifetime): Pro
 
 /** First up and last down, so that a wait for the broker or a slow stop does not fail the liveness probe. */
 async function openMonitor(listen: string, logger: Logger, { defer }: Lifetime): Promise<Monitor> {
-  const monitor = await (await import("../../telemetry/monitor.js")).startMonitor({ listen });
+  const monitor = await (await import("../../telemetry/start-monitor.js")).startMonitor({ listen });
   defer(() => monitor.stop());
   logger.info({ url: monitor.url }, "metrics and health checks are up");
   return monitor;

@@ -3,6 +3,7 @@ import type { Command } from "../../core/contract.js";
 import { type Duration, toMs } from "../../core/duration.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { checkId } from "../../core/names.js";
+import { checkOptions } from "../../core/options.js";
 import type { Verdict } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import { ask } from "../../transport/wire.js";
@@ -36,8 +37,10 @@ export async function complete(
   { command, barrier, buses }: { command: Command; barrier: OutsideBarrier; buses: readonly Bus[] },
   key: string,
   given: VerdictFor<Command>,
-  { bus, tellFor = "5s" }: CompleteOptions,
+  options: CompleteOptions,
 ): Promise<Completion> {
+  checkOptions("complete()", options, { bus: true, tellFor: true });
+  const { bus, tellFor = "5s" } = options;
   const tellForMs = toMs(tellFor, "tellFor");
   const verdict = await checkVerdict(command, given);
   const lookUp = {

@@ -1,6 +1,7 @@
 import { nothingOutgoing } from "../../choreography/outgoing.js";
 import { MemoryEvents } from "../../choreography/stores/memory.js";
 import { toPositiveMs } from "../../core/duration.js";
+import { checkOptions } from "../../core/options.js";
 import { isPromise, type MaybePromise, within } from "../../runtime/maybe-promise.js";
 import { laterOf } from "../barrier/position.js";
 import { behindHorizon, type Row } from "../barrier/row.js";
@@ -14,7 +15,9 @@ export interface MemoryOptions extends StoreOptions {
 }
 
 /** A barrier with no database, for tests and benchmarks. It rolls nothing back, and forgets all when the process ends. */
-export function memory({ keepRows = 50_000, timeout = defaultStoreTimeout }: MemoryOptions = {}): Store<undefined> {
+export function memory(options: MemoryOptions = {}): Store<undefined> {
+  checkOptions("memory()", options, { keepRows: true, timeout: true });
+  const { keepRows = 50_000, timeout = defaultStoreTimeout } = options;
   const shelves = new Shelves();
   const ledger = new MemoryLedger(shelves);
   const rows = new MemoryRows(shelves, ledger, keepRows, toPositiveMs(timeout, "timeout"));

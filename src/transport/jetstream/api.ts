@@ -1,6 +1,8 @@
 // The few JetStream calls that Skald's stores share.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import type { JetStreamManager, MsgRequest, NatsConnection, NatsError, StreamInfo } from "nats";
+import { shareAcrossCopies } from "../../core/copies.js";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
 
@@ -16,6 +18,10 @@ export const Code = {
 const storageFullCodes = [10002, 10023, 10047, 10077];
 
 export class JetStreamError extends SkaldError {
+  static {
+    shareAcrossCopies(JetStreamError, "JetStreamError");
+  }
+
   readonly apiCode: number;
   readonly storageFull: boolean;
 
@@ -33,6 +39,10 @@ export function hasCode(error: unknown, apiCode: number): boolean {
 
 /** What is stored cannot be used as it is. Trying again will not help: a person must look. */
 export class StorageFault extends Error {
+  static {
+    shareAcrossCopies(StorageFault, "StorageFault");
+  }
+
   override readonly name = "StorageFault";
 }
 
