@@ -22,8 +22,9 @@ function isInstalled() {
 }
 
 const [major, minor] = process.versions.node.split(".").map(Number);
-if (major < 20 || (major === 20 && minor < 19)) {
-  console.error(`Skald needs Node 20.19 or later, and this is ${process.version}.`);
+// Node 21, 22.0 and 22.1 lack zlib.crc32.
+if (!(major > 22 || (major === 22 && minor >= 2) || (major === 20 && minor >= 19))) {
+  console.error(`Skald needs Node 20.19 or a later 20, or 22.2 or later, and this is ${process.version}.`);
   process.exit(1);
 }
 

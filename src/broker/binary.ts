@@ -14,6 +14,7 @@ const run = promisify(execFile);
 const release = { version: "v2.15.1", url: "https://github.com/nats-io/nats-server/releases/download" };
 /** The first Debian whose package is new enough. Its binary also runs on Debian 12. */
 const debianSuite = "forky";
+const goArchitectures: Record<string, string> = { x64: "amd64", ia32: "386", arm: "arm7", ppc64: "ppc64le" };
 const fetchTimeoutMs = 600_000;
 const executable = process.platform === "win32" ? "nats-server.exe" : "nats-server";
 
@@ -108,7 +109,7 @@ async function fromDebian(folder: string): Promise<string> {
 /** The name of the makers' archive for this machine. */
 export function releaseArchive(): { name: string; extension: string } {
   const windows = process.platform === "win32";
-  const arch = ({ x64: "amd64", ia32: "386", arm: "arm7" } as Record<string, string>)[process.arch] ?? process.arch;
+  const arch = goArchitectures[process.arch] ?? process.arch;
   const name = `nats-server-${release.version}-${windows ? "windows" : process.platform}-${arch}`;
   return { name, extension: windows ? ".zip" : ".tar.gz" };
 }
@@ -130,6 +131,8 @@ export async function fromRelease(folder: string, url: string = release.url): Pr
   const line = `${createHash("sha256").update(archive).digest("hex")}  ${file}`;
   if (!sums.includes(line)) throw new Error(`${file} does not match its published checksum`);
   await writeFile(join(folder, file), archive);
-  await run("tar", ["-xf", file], { cwd: folder });
+  // Windows' own tar reads zip files. The first on PATH may be Git's, which is GNU's and does not.
+  const tar = extension === ".zip" ? join(process.env.SystemRoot ?? "C:\\Windows", "System32", "tar.exe") : "tar";
+  await run(tar, ["-xf", file], { cwd: folder });
   return join(folder, name, executable);
 }

@@ -10,6 +10,10 @@ const maxMs = 1e15;
 export function toMs(duration: Duration, label: string): number {
   // The parser skips what it does not know and reads a bare number as milliseconds: "2 minuts" and "30" must not pass.
   const parts = typeof duration === "string" ? duration.trim().split(/(?<=[a-z])\s*(?=\d)/i) : [];
+  // The parser ignores case, so it would take six months for six minutes.
+  if (parts.some((part) => /\d ?M$/.test(part))) {
+    throw new SkaldError("invalid", `${label} has the unit "M": write "m" for minutes or "mo" for months`);
+  }
   const readable = parts.every((part) => /^\d+(\.\d+)? ?[a-z]+$/i.test(part) && parseDuration(part) !== null);
   const ms = typeof duration === "string" ? (readable ? parseDuration(duration) : null) : duration;
   if (typeof ms !== "number" || !(ms >= 0 && ms <= maxMs)) {

@@ -1,7 +1,8 @@
 import { context, ROOT_CONTEXT, SpanKind, SpanStatusCode, type Tracer, trace } from "@opentelemetry/api";
 import type { CommandMessage, Reply } from "../core/protocol.js";
-import { headerOf, type Message } from "../transport/bus.js";
-import { parseTraceparent, under } from "./tracer.js";
+import type { Message } from "../transport/bus.js";
+import { traceOf } from "../transport/trace-context.js";
+import { parseTrace, under } from "./tracer.js";
 
 /** Runs one attempt of a command with its span active. `reply` must neither throw nor reject. */
 export function inCommandSpan(
@@ -18,7 +19,7 @@ export function inCommandSpan(
     "skald.op": op,
     "skald.attempt": attempt,
   };
-  const parent = under(parseTraceparent(headerOf(request, "traceparent")));
+  const parent = under(parseTrace(traceOf(request)));
   const span = tracer.startSpan(`${op} ${command}`, { kind: SpanKind.SERVER, attributes }, parent);
   const end = (given: Reply): Reply => {
     span.setAttribute("skald.outcome", given.outcome);

@@ -15,17 +15,19 @@ import { pathOf } from "../core/definition.js";
 import type { SagaEvent } from "../core/events.js";
 import type { Op } from "../core/protocol.js";
 import type { SagaState } from "../core/state.js";
-import { formatTraceparent, parseTraceparent, registeredTracer, under } from "./tracer.js";
+import type { Headers } from "../transport/bus.js";
+import { traceHeaders } from "../transport/trace-context.js";
+import { formatTrace, parseTrace, registeredTracer, under } from "./tracer.js";
 
-/** The `traceparent` of a command. An engine that writes no spans passes the caller's on, so that the trace stays whole. */
-export function traceparentOf(state: SagaState, step: string, op: Op): string | undefined {
+/** The trace headers of a command. An engine that writes no spans passes the caller's on, so that the trace stays whole. */
+export function traceHeadersOf(state: SagaState, step: string, op: Op): Headers | undefined {
   const caller = recordedCaller(state);
-  return caller ? formatTraceparent({ ...caller, spanId: spanIdOf(state, op, step) }) : state.trace;
+  return traceHeaders(caller ? formatTrace({ ...caller, spanId: spanIdOf(state, op, step) }) : state.trace);
 }
 
 /** The caller's span, if this engine writes spans under it. */
 export function recordedCaller(state: SagaState): SpanContext | undefined {
-  const caller = state.trace !== undefined && registeredTracer() ? parseTraceparent(state.trace) : undefined;
+  const caller = state.trace !== undefined && registeredTracer() ? parseTrace(state.trace) : undefined;
   return caller && caller.traceFlags & TraceFlags.SAMPLED ? caller : undefined;
 }
 

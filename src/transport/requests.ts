@@ -36,12 +36,7 @@ export interface EndedRequest {
   readonly ids: readonly string[];
 }
 
-export function readRequest(
-  verb: Verb,
-  saga: string,
-  body: Record<string, unknown>,
-  traceparent?: string,
-): SagaRequest {
+export function readRequest(verb: Verb, saga: string, body: Record<string, unknown>, trace?: string): SagaRequest {
   const id = checkId(body.id);
   const waitMs = body.waitMs ?? 0;
   const history = body.history ?? false;
@@ -49,16 +44,14 @@ export function readRequest(
     throw new SkaldError("invalid", `waitMs must be a number from 0 to ${maxWaitMs}`);
   }
   if (typeof history !== "boolean") throw new SkaldError("invalid", "history must be true or false");
-  return { saga, id, action: readAction(verb, body, traceparent), waitMs, until: text(body, "until"), history };
+  return { saga, id, action: readAction(verb, body, trace), waitMs, until: text(body, "until"), history };
 }
 
-function readAction(verb: Verb, body: Record<string, unknown>, traceparent: string | undefined): Action {
+function readAction(verb: Verb, body: Record<string, unknown>, trace: string | undefined): Action {
   switch (verb) {
     case "start": {
       if (body.input === undefined) throw new SkaldError("invalid", "input is required");
       const ref = body.ref === undefined || body.ref === null ? undefined : checkId(body.ref, "ref");
-      const trace =
-        traceparent && /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/.test(traceparent) ? traceparent : undefined;
       return { type: "start", sent: toPayload(body.input, "input"), ref, trace };
     }
     case "get":

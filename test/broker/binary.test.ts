@@ -104,6 +104,28 @@ test("an older one in the cache is replaced", async () => {
   expect(readFileSync(cached, "utf8")).toContain("v2.15.1");
 });
 
+function pretend(field, value) {
+  const real = process[field];
+  Object.defineProperty(process, field, { value });
+  cleanUp(() => Object.defineProperty(process, field, { value: real }));
+}
+
+test("POWER goes by the makers' name for it", () => {
+  pretend("arch", "ppc64");
+  expect(releaseArchive().name).toMatch(/-ppc64le$/);
+});
+
+test("on Windows, the zip is unpacked by the system's own tar and not by the one on PATH", async () => {
+  const root = tempDir();
+  mkdirSync(join(root, "System32"));
+  writeFileSync(join(root, "System32", "tar.exe"), '#!/bin/sh\necho "$@" > asked\n', { mode: 0o755 });
+  vi.stubEnv("SystemRoot", root);
+  pretend("platform", "win32");
+  const { source } = await releases();
+  await source(root);
+  expect(readFileSync(join(root, "asked"), "utf8")).toMatch(/^-xf nats-server-.*-windows-.*\.zip/);
+});
+
 const archiveName = Object.values(releaseArchive()).join("");
 
 test.each([

@@ -5,11 +5,12 @@ import { checkName, sagaKey } from "../../core/names.js";
 import type { Answer } from "../../core/protocol.js";
 import { partitionOf } from "../../persistence/namespace.js";
 import { Tally } from "../../telemetry/tally.js";
-import { headerOf, type Message, type Subscription } from "../../transport/bus.js";
+import type { Message, Subscription } from "../../transport/bus.js";
 import { decode } from "../../transport/codec.js";
 import { NoAnswer } from "../../transport/requester.js";
 import { type EndedRequest, readEndedRequest, readRequest, type SagaRequest } from "../../transport/requests.js";
 import type { Verb } from "../../transport/subjects.js";
+import { traceOf } from "../../transport/trace-context.js";
 import { answer, ask, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
 import { handle } from "./owned-partition.js";
@@ -98,7 +99,7 @@ export class Gateway {
       const result =
         verb === "ended"
           ? { ended: await this.endedAmong(readEndedRequest(saga, body)) }
-          : await this.#serve(readRequest(verb, saga, body, headerOf(message, "traceparent")));
+          : await this.#serve(readRequest(verb, saga, body, traceOf(message)));
       if (this.#open.delete(message)) answer(bus, message, result);
       tally.count(performance.now() - began);
     } catch (error) {

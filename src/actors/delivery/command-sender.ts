@@ -16,7 +16,7 @@ import type { Reply } from "../../core/protocol.js";
 import type { SagaState } from "../../core/state.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
-import { traceparentOf } from "../../telemetry/saga-spans.js";
+import { traceHeadersOf } from "../../telemetry/saga-spans.js";
 import type { Message, Subscription } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
 import { isNoResponders } from "../../transport/requester.js";
@@ -135,8 +135,7 @@ export class CommandSender {
       backAt: Math.max(this.#openedAt, outages.endedAt),
       cappedPauses: true,
     });
-    const traceparent = traceparentOf(state, task.step, op);
-    const headers = traceparent === undefined ? undefined : { traceparent };
+    const headers = traceHeadersOf(state, task.step, op);
     const message = commandFor(state, task, op, 0);
     return new CommandDelivery(delivery, outages.epoch, sagaKey, message, command.encoding, headers, queue);
   }
