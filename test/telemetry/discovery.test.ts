@@ -1,16 +1,15 @@
 import { connect as connectNats } from "nats";
 import { expect, test } from "vitest";
-import { connect, createClient, startEngine, startParticipants } from "../../src/index.js";
-import { cleanUp, startBroker } from "../support/index.js";
+import { createClient } from "../../src/index.js";
+import { cleanUp } from "../support/index.js";
+import { startStack } from "../support/stack.js";
 import { order, shopkeeper } from "./shop.js";
 
 async function open() {
-  const { url } = await startBroker();
-  const [bus, nats] = await Promise.all([connect({ server: url, namespace: "shop" }), connectNats({ servers: url })]);
-  cleanUp(() => Promise.all([bus.close(), nats.close()]));
-  const running = await startParticipants(bus, [shopkeeper()]);
-  const engine = await startEngine(bus, { sagas: [order], partitions: 1 });
-  cleanUp(() => Promise.all([running.stop(), engine.stop()]));
+  const app = { sagas: [order], participants: [shopkeeper()] };
+  const { url, bus, participants: running, engine } = await startStack(app, { namespace: "shop" });
+  const nats = await connectNats({ servers: url });
+  cleanUp(() => nats.close());
   const find = async (count, verb, ...scope) => {
     const found = [];
     const services = nats.services.client({ strategy: "count", maxMessages: count, maxWait: 60_000 });

@@ -10,9 +10,10 @@ import {
 } from "@opentelemetry/sdk-trace-node";
 import Database from "libsql";
 import { expect, test } from "vitest";
-import { connect, createClient, sqlite, startEngine, startParticipants } from "../../src/index.js";
+import { createClient, sqlite, startParticipants } from "../../src/index.js";
 import { registeredTracer } from "../../src/telemetry/tracer.js";
-import { cleanUp, projectRoot, skald, startBroker, tempDir, until } from "../support/index.js";
+import { cleanUp, projectRoot, skald, tempDir, until } from "../support/index.js";
+import { startStack } from "../support/stack.js";
 import { order, shopkeeper } from "./shop.js";
 
 function registerSdk(sampler?) {
@@ -41,15 +42,7 @@ function lineages(spans) {
 }
 
 async function open({ participants = [shopkeeper()], engine = {} } = {}) {
-  const { url } = await startBroker();
-  const bus = await connect({ server: url });
-  cleanUp(() => bus.close());
-  const running = await startParticipants(bus, participants);
-  cleanUp(() => running.stop());
-  if (engine) {
-    const started = await startEngine(bus, { sagas: [order], partitions: 1, ...engine });
-    cleanUp(() => started.stop());
-  }
+  const { url, bus } = await startStack({ sagas: engine ? [order] : [], participants }, { ...engine });
   return { url, bus, client: createClient(bus) };
 }
 

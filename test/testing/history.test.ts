@@ -1,12 +1,13 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { connect, createClient, startEngine, startParticipants } from "skald-sagas";
+import { createClient } from "skald-sagas";
 import { scenario } from "skald-sagas/testing";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { checkout, openBookstore } from "../../src/bookstore/index.js";
 import { atB, atPay, atShip, begin, failureOf, none, order, paid, play, shop } from "../core/shop.js";
-import { skald, startBroker, tempDir } from "../support/index.js";
+import { cleanUp, skald, tempDir } from "../support/index.js";
+import { startStack } from "../support/stack.js";
 
 const a = (head = begin({ version: 2 })) => head.compensable("a", shop.hold, ({ id }) => ({ id }));
 const b = (head = a()) => head.compensable("b", shop.hold, ({ results }) => ({ after: results.a }));
@@ -69,23 +70,16 @@ test("what is no whole history of this saga is refused", async () => {
 });
 
 test("what skald history prints of a real engine's sagas replays", async () => {
-  const { url } = await startBroker();
-  const bus = await connect({ server: url });
   const bookstore = await openBookstore({ inMemory: true });
-  const running = [await startParticipants(bus, bookstore.participants), await startEngine(bus, { sagas: [checkout] })];
-  try {
-    for (const [title, status] of [
-      ["Dune", "completed"],
-      ["Middlemarch", "compensated"],
-    ]) {
-      await createClient(bus).run(checkout, { id: title, input: { books: [{ title, quantity: 3 }] } });
-      const path = join(tempDir(), "history.json");
-      writeFileSync(path, (await skald(["history", "checkout", title, "--json", "--server", url]).finished()).stdout);
-      expect((await scenario.fromHistory(checkout, path)).answer.status).toBe(status);
-    }
-  } finally {
-    for (const part of running) await part.stop();
-    await bus.close();
-    await bookstore.close();
+  cleanUp(bookstore.close);
+  const { url, bus } = await startStack({ sagas: [checkout], participants: bookstore.participants });
+  for (const [title, status] of [
+    ["Dune", "completed"],
+    ["Middlemarch", "compensated"],
+  ]) {
+    await createClient(bus).run(checkout, { id: title, input: { books: [{ title, quantity: 3 }] } });
+    const path = join(tempDir(), "history.json");
+    writeFileSync(path, (await skald(["history", "checkout", title, "--json", "--server", url]).finished()).stdout);
+    expect((await scenario.fromHistory(checkout, path)).answer.status).toBe(status);
   }
 });

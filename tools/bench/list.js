@@ -1,14 +1,14 @@
 // Times the operator's commands on many sagas: node tools/bench/list.js [live sagas] [ended sagas], after npm run build.
 import { execFile } from "node:child_process";
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { promisify } from "node:util";
 import { pino } from "pino";
 import { z } from "zod";
-import { Broker } from "../../dist/broker/server.js";
-import { connect, createClient, saga, startEngine } from "../../dist/index.js";
+import { startService } from "../../dist/cli/service/start.js";
+import { LocalStack } from "../../dist/cli/stack/local-stack.js";
+import { createClient, saga } from "../../dist/index.js";
+import { scoped } from "./support/scope.js";
 
 const [live = 100_000, ended = live] = process.argv.slice(2).map(Number);
 if (![live, ended].every((count) => Number.isInteger(count) && count >= 100)) {
@@ -25,22 +25,17 @@ const sagas = [
     .returns(),
 ];
 
-const dataDir = mkdtempSync(join(tmpdir(), "skald-list-"));
-const broker = await Broker.start({ dataDir });
-try {
-  const bus = await connect({ server: broker.url, env: {}, logger: pino({ level: "error" }) });
-  const engine = await startEngine(bus, { sagas });
+await scoped(async (scope) => {
+  const stack = await LocalStack.start(scope);
+  const bus = await stack.connect({ logger: pino({ level: "error" }) });
+  const { engine } = await startService(bus, { sagas }, {}, scope);
   await fill(createClient(bus), "ended", ended);
   await fill(createClient(bus), "live", live);
   console.log(`${live} live and ${ended} ended sagas; the middle of three runs, with the command's own start`);
-  await timeAll("with an engine");
+  await timeAll("with an engine", stack.broker);
   await engine.stop();
-  await timeAll("with no engine");
-  await bus.close();
-} finally {
-  await broker.kill();
-  rmSync(dataDir, { recursive: true, force: true });
-}
+  await timeAll("with no engine", stack.broker);
+});
 
 async function fill(client, name, count) {
   let next = 0;
@@ -50,7 +45,7 @@ async function fill(client, name, count) {
   await Promise.all(Array.from({ length: 512 }, work));
 }
 
-async function timeAll(title) {
+async function timeAll(title, broker) {
   const commands = [
     ["list", 20],
     ["list --status stuck", 0],

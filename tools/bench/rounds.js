@@ -8,7 +8,8 @@ import { cpuMs } from "./support/usage.js";
  * Each round starts new processes on empty storage, and no other contender runs meanwhile.
  *
  * A contender is `{ label, start(scope, disk) }`, and `start` gives a system: `measure(plan, first)` runs sagas
- * numbered from `first`, and `check(sagas)` throws unless the participants saw exactly that many.
+ * numbered from `first`, and `check(sagas)` throws unless the participants saw exactly that many. It may
+ * return their counts.
  */
 export async function interleave(contenders, settings) {
   const rounds = mapValues(contenders, () => []);
@@ -49,13 +50,14 @@ export async function measureRound(system, { clients, seconds, warmUpSeconds }, 
   const syncsBefore = disk?.delayedSyncs();
   const one = await phase(1, seconds / 4);
   const slowed = disk?.delayMs ? checkDelay(disk.delayMs, disk.delayedSyncs() - syncsBefore, one) : {};
-  await system.check(sagas);
+  const handled = await system.check(sagas);
   return {
     perSecond: many.perSecond,
     p50Ms: many.latencyMs.p50,
     p99Ms: many.latencyMs.p99,
     oneClientP50Ms: one.latencyMs.p50,
     sagas: sagas - first,
+    handled,
     ...(system.pids && { cpuUsPerSaga }),
     ...slowed,
   };

@@ -1,12 +1,11 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { findNatsServer } from "../../dist/broker/binary.js";
 import { Broker } from "../../dist/broker/server.js";
 import { runLoad } from "../../dist/cli/load/loop.js";
-import { Service } from "../../dist/cli/load/serve-process.js";
+import { LocalStack } from "../../dist/cli/stack/local-stack.js";
 import { sagaKey } from "../../dist/core/names.js";
-import { connect, createClient } from "../../dist/index.js";
+import { createClient } from "../../dist/index.js";
 import { partitionOf, readNamespace, streamName } from "../../dist/persistence/namespace.js";
 import { streamInfo } from "../../dist/transport/jetstream/api.js";
 import { ask as request } from "../../dist/transport/wire.js";
@@ -22,14 +21,13 @@ const restartLimitMs = 300_000;
 
 /** Skald as users run it: a broker or three, an engine and the participants, each in a process of its own. */
 export class Skald {
-  #scope;
-  #options;
+  #spawnEngine;
   #broker;
   #engine;
   #participants;
   #waiting = 0;
 
-  /** `options` are `module`, `flags` for the engine, `cluster`, `wrap` for the broker's program and `profilePath`. */
+  /** `options` are `module`, its `dataDir`, `flags` for the engine, `cluster`, `wrap` for the broker's program and `profilePath`. */
   static async start(scope, options = {}) {
     const skald = new Skald();
     await skald.#start(scope, options);
@@ -37,29 +35,17 @@ export class Skald {
   }
 
   async #start(scope, options) {
-    const { cluster, wrap = (program) => program, profilePath } = options;
-    this.#scope = scope;
-    this.#options = options;
-    const binary = wrap(await findNatsServer());
-    this.#broker = await (cluster ? Cluster : Broker).start({ dataDir: join(scope.dir, "nats"), binary });
-    scope.defer(() => this.#broker.kill());
-    this.#participants = this.#serve("participants");
-    this.#engine = this.#serve("engine");
-    await Promise.all([this.#participants.serving(), this.#engine.serving()]);
-    this.bus = await connect({ server: this.#broker.url });
-    scope.defer(() => this.bus.close());
+    const { module = app, flags, cluster, wrap = (program) => program, profilePath } = options;
+    const startBroker = (place) => (cluster ? Cluster : Broker).start({ ...place, binary: wrap(place.binary) });
+    const stack = await LocalStack.start(scope, { dataDir: options.dataDir, startBroker });
+    this.#broker = stack.broker;
+    this.#spawnEngine = () => stack.spawn(module, "engine", flags);
+    ({ participants: this.#participants, engine: this.#engine } = await stack.spawnApart(module, flags));
+    this.bus = await stack.connect();
     this.client = createClient(this.bus);
     this.versions = { nats: this.bus.nats.info.version };
     this.partitions = (await readNamespace(this.bus)).partitions;
     if (profilePath) this.profile = profiler(this.#engine, profilePath);
-  }
-
-  #serve(role) {
-    const { module = app, flags } = this.#options;
-    const location = { server: this.#broker.url, dataDir: this.#scope.dir };
-    const service = new Service({ module, role, flags, ...location });
-    this.#scope.defer(() => service.kill());
-    return service;
   }
 
   measure(plan, first, options) {
@@ -67,7 +53,7 @@ export class Skald {
   }
 
   async check(sagas) {
-    checkCounts(await ask(this.#participants, "counts"), sagas, this.#waiting);
+    return checkCounts(await ask(this.#participants, "counts"), sagas, this.#waiting);
   }
 
   /** Starts `count` sagas that do one step and then wait for a signal. */
@@ -103,7 +89,7 @@ export class Skald {
   async restartEngine() {
     const killedAt = performance.now();
     await this.#engine.kill();
-    this.#engine = this.#serve("engine");
+    this.#engine = this.#spawnEngine();
     const probes = new Map();
     for (let number = 0; probes.size < this.partitions; number++) {
       probes.set(partitionOf(sagaKey(checkout.name, `probe-${number}`), this.partitions), `probe-${number}`);

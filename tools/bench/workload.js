@@ -59,6 +59,7 @@ export function checkCounts(counts, sagas, waiting = 0) {
   if (!isDeepStrictEqual(counts, right)) {
     throw new Error(`the handlers counted ${JSON.stringify(counts)}, but the outcomes need ${JSON.stringify(right)}`);
   }
+  return counts;
 }
 
 function countsFor(completed, declined) {

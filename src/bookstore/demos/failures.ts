@@ -1,5 +1,4 @@
 import { fileURLToPath } from "node:url";
-import { Child } from "../../broker/child.js";
 import { messageOf } from "../../core/errors.js";
 import type { CommandMessage, Op } from "../../core/protocol.js";
 import { listLetters } from "../../operator/letters.js";
@@ -93,7 +92,7 @@ export const failureDemos: Record<string, Demo> = {
   timeout: {
     title: "Inventory is away for longer than its step may take",
     async play(stage) {
-      const { participants } = await stage.orchestrate({ stepTimeout: "2s", without: "inventory" });
+      const { participants } = await stage.orchestrate({ stepTimeout: 2000, without: "inventory" });
       await stage.start(checkout, "order-1", dune(2));
       await stage.until("the dead letter", async () => (await listLetters(stage.bus, {})).length > 0);
       // Nobody knows whether the books were reserved, so that step is undone too, once inventory is back.
@@ -111,11 +110,9 @@ export const failureDemos: Record<string, Demo> = {
   crash: {
     title: "The whole application is killed just after the capture, before anything has recorded it",
     async play(stage) {
-      const path = (relative: string): string => fileURLToPath(new URL(relative, import.meta.url));
-      const flags = ["--server", stage.url, "--data", stage.dataDir, "--partitions", "1"];
-      const doomed = new Child(process.execPath, [path("../../cli/main.js"), "serve", path("doomed-app.js"), ...flags]);
-      stage.lifetime.defer(() => doomed.kill());
-      await doomed.until("the application", () => doomed.stderr.includes('"msg":"serving"'));
+      const module = fileURLToPath(new URL("doomed-app.js", import.meta.url));
+      const doomed = stage.stack.spawn(module, "all", ["--partitions", "1"]);
+      await doomed.serving();
       await stage.start(checkout, "order-1", dune(2));
       stage.expect("The process ended by", String((await doomed.exited).signal), "SIGKILL");
       const { ledger, payments } = await stage.shop.state();

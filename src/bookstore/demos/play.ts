@@ -1,8 +1,8 @@
 import colors from "picocolors";
 import { exitCodes } from "../../cli/exit.js";
 import { type Lifetime, unlessAborted } from "../../cli/lifetime.js";
-import { forgetRealSystems } from "../../cli/load/serve-process.js";
 import { columns } from "../../cli/render/screen.js";
+import { forgetRealSystems } from "../../cli/stack/serve-process.js";
 import { SkaldError } from "../../core/errors.js";
 import { capturedCents, violations } from "../index.js";
 import type { BookstoreState } from "../state.js";

@@ -1,20 +1,16 @@
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type EngineOptions, startEngine } from "../../actors/engine.js";
-import { findNatsServer } from "../../broker/binary.js";
-import { Broker } from "../../broker/server.js";
 import type { Lifetime } from "../../cli/lifetime.js";
 import { createLogger } from "../../cli/logger.js";
 import { outcomeOf, traceOf } from "../../cli/render/trace.js";
+import type { EngineFlags } from "../../cli/service/options.js";
+import { startService } from "../../cli/service/start.js";
+import { LocalStack } from "../../cli/stack/local-stack.js";
 import { type Client, createClient } from "../../client/client.js";
 import type { SagaDefinition } from "../../core/definition.js";
 import type { Answer } from "../../core/protocol.js";
 import type { Participant } from "../../participants/implement.js";
-import { type RunningParticipants, startParticipants } from "../../participants/start.js";
+import type { RunningParticipants } from "../../participants/start.js";
 import type { Bus } from "../../transport/bus.js";
-import { connect } from "../../transport/connect.js";
 import type { Line } from "../contracts.js";
 import { type Bookstore, type BookstoreState, openBookstore } from "../index.js";
 import { sagas, type Variants, withVariants } from "../variants/open.js";
@@ -64,9 +60,7 @@ export class Stage {
   readonly client: Client;
 
   private constructor(
-    readonly lifetime: Lifetime,
-    readonly dataDir: string,
-    readonly url: string,
+    readonly stack: LocalStack,
     readonly bus: Bus,
     readonly shop: Bookstore,
   ) {
@@ -74,32 +68,24 @@ export class Stage {
   }
 
   static async open(lifetime: Lifetime): Promise<Stage> {
-    const { defer } = lifetime;
-    const dataDir = mkdtempSync(join(tmpdir(), "skald-demo-"));
-    defer(() => rmSync(dataDir, { recursive: true, force: true, maxRetries: 5 }));
-    const binary = await findNatsServer({ notify: console.error });
-    const broker = await Broker.start({ dataDir: join(dataDir, "nats"), binary });
-    defer(() => broker.kill());
+    const stack = await LocalStack.start(lifetime);
     // The faults are staged and the trace tells of them, so their warnings would only be noise.
-    const bus = await connect({ server: broker.url, logger: await createLogger("silent"), env: {} });
-    defer(() => bus.close());
-    const shop = await openBookstore({ dataDir, only: [] });
-    defer(shop.close);
-    return new Stage(lifetime, dataDir, broker.url, bus, shop);
+    const bus = await stack.connect({ logger: await createLogger("silent") });
+    const shop = await openBookstore({ dataDir: stack.dataDir, only: [] });
+    lifetime.defer(shop.close);
+    return new Stage(stack, bus, shop);
   }
 
   async serve(participants: readonly Participant[]): Promise<RunningParticipants> {
-    const running = await startParticipants(this.bus, participants);
-    this.lifetime.defer(running.stop);
-    return running;
+    const service = await startService(this.bus, { participants }, {}, this.stack.lifetime);
+    return service.participants as RunningParticipants;
   }
 
   /** Runs an engine, and all participants but the one named `without`. */
-  async orchestrate({ without, ...options }: Partial<EngineOptions> & { without?: string } = {}): Promise<Variants> {
+  async orchestrate({ without, ...flags }: EngineFlags & { without?: string } = {}): Promise<Variants> {
     const variants = await withVariants(this.shop);
-    await this.serve(variants.participants.filter(({ name }) => name !== without));
-    const engine = await startEngine(this.bus, { sagas, partitions: 1, signal: this.lifetime.signal, ...options });
-    this.lifetime.defer(() => engine.stop());
+    const participants = variants.participants.filter(({ name }) => name !== without);
+    await startService(this.bus, { sagas, participants }, { partitions: 1, ...flags }, this.stack.lifetime);
     return variants;
   }
 
@@ -114,7 +100,7 @@ export class Stage {
   }
 
   async until(what: string, check: (state: BookstoreState) => unknown): Promise<void> {
-    const { signal } = this.lifetime;
+    const { signal } = this.stack.lifetime;
     for (const deadline = Date.now() + patienceMs; Date.now() < deadline; await sleep(20, undefined, { signal })) {
       if (await check(await this.shop.state())) return;
     }

@@ -1,15 +1,13 @@
 import { randomBytes } from "node:crypto";
-import { join, relative } from "node:path";
+import { relative } from "node:path";
 import colors from "picocolors";
 import type { OpenApp } from "../../app.js";
-import { findNatsServer } from "../../broker/binary.js";
 import { isPortTaken } from "../../broker/child.js";
 import { Broker } from "../../broker/server.js";
 import { createClient } from "../../client/client.js";
 import { SkaldError } from "../../core/errors.js";
 import { startConsole } from "../../operator/console/server.js";
 import type { Bus } from "../../transport/bus.js";
-import { connect } from "../../transport/connect.js";
 import { exitCodes } from "../exit.js";
 import { type Lifetime, unlessAborted } from "../lifetime.js";
 import { createLogger, type LogFlag } from "../logger.js";
@@ -18,6 +16,7 @@ import { outcomeOf, traceOf } from "../render/trace.js";
 import { loadApp } from "../service/load-app.js";
 import { dataDirOf, type ServiceFlags } from "../service/options.js";
 import { startService } from "../service/start.js";
+import { LocalStack } from "../stack/local-stack.js";
 import { lockFolder } from "./folder-lock.js";
 
 export interface DevFlags extends ServiceFlags, LogFlag {
@@ -37,13 +36,12 @@ export async function runDev(module: string, flags: DevFlags, lifetime: Lifetime
   const app = await unlessAborted(signal, loadApp(module, { dataDir, role: "all", logger }));
   defer(app.close);
   defer(lockFolder(dataDir));
-  const binary = await unlessAborted(signal, findNatsServer({ notify: console.error }));
-  const broker = await startDevBroker({ binary, dataDir: join(dataDir, "nats") }, flags.port);
-  defer(() => broker.stop());
-  // The user's NATS variables are meant for another server.
-  const env = { SKALD_NAMESPACE: process.env.SKALD_NAMESPACE };
-  const bus = await connect({ server: broker.url, namespace: flags.namespace, logger, env });
-  defer(() => bus.close());
+  const stack = await LocalStack.start(lifetime, {
+    dataDir,
+    startBroker: (place) => startDevBroker(place, flags.port),
+  });
+  const { broker } = stack;
+  const bus = await stack.connect({ namespace: flags.namespace ?? (process.env.SKALD_NAMESPACE || undefined), logger });
   await startService(bus, app, flags, lifetime);
   const shown = relative(".", dataDir).startsWith("..") ? dataDir : relative(".", dataDir) || ".";
   console.log(`Serving ${module} on ${broker.url}, with its data in ${shown}`);

@@ -1,18 +1,18 @@
 import { existsSync } from "node:fs";
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
+import type { Child } from "../../broker/child.js";
 import { SkaldError } from "../../core/errors.js";
 import { checkName } from "../../core/names.js";
 import type { Bus } from "../../transport/bus.js";
 import { openBus } from "../connection.js";
 import type { Lifetime } from "../lifetime.js";
+import { createLogger } from "../logger.js";
 import { printable } from "../render/output.js";
+import { LocalStack } from "../stack/local-stack.js";
+import { forgetRealSystems } from "../stack/serve-process.js";
 import type { LoadFlags } from "./flags.js";
 import { type Input, readInputs } from "./inputs.js";
 import { ampleStock, bookstoreOrders } from "./orders.js";
-import { forgetRealSystems } from "./serve-process.js";
-import { startStack } from "./stack.js";
 
 /** What `skald load` is aimed at. */
 export interface Target {
@@ -28,21 +28,31 @@ const serverFlags = "namespace user password token creds nkey tlsca tlscert tlsk
 const refuse = (problem: string): SkaldError => new SkaldError("invalid", problem);
 const notify = (message: string): void => console.error(printable(message));
 
-export async function privateTarget(module: string, flags: LoadFlags, { defer }: Lifetime): Promise<Target> {
+export async function privateTarget(module: string, flags: LoadFlags, lifetime: Lifetime): Promise<Target> {
   const stray = serverFlags.find((name) => name in flags)?.replace("inboxPrefix", "inbox-prefix");
   if (stray) throw refuse(`--${stray} needs --server: without that, skald load runs a private stack`);
   const inputs = await inputsFor(module, flags);
   if (process.env.NATS_URL) notify("Using a private stack, not NATS_URL. To load a running system, give --server.");
   forgetRealSystems();
-  const dataDir = await mkdtemp(join(tmpdir(), "skald-load-"));
-  defer(() => rm(dataDir, { recursive: true, force: true, maxRetries: 5 }));
-  if (module === "bookstore") await restock(join(dataDir, "app"));
-  const { url, sagas, failed } = await startStack({ module, dataDir, defer, notify });
+  const stack = await LocalStack.start(lifetime);
+  if (module === "bookstore") await restock(stack.dataDir);
+  const { sagas, ...processes } = await stack.spawnApart(module);
   const saga = flags.saga ?? (sagas.length === 1 ? sagas[0] : undefined);
   if (saga === undefined || !sagas.includes(saga)) throw refuse(`--saga must be one of: ${sagas.join(", ")}`);
-  const bus = await openBus({ server: url, logLevel: flags.logLevel });
-  defer(() => bus.close());
+  const bus = await stack.connect({ logger: await createLogger(flags.logLevel ?? "silent") });
+  const failed = firstExit({ broker: stack.broker.child, ...processes });
+  failed.catch(() => {});
   return { bus, saga, inputs, failed };
+}
+
+function firstExit(children: Readonly<Record<string, Child>>): Promise<never> {
+  return Promise.race(
+    Object.entries(children).map(async ([name, child]): Promise<never> => {
+      const { code, signal } = await child.exited;
+      const lastWords = child.stderr.trim().slice(-1000);
+      throw new SkaldError("unavailable", `the private ${name} process ended with ${signal ?? code}: ${lastWords}`);
+    }),
+  );
 }
 
 export async function serverTarget(module: string | undefined, flags: LoadFlags, { defer }: Lifetime): Promise<Target> {

@@ -1,28 +1,37 @@
-import { startEngine } from "../../actors/engine.js";
-import type { OpenApp } from "../../app.js";
-import { startParticipants } from "../../participants/start.js";
+import { type Engine, startEngine } from "../../actors/engine.js";
+import type { App } from "../../app.js";
+import { type RunningParticipants, startParticipants } from "../../participants/start.js";
 import type { Monitor } from "../../telemetry/monitor.js";
 import type { Bus } from "../../transport/bus.js";
 import type { Lifetime } from "../lifetime.js";
 import { keepLargeHeapTight } from "./heap.js";
 import { type EngineFlags, engineOptionsOf } from "./options.js";
 
+/** Each part is absent if the application has nothing for it. */
+export interface RunningService {
+  participants?: RunningParticipants;
+  engine?: Engine;
+}
+
 /** Participants start first and stop last, so that the engine's commands always find them. */
 export async function startService(
   bus: Bus,
-  { sagas, participants }: OpenApp,
+  { sagas = [], participants = [] }: App,
   flags: EngineFlags,
   { signal, defer }: Lifetime,
   monitor?: Monitor,
-): Promise<void> {
+): Promise<RunningService> {
+  const service: RunningService = {};
   if (participants.length > 0) {
     const running = await startParticipants(bus, participants, { monitor, replicas: flags.replicas });
     defer(() => running.stop());
+    service.participants = running;
   }
   if (sagas.length > 0) {
     defer(keepLargeHeapTight());
     const engine = await startEngine(bus, { sagas, ...engineOptionsOf(flags), signal, monitor });
     defer(() => engine.stop());
+    service.engine = engine;
   }
   signal.throwIfAborted();
   const names = {
@@ -30,4 +39,5 @@ export async function startService(
     participants: participants.map(({ name }) => name),
   };
   bus.logger.info({ namespace: bus.subjects.namespace, ...names }, "serving");
+  return service;
 }

@@ -16,12 +16,19 @@ describe.runIf(process.platform === "linux")("the benchmark", () => {
     const result = await bench("--engines skald,limit --rounds 1 --seconds 0.2 --warm-up-seconds 0.1 --clients 16");
     const { skald, limit } = result.engines;
     expect(skald.rounds[0].sagas).toBeGreaterThan(32);
+    // Both did the work that they are credited with, by their participants' own counts: every tenth card is declined.
+    for (const [{ sagas, handled }] of [skald.rounds, limit.rounds]) {
+      const declined = Math.floor(sagas / 10);
+      expect(handled).toMatchObject({ order: sagas, declined, undoOrder: declined, shipment: sagas - declined });
+    }
     expect(result.skaldDividedBy.limit.throughput).toBeCloseTo(skald.perSecond / limit.perSecond, 1);
   });
 
   test("finds waiting sagas again after a kill", async () => {
     const result = await bench("waiting --count 50 --sample 10 --rest 1ms");
     expect(result.signalled.completed).toBe(10);
+    // The new engine took each saga up at its wait, and repeated or undid no first step.
+    expect(result.handled).toMatchObject({ order: 50, undoOrder: 0 });
     expect(result.restarted.restartSeconds).toBeGreaterThan(0);
   });
 });

@@ -1,4 +1,3 @@
-import { join } from "node:path";
 import { checkout, openBookstore, violations } from "../../../dist/bookstore/index.js";
 import { runLoad } from "../../../dist/cli/load/loop.js";
 import { ampleStock, bookstoreOrders } from "../../../dist/cli/load/orders.js";
@@ -22,10 +21,10 @@ export function bookstore({ databases: chosen, ...settings }) {
 async function start(scope, postgres) {
   if (postgres) process.env.BOOKSTORE_POSTGRES_URL = postgres.url;
   scope.defer(() => delete process.env.BOOKSTORE_POSTGRES_URL);
-  const shop = await openBookstore({ dataDir: join(scope.dir, "app"), only: [] });
+  const shop = await openBookstore({ dataDir: scope.dir, only: [] });
   scope.defer(() => shop.close());
   await shop.restock(ampleStock);
-  const skald = await Skald.start(scope, { module: "bookstore" });
+  const skald = await Skald.start(scope, { module: "bookstore", dataDir: scope.dir });
   const sagas = new Map();
 
   const order = async (number) => {

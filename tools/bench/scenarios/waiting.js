@@ -22,7 +22,7 @@ export function waiting({ count, clients, rest, sample }) {
     console.error(`${count} waiting in ${filled.engineMiB.resident} MiB; killing the engine`);
     const restarted = { restartSeconds: await skald.restartEngine(), engineMiB: await rested() };
     const signalled = await skald.signalSample(sample);
-    await skald.check(0);
-    return { versions: skald.versions, empty, filled, restarted, signalled };
+    const handled = await skald.check(0);
+    return { versions: skald.versions, empty, filled, restarted, signalled, handled };
   });
 }

@@ -1,12 +1,12 @@
-import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import type { Role } from "../../app.js";
 import { Child } from "../../broker/child.js";
 import { SkaldError } from "../../core/errors.js";
 
 export interface ServeOptions {
   /** An application's module, or `bookstore`. */
   readonly module: string;
-  readonly role: "engine" | "participants";
+  readonly role: Role;
   readonly server: string;
   readonly dataDir: string;
   /** More flags for `skald serve`. */
@@ -23,11 +23,11 @@ export function forgetRealSystems(): void {
 }
 
 /** `skald serve` in a process of its own, as it runs in production. */
-export class Service extends Child {
+export class ServeProcess extends Child {
   readonly role: ServeOptions["role"];
 
   constructor({ module, role, server, dataDir, flags = [] }: ServeOptions) {
-    const args = ["serve", "--role", role, "--data", join(dataDir, "app"), ...flags, "--", module];
+    const args = ["serve", "--role", role, "--data", dataDir, ...flags, "--", module];
     // In the environment, so that a module that connects by itself stays on this broker too.
     super(process.execPath, [command, ...args], { env: { ...process.env, NATS_URL: server } });
     this.role = role;
