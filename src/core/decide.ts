@@ -5,6 +5,7 @@ import type { SagaEvent } from "./events.js";
 import type { SagaInput, Start } from "./inputs.js";
 import { mayCancel, onCancel, onResolve, onRetry, requireStuck } from "./interventions.js";
 import { type Json, sameJson } from "./json.js";
+import { concernsLost, isLost, isStandIn, mayAbandon } from "./lost.js";
 import { plan } from "./plan.js";
 import { onFailure, onReply } from "./replies.js";
 import { isNewSignal, onSignal } from "./signals.js";
@@ -29,6 +30,9 @@ export function decide(rules: Rules, state: SagaState, input: SagaInput, now: nu
     if (state.unsentLetters.some(({ letterId }) => letterId === input.letterId)) decision.emit({ ...input });
   } else if (!checkInput(state, input)) {
     // Nothing to record.
+  } else if (input.type === "abandon") {
+    decision.emit({ type: "intervened", action: "abandon", by: input.by, reason: input.reason });
+    decision.emit({ type: "ended", status: "abandoned" });
   } else if (definition) {
     if (state.halt?.cause === "definition") decision.resume();
     apply(decision, definition, input);
@@ -53,10 +57,13 @@ export function requireSameInput(state: SagaState, sent: Json): void {
 /** The checks that need no definition, and so also hold for a saga that has ended or is held. */
 export function checkInput(state: SagaState, input: SagaInput): boolean {
   if (state.runId === "") return input.type === "start";
+  if (isLost(state) && !concernsLost(state, input)) return false;
   switch (input.type) {
     case "start":
-      requireSameInput(state, input.sent);
+      if (!isStandIn(state)) requireSameInput(state, input.sent);
       return false;
+    case "abandon":
+      return mayAbandon(state);
     case "cancel":
       return mayCancel(state);
     case "signal":

@@ -1,10 +1,10 @@
 // What a saga's journal records. Events carry all that replay needs, so it runs no saga code and needs no definition.
 import type { StepKind } from "./definition.js";
 import type { Json } from "./json.js";
-import type { DeadLetter, LetterCause } from "./protocol.js";
+import type { DeadLetter, EndStatus, LetterCause } from "./protocol.js";
 
-/** Why a whole saga has stopped: its code threw, or its definition is not loaded. */
-export type HaltCause = "error" | "definition";
+/** Why a whole saga has stopped: its code threw, its definition is not loaded, or its journal is not whole. */
+export type HaltCause = "error" | "definition" | "lost";
 
 export type EventBody =
   | {
@@ -45,10 +45,16 @@ export type EventBody =
   | { type: "halted"; step: string; cause: HaltCause; message: string }
   | { type: "resumed" }
   | { type: "signalled"; step: string; signalId: string; data?: Json }
-  | { type: "intervened"; action: "cancel" | "retry" | "resolve"; by?: string; reason?: string; step?: string }
+  | {
+      type: "intervened";
+      action: "cancel" | "retry" | "resolve" | "abandon";
+      by?: string;
+      reason?: string;
+      step?: string;
+    }
   | { type: "letterRaised"; step: string; cause: LetterCause; next: DeadLetter["next"]; message: string }
   | { type: "letterSent"; letterId: string }
-  | { type: "ended"; status: "completed" | "compensated"; output?: Json };
+  | { type: "ended"; status: EndStatus; output?: Json };
 
 /** `at` is for people and for deadlines. The order of events is their place in the journal, whatever the clock did. */
 export type SagaEvent = EventBody & { at: number };

@@ -71,6 +71,11 @@ export interface Resolve extends Author {
   readonly output?: Json;
 }
 
+/** Ends a saga whose journal is lost or unreadable, as it is. */
+export interface Abandon extends Author {
+  readonly type: "abandon";
+}
+
 export type SagaInput =
   | Start
   | Replied
@@ -80,6 +85,7 @@ export type SagaInput =
   | Cancel
   | Retry
   | Resolve
+  | Abandon
   | { readonly type: "letterSent"; readonly letterId: string }
   /** The saga's actor keeps crashing. */
   | { readonly type: "crashed"; readonly message: string }

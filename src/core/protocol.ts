@@ -62,7 +62,13 @@ export interface RetryReply {
   readonly afterMs?: number;
 }
 
-export type Status = "running" | "compensating" | "stuck" | "completed" | "compensated";
+/** A saga is `abandoned` only by an operator, when its journal is lost. Its effects stand as they were. */
+export type EndStatus = "completed" | "compensated" | "abandoned";
+export type Status = "running" | "compensating" | "stuck" | EndStatus;
+
+export function hasEnded(status: Status): status is EndStatus {
+  return status === "completed" || status === "compensated" || status === "abandoned";
+}
 
 type AnyExposed = Readonly<Record<string, Json | undefined>>;
 
@@ -105,7 +111,7 @@ export interface HistoryLine {
   readonly code?: string;
 }
 
-export type LetterCause = "timedOut" | "rejected" | "undoFailed" | "settleFailed" | "error";
+export type LetterCause = "timedOut" | "rejected" | "undoFailed" | "settleFailed" | "error" | "lost";
 
 export interface DeadLetter {
   readonly letterId: string;

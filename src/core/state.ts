@@ -1,7 +1,7 @@
 import type { StepKind } from "./definition.js";
 import type { HaltCause } from "./events.js";
 import type { Json } from "./json.js";
-import type { DeadLetter, Failure, LetterCause, Op, Status } from "./protocol.js";
+import type { DeadLetter, EndStatus, Failure, LetterCause, Op, Status } from "./protocol.js";
 
 export type Phase =
   | "running"
@@ -85,9 +85,7 @@ export interface SagaState {
   readonly signals: readonly KeptSignal[];
   readonly letterCount: number;
   readonly unsentLetters: readonly DeadLetter[];
-  readonly end:
-    | { readonly status: "completed" | "compensated"; readonly at: number; readonly output?: Json }
-    | undefined;
+  readonly end: { readonly status: EndStatus; readonly at: number; readonly output?: Json } | undefined;
 }
 
 export function unstarted(saga: string, id: string): SagaState {

@@ -1,3 +1,4 @@
+import { isLost, isStandIn } from "../core/lost.js";
 import { presentTask, type SagaState } from "../core/state.js";
 import type { Advice, Explanation } from "./explanation.js";
 
@@ -16,6 +17,13 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
   const retry = { verb: "retry", operands };
   if (state.halt?.cause === "definition") {
     return { text: `load version ${version} of ${saga}, with its steps as they were: the saga then goes on by itself` };
+  }
+  if (isLost(state)) {
+    const command = { verb: "abandon", operands, flags: ["--reason", "<why>"] };
+    const byHand = { text: "finish or undo by hand what its participants have done, then", command };
+    if (isStandIn(state)) return byHand;
+    const text = "if all that its participants have done lies ahead of it anyway, send any lost signal again, then";
+    return { ...byHand, otherwise: { text, command: retry } };
   }
   if (state.halt) return { text: "mend the saga's code and deploy it, then", command: retry };
   const absent = listeners.filter(({ listening }) => listening === "no").map(({ command }) => command.split(".")[0]);

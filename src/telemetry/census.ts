@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { isStalled, type Summary } from "../core/answer.js";
+import { hasEnded } from "../core/protocol.js";
 
 export const liveStatuses = ["running", "compensating", "stuck"] as const;
 
@@ -32,7 +33,7 @@ export async function takeCensus(
     for (const saga of sagas) {
       if (++seen % sagasPerTurn === 0) await nextTurn();
       const { label, status } = saga;
-      if (status === "completed" || status === "compensated") continue;
+      if (hasEnded(status)) continue;
       let counts = byLabel.get(label);
       if (!counts) {
         counts = named(label.slice(0, label.indexOf(".")));

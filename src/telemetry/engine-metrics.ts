@@ -40,7 +40,12 @@ export class EngineMetrics {
     const make = new Instruments(registry);
     this.#counted = {
       started: make.counter("sagas_started", "Sagas accepted.", "saga"),
-      ended: make.counter("sagas_ended", "Sagas that completed or were compensated.", "saga", "outcome"),
+      ended: make.counter(
+        "sagas_ended",
+        "Sagas that completed, were compensated or were abandoned.",
+        "saga",
+        "outcome",
+      ),
       duration: make.seconds("saga_duration", "From a saga's start to its end.", "saga", "outcome"),
       step: make.seconds("step_duration", "From a command step's start to its verdict.", "saga", "step"),
       rejected: make.counter("steps_rejected", "Steps that a participant rejected.", "saga", "step", "code"),

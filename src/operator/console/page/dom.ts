@@ -87,6 +87,7 @@ const tones: Readonly<Record<string, Tone>> = {
   stalled: "warn",
   compensating: "warn",
   compensated: "warn",
+  abandoned: "warn",
   running: "busy",
   completed: "good",
 };

@@ -8,7 +8,7 @@ import { type Feed, type Fields, get, go, link, messageOf, watch } from "./data.
 import { badge, type Content, counted, h, number, span, table, toneOf } from "./dom.js";
 import { shown } from "./feed.js";
 
-const statuses = ["stuck", "stalled", "compensating", "running", "completed", "compensated"];
+const statuses = ["stuck", "stalled", "compensating", "running", "completed", "compensated", "abandoned"];
 const maxAlerts = 5;
 
 export function overview(health: Feed<Health>): Content {
