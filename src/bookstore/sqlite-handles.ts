@@ -33,7 +33,8 @@ export class Connection {
   reset(): boolean {
     const first = this.#firstTables;
     if (!first) return false;
-    if (this.db.inTransaction) this.db.exec("ROLLBACK");
+    // A store shuts the connection to other writes while one of its transactions waits.
+    if (this.db.inTransaction) this.db.exec("ROLLBACK; PRAGMA query_only = false");
     for (const table of this.#tables().filter((name) => name !== "skald_format")) {
       const restores = first.includes(table);
       this.prepare(`${restores || table.startsWith("skald_") ? "DELETE FROM" : "DROP TABLE"} "${table}"`).run();

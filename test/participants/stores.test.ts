@@ -61,7 +61,10 @@ describeSqlStores((open) => {
     const database = await open();
     const ending = (statement) => async (context) => {
       await database.write(context.tx, statement);
-      await context.tx["query" in context.tx ? "query" : "exec"](`SELECT 1; ${statement}`);
+      // Behind the back of tx, which would refuse it.
+      const { query, exec } = context.tx.constructor.prototype;
+      if (query) await new Promise((resolve) => query.call(context.tx, statement, resolve));
+      else exec.call(context.tx, statement);
       if (statement === "COMMIT") throw new Error("broke");
       return done.output;
     };

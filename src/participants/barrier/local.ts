@@ -1,9 +1,11 @@
+import type { Logger } from "pino";
 import type { Command } from "../../core/contract.js";
 import type { CommandMessage, Reply, Verdict } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { LocalRun, LocalUndo } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
 import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
+import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
 import { decided, fenced, type Row } from "./row.js";
 import { lossOf, nextMove, replyOf } from "./rules.js";
@@ -24,15 +26,15 @@ export class LocalBarrier implements Barrier {
     this.#mayReject = Object.keys(command.rejects).length > 0;
   }
 
-  handle(message: CommandMessage, claim: Row, { checkpoint }: HandleOptions): MaybePromise<Reply> {
+  handle(message: CommandMessage, claim: Row, { checkpoint, logger }: HandleOptions): MaybePromise<Reply> {
     const beforeCommit = (next: MaybePromise<Row>): MaybePromise<Row> =>
       checkpoint ? andThen(next, (changed) => andThen(checkpoint("beforeCommit"), () => changed)) : next;
     const stored = this.#rows.change(claim, (row, session) => {
       switch (nextMove(message, row.state)) {
         case "run":
-          return beforeCommit(this.#run(row, session));
+          return beforeCommit(this.#run(row, session, logger));
         case "undo":
-          return beforeCommit(this.#undo(row, session, message));
+          return beforeCommit(this.#undo(row, session, message, logger));
         case "fence":
           return decided(row, fenced);
         case "answer":
@@ -48,12 +50,14 @@ export class LocalBarrier implements Barrier {
     return andThen(stored, (row) => replyOf(message.op, row));
   }
 
-  #run(row: Row, session: Session<unknown>): MaybePromise<Row> {
+  #run(row: Row, session: Session<unknown>, logger?: Logger): MaybePromise<Row> {
     const outcomes = new HandlerOutcomes();
     const ready = this.#mayReject ? session.savepoint() : undefined;
     const context = andThen(ready, () => commandContext(this.#command, row));
     const result = andThen(context, (known) =>
-      this.#handler.run(inTransaction(Object.assign(known, { reject: outcomes.reject }), session)),
+      callHandler(row, logger, session, () =>
+        this.#handler.run(inTransaction(Object.assign(known, { reject: outcomes.reject }), session)),
+      ),
     );
     const ruled = andThen(result, (returned) => outcomes.read(this.#command, returned) as MaybePromise<Verdict>);
     return andThen(ruled, (verdict) =>
@@ -61,9 +65,11 @@ export class LocalBarrier implements Barrier {
     );
   }
 
-  #undo(row: Row, session: Session<unknown>, message: CommandMessage): MaybePromise<Row> {
+  #undo(row: Row, session: Session<unknown>, message: CommandMessage, logger?: Logger): MaybePromise<Row> {
     const context = andThen(session.reclaim(), () => undoContext(this.#command, row, message));
-    const result = andThen(context, (known) => this.#handler.undo(inTransaction(known, session)));
+    const result = andThen(context, (known) =>
+      callHandler(row, logger, session, () => this.#handler.undo(inTransaction(known, session))),
+    );
     return andThen(result, (): Row => ({ ...row, state: "undone" }));
   }
 }

@@ -1,3 +1,4 @@
+import type { Logger } from "pino";
 import { type Command, commandName } from "../../core/contract.js";
 import { toMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
@@ -6,6 +7,7 @@ import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { OutsideRun, OutsideUndo, RecordContext } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
 import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
+import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
 import { decided, fenced, inDoubt, type Row, undone } from "./row.js";
 import { lossOf, nextMove, replyOf } from "./rules.js";
@@ -67,10 +69,11 @@ export class OutsideBarrier implements Barrier {
   async store(of: Row, finding: Finding, { logger }: HandleOptions): Promise<{ row: Row; stored: boolean }> {
     let stored = false;
     const row = await this.#change(of, (found, session) => {
+      stored = false;
       if (!inDoubt(found)) return found;
       if (finding.outcome === "pending") return found.state === "pending" ? found : { ...found, state: "pending" };
       stored = true;
-      return andThen(this.#record(found, finding, session), () => decided(found, finding));
+      return andThen(this.#record(found, finding, session, logger), () => decided(found, finding));
     });
     if (finding.outcome === "done" && row.reply?.outcome !== "done") {
       const { saga, id, step, command, key, state } = row;
@@ -82,11 +85,15 @@ export class OutsideBarrier implements Barrier {
     return { row, stored };
   }
 
-  #record(row: Row, verdict: Verdict, session: Session<unknown>): MaybePromise<unknown> {
+  #record(row: Row, verdict: Verdict, session: Session<unknown>, logger?: Logger): MaybePromise<unknown> {
     if (!this.#handler.record) return;
     const context = andThen(session.reclaim(), () => commandContext(this.#command, row));
     return andThen(context, (known) =>
-      this.#handler.record?.(inTransaction({ ...known, verdict: structuredClone(verdict) } as RecordContext, session)),
+      callHandler(row, logger, session, () =>
+        this.#handler.record?.(
+          inTransaction({ ...known, verdict: structuredClone(verdict) } as RecordContext, session),
+        ),
+      ),
     );
   }
 
@@ -109,9 +116,11 @@ export class OutsideBarrier implements Barrier {
     const outcomes = new HandlerOutcomes();
     const context = { ...(await commandContext(this.#command, row)), reject: outcomes.reject };
     await options.checkpoint?.("beforeCall");
-    const result = await (hook === "reconcile"
-      ? this.#handler.reconcile?.({ ...context, fenced: () => outcomes.make("fenced") })
-      : this.#handler[hook]?.({ ...context, pending: () => outcomes.make("pending") }));
+    const result = await callHandler<unknown>(row, options.logger, undefined, () =>
+      hook === "reconcile"
+        ? this.#handler.reconcile?.({ ...context, fenced: () => outcomes.make("fenced") })
+        : this.#handler[hook]?.({ ...context, pending: () => outcomes.make("pending") }),
+    );
     await options.checkpoint?.("afterCall");
     return (await this.store(row, await outcomes.read(this.#command, result), options)).row;
   }
@@ -128,12 +137,18 @@ export class OutsideBarrier implements Barrier {
       throw new Error(`the provider may have forgotten the undo's key, and ${row.command} has no reconcileUndo hook`);
     }
     await options.checkpoint?.("beforeCall");
-    await call({ ...context, key: `${row.key}.undo`, runKey: row.key });
+    await callHandler(row, options.logger, undefined, () =>
+      call({ ...context, key: `${row.key}.undo`, runKey: row.key }),
+    );
     await options.checkpoint?.("afterCall");
     await this.#change(done, (found, session) => {
       if (found.state !== "done") return found;
       const { recordUndo } = this.#handler;
-      const recorded = recordUndo && andThen(session.reclaim(), () => recordUndo(inTransaction(context, session)));
+      const recorded =
+        recordUndo &&
+        andThen(session.reclaim(), () =>
+          callHandler(found, options.logger, session, () => recordUndo(inTransaction(context, session))),
+        );
       return andThen(recorded, (): Row => ({ ...found, state: "undone" }));
     });
   }

@@ -7,8 +7,6 @@ export const barrierFormat = 2;
 export const formatSql = {
   create: "CREATE TABLE IF NOT EXISTS skald_format (name TEXT PRIMARY KEY, version INTEGER NOT NULL)",
   find: "SELECT version FROM skald_format WHERE name = ?",
-  record: "INSERT INTO skald_format (name, version) VALUES (?, ?)",
-  raise: "UPDATE skald_format SET version = ? WHERE name = ?",
 } as const;
 
 const format1 = [

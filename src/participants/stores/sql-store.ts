@@ -1,67 +1,32 @@
 import { nothingOutgoing } from "../../choreography/outgoing.js";
-import { eventsFormat, eventTables, SqlEvents } from "../../choreography/stores/sql.js";
-import { SkaldError } from "../../core/errors.js";
+import { SqlEvents } from "../../choreography/stores/sql.js";
+import { messageOf } from "../../core/errors.js";
+import { fromStoredText, toStoredText } from "../../core/json-form.js";
 import type { LogPosition } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import { laterOf } from "../barrier/position.js";
 import { behindHorizon, type Row, type RowState } from "../barrier/row.js";
-import { barrierFormat, barrierSql, barrierTables, barrierUpgrades, formatSql } from "./barrier-sql.js";
-import type { Columns, Connection, Driver } from "./driver.js";
+import { barrierSql } from "./barrier-sql.js";
+import type { Columns, Connection, Driver, Work } from "./driver.js";
 import { positionIn, positionParameters, SqlLedger } from "./sql-ledger.js";
 import type { Rows, Session, Store } from "./store.js";
+import { ensureTables, tableGroups, untilDone } from "./tables.js";
 
 export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
   const rows = new SqlRows(driver);
   const openEvents = untilDone(async () => {
     await rows.open();
-    await ensureTables(driver, "events", eventsFormat, eventTables);
+    await ensureTables(driver, tableGroups.events);
   });
   const events = new SqlEvents(driver, openEvents);
   const ledger = new SqlLedger(driver, rows.open);
-  return { rows, ledger, events, transaction: async (work) => driver.transaction(({ tx }) => work(tx)) };
+  const transaction: Store<Tx>["transaction"] = async (work) =>
+    driver.transaction(({ tx, guard }) => guard.call(String(work), () => work(tx), warn));
+  return { rows, ledger, events, transaction };
 }
 
-/** Callers share one attempt at a time, and once one has succeeded they get no promise. */
-function untilDone(work: () => Promise<void>): () => MaybePromise<void> {
-  let done = false;
-  let attempt: Promise<void> | undefined;
-  return () => {
-    if (done) return;
-    attempt ??= work()
-      .then(() => {
-        done = true;
-      })
-      .finally(() => {
-        attempt = undefined;
-      });
-    return attempt;
-  };
-}
-
-/** Makes or upgrades a group of tables once, however many replicas try at the same moment. */
-export async function ensureTables<Tx>(
-  driver: Driver<Tx>,
-  name: string,
-  format: number,
-  statements: readonly string[],
-  upgrades: Readonly<Record<number, readonly string[]>> = {},
-): Promise<void> {
-  await driver.transaction(async (connection) => {
-    await driver.lockFormats(connection);
-    const [found] = await connection.all(formatSql.find, name);
-    if (!found) {
-      for (const statement of statements) await connection.run(statement);
-      await connection.run(formatSql.record, name, format);
-    } else if (Number(found.version) !== format) {
-      const upgrade = upgrades[Number(found.version)];
-      if (!upgrade) {
-        const problem = `this database's ${name} has format ${found.version}, and this Skald knows only format ${format}`;
-        throw new SkaldError("invalid", problem);
-      }
-      for (const statement of upgrade) await connection.run(statement);
-      await connection.run(formatSql.raise, format, name);
-    }
-  });
+function warn(error: unknown): void {
+  process.emitWarning(`work that a transaction left running has failed: ${messageOf(error)}`);
 }
 
 class SqlRows<Tx> implements Rows<Tx> {
@@ -70,7 +35,7 @@ class SqlRows<Tx> implements Rows<Tx> {
 
   constructor(driver: Driver<Tx>) {
     this.#driver = driver;
-    this.open = untilDone(() => ensureTables(driver, "barrier", barrierFormat, barrierTables, barrierUpgrades));
+    this.open = untilDone(() => ensureTables(driver, tableGroups.barrier));
   }
 
   change(claim: Row, decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>): MaybePromise<Row> {
@@ -79,12 +44,16 @@ class SqlRows<Tx> implements Rows<Tx> {
         let row = found;
         const session: Session<Tx> = {
           context: { tx: connection.tx, ...nothingOutgoing },
+          guard: connection.guard,
           reclaim() {
             row = { ...found, state: "claimed" };
             return update(connection, found, row, found.position);
           },
           savepoint: () => connection.run(barrierSql.savepoint),
-          rollBack: () => connection.run(barrierSql.rollBack),
+          rollBack() {
+            connection.guard.discard();
+            return connection.run(barrierSql.rollBack);
+          },
         };
         return andThen(decide(found, session), (next) =>
           next === row ? row : update(connection, row, next, laterOf(found.position, claim.position)),
@@ -97,14 +66,14 @@ class SqlRows<Tx> implements Rows<Tx> {
     return this.#transaction(({ run }) => run(barrierSql.deleteEnded, command, namespace, before, limit));
   }
 
-  #transaction<T>(work: (connection: Connection<Tx>) => MaybePromise<T>): MaybePromise<T> {
+  #transaction<T>(work: Work<Tx, T>): MaybePromise<T> {
     return andThen(this.open(), () => this.#driver.transaction(work));
   }
 
   #lock({ run, all }: Connection<Tx>, claim: Row): MaybePromise<Row> {
     const { command, key, namespace, saga, id, step, input, startedAt } = claim;
     const position = positionParameters(claim.position);
-    const values = [command, key, namespace, saga, id, step, JSON.stringify(input), startedAt, ...position];
+    const values = [command, key, namespace, saga, id, step, toStoredText(input), startedAt, ...position];
     const insert = run(barrierSql.claim, ...values, namespace, ...position);
     return andThen(insert, (inserted) => {
       if (inserted) return claim;
@@ -114,7 +83,7 @@ class SqlRows<Tx> implements Rows<Tx> {
 }
 
 function update<Tx>({ run }: Connection<Tx>, from: Row, to: Row, position: LogPosition | undefined): MaybePromise<Row> {
-  const reply = to.reply ? JSON.stringify(to.reply) : null;
+  const reply = to.reply ? toStoredText(to.reply) : null;
   const changing = run(
     barrierSql.update,
     to.state,
@@ -144,8 +113,8 @@ function readRow({ command, key }: Row, found: Columns | undefined): Row {
     id: found.saga_id as string,
     step: found.step as string,
     state: found.state as RowState,
-    input: JSON.parse(found.input as string),
-    reply: found.reply === null ? undefined : JSON.parse(found.reply as string),
+    input: fromStoredText(found.input as string),
+    reply: found.reply === null ? undefined : fromStoredText(found.reply as string),
     startedAt: Number(found.started_at),
     undoStartedAt: found.undo_started_at === null ? undefined : Number(found.undo_started_at),
     position: positionIn(found),

@@ -4,6 +4,7 @@ import type { MaybePromise } from "../../runtime/maybe-promise.js";
 import type { Row } from "../barrier/row.js";
 import type { TransactionContext } from "../handlers.js";
 import type { Ledger } from "./ledger.js";
+import type { TransactionGuard } from "./transaction-guard.js";
 
 /** Where a participant keeps its barrier: in the same database as its own data. `Tx` is what its handlers write to. */
 export interface Store<Tx = unknown> {
@@ -28,6 +29,8 @@ export const defaultStoreTimeout = "30s";
 export interface Session<Tx> {
   /** What a handler may use until the transaction ends. */
   readonly context: TransactionContext<Tx>;
+  /** Calls a handler that gets `tx`. A store that rolls nothing back has none. */
+  readonly guard?: Pick<TransactionGuard, "call">;
   /**
    * Call this before a handler works on a row that exists. As with a new row, the row then shows it if the handler
    * ends the transaction by itself, and that work is never repeated or taken for done on a guess.

@@ -1,44 +1,197 @@
-const transactionControl = /^\s*(BEGIN|START\s+TRANSACTION|COMMIT|END|ABORT|ROLLBACK(?!(\s+\w+)?\s+TO\b))\b/i;
+import { currentScope, type OnStray } from "../../runtime/handler-scope.js";
+import { andThen, isPromise, type MaybePromise } from "../../runtime/maybe-promise.js";
+import { Leftovers, waitLongerFor } from "./leftovers.js";
+import { NestedTransactions } from "./nested-transactions.js";
+import { type Dialect, refuseTransactionControl } from "./sql-text.js";
 
-/**
- * Lends a connection for one transaction. A handler that outlives its transaction, because it timed out or left work
- * unawaited, would otherwise write into the next one on that connection.
- */
-export class TransactionGuard {
-  #ended = false;
+/** What an adapter passes a handler's use of `tx` through. */
+export interface Guard {
+  /**
+   * Sends one statement, or throws if the handler may not. Give its text where the handler wrote it.
+   * `cancel` ends a statement that would not end by itself, such as a cursor that is left open.
+   */
+  send<T>(sql: string | undefined, send: () => T, cancel?: () => unknown): T;
+  /** Runs a nested transaction as a savepoint. */
+  nest<T>(work: () => MaybePromise<T>): Promise<T>;
+  /** For libraries whose queries run only when awaited: call `built` for each write, and `used` when it is run. */
+  built(): void;
+  used(): void;
+}
 
-  end(): void {
-    this.#ended = true;
-  }
+const unfinished = "the handler left work unfinished when it returned: await everything that uses tx";
+const ended = "this transaction has ended, so its tx and statements can no longer be used";
 
-  check(): void {
-    if (this.#ended) throw new Error("this transaction has ended, so its tx and statements can no longer be used");
-  }
+/** The scope of user code that was given a transaction. */
+class TransactionScope extends Leftovers {
+  readonly guard: TransactionGuard;
 
-  /** Stands in for a connection, and for each statement prepared through it, until the transaction ends. */
-  lend<T extends object>(target: T): T {
-    const proxy: T = new Proxy(target, {
-      get: (_, name) => {
-        const member = Reflect.get(target, name);
-        if (typeof member !== "function" || name === "constructor") return member;
-        return (...parameters: unknown[]): unknown => {
-          this.check();
-          if (name === "query" || name === "exec" || name === "prepare") refuseTransactionControl(parameters[0]);
-          const result = member.apply(target, parameters);
-          return result === target ? proxy : name === "prepare" ? this.lend(result) : result;
-        };
-      },
-    });
-    return proxy;
+  constructor(guard: TransactionGuard, onStray: OnStray) {
+    super(onStray);
+    this.guard = guard;
   }
 }
 
-/** PostgreSQL only warns of a second BEGIN, so a helper's own BEGIN and COMMIT would part the writes from their row. */
-function refuseTransactionControl(query: unknown): void {
-  const sql = typeof query === "string" ? query : (query as { text?: string } | undefined)?.text;
-  if (transactionControl.test(sql ?? "")) {
-    throw new Error(
-      "tx is a transaction already: a handler must not BEGIN, COMMIT or ROLLBACK, but may use savepoints",
+/** Keeps a handler's writes all or nothing with one transaction, whatever it leaves running. */
+export class TransactionGuard implements Guard {
+  /** The errors of the handler's statements, whether or not it caught them. */
+  readonly failures: unknown[] = [];
+  readonly #database: object;
+  readonly #dialect: Dialect;
+  readonly #runSql: (sql: string) => MaybePromise<unknown>;
+  readonly #inFlight = new Map<Promise<unknown>, (() => unknown) | undefined>();
+  #nested: NestedTransactions | undefined;
+  /** Of the handler's writes. Those of a handler that rejects are `discarded` while the transaction goes on. */
+  #state: "open" | "returned" | "discarded" | "committed" = "open";
+  #ended = false;
+  #caller: { name: string; scope: TransactionScope; onStray: OnStray } | undefined;
+  #spoiled: { error: unknown } | undefined;
+  #unusedWrites = 0;
+
+  /** `database` stands for the pool or the handle. `runSql` sends Skald's own statements. */
+  constructor(database: object, dialect: Dialect, runSql: (sql: string) => MaybePromise<unknown>) {
+    this.#database = database;
+    this.#dialect = dialect;
+    this.#runSql = runSql;
+  }
+
+  /** A transaction that a handler begins by itself would commit once for each attempt, or wait for the handler's. */
+  static refuseNesting(database: object): void {
+    for (let scope = currentScope(); scope; scope = scope.outer) {
+      if (!(scope instanceof TransactionScope) || scope.guard.#database !== database) continue;
+      const { guard } = scope;
+      if (guard.#state === "committed") continue;
+      const error = new Error("a transaction cannot begin inside another on the same database; use its tx");
+      if (guard.#state === "returned") guard.spoil(error);
+      throw error;
+    }
+  }
+
+  /** Calls the user's code. `tx` works until that returns or throws, and its statements have ended by then. */
+  call<T>(name: string, code: () => MaybePromise<T>, onStray: OnStray): MaybePromise<T> {
+    // A transaction may time out while the input is being parsed.
+    if (this.#ended) throw new Error(ended);
+    const scope = new TransactionScope(this, (error) => this.#stray(error));
+    this.#caller = { name, scope, onStray };
+    const fail = (error: unknown): MaybePromise<never> =>
+      andThen(this.#close(), () => {
+        throw error;
+      });
+    const succeed = (value: T): MaybePromise<T> => andThen(this.#close(), () => value);
+    let result: MaybePromise<T>;
+    try {
+      result = scope.run(() => {
+        const returned = code();
+        // A query that is returned as it was built runs only when its `then` is called, which must be in the scope.
+        return isPromise(returned) ? Promise.resolve(returned) : returned;
+      });
+    } catch (error) {
+      return fail(error);
+    }
+    return isPromise(result) ? result.then(succeed, fail) : succeed(result);
+  }
+
+  send<T>(sql: string | undefined, send: () => T, cancel?: () => unknown): T {
+    this.check();
+    if (sql !== undefined) refuseTransactionControl(sql, this.#dialect);
+    this.#nested?.noteStatement();
+    let result: T;
+    try {
+      result = send();
+    } catch (error) {
+      this.failures.push(error);
+      throw error;
+    }
+    if (!isPromise(result)) return result;
+    const sent: Promise<unknown> = Promise.resolve(result).then(
+      (value) => {
+        this.#inFlight.delete(sent);
+        return value;
+      },
+      (error) => {
+        this.#inFlight.delete(sent);
+        this.failures.push(error);
+        throw error;
+      },
     );
+    this.#inFlight.set(sent, cancel);
+    return sent as T;
+  }
+
+  /** Sends Skald's own SQL. If a handler asked for it, as through `outbox.join`, it counts as the handler's. */
+  sendOwn<T>(send: () => T): T {
+    if (this.#caller && currentScope() === this.#caller.scope) return this.send(undefined, send);
+    if (this.#ended) throw new Error(ended);
+    return send();
+  }
+
+  nest<T>(work: () => MaybePromise<T>): Promise<T> {
+    this.#nested ??= new NestedTransactions(
+      (sql) => this.send(undefined, () => this.#runSql(sql)),
+      (error) => this.spoil(error),
+    );
+    return this.#nested.run(work);
+  }
+
+  built(): void {
+    this.#unusedWrites++;
+  }
+
+  used(): void {
+    this.#unusedWrites--;
+  }
+
+  /** Throws unless the handler may still use `tx`. */
+  check(): void {
+    if (this.#state === "open") return;
+    const error = new Error(this.#state === "returned" ? unfinished : ended);
+    if (this.#state === "returned") this.spoil(error);
+    else if (this.#state === "committed" && this.#caller) {
+      waitLongerFor(this.#caller.name);
+      // Told here, since the handler may catch this error, and then nobody would know of the write that is missing.
+      this.#caller.onStray(error);
+    }
+    throw error;
+  }
+
+  /** Keeps the transaction from committing the handler's writes. */
+  spoil(error: unknown): void {
+    this.#spoiled ??= { error };
+  }
+
+  /** The handler's writes are being taken back, so what it left running no longer matters. */
+  discard(): void {
+    if (!this.#ended) this.#state = "discarded";
+  }
+
+  /** Call this last before COMMIT. It throws if the handler's work is not whole. */
+  finish(limitMs: number): MaybePromise<void> {
+    if (this.#state !== "returned" || !this.#caller) return;
+    const { name, scope } = this.#caller;
+    const shown = (): boolean => this.#spoiled !== undefined || this.#ended;
+    const waiting = scope.possible && !shown() && scope.outwait(name, limitMs, this.failures.length > 0, shown);
+    return andThen<unknown, void>(waiting, () => {
+      if (this.#spoiled) throw this.#spoiled.error;
+      if (this.#unusedWrites > 0) throw new Error("the handler built a write and never ran it: await or execute it");
+    });
+  }
+
+  end(as: "committed" | "rolledBack"): void {
+    if (this.#ended) return;
+    this.#ended = true;
+    this.#state = as === "committed" && this.#state !== "discarded" ? "committed" : "discarded";
+    this.#caller?.scope.forget();
+  }
+
+  #close(): MaybePromise<unknown> {
+    if (this.#state === "open") this.#state = "returned";
+    if (this.#inFlight.size === 0) return;
+    this.spoil(new Error(unfinished));
+    for (const cancel of this.#inFlight.values()) cancel?.();
+    return Promise.allSettled(this.#inFlight.keys());
+  }
+
+  #stray(error: unknown): void {
+    if (this.#state === "open" || this.#state === "returned") this.spoil(error);
+    this.#caller?.onStray(error);
   }
 }

@@ -1,0 +1,116 @@
+import { is, type RelationalSchemaConfig, type TablesRelationalConfig } from "drizzle-orm";
+import { BetterSQLiteSession, BetterSQLiteTransaction } from "drizzle-orm/better-sqlite3/session";
+import { NodePgSession, NodePgTransaction } from "drizzle-orm/node-postgres/session";
+import type { Pool } from "pg";
+import { SkaldError } from "../../core/errors.js";
+import type { Connection, Driver, Work } from "./driver.js";
+import { pgAdapter } from "./postgres.js";
+import type { PostgresOptions } from "./postgres-adapter.js";
+import { PostgresDriver } from "./postgres-driver.js";
+import { sqlStore } from "./sql-store.js";
+import { type SqliteHandle, sqliteDriver } from "./sqlite.js";
+import type { Store } from "./store.js";
+import type { Guard } from "./transaction-guard.js";
+
+/** By shape, since Drizzle's classes have one type under `import` and another under `require`. */
+export interface DrizzleDatabase {
+  readonly $client: unknown;
+  transaction(work: (tx: never) => never): unknown;
+}
+
+/** The type of `tx`: what the database's own `transaction` passes to its callback. */
+export type DrizzleTransaction<Db> = Db extends { transaction(work: (tx: infer Tx) => never): unknown } ? Tx : never;
+
+type Method = (...parameters: unknown[]) => unknown;
+type Members = Record<string, Method>;
+
+/** The members that Drizzle keeps out of its types. */
+interface Internals {
+  readonly dialect: object;
+  readonly session: { readonly client: unknown };
+  readonly _: Partial<RelationalSchemaConfig<TablesRelationalConfig>>;
+}
+
+type TransactionClass = new (...parameters: never[]) => object;
+
+/** Keeps the barrier in the database of Drizzle's `node-postgres` or `better-sqlite3` driver. */
+export function drizzle<Db extends DrizzleDatabase>(
+  db: Db,
+  options: PostgresOptions = {},
+): Store<DrizzleTransaction<Db>> {
+  return sqlStore(driverFor(db as unknown as Internals, options) as Driver<DrizzleTransaction<Db>>);
+}
+
+function driverFor(db: Internals, options: PostgresOptions): Driver<unknown> {
+  const client = db?.session?.client;
+  if (is(db?.session, NodePgSession)) {
+    const driver = new PostgresDriver(pgAdapter(client as Pool, "drizzle()"), options);
+    return throughDrizzle(driver, (lent, guard) => {
+      const tx = transactionOn(db, lent, guard, NodePgTransaction);
+      tx.transaction = (work) => guard.nest(() => (work as Method)(tx));
+      const { execute } = tx as { execute: Method };
+      tx.execute = (query) => expectingUse(execute.call(tx, query) as Members, guard);
+      return tx;
+    });
+  }
+  if (is(db?.session, BetterSQLiteSession)) {
+    return throughDrizzle(sqliteDriver(client as SqliteHandle, options), (lent, guard) => {
+      const tx = transactionOn(db, lent, guard, BetterSQLiteTransaction.bind(null, "sync"));
+      tx.transaction = (work) => (lent as unknown as { transaction(work: unknown): Method }).transaction(work)(tx);
+      return tx;
+    });
+  }
+  throw new SkaldError(
+    "invalid",
+    "drizzle() needs a database of drizzle-orm/node-postgres or drizzle-orm/better-sqlite3",
+  );
+}
+
+/** The same driver, whose `tx` is a Drizzle transaction around the lent client. */
+function throughDrizzle<Client>(driver: Driver<Client>, wrap: (lent: Client, guard: Guard) => object): Driver<unknown> {
+  const clientOf = (tx: unknown): Client => {
+    const client = (tx as Partial<Internals> | undefined)?.session?.client;
+    if (!client) throw new SkaldError("invalid", "join() needs a transaction of Drizzle");
+    return client as Client;
+  };
+  const wrapping =
+    <T>(work: Work<unknown, T>): Work<Client, T> =>
+    (transaction) =>
+      work({ ...transaction, tx: wrap(transaction.tx, transaction.guard) });
+  return {
+    forUpdate: driver.forUpdate,
+    transaction: (work) => driver.transaction(wrapping(work)),
+    changeTables: (work) => driver.changeTables(wrapping(work)),
+    connectionOf: (tx): Connection<unknown> => ({ ...driver.connectionOf(clientOf(tx)), tx }),
+    requireTransaction: (tx) => driver.requireTransaction(clientOf(tx)),
+  };
+}
+
+/** Each way to begin a write, and the dialect's method that turns it into SQL when it is used. */
+const writes = { insert: "buildInsertQuery", update: "buildUpdateQuery", delete: "buildDeleteQuery" };
+
+/** A transaction with the database's own schema, casing, logger and cache. */
+function transactionOn(db: Internals, client: unknown, guard: Guard, Transaction: TransactionClass): Members {
+  const dialect: Members = Object.create(db.dialect);
+  const session = Object.assign(Object.create(db.session), { client, dialect });
+  const tx: Members = Reflect.construct(Transaction, [dialect, session, db._.schema && db._]);
+  for (const [begin, build] of Object.entries(writes)) {
+    tellBefore(tx, begin, () => guard.built());
+    tellBefore(dialect, build, () => guard.used());
+  }
+  return tx;
+}
+
+function expectingUse(query: Members, guard: Guard): Members {
+  guard.built();
+  tellBefore(query, "execute", () => guard.used());
+  return query;
+}
+
+function tellBefore(target: Members, name: string, tell: () => void): void {
+  const method = target[name] as Method;
+  target[name] = (...parameters) => {
+    tell();
+    return method.apply(target, parameters);
+  };
+}

@@ -1,0 +1,120 @@
+import {
+  CompiledQuery,
+  type DatabaseConnection,
+  type Kysely,
+  type KyselyPlugin,
+  PostgresDialect,
+  type QueryExecutor,
+  type QueryResult,
+  Transaction,
+} from "kysely";
+import type { Pool, PoolClient } from "pg";
+import { SkaldError } from "../../core/errors.js";
+import type { Columns, Parameter } from "./driver.js";
+import { describePool, ignoreError } from "./postgres.js";
+import type { PostgresOptions } from "./postgres-adapter.js";
+import { postgresStore } from "./postgres-driver.js";
+import type { Store } from "./store.js";
+import type { Guard } from "./transaction-guard.js";
+
+/** Keeps the barrier in Kysely's PostgreSQL database. `pool` is the one that its `PostgresDialect` was given. */
+export function kysely<DB>(db: Kysely<DB>, pool: Pool, options: PostgresOptions = {}): Store<Transaction<DB>> {
+  if (typeof db?.getExecutor !== "function" || db.isTransaction) {
+    throw new SkaldError("invalid", "kysely() needs a Kysely database, and then the Pool of its PostgresDialect");
+  }
+  const ofPool = describePool(pool, "kysely(db, pool)");
+  if (!pool.listeners("acquire").includes(outliveErrors)) pool.on("acquire", outliveErrors);
+  const dialect = new PostgresDialect({ pool });
+  const props = { config: { dialect }, dialect, driver: dialect.createDriver() };
+  const query = (tx: Transaction<DB>, sql: string, parameters: Parameter[]): Promise<QueryResult<Columns>> =>
+    tx.withoutPlugins().executeQuery<Columns>(CompiledQuery.raw(sql, parameters));
+  return postgresStore<Transaction<DB>>(
+    {
+      ...ofPool,
+      transaction: (work) => db.transaction().execute(work),
+      all: async (tx, sql, parameters) => (await query(tx, sql, parameters)).rows,
+      run: async (tx, sql, parameters) => Number((await query(tx, sql, parameters)).numAffectedRows ?? 0),
+      lend(tx, guard) {
+        const connection = guardedConnection(tx.withoutPlugins().getExecutor(), guard);
+        const executor = db.getExecutor().withConnectionProvider({ provideConnection: (use) => use(connection) });
+        const counter = countingWrites(guard);
+        const lendOn = (own: QueryExecutor): Transaction<DB> => {
+          const counting = own.plugins.includes(counter) ? own : own.withPlugin(counter);
+          return withSavepoints(new Transaction<DB>({ ...props, executor: counting }), guard, lendOn);
+        };
+        return lendOn(executor);
+      },
+    },
+    options,
+  );
+}
+
+/** Kysely does not listen on a client that it holds, so a server that goes away would end the process. */
+function outliveErrors(client: PoolClient): void {
+  if (!client.listeners("error").includes(ignoreError)) client.on("error", ignoreError);
+}
+
+function guardedConnection(executor: QueryExecutor, guard: Guard): DatabaseConnection {
+  return {
+    executeQuery: async <Row>(query: CompiledQuery) => guard.send(query.sql, () => executor.executeQuery<Row>(query)),
+    async *streamQuery<Row>(query: CompiledQuery, chunkSize = 100): AsyncIterableIterator<QueryResult<Row>> {
+      const chunks = executor.stream<Row>(query, chunkSize);
+      let end: (outcome?: Promise<unknown>) => void = () => {};
+      const open = (): Promise<unknown> =>
+        new Promise((resolve) => {
+          end = resolve;
+        });
+      guard.send(query.sql, open, () => end(chunks.return?.())).catch(() => {});
+      try {
+        yield* chunks;
+      } catch (error) {
+        end(Promise.reject(error));
+        throw error;
+      } finally {
+        end();
+      }
+    },
+  };
+}
+
+const writeNodes = ["InsertQueryNode", "UpdateQueryNode", "DeleteQueryNode", "MergeQueryNode"];
+
+/** Plugins see each query as it is compiled, and each one that becomes part of another. */
+function countingWrites(guard: Guard): KyselyPlugin {
+  return {
+    transformQuery({ node }) {
+      if (writeNodes.includes(node.kind)) guard.used();
+      return node;
+    },
+    transformResult: async ({ result }) => result,
+  };
+}
+
+type Method = (...parameters: unknown[]) => unknown;
+
+/** Kysely's own transaction refuses another inside it. */
+function withSavepoints<DB>(
+  tx: Transaction<DB>,
+  guard: Guard,
+  lendOn: (executor: QueryExecutor) => Transaction<DB>,
+): Transaction<DB> {
+  const own = tx as unknown as Record<string, Method>;
+  const inherited = (name: string, parameters: unknown[]): unknown =>
+    Reflect.apply(Reflect.get(Transaction.prototype, name), tx, parameters);
+  for (const name of ["withPlugin", "withoutPlugins", "withSchema", "withTables"]) {
+    own[name] = (...parameters) => lendOn((inherited(name, parameters) as Transaction<DB>).getExecutor());
+  }
+  for (const name of ["insertInto", "updateTable", "deleteFrom", "mergeInto"]) {
+    own[name] = (...parameters) => {
+      guard.built();
+      return inherited(name, parameters);
+    };
+  }
+  const refuse = (): never => {
+    throw new Error("inside tx only transaction().execute() works, as a savepoint; the store sets the isolation level");
+  };
+  const execute = (work: (tx: Transaction<DB>) => unknown): unknown => guard.nest(() => work(tx));
+  own.transaction = () => ({ execute, setIsolationLevel: refuse, setAccessMode: refuse });
+  own.startTransaction = refuse;
+  return tx;
+}

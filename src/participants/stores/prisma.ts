@@ -1,0 +1,132 @@
+import { SkaldError } from "../../core/errors.js";
+import { checkOptions } from "../../core/options.js";
+import { isPromise } from "../../runtime/maybe-promise.js";
+import type { Columns } from "./driver.js";
+import type { PostgresOptions } from "./postgres-adapter.js";
+import { postgresStore } from "./postgres-driver.js";
+import type { Store } from "./store.js";
+import type { Guard } from "./transaction-guard.js";
+
+/** The part of a generated Prisma client that Skald uses. */
+export interface PrismaDatabase {
+  $transaction(...parameters: never[]): unknown;
+  $queryRawUnsafe(sql: string, ...parameters: unknown[]): PromiseLike<unknown>;
+  $executeRawUnsafe(sql: string, ...parameters: unknown[]): PromiseLike<number>;
+}
+
+/** The type of `tx`, which for a client with no extensions is `Prisma.TransactionClient`. */
+export type PrismaTransaction<Client> = Omit<
+  Client,
+  "$connect" | "$disconnect" | "$on" | "$transaction" | "$use" | "$extends"
+>;
+
+export interface PrismaOptions extends PostgresOptions {
+  /** The size of the client's pool, which Prisma does not tell. Default 10, as in `@prisma/adapter-pg`. */
+  readonly poolSize?: number;
+}
+
+type Raw = Omit<PrismaDatabase, "$transaction">;
+type Method = (...parameters: unknown[]) => unknown;
+
+/** The store's own timeout rules, and Prisma's would end a transaction after 5 s. */
+const noLimits = { maxWait: 2 ** 31 - 1, timeout: 2 ** 31 - 1 };
+
+/** Keeps the barrier in the PostgreSQL database of a Prisma client. */
+export function prisma<Client extends PrismaDatabase>(
+  client: Client,
+  options: PrismaOptions = {},
+): Store<PrismaTransaction<Client>> {
+  if (typeof client?.$transaction !== "function" || typeof client.$queryRawUnsafe !== "function") {
+    throw new SkaldError("invalid", "prisma() needs a PrismaClient for PostgreSQL");
+  }
+  checkOptions("prisma()", options, { timeout: true, isolation: true, poolSize: true });
+  const { poolSize = 10, ...rest } = options;
+  const store = postgresStore<Raw>(
+    {
+      pool: client,
+      poolSize,
+      transaction: <T>(work: (tx: Raw) => Promise<T>) => (client.$transaction as Method)(work, noLimits) as Promise<T>,
+      all: (tx, sql, parameters) => tx.$queryRawUnsafe(sql, ...parameters) as PromiseLike<Columns[]>,
+      run: (tx, sql, parameters) => tx.$executeRawUnsafe(sql, ...parameters),
+      lend: lendClient,
+    },
+    rest,
+  );
+  return store as unknown as Store<PrismaTransaction<Client>>;
+}
+
+/** Runs `work` as a savepoint in a handler's `tx`. It is `tx.$transaction`, which Prisma 6 leaves out of the type. */
+export function nested<Tx extends Raw, T>(tx: Tx, work: (tx: Tx) => PromiseLike<T>): Promise<T> {
+  return (tx as unknown as { $transaction: Method }).$transaction(work) as Promise<T>;
+}
+
+const isWrite = /^(create|update|upsert|delete|\$executeRaw)/;
+
+function lendClient(client: Raw, guard: Guard): Raw {
+  const inTurn = async (queries: unknown[]): Promise<unknown[]> => {
+    const results: unknown[] = [];
+    for (const query of queries) results.push(await query);
+    return results;
+  };
+  const $transaction = (work: unknown): unknown =>
+    guard.nest(() => (Array.isArray(work) ? inTurn(work) : (work as Method)(tx)));
+  /** Stands in for the client, or for one of its models. */
+  const lend = <T extends object>(target: T): T =>
+    new Proxy({} as T, {
+      has: (_, name) => name in target,
+      get(_, name) {
+        if (name === "$transaction") return $transaction;
+        const member = Reflect.get(target, name);
+        if (typeof name !== "string" || name.startsWith("_")) return member;
+        if (typeof member === "object" && member !== null && "findMany" in member) return lend(member);
+        if (typeof member !== "function" || name === "constructor") return member;
+        return (...parameters: unknown[]): unknown => {
+          const result = member.apply(target, parameters);
+          if (!isQuery(result)) return isPromise(result) ? guard.send(undefined, () => result) : result;
+          if (isWrite.test(name)) guard.built();
+          return lendQuery(result, guard, name.includes("Raw") ? textOf(parameters) : undefined, isWrite.test(name));
+        };
+      },
+    });
+  const tx = lend(client);
+  return tx;
+}
+
+function isQuery(value: unknown): value is PromiseLike<unknown> {
+  return (value as Promise<unknown> | undefined)?.[Symbol.toStringTag] === "PrismaPromise";
+}
+
+/** A query of Prisma is sent when it is first awaited. Its other methods give queries for its relations. */
+function lendQuery(query: PromiseLike<unknown>, guard: Guard, sql: string | undefined, writes: boolean): object {
+  let sent: Promise<unknown> | undefined;
+  const send = async (): Promise<unknown> => {
+    if (writes) guard.used();
+    return guard.send(sql, () => query);
+  };
+  return new Proxy(
+    {},
+    {
+      get(_, name) {
+        const member = Reflect.get(query, name);
+        if (typeof member !== "function") return member;
+        return (...parameters: unknown[]): unknown => {
+          if (name === "then" || name === "catch" || name === "finally") {
+            sent ??= send();
+            return (sent[name] as Method)(...parameters);
+          }
+          const result = member.apply(query, parameters);
+          return isQuery(result) ? lendQuery(result, guard, sql, writes) : result;
+        };
+      },
+    },
+  );
+}
+
+/** The SQL of a raw query: a string, what `Prisma.sql` returns, or a template, whose values may be more SQL. */
+function textOf([query, ...values]: unknown[]): string | undefined {
+  if (typeof query === "string") return query;
+  const fragment = (value: unknown): string | undefined =>
+    (value as { strings?: string[] } | null)?.strings?.join?.(" ? ");
+  if (!Array.isArray(query)) return fragment(query);
+  return query.map((text, index) => (index === 0 ? text : (fragment(values[index - 1]) ?? " ? ") + text)).join("");
+}
