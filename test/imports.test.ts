@@ -140,6 +140,17 @@ test("the main entry point loads no database driver", () => {
 test("the command line loads nothing heavy before it knows the command", () => {
   const loaded = loadedBy("src/cli/main.ts");
   expect(loaded).toContain("commander");
-  const heavy = [...drivers, "nats", "nact", "pino", "pino-pretty", "zod", "jiti", "msgpackr", "prom-client"];
+  const heavy = [
+    ...drivers,
+    "nats",
+    "nact",
+    "pino",
+    "pino-pretty",
+    "zod",
+    "jiti",
+    "@swc/core",
+    "msgpackr",
+    "prom-client",
+  ];
   expect(loaded.filter((name) => heavy.includes(packageOf(name)))).toEqual([]);
 });

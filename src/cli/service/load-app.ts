@@ -9,12 +9,10 @@ export async function importModule(module: string): Promise<Record<string, unkno
   const path = resolve(module);
   if (!existsSync(path))
     throw new SkaldError("notFound", `there is no file ${path}: give a module's path, or bookstore`);
-  const { createJiti } = await import("jiti");
-  // Without a node_modules folder, its cache of compiled code would go to a folder that all users share.
-  const jiti = createJiti(path, { fsCache: false, tsconfigPaths: true });
+  const { importSource } = await import("./typescript-loader.js");
   try {
     // Copied, because jiti makes up a default export for a module that has none.
-    return { ...(await jiti.import<object>(path)) };
+    return { ...(await importSource(path)) };
   } catch (error) {
     throw blame(`cannot load ${module}`, error);
   }
