@@ -1,8 +1,10 @@
+// The one place where a journal's events are put into words.
+import prettyMs from "pretty-ms";
 import type { SagaEvent } from "../core/events.js";
 import type { Json } from "../core/json.js";
 import { type Tone, toneOf } from "./words.js";
 
-/** One event in words: a line of `history`, of `watch` and of the console's timeline. */
+/** One event in words: a line of `history`, of `watch`, of the console's timeline and of a test's story. */
 export interface TimelineLine {
   readonly at: number;
   readonly word: string;
@@ -10,61 +12,112 @@ export interface TimelineLine {
   readonly step: string;
   readonly note: string;
   readonly payload?: Json;
+  /** The word, the step and the note as prose, which the payload may follow. */
+  readonly sentence: string;
 }
+
+type Type = SagaEvent["type"];
+type Details = Partial<Pick<TimelineLine, "word" | "note" | "payload" | "sentence">>;
+type Wording<Event> = readonly [word: string, details?: (event: Event) => Details];
+
+/** Each type's word, and what an event's own fields add to it. Unless they say otherwise, the sentence is "<step> is <word>". */
+const wording: {
+  readonly [T in Type]: Wording<SagaEvent & { type: T }>;
+} = {
+  started: [
+    "started",
+    ({ version, ref, input }) => ({
+      note: `version ${version}${ref ? `, ref ${ref}` : ""}`,
+      payload: input,
+      sentence: "started with",
+    }),
+  ],
+  stepStarted: [
+    "began",
+    ({ step, kind, command, input, keys, limitMs }) => {
+      if (command) return { word: "sent", note: command, payload: input, sentence: `run ${step}: ${command}` };
+      if (limitMs === undefined) return { note: kind, payload: keys ?? input, sentence: `${step} begins with` };
+      return {
+        note: kind,
+        sentence: `${step} ${kind === "sleep" ? "sleeps for" : "waits up to"} ${prettyMs(limitMs)}`,
+      };
+    },
+  ],
+  stepSkipped: ["skipped"],
+  stepDeferred: ["pending", () => ({ note: "the participant finishes it later" })],
+  stepDone: ["done", ({ output }) => ({ payload: output })],
+  stepRejected: [
+    "rejected",
+    ({ step, code, data }) => ({ note: code, payload: data, sentence: `${step} is rejected: ${code}` }),
+  ],
+  stepFenced: [
+    "fenced",
+    ({ step }) => ({ note: "it never ran, and never will", sentence: `${step} never ran, and never will` }),
+  ],
+  stepExposed: ["exposed", ({ step, data }) => ({ payload: data, sentence: `${step} exposes` })],
+  attemptFailed: [
+    "retrying",
+    ({ step, attempt, message }) => ({
+      note: `attempt ${attempt}: ${message}`,
+      sentence: `attempt ${attempt} of ${step} failed: ${message}`,
+    }),
+  ],
+  settleStarted: ["settling", ({ step, code }) => ({ note: code, sentence: `settle ${step} (${code})` })],
+  compensationStarted: [
+    "compensating",
+    ({ step, code }) => ({ note: code, sentence: `compensating: ${code} at ${step}` }),
+  ],
+  undoStarted: ["undoing", ({ step }) => ({ sentence: `undo ${step}` })],
+  stepUndone: ["undone"],
+  stepStuck: ["stuck", ({ message }) => ({ note: message })],
+  stepRetried: ["retried", ({ step }) => ({ sentence: `${step} is tried again` })],
+  halted: [
+    "stuck",
+    ({ cause, message }) => ({
+      word: cause === "definition" ? "held" : "stuck",
+      note: message,
+      sentence: `halted: ${message}`,
+    }),
+  ],
+  resumed: ["resumed"],
+  signalled: [
+    "signalled",
+    ({ step, signalId, data }) => ({ note: signalId, payload: data, sentence: `signal ${step}` }),
+  ],
+  intervened: [
+    "operator",
+    ({ action, step, by, reason }) => ({
+      note: `${action}${by ? ` by ${by}` : ""}${reason ? `: ${reason}` : ""}`,
+      sentence: `someone asks to ${action} ${step ?? "the saga"}`,
+    }),
+  ],
+  letterRaised: [
+    "letter",
+    ({ cause, next, message }) => ({
+      note: `dead letter ${cause}, next: ${next}`,
+      sentence: `dead letter (${cause}, next: ${next}): ${message}`,
+    }),
+  ],
+  letterSent: ["stored", ({ letterId }) => ({ note: `dead letter ${letterId}` })],
+  ended: ["ended", ({ status, output }) => ({ word: status, payload: output, sentence: status })],
+};
 
 export function lineOf(event: SagaEvent): TimelineLine {
-  const [word, note = "", payload] = wordsFor(event);
-  return { at: event.at, word, tone: toneOf(word), step: ("step" in event && event.step) || "", note, payload };
+  const [usualWord, detailsOf] = wording[event.type] as Wording<SagaEvent>;
+  const { word = usualWord, note = "", payload, sentence } = detailsOf?.(event) ?? {};
+  const step = ("step" in event && event.step) || "";
+  return {
+    at: event.at,
+    word,
+    tone: toneOf(word),
+    step,
+    note,
+    payload,
+    sentence: sentence ?? (step ? `${step} is ${word}` : word),
+  };
 }
 
-function wordsFor(event: SagaEvent): [word: string, note?: string, payload?: Json] {
-  switch (event.type) {
-    case "started":
-      return ["started", `version ${event.version}${event.ref ? `, ref ${event.ref}` : ""}`, event.input];
-    case "stepStarted":
-      return [event.command ? "sent" : "began", event.command ?? event.kind, event.input];
-    case "stepSkipped":
-      return ["skipped"];
-    case "stepDeferred":
-      return ["pending", "the participant finishes it later"];
-    case "stepDone":
-      return ["done", "", event.output];
-    case "stepRejected":
-      return ["rejected", event.code, event.data];
-    case "stepFenced":
-      return ["fenced", "it never ran, and never will"];
-    case "stepExposed":
-      return ["exposed", "", event.data];
-    case "attemptFailed":
-      return ["retrying", `attempt ${event.attempt}: ${event.message}`];
-    case "settleStarted":
-      return ["settling", event.code];
-    case "compensationStarted":
-      return ["compensating", event.code];
-    case "undoStarted":
-      return ["undoing"];
-    case "stepUndone":
-      return ["undone"];
-    case "stepStuck":
-      return ["stuck", event.message];
-    case "stepRetried":
-      return ["retried"];
-    case "halted":
-      return [event.cause === "definition" ? "held" : "stuck", event.message];
-    case "resumed":
-      return ["resumed"];
-    case "signalled":
-      return ["signalled", event.signalId, event.data];
-    case "intervened":
-      return [
-        "operator",
-        `${event.action}${event.by ? ` by ${event.by}` : ""}${event.reason ? `: ${event.reason}` : ""}`,
-      ];
-    case "letterRaised":
-      return ["letter", `dead letter ${event.cause}, next: ${event.next}`];
-    case "letterSent":
-      return ["stored", `dead letter ${event.letterId}`];
-    case "ended":
-      return [event.status, "", event.output];
-  }
+/** For a line of an answer's `history`, which has too few fields for `lineOf`. A newer engine may send a type that has no word here. */
+export function wordOf(type: string): string | undefined {
+  return wording[type as Type]?.[0];
 }

@@ -1,6 +1,8 @@
 import prettyMs from "pretty-ms";
 import type { SagaEvent } from "../core/events.js";
+import { toJsonText } from "../core/json-form.js";
 import type { Reply } from "../core/protocol.js";
+import { lineOf } from "../operator/timeline.js";
 
 /** Virtual time begins here, so that every run of a test sees the same clock. */
 const epoch = Date.UTC(2030, 0, 1);
@@ -47,8 +49,8 @@ export class Story {
 
 /** A payload after a space, cut short, or nothing if it is absent. */
 export function brief(value: unknown): string {
-  const text = JSON.stringify(value);
-  if (text === undefined) return "";
+  if (value === undefined) return "";
+  const text = toJsonText(value);
   return ` ${text.length > maxValueLength ? `${text.slice(0, maxValueLength).toWellFormed()}…` : text}`;
 }
 
@@ -59,50 +61,6 @@ export function describeReply(reply: Reply): string {
 }
 
 export function describeEvent(event: SagaEvent): string {
-  switch (event.type) {
-    case "started":
-      return `started with${brief(event.input)}`;
-    case "stepStarted":
-      if (event.command) return `run ${event.step}: ${event.command}${brief(event.input)}`;
-      if (event.limitMs === undefined) return `${event.step} begins with${brief(event.keys ?? event.input)}`;
-      return `${event.step} ${event.kind === "sleep" ? "sleeps for" : "waits up to"} ${prettyMs(event.limitMs)}`;
-    case "stepSkipped":
-      return `${event.step} is skipped`;
-    case "stepDeferred":
-      return `${event.step} is pending`;
-    case "stepDone":
-      return `${event.step} is done${brief(event.output)}`;
-    case "stepRejected":
-      return `${event.step} is rejected: ${event.code}${brief(event.data)}`;
-    case "stepFenced":
-      return `${event.step} never ran, and never will`;
-    case "stepExposed":
-      return `${event.step} exposes${brief(event.data)}`;
-    case "attemptFailed":
-      return `attempt ${event.attempt} of ${event.step} failed: ${event.message}`;
-    case "settleStarted":
-      return `settle ${event.step} (${event.code})`;
-    case "compensationStarted":
-      return `compensating: ${event.code} at ${event.step}`;
-    case "undoStarted":
-      return `undo ${event.step}`;
-    case "stepUndone":
-      return `${event.step} is undone`;
-    case "stepStuck":
-      return `${event.step} is stuck`;
-    case "stepRetried":
-      return `${event.step} is tried again`;
-    case "halted":
-      return `halted: ${event.message}`;
-    case "signalled":
-      return `signal ${event.step}${brief(event.data)}`;
-    case "intervened":
-      return `someone asks to ${event.action} ${event.step ?? "the saga"}`;
-    case "letterRaised":
-      return `dead letter (${event.cause}, next: ${event.next}): ${event.message}`;
-    case "ended":
-      return `${event.status}${brief(event.output)}`;
-    default:
-      return event.type;
-  }
+  const { sentence, payload } = lineOf(event);
+  return sentence + brief(payload);
 }

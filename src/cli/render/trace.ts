@@ -4,45 +4,38 @@ import { commandName } from "../../core/contract.js";
 import { findStep, type SagaDefinition } from "../../core/definition.js";
 import type { SagaEvent } from "../../core/events.js";
 import type { Answer, HistoryLine } from "../../core/protocol.js";
+import { wordOf } from "../../operator/timeline.js";
+import { toneOf } from "../../operator/words.js";
 import { jsonLine, printable } from "./output.js";
+import { paint } from "./screen.js";
 
-type Color = "green" | "red" | "yellow" | "dim";
-
-/** The events that tell the story. The rest only announce one of these. */
-const words: Partial<Record<SagaEvent["type"], readonly [word: string, color: Color]>> = {
-  stepDone: ["done", "green"],
-  stepSkipped: ["skipped", "dim"],
-  stepDeferred: ["pending", "dim"],
-  stepRejected: ["rejected", "red"],
-  stepFenced: ["fenced", "yellow"],
-  attemptFailed: ["retrying", "yellow"],
-  settleStarted: ["settling", "yellow"],
-  compensationStarted: ["undoing", "yellow"],
-  stepUndone: ["undone", "yellow"],
-  stepStuck: ["stuck", "red"],
-  stepRetried: ["retried", "yellow"],
-  halted: ["stuck", "red"],
-  resumed: ["resumed", "yellow"],
-  signalled: ["signalled", "dim"],
-  intervened: ["operator", "yellow"],
-};
+/** These only announce or follow an event that tells the story. */
+const untold: readonly string[] = [
+  "started",
+  "stepStarted",
+  "stepExposed",
+  "undoStarted",
+  "letterRaised",
+  "letterSent",
+  "ended",
+] satisfies SagaEvent["type"][];
 
 /** What happened to a saga, a line for each event in the answer's `history`. The definition adds each step's command. */
 export function traceOf(answer: Answer<unknown>, definition?: SagaDefinition): string[] {
   const rows = (answer.history ?? []).flatMap((line, index, history) => {
-    const style = words[line.type as SagaEvent["type"]];
-    if (!style || repeatsRejection(line, history[index - 1])) return [];
+    const word = wordOf(line.type);
+    if (!word || untold.includes(line.type) || repeatsRejection(line, history[index - 1])) return [];
     const step = definition && findStep(definition, line.step ?? "");
     const command = step && "command" in step ? commandName(step.command) : "";
     const note = line.code ?? (step?.kind === "pivot" && line.type === "stepDone" ? "the pivot: no way back now" : "");
-    return [{ style, step: printable(line.step ?? ""), command, note, ms: Math.max(0, line.at - answer.startedAt) }];
+    return [{ word, step: printable(line.step ?? ""), command, note, ms: Math.max(0, line.at - answer.startedAt) }];
   });
-  const width = (column: "step" | "command"): number => Math.max(0, ...rows.map((row) => row[column].length));
-  const [stepWidth, commandWidth] = [width("step"), width("command")];
-  return rows.map(({ style: [word, color], step, command, note, ms }) => {
+  const width = (column: "word" | "step" | "command"): number => Math.max(0, ...rows.map((row) => row[column].length));
+  const [wordWidth, stepWidth, commandWidth] = [width("word"), width("step"), width("command")];
+  return rows.map(({ word, step, command, note, ms }) => {
     const time = colors.dim(prettyMs(ms).padStart(7));
     const columns = [step.padEnd(stepWidth), command.padEnd(commandWidth), printable(note)];
-    return `${time}  ${colors[color](word.padEnd(9))}  ${columns.filter(Boolean).join("  ")}`.trimEnd();
+    return `${time}  ${paint(word.padEnd(wordWidth), toneOf(word))}  ${columns.filter(Boolean).join("  ")}`.trimEnd();
   });
 }
 

@@ -4,7 +4,8 @@ import { z } from "zod";
 import { countEventLetters } from "../../choreography/streams/letters.js";
 import { toMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
-import type { Json } from "../../core/json.js";
+import { type Json, toPayload } from "../../core/json.js";
+import { fromJsonText, toJsonText } from "../../core/json-form.js";
 import { parse } from "../../core/schema.js";
 import type { Listed } from "../../persistence/selection.js";
 import type { Bus } from "../../transport/bus.js";
@@ -43,7 +44,7 @@ const FilterInput = z.object({
 });
 const SagaInput = z.object({ saga: z.string(), id: z.string() });
 const Type = z.enum(["retry", "resolve", "cancel"]);
-const Details = z.object({ reason: text, verdict: z.enum(["done", "failed"]).optional(), output: z.json().optional() });
+const Details = z.object({ reason: text, verdict: z.enum(["done", "failed"]).optional(), output: text });
 
 function route<S extends z.ZodType, Answer>(schema: S, handle: (input: z.infer<S>) => Promise<Answer>): Route<Answer> {
   return async (input) => handle((await parse(schema, input as Json, "request")) as z.infer<S>);
@@ -64,7 +65,7 @@ export function createRoutes(bus: Bus, signal: AbortSignal, by = operatorName())
     const author = { by: `${by} (console)`, reason };
     if (type !== "resolve") return { type, step, ...author };
     if (!verdict || !reason?.trim()) throw new SkaldError("invalid", "a resolve needs a verdict and a reason");
-    return { type, step, verdict, output, ...author };
+    return { type, step, verdict, output: output === undefined ? undefined : outputIn(output), ...author };
   };
   return {
     "GET health": () => checkHealth(bus),
@@ -76,7 +77,9 @@ export function createRoutes(bus: Bus, signal: AbortSignal, by = operatorName())
     }),
     "GET saga": route(SagaInput, async ({ saga, id }) => {
       const journal = await readJournal(bus, saga, id);
-      const timeline = journal.events.map(lineOf).map((line) => ({ ...line, payload: excerpt(line.payload) }));
+      const timeline = journal.events
+        .map(lineOf)
+        .map(({ sentence, ...line }) => ({ ...line, payload: excerpt(line.payload) }));
       return { ...(await explain(bus, journal)), timeline };
     }),
     "GET find": route(SagaInput.partial({ saga: true }), ({ saga, id }) => find(bus, saga, id)),
@@ -110,8 +113,19 @@ export function createRoutes(bus: Bus, signal: AbortSignal, by = operatorName())
   } satisfies Record<string, Route>;
 }
 
+/** An output comes as the text that was typed, since a browser would round a long integer. */
+function outputIn(typed: string): Json {
+  try {
+    return toPayload(fromJsonText(typed.trim()), "the output");
+  } catch (error) {
+    throw error instanceof SyntaxError
+      ? new SkaldError("invalid", `The output is not valid JSON: ${error.message}`)
+      : error;
+  }
+}
+
 function excerpt(payload: Json | undefined): string | undefined {
-  const json = JSON.stringify(payload) as string | undefined;
+  const json = payload === undefined ? undefined : toJsonText(payload);
   return json && json.length > maxPayloadLength ? `${json.slice(0, maxPayloadLength)}…` : json;
 }
 

@@ -7,6 +7,7 @@ import type { AddressInfo } from "node:net";
 import { extname } from "node:path";
 import { json } from "node:stream/consumers";
 import { messageOf, SkaldError } from "../../core/errors.js";
+import { toJsonText } from "../../core/json-form.js";
 import type { Bus } from "../../transport/bus.js";
 import { httpCodes } from "../../transport/wire.js";
 import { createRoutes, type Route } from "./api.js";
@@ -107,7 +108,7 @@ async function replyTo({ token, assets, routes }: Site, request: IncomingMessage
   const route = name === "api" && routes.get(`${request.method} ${rest.join("/")}`);
   if (route) {
     const input = request.method === "GET" ? Object.fromEntries(url.searchParams) : await bodyOf(request);
-    return [200, "application/json", JSON.stringify(await route(input))];
+    return [200, "application/json", toJsonText(await route(input))];
   }
   const file = name || "index.html";
   const asset = request.method === "GET" && rest.length === 0 && assets.get(file);

@@ -1,7 +1,8 @@
 import { request } from "node:http";
 import { text } from "node:stream/consumers";
 import { beforeAll, expect, test } from "vitest";
-import { skald, until } from "../../support/index.js";
+import { startConsole } from "../../../src/operator/console/server.js";
+import { cleanUp, skald, until } from "../../support/index.js";
 import { ids, openMarket } from "../market.js";
 
 let world: Awaited<ReturnType<typeof openMarket>>;
@@ -81,6 +82,20 @@ test("the charts count each ended saga once, also those from before the page was
   expect(await total("compensated")).toBe(30);
   const bucket = (await api("activity")).buckets.find(({ completed }) => completed > 0);
   expect(bucket.p99Ms).toBeGreaterThanOrEqual(endedAt - startedAt);
+});
+
+test("a typed output keeps a long integer and a date, and is shown so", async () => {
+  const world = await openMarket();
+  await world.run("order", ["typed"]);
+  const served = await startConsole(world.bus);
+  cleanUp(served.stop);
+  const output = '{"n": 9007199254740993, "on": {"$skald.date": "2026-03-01T10:00:00Z"}}';
+  const body = { type: "resolve", saga: "order", id: "typed", verdict: "done", reason: "by hand", output };
+  expect((await fetch(`${served.url}api/mend`, { method: "POST", body: JSON.stringify(body) })).status).toBe(200);
+  const { timeline } = await (await fetch(`${served.url}api/saga?saga=order&id=typed`)).json();
+  expect(timeline.find(({ word, step }) => word === "done" && step === "shipment").payload).toBe(
+    '{"n":{"$skald.bigint":"9007199254740993"},"on":{"$skald.date":"2026-03-01T10:00:00.000Z"}}',
+  );
 });
 
 test("a port that is taken is one line", async () => {

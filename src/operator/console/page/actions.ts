@@ -89,13 +89,12 @@ function ask(
     confirm.disabled = true;
     try {
       const fields = [...new FormData(event.target as HTMLFormElement)] as [string, string][];
-      const { output, ...details } = Object.fromEntries(fields.filter(([, value]) => value.trim()));
-      if (output && details.verdict === "failed") throw new Error("A failed step has no output.");
-      tell(await act({ ...details, output: output && JSON.parse(output.trim()) }));
+      const details = Object.fromEntries(fields.filter(([, value]) => value.trim()));
+      if (details.output && details.verdict === "failed") throw new Error("A failed step has no output.");
+      tell(await act(details));
       dialog.close();
     } catch (error) {
-      problem.textContent =
-        error instanceof SyntaxError ? `The output is not valid JSON: ${error.message}` : messageOf(error);
+      problem.textContent = messageOf(error);
       problem.hidden = false;
       if (!dialog.open) tell(messageOf(error));
     }
