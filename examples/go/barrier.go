@@ -117,11 +117,14 @@ func OpenBarrier(db *sql.DB, namespace, sqlFile string) (*Barrier, error) {
 }
 
 // Handle answers one message of the command `name`. It returns only after the commit.
-func (b *Barrier) Handle(name string, handler Handler, body []byte) (reply Reply) {
+func (b *Barrier) Handle(name string, handler Handler, witness *Witness, body []byte) (reply Reply) {
 	var command Command
 	err := json.Unmarshal(body, &command)
 	if err == nil && (command.Key == "" || (command.Op != "run" && command.Op != "undo" && command.Op != "settle")) {
 		err = errors.New("a command needs a key, and an op of run, undo or settle")
+	}
+	if err == nil {
+		err = witness.Admit(command)
 	}
 	if err == nil {
 		err = b.transaction(func(tx *sql.Tx) (err error) {

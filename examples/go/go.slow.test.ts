@@ -47,8 +47,18 @@ describe.skipIf(!hasGo)("a participant in Go", () => {
     const args = ["verify-participant", "inventory.reserve", "--json", ...Object.entries(flags).flat()];
     const { code, stdout, stderr } = await skald(args, { cwd: projectRoot, env: { DB: file } }).finished();
     expect({ code, stderr }).toEqual({ code: 0, stderr: "" });
-    expect(JSON.parse(stdout).findings.map(({ result }) => result)).toEqual(Array(9).fill("kept"));
+    expect(JSON.parse(stdout).findings.map(({ result }) => result)).toEqual([
+      ...Array(9).fill("kept"),
+      "skipped",
+      "kept",
+    ]);
     expect(stockIn(file)).toEqual([3, 5]);
+  });
+
+  test("a replica with a database of its own is refused", async () => {
+    const { url } = await startBroker();
+    await serve(url, join(tempDir(), "inventory.db"));
+    await expect(serve(url, join(tempDir(), "inventory.db"))).rejects.toThrow("has another database");
   });
 
   test("it takes part in checkouts that complete, are rejected and are undone, across kills", async () => {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"log"
+	"strings"
 
 	_ "github.com/mattn/go-sqlite3"
 	"github.com/nats-io/nats.go"
@@ -80,8 +81,13 @@ func main() {
 	barrier := must(OpenBarrier(db, *namespace, *sqlFile))
 
 	connection := must(nats.Connect(*server, nats.MaxReconnects(-1)))
+	id := "go-" + strings.TrimPrefix(nats.NewInbox(), nats.InboxPrefix)
+	process := &Process{connection, barrier, id, "inventory", []string{"inventory.reserve"}}
+	must(0, process.JoinReplicas())
+	process.AnswerSurveys()
+	witness := &Witness{connection: connection, barrier: barrier, trusted: map[int64]Position{}}
 	must(connection.QueueSubscribe(*namespace+".cmd.inventory.reserve", "inventory", func(request *nats.Msg) {
-		reply := barrier.Handle("inventory.reserve", Handler{reserve, putBack}, request.Data)
+		reply := barrier.Handle("inventory.reserve", Handler{reserve, putBack}, witness, request.Data)
 		// If this is lost, the engine asks again and the row answers.
 		if err := request.Respond(must(json.Marshal(reply))); err != nil {
 			log.Print(err)

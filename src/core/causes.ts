@@ -14,6 +14,10 @@ export const causeCodes = [
   "tooLarge",
   /** The barrier lacks a row that it must have had. */
   "noRow",
+  /** The attempt is from a partition's earlier owner, or older than rows that have been pruned. */
+  "stale",
+  /** No engine has confirmed that its log contains what the participant's rows have seen. */
+  "unconfirmed",
   /** An outside provider may have forgotten the key, and no hook can ask it. */
   "keyExpired",
   /** A `retry` reply, or a stored error, that gives no code that this version knows. */

@@ -3,6 +3,7 @@ import type { Logger } from "pino";
 import type { Encoding } from "../core/contract.js";
 import { messageOf } from "../core/errors.js";
 import type { CommandMessage, Reply } from "../core/protocol.js";
+import { retryReply } from "../core/retry-reply.js";
 import { isPromise, type MaybePromise, within } from "../runtime/maybe-promise.js";
 import { type ActorReport, Worker } from "../runtime/worker.js";
 import { CommandMeter } from "../telemetry/command-meter.js";
@@ -14,7 +15,9 @@ import { decode, encode, encodingOf } from "../transport/codec.js";
 import { isSafeInbox } from "../transport/subjects.js";
 import { readCommand } from "../transport/wire.js";
 import type { HandleOptions } from "./barrier/barrier.js";
+import { Witness } from "./barrier/witness.js";
 import { type Participant, serving } from "./implement.js";
+import type { Replica } from "./replicas.js";
 
 export interface ActorLimits {
   readonly maxInFlight: number;
@@ -43,6 +46,8 @@ export class ParticipantActor {
   readonly meter: CommandMeter;
   readonly #bus: Bus;
   readonly #participant: Participant;
+  readonly #replica: Replica;
+  readonly #witness: Witness;
   readonly #limits: ActorLimits;
   readonly #logger: Logger;
   readonly #options: HandleOptions;
@@ -56,12 +61,21 @@ export class ParticipantActor {
   #held = 0;
   #onIdle: (() => void) | undefined;
 
-  constructor(parent: Ref<unknown>, bus: Bus, participant: Participant, limits: ActorLimits, monitor?: Monitor) {
+  constructor(
+    parent: Ref<unknown>,
+    bus: Bus,
+    participant: Participant,
+    replica: Replica,
+    limits: ActorLimits,
+    monitor?: Monitor,
+  ) {
     const { name, contract } = participant;
     this.meter = new CommandMeter(bus, participant, monitor);
     monitor?.participants.watch(name, () => this.#held);
     this.#bus = bus;
     this.#participant = participant;
+    this.#replica = replica;
+    this.#witness = new Witness(bus, participant.store.ledger);
     this.#limits = limits;
     this.#logger = bus.logger.child({ participant: name });
     this.#options = { namespace: bus.subjects.namespace, logger: this.#logger };
@@ -137,7 +151,10 @@ export class ParticipantActor {
   }
 
   #reply(command: string, message: CommandMessage): MaybePromise<Reply> {
-    return this.#participant[serving].reply(command, message, this.#options);
+    const joining = this.#replica.admit();
+    const admitting = joining ? joining.then(() => this.#witness.admit(message)) : this.#witness.admit(message);
+    if (!admitting) return this.#participant[serving].reply(command, message, this.#options);
+    return admitting.then(() => this.#participant[serving].reply(command, message, this.#options), retryReply);
   }
 
   #read(command: string, request: Message): CommandMessage | undefined {

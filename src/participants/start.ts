@@ -11,7 +11,8 @@ import type { Bus } from "../transport/bus.js";
 import { ParticipantActor } from "./actor.js";
 import { keepPruning } from "./barrier/pruning.js";
 import { isParticipant, type Participant, serving } from "./implement.js";
-import { answerParticipantSurvey } from "./survey.js";
+import { admitReplicas } from "./replicas.js";
+import { answerParticipantSurveys } from "./survey.js";
 
 export interface ParticipantOptions {
   /** How many commands each participant holds at once. Past that it asks for a retry. Default 1024. */
@@ -71,30 +72,54 @@ export async function startParticipants(
   const everyMs = toPositiveMs(pruneEvery, "pruneEvery");
   const keeping = { keepRowsMs: keepMs, keepEventsMs: toMs(keepEventsFor, "keepEventsFor"), pruneEveryMs: everyMs };
   const settings = { ...limits, ...keeping, maxEventBytes, maxHops, replicas };
-  const services = participants
-    .filter(usesEvents)
-    .map((each) => new EventService(bus, each[serving].registry, settings));
+  const services = new Map(
+    participants.filter(usesEvents).map((each) => [each, new EventService(bus, each[serving].registry, settings)]),
+  );
   await Promise.all(participants.map((participant) => openStore(bus, participant)));
-  await Promise.all(services.map((service) => service.prepare()));
+  await Promise.all([...services.values()].map((service) => service.prepare()));
+  const admitted = await admitReplicas(bus, participants);
 
   const system = startActors();
   const stopping = new AbortController();
   // Each participant listens for it, and Node warns of a leak from the eleventh listener.
   setMaxListeners(0, stopping.signal);
-  const actors = participants.map((participant) => new ParticipantActor(system, bus, participant, limits, monitor));
-  const pruners = participants.map((each) => keepPruning(bus, each, everyMs, { keepMs, signal: stopping.signal }));
-  const report = (): ActorReport[] => [...actors, ...services].map((part) => part.report());
-  stopping.signal.addEventListener("abort", answerParticipantSurvey(bus, participants, report));
-  for (const { meter } of actors) announce(bus, meter.service, stopping.signal);
-  for (const service of services) service.start();
+  const served = new Map<Participant, { actor: ParticipantActor; service: EventService | undefined }>();
+  const endings: Promise<unknown>[] = [];
+  const withdraw = (participant: Participant): void => {
+    const { actor, service } = served.get(participant) ?? {};
+    admitted.get(participant)?.stop();
+    if (served.delete(participant)) endings.push(Promise.all([actor?.stop(), service?.stop()]));
+  };
+  for (const [participant, replica] of admitted) {
+    const actor = new ParticipantActor(system, bus, participant, replica, limits, monitor);
+    served.set(participant, { actor, service: services.get(participant) });
+    endings.push(keepPruning(bus, participant, everyMs, { keepMs, signal: stopping.signal }));
+    announce(bus, actor.meter.service, stopping.signal);
+    void replica.refused.then(({ message }) => {
+      bus.logger.error({ participant: participant.name, error: message }, "this replica has stopped serving");
+      withdraw(participant);
+    });
+  }
+  const report = (): ActorReport[] => {
+    const parts = [...served.values()];
+    return [...parts.map(({ actor }) => actor.report()), ...parts.flatMap(({ service }) => service?.report() ?? [])];
+  };
+  stopping.signal.addEventListener(
+    "abort",
+    answerParticipantSurveys(bus, () => [...served.keys()], report, keepMs),
+  );
+  for (const service of services.values()) service.start();
   await bus.flush();
-  for (const { name } of participants)
-    monitor?.require(`participant ${name}`, bus, () => (stopping.signal.aborted ? "is stopping" : undefined));
+  for (const [{ name }, replica] of admitted) {
+    const hindrance = (): string | undefined => replica.refusal && "does not share its replicas' database";
+    monitor?.require(`participant ${name}`, bus, () => (stopping.signal.aborted ? "is stopping" : hindrance()));
+  }
 
   let stopped: Promise<void> | undefined;
   const stop = async (): Promise<void> => {
     stopping.abort();
-    await Promise.all([...[...actors, ...services].map((part) => part.stop()), ...pruners]);
+    for (const participant of participants) withdraw(participant);
+    await Promise.all(endings);
     stopActors(system);
   };
   return { stop: () => (stopped ??= stop()), report };

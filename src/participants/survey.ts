@@ -1,8 +1,14 @@
+// A process of participants' answers to the questions that engines and operators put to every process.
 import { commandName } from "../core/contract.js";
+import { messageOf, SkaldError } from "../core/errors.js";
+import type { LogPosition } from "../core/protocol.js";
 import type { ActorReport } from "../runtime/worker.js";
 import type { Bus } from "../transport/bus.js";
+import { encode } from "../transport/codec.js";
 import { answerSurvey, type FromProcess, processId } from "../transport/survey.js";
+import { newestOf } from "./barrier/position.js";
 import type { Participant } from "./implement.js";
+import type { Ledger, RowSummary } from "./stores/ledger.js";
 
 /** One process's answer to the survey `participants`. */
 export interface ParticipantsReport extends FromProcess {
@@ -10,16 +16,90 @@ export interface ParticipantsReport extends FromProcess {
   /** Each as `<participant>.<command>`. */
   readonly commands: readonly string[];
   readonly actors: readonly ActorReport[];
+  /** Whether it answers the survey `rows`. */
+  readonly listsRows?: boolean;
 }
 
-/** Lets an operator see who is listening without sending a command. Returns a function that ends it. */
-export function answerParticipantSurvey(
+/** One process's answer to the survey `positions`. */
+export interface PositionsReport extends FromProcess {
+  readonly positions: readonly LogPosition[];
+}
+
+/** The survey `rows`, which only the process that it names answers: these keys' rows, or else the page after a key. */
+export interface RowsQuestion {
+  readonly process: string;
+  readonly command: string;
+  readonly keys?: readonly string[];
+  readonly after?: string;
+}
+
+export interface RowsAnswer {
+  /** In the order of the database. A page is empty only at the end. */
+  readonly rows: readonly RowSummary[];
+  /** A saga that ended at or before this time may have had its rows pruned. */
+  readonly prunedUpTo: number;
+}
+
+export const maxRowsPerAnswer = 500;
+
+/** `served` gives the participants that are being served now. Returns a function that ends the answering. */
+export function answerParticipantSurveys(
   bus: Bus,
-  participants: readonly Participant[],
+  served: () => readonly Participant[],
   report: () => ActorReport[],
+  keepRowsMs: number,
 ): () => void {
   const id = processId();
-  const names = participants.map(({ name }) => name);
-  const commands = participants.flatMap(({ contract }) => Object.values(contract).map(commandName));
-  return answerSurvey(bus, "participants", (): ParticipantsReport => ({ id, names, commands, actors: report() }));
+  const stops = [
+    answerSurvey(bus, "participants", (): ParticipantsReport => {
+      const commands = served().flatMap(({ contract }) => Object.values(contract).map(commandName));
+      return { id, names: served().map(({ name }) => name), commands, actors: report(), listsRows: true };
+    }),
+    answerSurvey(
+      bus,
+      "positions",
+      async (): Promise<PositionsReport> => ({ id, positions: await positionsIn(bus, served()) }),
+    ),
+    answerSurvey(bus, "rows", (question) =>
+      question.process === id ? listRows(bus, served(), question as unknown as RowsQuestion, keepRowsMs) : undefined,
+    ),
+  ];
+  return () => {
+    for (const stop of stops) stop();
+  };
+}
+
+/** A database that is away must not silence the others. It does its own check before its next command runs. */
+async function positionsIn(bus: Bus, participants: readonly Participant[]): Promise<LogPosition[]> {
+  const ledgers = new Set(participants.map(({ store }) => store.ledger));
+  const read = (ledger: Ledger): Promise<LogPosition[]> =>
+    ledger.positions(bus.subjects.namespace).catch((error) => {
+      bus.logger.debug({ error: messageOf(error) }, "a database's positions could not be read");
+      return [];
+    });
+  return newestOf((await Promise.all([...ledgers].map(read))).flat());
+}
+
+async function listRows(
+  bus: Bus,
+  participants: readonly Participant[],
+  { command, keys, after = "" }: RowsQuestion,
+  keepRowsMs: number,
+): Promise<RowsAnswer> {
+  // By the participant's name alone, since live sagas may have done a command that has left the contract.
+  const ledger = participants.find(({ name }) => String(command).startsWith(`${name}.`))?.store.ledger;
+  if (!ledger) throw new SkaldError("notFound", "this process does not serve that command's participant");
+  const isText = (value: unknown): boolean => typeof value === "string";
+  if (
+    keys ? !(Array.isArray(keys) && keys.every(isText) && keys[0] && keys.length <= maxRowsPerAnswer) : !isText(after)
+  ) {
+    throw new SkaldError("invalid", `give 1 to ${maxRowsPerAnswer} keys, or the key after which to go on`);
+  }
+  const scope = { command, namespace: bus.subjects.namespace };
+  let rows = await (keys ? ledger.find(scope, keys) : ledger.page(scope, after, maxRowsPerAnswer));
+  while (!keys && rows.length > 1 && encode({ rows }, "json").length > 0.9 * bus.maxPayload) {
+    rows = rows.slice(0, rows.length / 2);
+  }
+  // Format 1 pruned without a record.
+  return { rows, prunedUpTo: Math.max((await ledger.horizon(scope.namespace)).endedAt, Date.now() - keepRowsMs) };
 }

@@ -32,12 +32,20 @@ export const defaultTimings = {
   /** How long an asynchronous schema may hold up a saga's mailbox. */
   schemaTimeoutMs: 10_000,
 
+  /** How long a participant's new replica waits for those that are serving. */
+  replicaAnswerMs: 2000,
+  greetReplicasEveryMs: 5000,
+  /** How often a participant checks the streams of events against its database. */
+  verifyEventsEveryMs: 3000,
+
   /** How long a survey waits for its first answer. */
   surveyFirstAnswerMs: 3000,
   /** Longer than the others take to miss a dead engine. */
   surveyEnginesMs: 3000,
   /** Nobody knows how many participants there are, so their survey lasts its whole time. */
   surveyParticipantsMs: 600,
+  /** How long an audit waits for a page of rows, which queues behind the participant's commands. */
+  rowsAnswerMs: 30_000,
 };
 
 export type Timings = Readonly<typeof defaultTimings>;

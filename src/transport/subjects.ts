@@ -7,7 +7,7 @@ export type AdminVerb = "retry" | "resolve" | "inspect";
 
 /** The second tokens of Skald's subjects. */
 const areas = new Set(
-  "start get cancel signal complete ended admin cmd reply deadletter event log archive index catalog engine part".split(
+  "start get cancel signal complete ended admin cmd reply deadletter event log archive index catalog engine part replicas".split(
     " ",
   ),
 );
@@ -35,6 +35,11 @@ export class Subjects {
 
   command(participant: string, command: string): string {
     return `${this.namespace}.cmd.${token(participant)}.${token(command)}`;
+  }
+
+  /** Where a participant's replicas make sure that they share one database. */
+  replicas(participant: string): string {
+    return `${this.namespace}.replicas.${token(participant)}`;
   }
 
   /** Names the run, step and op, so that a late reply counts for its own op only, at whichever engine owns the saga. */

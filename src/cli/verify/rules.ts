@@ -10,8 +10,11 @@ export interface Rule {
   readonly needs?: "undo" | "rejection";
   /** How many keys to try it on. A race is not lost every time. */
   readonly rounds?: number;
-  readonly play: (trial: Trial, undoable: boolean) => Promise<void>;
+  readonly play: (trial: Trial, undoable: boolean) => Promise<unknown>;
 }
+
+/** What a rule's `play` returns if the participant gives it nothing to try. */
+export const skipped = Symbol("skipped");
 
 const done: Firm = { outcome: "done" };
 const fenced: Firm = { outcome: "fenced" };
@@ -132,6 +135,32 @@ export const rules: readonly Rule[] = [
       const [, undone] = await trial.race("run", "undo");
       requireSame("an undo together with its run", undone as Firm, done);
       await repeat(trial, "run", "a run after that race", fenced);
+    },
+  },
+  {
+    name: "undo-lost",
+    text: "an undo of a done step whose row is missing is refused, and leaves no fence",
+    needs: "undo",
+    async play(trial) {
+      const what = "an undo with ran: true and no row";
+      await trial.unchanged(what, () => trial.refused("undo", { ran: true }, what));
+      const { outcome } = requireAccepted(await trial.send("run"));
+      if (outcome !== "done") return;
+      requireSame("an undo with ran: true after its run", await trial.send("undo", { ran: true }), done);
+      const again = "a repeated undo with ran: true";
+      await trial.unchanged(again, async () => requireSame(again, await trial.send("undo", { ran: true }), done));
+    },
+  },
+  {
+    name: "stale-owner",
+    text: "a run from a partition's earlier owner does not happen",
+    async play(trial) {
+      const position = await trial.witnessedPosition();
+      if (!position) return skipped;
+      const what = "a run from an earlier epoch";
+      await trial.unchanged(what, () => trial.refused("run", { position: { ...position, epoch: 0, seq: 0 } }, what));
+      trial.mayHaveLanded = false;
+      return repeat(trial, "settle", "a settle after that run", fenced);
     },
   },
   {

@@ -5,7 +5,9 @@ import type { Encoding } from "../../core/contract.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import type { Json } from "../../core/json.js";
 import { fromJsonText, toJsonText } from "../../core/json-form.js";
-import type { CommandMessage, Op, Reply } from "../../core/protocol.js";
+import type { CommandMessage, LogPosition, Op, Reply } from "../../core/protocol.js";
+import { ParticipantRows, trialSaga } from "../../operator/audit/participant-rows.js";
+import { findParticipants } from "../../operator/processes.js";
 import type { Bus } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
 import { NoAnswer } from "../../transport/requester.js";
@@ -25,6 +27,9 @@ export interface Target {
 export class Broken extends Error {}
 
 export type Firm = Exclude<Reply, { outcome: "retry" }>;
+
+/** What only the engine knows of a command. */
+type Evidence = Pick<CommandMessage, "position" | "ran">;
 
 const retryPauseMs = 100;
 
@@ -47,12 +52,12 @@ export class Trial {
   }
 
   /** Sends an op until it has a reply other than `retry`, as the engine would. */
-  async send(op: Op): Promise<Firm> {
+  async send(op: Op, evidence: Evidence = {}): Promise<Firm> {
     const { timeoutMs } = this.#target;
     const before = this.mayHaveLanded;
     if (op === "run") this.mayHaveLanded = true;
     for (const deadline = performance.now() + timeoutMs; ; ) {
-      const reply = await this.#attempt(op, deadline - performance.now());
+      const reply = await this.#attempt(op, evidence, deadline - performance.now());
       if (reply.outcome !== "retry") {
         this.transcript.push(`${op} → ${describe(reply)}`);
         if (op === "run" && (reply.outcome === "rejected" || reply.outcome === "fenced")) this.mayHaveLanded &&= before;
@@ -65,6 +70,28 @@ export class Trial {
       }
       await sleep(pauseMs);
     }
+  }
+
+  /** Sends an op once, and requires that it is answered `retry`. */
+  async refused(op: Op, evidence: Evidence, what: string): Promise<void> {
+    if (op === "run") this.mayHaveLanded = true;
+    const reply = await this.#attempt(op, evidence, this.#target.timeoutMs);
+    this.transcript.push(`${op} → ${reply.outcome === "retry" ? "retry" : describe(reply)}`);
+    if (reply.outcome !== "retry")
+      throw new Broken(`${what} was answered ${describe(reply)}, and must be answered retry`);
+  }
+
+  /** A position that an engine has sent this command. A made-up one, once stored, would hold the real partitions. */
+  async witnessedPosition(): Promise<LogPosition | undefined> {
+    const { bus, subject } = this.#target;
+    const command = subject.split(".").slice(-2).join(".");
+    // Its user may have no right to ask.
+    const processes = await findParticipants(bus, [command]).catch(() => []);
+    for await (const rows of new ParticipantRows(bus, processes, []).pages(command)) {
+      const position = rows.find((row) => row.position && row.position.epoch > 0)?.position;
+      if (position) return position;
+    }
+    return undefined;
   }
 
   /** Sends ops at the same moment. It waits for all, so that none is still on its way when the trial is undone. */
@@ -82,7 +109,7 @@ export class Trial {
     return result;
   }
 
-  async #attempt(op: Op, withinMs: number): Promise<Reply> {
+  async #attempt(op: Op, evidence: Evidence, withinMs: number): Promise<Reply> {
     const { bus, subject, encoding, timeoutMs } = this.#target;
     const { key, id } = this;
     const failure = op === "undo" ? { step: "trial", code: "cancelled" } : undefined;
@@ -90,12 +117,13 @@ export class Trial {
     const command: CommandMessage = {
       op,
       key,
-      saga: "skald-verify",
+      saga: trialSaga,
       id,
       step: "trial",
       attempt,
       input: this.#input,
       failure,
+      ...evidence,
     };
     const { data } = await bus.request(subject, encode(command, encoding), withinMs).catch((error) => {
       const why = error instanceof NoAnswer ? error.why : "forbidden";

@@ -1,5 +1,5 @@
 import type { Json } from "../../core/json.js";
-import { type Rule, rules } from "./rules.js";
+import { type Rule, rules, skipped } from "./rules.js";
 import { Broken, type Target, Trial } from "./trial.js";
 
 export interface Samples {
@@ -48,7 +48,7 @@ export class Verification {
       if (signal.aborted) throw new Error("interrupted before every rule was tried");
       const trial = new Trial(this.#target, sample);
       try {
-        await play(trial, undoable);
+        if ((await play(trial, undoable)) === skipped) return { result: "skipped" };
       } catch (error) {
         if (!(error instanceof Broken)) throw error;
         return { result: "broken", problem: error.message, key: trial.key, transcript: [...trial.transcript] };

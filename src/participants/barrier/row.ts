@@ -1,3 +1,4 @@
+import { AttemptError } from "../../core/causes.js";
 import type { Json } from "../../core/json.js";
 import type { CommandMessage, LogPosition, Verdict } from "../../core/protocol.js";
 
@@ -61,5 +62,5 @@ export function inDoubt(row: Row): boolean {
 
 /** A live saga's next attempt carries a newer position, and passes. */
 export function behindHorizon(): Error {
-  return new Error("this attempt is older than rows that have been pruned, so it may be a repeat");
+  return new AttemptError("stale", "this attempt is older than rows that have been pruned, so it may be a repeat");
 }

@@ -1,4 +1,5 @@
 // The barrier's table: what each op does to a row in each state. docs/participants.md shows it.
+import { AttemptError } from "../../core/causes.js";
 import type { CommandMessage, Op, Reply } from "../../core/protocol.js";
 import { fenced, type Row, type RowState, undone } from "./row.js";
 
@@ -74,7 +75,8 @@ export function replyOf(op: Op, row: Row): Reply {
 /** The failure of `reportLoss`. */
 export function lossOf({ command, state }: Row): Error {
   const has = state === "claimed" ? "has no row for it" : `has it as ${state}`;
-  return new Error(
+  return new AttemptError(
+    "noRow",
     `the journal has ${command} as done, and this database ${has}, so nothing was undone: ` +
       "the database was replaced or restored, or the participant's replicas do not share one",
   );

@@ -10,6 +10,7 @@ type Place = Pick<RowSummary, "endedAt" | "key">;
 export class MemoryLedger implements Ledger {
   readonly #shelves: Shelves;
   readonly #horizons = new Map<string, Horizon>();
+  readonly #newest = new Map<string, Map<number, LogPosition[]>>();
   readonly #probes = new Set<string>();
 
   constructor(shelves: Shelves) {
@@ -35,7 +36,10 @@ export class MemoryLedger implements Ledger {
     const shelf = this.#shelves.of(command);
     for (const row of keys.flatMap((key) => shelf.get(key) ?? [])) {
       shelf.endedAt.set(row.key, endedAt);
-      if (position) (shelf.young.has(row.key) ? shelf.young : shelf.old).set(row.key, { ...row, position });
+      if (!position) continue;
+      const moved = { ...row, position };
+      (shelf.young.has(row.key) ? shelf.young : shelf.old).set(row.key, moved);
+      this.witness(moved);
     }
   }
 
@@ -61,9 +65,20 @@ export class MemoryLedger implements Ledger {
   }
 
   async positions(namespace: string): Promise<LogPosition[]> {
-    const rows = [...this.#shelves.byCommand.values()].flatMap((shelf) => [...shelf.rows()]);
-    const positions = rows.filter((row) => row.namespace === namespace).map((row) => row.position);
-    return newestOf([...positions, ...(await this.horizon(namespace)).positions]);
+    const seen = [...(this.#newest.get(namespace)?.values() ?? [])].flat();
+    return newestOf([...seen, ...(await this.horizon(namespace)).positions]);
+  }
+
+  /** Told of each row that is stored, so that a survey need not read them all. */
+  witness({ namespace, position }: Row): void {
+    if (!position) return;
+    const { namespaceId, partition } = position;
+    if (!this.#newest.has(namespace)) this.#newest.set(namespace, new Map());
+    const byPartition = this.#newest.get(namespace) as Map<number, LogPosition[]>;
+    const seen = byPartition.get(partition) ?? [];
+    const index = seen.findIndex((each) => each.namespaceId === namespaceId);
+    if (index < 0) byPartition.set(partition, [...seen, position]);
+    else if (isBefore(seen[index] as LogPosition, position)) seen[index] = position;
   }
 
   async withProbe<T>(work: (token: string) => Promise<T>): Promise<T> {

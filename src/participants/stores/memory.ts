@@ -85,6 +85,7 @@ class MemoryRows implements Rows<undefined> {
   }
 
   #put(shelf: Shelf, row: Row): Row {
+    this.#ledger.witness(row);
     if (shelf.young.set(row.key, row).size >= this.#keepRows) {
       if (shelf.old.size > 0) this.#shelves.wholeSince = Date.now();
       shelf.old = shelf.young;

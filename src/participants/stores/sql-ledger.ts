@@ -64,13 +64,16 @@ export class SqlLedger<Tx> implements Ledger {
 
   /** One step down the index for each log, since neither database skips through it by itself. */
   async positions(namespace: string): Promise<LogPosition[]> {
-    const found: LogPosition[] = [];
-    let [columns] = await this.#all(barrierSql.lastPosition, namespace);
-    while (columns) {
-      const position = positionIn(columns) as LogPosition;
-      found.push(position);
-      [columns] = await this.#all(barrierSql.previousPosition, namespace, position.namespaceId, position.partition);
-    }
+    await this.#open();
+    const found = await this.#driver.transaction(({ all }) => {
+      const from = ([columns]: Columns[]): MaybePromise<LogPosition[]> => {
+        const position = columns && positionIn(columns);
+        if (!position) return [];
+        const previous = all(barrierSql.previousPosition, namespace, position.namespaceId, position.partition);
+        return andThen(andThen(previous, from), (others) => [position, ...others]);
+      };
+      return andThen(all(barrierSql.lastPosition, namespace), from);
+    });
     // The horizon is read last, because it is raised before a row is deleted.
     return newestOf([...found, ...(await this.horizon(namespace)).positions]);
   }

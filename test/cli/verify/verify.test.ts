@@ -4,6 +4,7 @@ import { beforeAll, expect, test } from "vitest";
 import { z } from "zod";
 import { type Bus, connect, contract, implement, memory, startParticipants } from "../../../src/index.js";
 import { decode, encode } from "../../../src/transport/codec.js";
+import { answerSurvey } from "../../../src/transport/survey.js";
 import { cleanUp, skald, startBroker, tempDir } from "../../support/index.js";
 
 let url: string;
@@ -38,8 +39,12 @@ async function homemade(flaw?: string, heard = async (_command) => {}) {
     if (order !== "none" || flaw === "a rejection keeps its writes") take(1);
     return order === "none" ? { outcome: "rejected", code: "none" } : { ...done, output: { serial: shop.serial++ } };
   };
-  const decide = async ({ op, key, input }) => {
+  const decide = async ({ op, key, input, ran, position }) => {
     const row = rows.get(key);
+    const refusal = { outcome: "retry", message: "no" };
+    if (position?.epoch < 7 && flaw !== "it obeys any owner") return refusal;
+    if (ran && !row && flaw === "a refused undo leaves a fence") rows.set(key, fenced);
+    if (ran && !row && !["it takes a lost row for none", "an undo deletes the row"].includes(flaw)) return refusal;
     if (op === "run") {
       if (row?.outcome === "done" && flaw === "a repeat runs the handler") run(input);
       if (row && flaw !== "it has no barrier") return row;
@@ -63,6 +68,12 @@ async function homemade(flaw?: string, heard = async (_command) => {}) {
     await heard(command);
     bus.respond(request, encode(await decide(command)));
   });
+  const stored = { command: shop.name, key: "k", saga: "s", id: "1", step: "take", state: "done", startedAt: 1 };
+  const position = { namespaceId: "first", partition: 0, epoch: 7, seq: 1 };
+  cleanUp(
+    answerSurvey(bus, "participants", () => ({ id: name, names: [name], commands: [shop.name], listsRows: true })),
+  );
+  cleanUp(answerSurvey(bus, "rows", ({ after }) => ({ rows: after ? [] : [{ ...stored, position }], prunedUpTo: 0 })));
   await bus.flush();
   return shop;
 }
@@ -71,7 +82,7 @@ test("a right participant keeps every rule, and is left as it was found", async 
   const shop = await homemade();
   const { code, stdout, stderr } = await verify(shop.name, ...samples, ...shop.state);
   expect({ code, stderr, taken: shop.taken }).toEqual({ code: 0, stderr: "", taken: 0 });
-  expect(stdout.match(/^kept /gm)).toHaveLength(9);
+  expect(stdout.match(/^kept /gm)).toHaveLength(11);
   expect(shop.serial).toBeGreaterThan(3);
 });
 
@@ -84,6 +95,9 @@ test.each([
   ["an early undo leaves no row", "undo-first", "a run after its undo was answered done"],
   ["an undo deletes the row", "undo-after", "a late run after its undo was answered done"],
   ["every undo runs the handler", "undo-after", "a repeated undo changed the participant's state"],
+  ["it takes a lost row for none", "undo-lost", "an undo with ran: true and no row was answered done"],
+  ["a refused undo leaves a fence", "undo-lost", "was answered fenced"],
+  ["it obeys any owner", "stale-owner", "a run from an earlier epoch was answered done"],
   ["it forgets rejections", "rejection", "a settle after a rejection was answered fenced"],
   ["a rejection keeps its writes", "rejection", "a rejected run changed the participant's state"],
 ])("when %s, it breaks %s", async (flaw, rule, problem) => {

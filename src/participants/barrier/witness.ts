@@ -1,0 +1,69 @@
+import { AttemptError } from "../../core/causes.js";
+import { messageOf } from "../../core/errors.js";
+import type { CommandMessage, LogPosition } from "../../core/protocol.js";
+import type { Bus } from "../../transport/bus.js";
+import type { Ledger } from "../stores/ledger.js";
+import { askEnded } from "./ended.js";
+
+/**
+ * A participant's rows outlive a restore of the broker. Before it obeys a partition's new owner, it has that owner prove
+ * that the log still contains what the rows have seen.
+ */
+export class Witness {
+  readonly #bus: Bus;
+  readonly #ledger: Ledger;
+  /** By partition, a position of the owner whose commands may run. */
+  readonly #trusted = new Map<number, LogPosition>();
+  readonly #checks = new Map<number, Promise<void>>();
+
+  constructor(bus: Bus, ledger: Ledger) {
+    this.#bus = bus;
+    this.#ledger = ledger;
+  }
+
+  /** Rejects if the command must not run. It gives a promise only at an owner's first commands. */
+  admit(message: CommandMessage): Promise<void> | undefined {
+    const { position } = message;
+    return position && !this.#trusts(position) ? this.#meet(message, position) : undefined;
+  }
+
+  #trusts(position: LogPosition): boolean {
+    const trusted = this.#trusted.get(position.partition);
+    return trusted !== undefined && isSameOwner(trusted, position);
+  }
+
+  async #meet(message: CommandMessage, position: LogPosition): Promise<void> {
+    const { partition } = position;
+    // A check that is under way may be about the owner before this one, so only a later one can refuse this command.
+    await this.#checks.get(partition);
+    if (this.#trusts(position)) return;
+    const check =
+      this.#checks.get(partition) ?? this.#check(message, position).finally(() => this.#checks.delete(partition));
+    this.#checks.set(partition, check);
+    await check;
+    if (this.#trusts(position)) return;
+    throw new AttemptError("stale", `this attempt is not from the present owner of partition ${partition}`);
+  }
+
+  async #check({ saga, id }: CommandMessage, position: LogPosition): Promise<void> {
+    const { namespaceId, partition } = position;
+    // Another namespace may have had another number of partitions, so any of its rows may be about this one's sagas.
+    const witnessed = (await this.#ledger.positions(this.#bus.subjects.namespace)).filter(
+      (seen) => seen.partition === partition || seen.namespaceId !== namespaceId,
+    );
+    if (witnessed.every((seen) => isSameOwner(seen, position))) {
+      this.#trusted.set(partition, position);
+      return;
+    }
+    const { positions } = await askEnded(this.#bus, saga, [id], witnessed).catch((error) => {
+      const problem = `the log of partition ${partition} is not known to contain what this database has seen`;
+      throw new AttemptError("unconfirmed", `${problem}: ${messageOf(error)}`, { cause: error });
+    });
+    const head = positions.find((each) => each.partition === partition);
+    if (head) this.#trusted.set(partition, head);
+  }
+}
+
+function isSameOwner(a: LogPosition, b: LogPosition): boolean {
+  return a.epoch === b.epoch && a.partition === b.partition && a.namespaceId === b.namespaceId;
+}
