@@ -13,7 +13,7 @@ import type { Logger } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { defaultTimings, type Timings } from "../runtime/timings.js";
 import { Outgoing } from "./outgoing.js";
-import { NoAnswer, Requester } from "./requester.js";
+import { type IsAnswer, NoAnswer, Requester } from "./requester.js";
 import { isSafeInbox, Subjects } from "./subjects.js";
 
 export type { Msg as Message, Subscription };
@@ -127,9 +127,9 @@ export class Bus {
   }
 
   /** Rejects with `NoAnswer`, or with `invalid` if the server denies this user the subject. */
-  request(subject: string, data: Uint8Array, timeoutMs: number, fields?: Headers): Promise<Msg> {
+  request(subject: string, data: Uint8Array, timeoutMs: number, fields?: Headers, isAnswer?: IsAnswer): Promise<Msg> {
     if (!this.#connected || this.closed) return Promise.reject(new NoAnswer(subject, "disconnected"));
-    return this.#requester.request(subject, data, timeoutMs, fields);
+    return this.#requester.request(subject, data, timeoutMs, fields, isAnswer);
   }
 
   /** Resolves once the server has taken all that was published and subscribed so far, or the connection has dropped. */

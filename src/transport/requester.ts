@@ -25,7 +25,11 @@ export function isNoResponders(message: Msg): boolean {
   return message.data.length === 0 && message.headers?.code === 503;
 }
 
+/** Tells the answer from what others who listen on the subject may send. */
+export type IsAnswer = (message: Msg) => boolean;
+
 interface Waiter {
+  readonly isAnswer: IsAnswer | undefined;
   readonly subject: string;
   readonly deadline: number;
   readonly resolve: (message: Msg) => void;
@@ -50,11 +54,11 @@ export class Requester {
     this.#publish = publish;
   }
 
-  request(subject: string, data: Uint8Array, timeoutMs: number, fields?: Fields): Promise<Msg> {
+  request(subject: string, data: Uint8Array, timeoutMs: number, fields?: Fields, isAnswer?: IsAnswer): Promise<Msg> {
     return new Promise((resolve, reject) => {
       const reply = `${this.inbox}.${(this.#count++).toString(36)}`;
       this.#publish(subject, data, reply, fields);
-      this.#waiters.set(reply, { subject, deadline: performance.now() + timeoutMs, resolve, reject });
+      this.#waiters.set(reply, { isAnswer, subject, deadline: performance.now() + timeoutMs, resolve, reject });
       this.#sweeper ??= setInterval(() => this.#sweep(), sweepEveryMs);
     });
   }
@@ -63,6 +67,7 @@ export class Requester {
     const waiter = this.#waiters.get(message.subject);
     if (!waiter) return;
     const unheard = isNoResponders(message);
+    if (!unheard && waiter.isAnswer?.(message) === false) return;
     this.#waiters.delete(message.subject);
     if (unheard) waiter.reject(new NoAnswer(waiter.subject, "noResponders"));
     else waiter.resolve(message);

@@ -1,7 +1,7 @@
 // An operator's question to every running process, and how a process answers it.
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
-import type { Bus } from "./bus.js";
+import type { Bus, Message } from "./bus.js";
 import { decode, encode } from "./codec.js";
 import { isNoResponders, NoAnswer } from "./requester.js";
 import { answer, ask, refuse } from "./wire.js";
@@ -37,14 +37,25 @@ export interface SurveyOptions<T> {
   readonly enough?: (answers: T[]) => boolean;
 }
 
+/** A process in another language may answer in JSON, as does a stream that records the subject. */
+function isFromProcess({ data }: Message): boolean {
+  try {
+    return !("stream" in decode(data));
+  } catch {
+    return false;
+  }
+}
+
 /** The answers of all who give one in time. Throws if this NATS user may not ask. */
 export async function survey<T extends FromProcess>(bus: Bus, topic: string, options: SurveyOptions<T>): Promise<T[]> {
   const { withinMs, enough = () => false } = options;
   const subject = bus.subjects.survey(topic);
   // Only a plain request learns at once that nobody listens, or that the subject is forbidden.
-  const first = await ask<T>(bus, subject, {}, bus.timings.surveyFirstAnswerMs).catch((error) => {
-    if (!(error instanceof NoAnswer) || error.why === "disconnected") throw error;
-  });
+  const first = await ask<T>(bus, subject, {}, bus.timings.surveyFirstAnswerMs, undefined, isFromProcess).catch(
+    (error) => {
+      if (!(error instanceof NoAnswer) || error.why === "disconnected") throw error;
+    },
+  );
   if (!first) return [];
   if (enough([first])) return [first];
   const answers = new Map([[first.id, first]]);

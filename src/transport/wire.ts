@@ -5,6 +5,7 @@ import { checkId, checkName } from "../core/names.js";
 import type { CommandMessage, Failure, LogPosition, Reply } from "../core/protocol.js";
 import type { Bus, Headers, Message } from "./bus.js";
 import { decode, encode, encodingOf } from "./codec.js";
+import type { IsAnswer } from "./requester.js";
 
 export const httpCodes: Record<ErrorCode, number> = {
   invalid: 400,
@@ -33,6 +34,11 @@ export function refuse(bus: Bus, request: Message, error: unknown): void {
   });
 }
 
+/** Skald answers in the request's encoding. A stream that records the subject answers too, with its receipt in JSON. */
+function isMessagePack(message: Message): boolean {
+  return encodingOf(message.data) === "msgpack";
+}
+
 /** Sends one request to an engine and returns its answer, or throws its error. */
 export async function ask<T>(
   bus: Bus,
@@ -40,8 +46,9 @@ export async function ask<T>(
   body: object,
   timeoutMs: number,
   headers?: Headers,
+  isAnswer: IsAnswer = isMessagePack,
 ): Promise<T> {
-  const reply = decode((await bus.request(subject, encode(body), timeoutMs, headers)).data);
+  const reply = decode((await bus.request(subject, encode(body), timeoutMs, headers, isAnswer)).data);
   if (isMap(reply.error)) throw new SkaldError(reply.error.code as ErrorCode, String(reply.error.message));
   return reply as T;
 }

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { context, propagation, trace } from "@opentelemetry/api";
+import { context, createTraceState, propagation, trace } from "@opentelemetry/api";
 import {
   AlwaysOffSampler,
   InMemorySpanExporter,
@@ -114,6 +114,37 @@ test("a pivot that is settled has a span for each op", async () => {
   const outcomes = Object.fromEntries(spans().map(({ name, attributes }) => [name, attributes["skald.outcome"]]));
   expect(outcomes).toMatchObject({ "run pay": "unknown", "settle pay": "fenced", "saga order": "compensated" });
   expect(lineages(spans())).toContain("start order > saga order > settle pay > settle store.pay");
+});
+
+test.each([true, false])("the caller's tracestate reaches each command, with an SDK: %s", async (withSdk) => {
+  const spans = withSdk ? registerSdk() : () => [];
+  const { bus, client } = await open();
+  const states = [];
+  bus.subscribe("skald.cmd.>", ({ headers }) => states.push(headers.get("tracestate")));
+  const traceparent = `00-${"a".repeat(32)}-${"b".repeat(16)}-01`;
+  const start = async (id, tracestate) => {
+    const body = Buffer.from(JSON.stringify({ id, input: { items: [], card: "" } }));
+    await bus.request("skald.start.order", body, 30_000, { traceparent, tracestate });
+    await client.outcome(order, id);
+  };
+  await start(1, "ot=th:8,shop=a b");
+  expect(spans().map(({ traceState }) => traceState.get("shop"))).toEqual(withSdk ? Array(5).fill("a b") : []);
+  await start(2, `big=${"x".repeat(600)}`);
+  expect(states).toEqual(["ot=th:8,shop=a b", "ot=th:8,shop=a b", "", ""]);
+});
+
+test("a client sends the tracestate of its active span", async () => {
+  const spans = registerSdk();
+  const { client } = await open();
+  const caller = {
+    traceId: "a".repeat(32),
+    spanId: "b".repeat(16),
+    traceFlags: 1,
+    traceState: createTraceState("a=1"),
+  };
+  const run = () => client.run(order, { id: 1, input: { items: [], card: "" } });
+  await context.with(trace.setSpanContext(context.active(), caller), run);
+  expect(spans().map(({ traceState }) => traceState.serialize())).toEqual(Array(5).fill("a=1"));
 });
 
 test("a trace that is not sampled has no spans anywhere", async () => {

@@ -1,3 +1,5 @@
+import { copyFileSync, rmSync, writeFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { inspect } from "node:util";
 import { pino } from "pino";
 import { afterEach, describe, expect, test, vi } from "vitest";
@@ -101,6 +103,23 @@ test("waiting for a server, losing it and being refused by it log no password", 
   expect(lines.join("")).not.toContain("s3cret");
 });
 
+test.each([
+  ["nkey", () => Object.values(nkeyUser()).reverse()],
+  ["creds", () => Object.values(operatorUser())],
+])("a rotated %s file is read at the next connect, also if it was missing for a while", async (option, newUser) => {
+  const [[config, secret], [nextConfig, nextSecret]] = [newUser(), newUser()];
+  const broker = await startBroker({ config });
+  const file = secretFile(secret);
+  const { lines, logger } = capturingLogger();
+  const bus = await connect({ server: broker.url, [option]: file, logger });
+  cleanUp(() => bus.close());
+  rmSync(file);
+  await broker.restart({ config: nextConfig });
+  await until("a refusal", () => broker.child.stderr.includes("authentication error"));
+  writeFileSync(file, nextSecret);
+  await until("the connection", () => lines.some((line) => line.includes("is back")));
+});
+
 describe.skipIf(!hasOpenssl)("TLS (needs openssl)", () => {
   const tls = ({ cert, key }, more = "") => `tls { cert_file: '${cert}', key_file: '${key}', timeout: 60, ${more} }`;
 
@@ -124,6 +143,37 @@ describe.skipIf(!hasOpenssl)("TLS (needs openssl)", () => {
     await expectAdmitted({ server }, { NATS_CA: own.cert, NATS_CERT: client.cert, NATS_KEY: client.key });
     await expect(connect({ server, tlsCa: own.cert })).rejects.toThrow(/certificate/);
     await expectRefused({ server, tlsCa: own.cert, tlsCert: client.cert, tlsKey: secretFile("s3cret") }, /key/);
+  });
+
+  test("rotated certificates are read at the next connect", async () => {
+    const [own, client, nextOwn, nextClient] = [certificate(), certificate(), certificate(), certificate()];
+    const broker = await startBroker({ config: tls(own, `verify: true, ca_file: '${client.cert}'`) });
+    const { lines, logger } = capturingLogger();
+    const bus = await connect({
+      server: broker.url,
+      tlsCa: own.cert,
+      tlsCert: client.cert,
+      tlsKey: client.key,
+      logger,
+    });
+    cleanUp(() => bus.close());
+    await broker.restart({ config: tls(nextOwn, `verify: true, ca_file: '${nextClient.cert}'`) });
+    await until("a refusal", () => broker.child.stderr.includes("TLS handshake error"));
+    rmSync(client.key);
+    copyFileSync(nextOwn.cert, own.cert);
+    // Long enough for an attempt to find the key missing.
+    await sleep(600);
+    for (const part of ["cert", "key"]) copyFileSync(nextClient[part], client[part]);
+    await until("the connection", () => lines.some((line) => line.includes("is back")));
+  });
+
+  test("a server that wants the handshake first", async () => {
+    const own = certificate();
+    const { url: server } = await startBroker({ config: tls(own, "handshake_first: true") });
+    await expectAdmitted({ server, tlsCa: own.cert, tlsFirst: true });
+    await expectAdmitted({ server }, { NATS_CA: own.cert, NATS_TLSFIRST: "true" });
+    await expectRefused({ server, tlsCa: certificate().cert, tlsFirst: true }, /self.signed certificate/);
+    await expect(connect({ server, tlsCa: own.cert })).rejects.toThrow("--tlsfirst");
   });
 
   test("asking for TLS never falls back on plain text", async () => {

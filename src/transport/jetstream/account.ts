@@ -16,12 +16,12 @@ export async function readAccount(bus: Bus): Promise<JetStreamAccountStats> {
       throw new StorageFault("this NATS account may not use JetStream, where Skald keeps its journals");
     }
     if (!(error instanceof NoAnswer && error.why === "noResponders")) throw error;
-    // A leaf, too, calls itself a cluster.
+    const advice = "if JetStream is beyond a leaf node, check the link, and name its domain with --js-domain";
     if (bus.nats.info && !bus.nats.info.cluster && !bus.nats.info.jetstream && !bus.jsDomain) {
-      throw new StorageFault("this nats-server runs without JetStream, where Skald keeps its journals");
+      throw new StorageFault(`this nats-server runs without JetStream, where Skald keeps its journals; ${advice}`);
     }
-    const advice = "if it is behind a leaf node, check the link, and name its domain with --js-domain";
-    throw new SkaldError("unavailable", `no JetStream answers on ${bus.jsPrefix}: ${advice}`);
+    // The servers that have it may be starting.
+    throw new SkaldError("unavailable", `no JetStream answers on ${bus.jsPrefix}; ${advice}`);
   }
 }
 

@@ -5,6 +5,7 @@ import type { JetStreamManager, MsgRequest, NatsConnection, NatsError, StreamInf
 import { shareAcrossCopies } from "../../core/copies.js";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
+import { NoAnswer } from "../requester.js";
 
 /** JetStream's own error codes. */
 export const Code = {
@@ -88,6 +89,18 @@ export function streamInfo(bus: Bus, stream: string): Promise<StreamInfo> {
   return manage(bus, ({ streams }) => streams.info(stream));
 }
 
+/** After a write to its disk has failed, nats-server ignores the stream's writes, and tells a client nothing of why. */
+const fullDiskAdvice =
+  ", though the broker is up. If this lasts, its disk is or was full: make room, then restart nats-server";
+const probeTimeoutMs = 250;
+
+function answersAtAll(bus: Bus): Promise<boolean> {
+  return bus.request(`${bus.jsPrefix}.INFO`, new Uint8Array(), probeTimeoutMs).then(
+    ({ data }) => !JSON.parse(asBuffer(data).toString()).error,
+    () => false,
+  );
+}
+
 /**
  * Stores one message and returns its sequence. With `after`, only if that is still the stream's last sequence.
  * A message whose request fails may yet be stored. No message id is set: with one, some servers acknowledge a write
@@ -95,7 +108,12 @@ export function streamInfo(bus: Bus, stream: string): Promise<StreamInfo> {
  */
 export async function store(bus: Bus, subject: string, data: Uint8Array, after?: number): Promise<number> {
   const headers = after === undefined ? undefined : { "Nats-Expected-Last-Sequence": String(after) };
-  const { seq } = readAnswer<{ seq?: number }>((await bus.request(subject, data, requestTimeoutMs, headers)).data);
+  const receipt = await bus.request(subject, data, requestTimeoutMs, headers).catch(async (error) => {
+    if (error instanceof NoAnswer && error.why === "timeout" && (await answersAtAll(bus)))
+      error.message += fullDiskAdvice;
+    throw error;
+  });
+  const { seq } = readAnswer<{ seq?: number }>(receipt.data);
   if (!seq) throw new SkaldError("unavailable", `the write to ${subject} was acknowledged without a sequence`);
   return seq;
 }
