@@ -9,11 +9,11 @@ CREATE TABLE IF NOT EXISTS skald_format (name TEXT PRIMARY KEY, version INTEGER 
 -- raiseFormat. Refuse a version above 2. Do it all in one transaction.
 SELECT version FROM skald_format WHERE name = ?;
 
--- name: recordFormat ('barrier', 2)
-INSERT INTO skald_format (name, version) VALUES (?, ?);
+-- name: recordFormat
+INSERT INTO skald_format (name, version) VALUES ('barrier', 2);
 
--- name: raiseFormat (2, 'barrier')
-UPDATE skald_format SET version = ? WHERE name = ?;
+-- name: raiseFormat
+UPDATE skald_format SET version = 2 WHERE name = 'barrier';
 
 -- name: createTable
 -- command is participant.command. input and reply hold JSON. Times are milliseconds since 1970.

@@ -103,11 +103,11 @@ func OpenBarrier(db *sql.DB, namespace, sqlFile string) (*Barrier, error) {
 		switch {
 		case errors.Is(err, sql.ErrNoRows):
 			if _, err = tx.Exec(b.sql["createTable"] + b.sql["createIndex"] + b.sql["upgrade"]); err == nil {
-				_, err = tx.Exec(b.sql["recordFormat"], "barrier", 2)
+				_, err = tx.Exec(b.sql["recordFormat"])
 			}
 		case err == nil && format == 1:
 			if _, err = tx.Exec(b.sql["upgrade"]); err == nil {
-				_, err = tx.Exec(b.sql["raiseFormat"], 2, "barrier")
+				_, err = tx.Exec(b.sql["raiseFormat"])
 			}
 		case err == nil && format != 2:
 			err = fmt.Errorf("the barrier has format %d, and this program knows only format 2", format)

@@ -13,6 +13,7 @@ import {
   startParticipants,
 } from "../../../src/index.js";
 import { barrierFormat, barrierSql, barrierTables, formatSql } from "../../../src/participants/stores/barrier-sql.js";
+import { changesFor, tableGroups } from "../../../src/participants/stores/tables.js";
 import { decode } from "../../../src/transport/codec.js";
 import { readRequest } from "../../../src/transport/requests.js";
 import { ask, readReply } from "../../../src/transport/wire.js";
@@ -29,7 +30,8 @@ test("the published SQL is what the barrier runs", () => {
     sql,
   ]);
   const [createTable, createIndex, ...upgrade] = barrierTables;
-  const { create: createFormats, find: findFormat, record: recordFormat, raise: raiseFormat } = formatSql;
+  const { create: createFormats, find: findFormat } = formatSql;
+  const [recordFormat, raiseFormat] = [undefined, 1].map((found) => changesFor(tableGroups.barrier, found).at(-1));
   // Only the rows of events are deleted by their age.
   const { deleteEnded: _, ...statements } = barrierSql;
   const tables = { createTable, createIndex, upgrade: upgrade.join("; ") };
@@ -84,6 +86,10 @@ test("real traffic of every kind fits the published schemas", async () => {
     const sent = { cmd: "command", reply: "reply", deadletter: "deadLetter", ended: "ended" }[area];
     if (requests.includes(area) || area === "ended") awaited.set(reply, area === "ended" ? "endedAnswer" : "answer");
     const kind = awaited.get(subject) ?? (subject.startsWith("skald.") && (sent ?? (requests.includes(area) && area)));
+    const topic = subject.startsWith("skald.admin.survey.") && subject.split(".")[3];
+    if (["positions", "participants", "rows"].includes(topic)) awaited.set(reply, `${topic}Answer`);
+    if (area === "replicas" && reply) awaited.set(reply, "recognition");
+    if (topic === "rows" || area === "replicas") seen.push({ kind: topic || "greeting", body: decode(data) });
     if (kind) seen.push({ kind: "error" in decode(data) ? "error" : kind, body: decode(data) });
   });
 
@@ -104,6 +110,10 @@ test("real traffic of every kind fits the published schemas", async () => {
   await client.get(permit, "sipariş 1", { history: true });
   await expect(client.get(permit, "none")).rejects.toThrow("there is no saga");
   await ask(bus, "skald.ended.permit", { ids: ["rejected"] }, 60_000);
+  await (await startParticipants(bus, [clerk])).stop();
+  const { id } = await ask(bus, "skald.admin.survey.participants", {}, 60_000);
+  await ask(bus, "skald.admin.survey.positions", {}, 60_000);
+  await ask(bus, "skald.admin.survey.rows", { process: id, command: "desk.hold" }, 60_000);
   await until("a dead letter", () => seen.some(({ kind }) => kind === "deadLetter"));
   await bus.flush();
 
@@ -112,9 +122,10 @@ test("real traffic of every kind fits the published schemas", async () => {
       .map((message) => ({ ...message, problems: problemsOf(message.kind, message.body) }))
       .filter(({ problems }) => problems),
   ).toEqual([]);
+  const witnessing = "greeting recognition participantsAnswer positionsAnswer rows rowsAnswer".split(" ");
   const all = (read) => [...new Set(seen.map(read).filter(Boolean))].sort();
   expect(all(({ kind }) => kind)).toEqual(
-    [...requests, "answer", "command", "deadLetter", "ended", "endedAnswer", "error", "reply"].sort(),
+    [...requests, "answer", "command", "deadLetter", "ended", "endedAnswer", "error", "reply", ...witnessing].sort(),
   );
   expect(all(({ body }) => body.op)).toEqual(["run", "settle", "undo"]);
   expect(all(({ body }) => body.outcome)).toEqual(["done", "fenced", "pending", "rejected", "retry"]);
