@@ -91,10 +91,15 @@ export class Bus {
     const report = (error: unknown): void => {
       this.logger.error({ subject, error: messageOf(error) }, "a message could not be handled");
     };
+    // Whoever may make a JetStream consumer can have it deliver to any subject, past the server's permissions. Such a
+    // message still bears the subject under which it was stored.
+    const isOwn = subject.startsWith(`${this.subjects.namespace}.`) && !subject.startsWith(`${this.inboxPrefix}.`);
+    const prefix = isOwn ? subject.replace(/[*>].*/, "") : "";
     return this.nats.subscribe(subject, {
       queue,
       callback: (error, message) => {
         if (error) return report(error);
+        if (!message.subject.startsWith(prefix)) return;
         try {
           const result = handler(message);
           if (result instanceof Promise) result.catch(report);
