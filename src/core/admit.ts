@@ -1,48 +1,80 @@
 // Runs payloads through their schemas before `decide` sees them. A schema may be asynchronous, and `decide` is not.
 import { checkInput, ownDefinition } from "./decide.js";
 import { findStep, type SagaDefinition } from "./definition.js";
+import { SkaldError } from "./errors.js";
 import type { Replied, SagaInput } from "./inputs.js";
 import { taskToResolve } from "./interventions.js";
-import { cloneJson, type Json, toOptionalPayload } from "./json.js";
-import { parse, type Schema } from "./schema.js";
+import { type Json, toOptionalPayload } from "./json.js";
+import type { Kept } from "./kept.js";
+import { type Reading, read } from "./reading.js";
+import { prepareRemaking, rememberLate, resultSchema } from "./remaking.js";
+import type { Schema } from "./schema.js";
 import { waitStepFor } from "./signals.js";
 import { type SagaState, type Task, taskAwaiting } from "./state.js";
+import { isThenable } from "./stepwise.js";
+import { describeThrown } from "./thrown.js";
 
-/** Returns the input with its payload parsed, or throws. It returns a promise only if the schema does. */
-export function admit(
-  definition: SagaDefinition | undefined,
-  state: SagaState,
-  input: SagaInput,
-): SagaInput | Promise<SagaInput> {
+type Admitted = SagaInput | Promise<SagaInput>;
+
+/** A schema refused a payload, or threw. The message is for the payload's sender, and `detail` for operators. */
+export class Misfit extends SkaldError {
+  readonly detail: string;
+  readonly threw: boolean;
+
+  constructor(error: unknown, label: string, payload: Json | undefined) {
+    const threw = !(error instanceof SkaldError);
+    if (threw) super("invalid", `the schema of ${label} threw; the engine's log has the error`);
+    else super(error.code, error.message);
+    this.threw = threw;
+    this.detail = (threw ? `the schema of ${label} threw ` : "") + describeThrown(error, [payload]);
+  }
+}
+
+/** Returns the input with its payload parsed, or throws. It returns a promise only if a schema does. */
+export function admit(definition: SagaDefinition | undefined, state: SagaState, input: SagaInput): Admitted {
   if (!definition || !ownDefinition(state, definition) || !checkInput(state, input)) return input;
+  const preparing = prepareRemaking(definition, state);
+  return preparing ? preparing.then(() => parseInput(definition, state, input)) : parseInput(definition, state, input);
+}
+
+function parseInput(definition: SagaDefinition, state: SagaState, input: SagaInput): Admitted {
   switch (input.type) {
     case "start":
-      // A copy, since a schema may change what it is given, and identity compares the input as it was sent.
-      return check(definition.input, cloneJson(input.sent), "input", (parsed = null) => ({ ...input, input: parsed }));
+      return check(definition.input, input.sent, "input", ({ value = null, parsing }) => ({
+        ...input,
+        input: value,
+        parsing,
+      }));
     case "signal":
-      return check(waitStepFor(definition, input.name).schema, input.data, "data", (data) => ({ ...input, data }));
+      return check(waitStepFor(definition, input.name).schema, input.data, "data", ({ value, parsing }) => ({
+        ...input,
+        data: value,
+        parsing,
+      }));
     case "replied":
       return admitReply(definition, state, input);
     case "resolve": {
       const schema = input.verdict === "done" && outputSchema(definition, taskToResolve(state, input.step));
-      return schema ? check(schema, input.output, "output", (output) => ({ ...input, output })) : input;
+      if (!schema) return input;
+      return check(schema, input.output, "output", ({ value, parsing }) => ({ ...input, output: value, parsing }));
     }
     default:
       return input;
   }
 }
 
-function admitReply(definition: SagaDefinition, state: SagaState, input: Replied): SagaInput | Promise<SagaInput> {
+function admitReply(definition: SagaDefinition, state: SagaState, input: Replied): Admitted {
   const { key, op, reply } = input;
   const task = taskAwaiting(state, key, op);
   if (task && reply.outcome === "done") {
     const schema = outputSchema(definition, task);
     if (!schema) return input;
-    return check(schema, reply.output, "output", (output) => ({
+    return check(schema, reply.output, "output", ({ value, parsing }) => ({
       type: "replied",
       key,
       op,
-      reply: { outcome: "done", output },
+      reply: { outcome: "done", output: value },
+      parsing,
     }));
   }
   if (task && reply.outcome === "rejected") {
@@ -51,37 +83,38 @@ function admitReply(definition: SagaDefinition, state: SagaState, input: Replied
     if (!step || !("command" in step) || !Object.hasOwn(step.command.rejects, reply.code)) {
       return { ...input, reply: { ...reply, data: toOptionalPayload(reply.data, "data") } };
     }
-    return check(step.command.rejects[reply.code] as Schema, reply.data, "data", (data) => ({
+    // Its data goes on to callers and to other participants, so even saga code reads it as a payload.
+    return check(step.command.rejects[reply.code] as Schema, reply.data, "data", ({ value, parsing }) => ({
       ...input,
-      reply: { ...reply, data },
+      reply: { ...reply, data: value },
+      parsing: parsing?.conversions && { conversions: parsing.conversions },
     }));
   }
   return input;
 }
 
 function outputSchema(definition: SagaDefinition, task: Task): Schema | undefined {
-  const step = task.phase === "undoing" ? undefined : findStep(definition, task.step);
-  if (step?.kind === "wait") return step.schema;
-  return step && "command" in step ? step.command.output : undefined;
+  return task.phase === "undoing" ? undefined : resultSchema(findStep(definition, task.step));
 }
 
-function check(
-  schema: Schema,
-  value: Json | undefined,
-  label: string,
-  build: (parsed: Json | undefined) => SagaInput,
-): SagaInput | Promise<SagaInput> {
-  const parsed = value === undefined ? parseAbsent(schema, label) : parse(schema, value, label);
-  if (parsed instanceof Promise) return parsed.then((late) => build(toOptionalPayload(late, label)));
-  return build(toOptionalPayload(parsed, label));
+function check(schema: Schema, sent: Json | undefined, label: string, build: (kept: Kept) => SagaInput): Admitted {
+  const refuse = (error: unknown): never => {
+    throw new Misfit(error, label, sent);
+  };
+  try {
+    const reading = sent === undefined ? readAbsent(schema, label) : read(schema, sent, label);
+    return isThenable<Reading>(reading) ? reading.then((late) => build(rememberLate(late)), refuse) : build(reading);
+  } catch (error) {
+    return refuse(error);
+  }
 }
 
 /** An absent payload counts as an empty map, unless the schema lets it be absent, as `z.void()` does. */
-function parseAbsent(schema: Schema, label: string): unknown {
-  const asMap = (): unknown => parse(schema, {}, label);
+function readAbsent(schema: Schema, label: string): Reading | Promise<Reading> {
+  const asMap = (): Reading | Promise<Reading> => read(schema, {}, label);
   try {
-    const parsed = parse(schema, undefined, label);
-    return parsed instanceof Promise ? parsed.catch(asMap) : parsed;
+    const reading = read(schema, undefined, label);
+    return isThenable<Reading>(reading) ? reading.catch(asMap) : reading;
   } catch {
     return asMap();
   }

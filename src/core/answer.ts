@@ -1,13 +1,16 @@
 // What others may see of a saga's state.
+
 import type { SagaEvent } from "./events.js";
 import type { Json } from "./json.js";
 import type { Effect } from "./pending.js";
 import type { Answer, HistoryLine, Status } from "./protocol.js";
+import { forCallers, type Reason, reasonOf } from "./reasons.js";
 import { presentTask, type SagaState, statusOf } from "./state.js";
 
 export function answerOf(state: SagaState): Answer {
   const { saga, id, version, ref, startedAt, end, failure, halt } = state;
   const task = end ? undefined : presentTask(state);
+  const reason = whyStuck(state);
   let exposed: Record<string, Json> | undefined;
   for (const { step, exposed: data } of state.tasks) if (data !== undefined) exposed = { ...exposed, [step]: data };
   return {
@@ -19,11 +22,21 @@ export function answerOf(state: SagaState): Answer {
     startedAt,
     endedAt: end?.at,
     step: halt?.step ?? task?.step,
-    reason: halt?.message ?? task?.stuck?.message,
+    reason: reason && forCallers(reason),
+    reasonCode: reason?.code,
     output: end?.output,
     failure,
     exposed,
   } as Answer;
+}
+
+/** The answer for operators and tests, whose reason has what was thrown. */
+export function fullAnswerOf(state: SagaState): Answer {
+  return { ...answerOf(state), reason: whyStuck(state)?.message } as Answer;
+}
+
+function whyStuck(state: SagaState): Reason | undefined {
+  return state.end ? undefined : (state.halt ?? presentTask(state)?.stuck);
 }
 
 export function historyOf(events: readonly SagaEvent[]): HistoryLine[] {
@@ -32,6 +45,7 @@ export function historyOf(events: readonly SagaEvent[]): HistoryLine[] {
     type: event.type,
     ...("step" in event && event.step !== undefined && { step: event.step }),
     ...("code" in event && { code: event.code }),
+    ...("message" in event && { code: reasonOf(event).code }),
   }));
 }
 

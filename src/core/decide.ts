@@ -89,16 +89,18 @@ function apply(decision: Decision, definition: SagaDefinition, input: SagaInput)
   else if (input.type === "crashed" && !decision.state.halt) {
     decision.halt(
       presentTask(decision.state)?.step ?? "",
-      "error",
+      "crashed",
       `the saga's actor keeps crashing: ${input.message}`,
     );
   }
 }
 
-function onStart(decision: Decision, definition: SagaDefinition, { runId, input, sent, ref, trace }: Start): void {
+function onStart(decision: Decision, definition: SagaDefinition, start: Start): void {
+  const { runId, input, sent, parsing, ref, trace } = start;
   const { version, fingerprint, deadlineMs: limitMs } = definition;
-  const changed = sameJson(input, sent) ? undefined : sent;
-  decision.emit({ type: "started", version, fingerprint, runId, input, ref, trace, limitMs, sent: changed });
+  // A journal cannot tell an absent payload from null if another field follows it.
+  const changed = !parsing && sameJson(input, sent) ? undefined : sent;
+  decision.emit({ type: "started", version, fingerprint, runId, input, ref, trace, limitMs, sent: changed, parsing });
 }
 
 /** Without its definition no result can be matched to a step, so replies are left for the participant to repeat. */

@@ -3,6 +3,7 @@ import { copyState, type DraftState } from "./drafts.js";
 import type { EventBody, SagaEvent } from "./events.js";
 import { fold } from "./evolve.js";
 import type { DeadLetter, Failure, LetterCause } from "./protocol.js";
+import type { Reason } from "./reasons.js";
 import type { SagaState, Task } from "./state.js";
 
 /** The times for steps that set none. */
@@ -53,18 +54,18 @@ export class Decision {
     return tasks[this.#positions.get(step) ?? tasks.length];
   }
 
-  raiseLetter(step: string, cause: LetterCause, next: DeadLetter["next"], message: string): void {
-    this.emit({ type: "letterRaised", step, cause, next, message });
+  raiseLetter(step: string, cause: LetterCause, next: DeadLetter["next"], { message, code }: Reason): void {
+    this.emit({ type: "letterRaised", step, cause, next, message, reasonCode: code });
   }
 
-  getStuck(step: string, cause: LetterCause, message: string): void {
-    this.emit({ type: "stepStuck", step, cause, message });
-    this.raiseLetter(step, cause, "operator", message);
+  getStuck(step: string, cause: LetterCause, reason: Reason): void {
+    this.emit({ type: "stepStuck", step, cause, message: reason.message, reasonCode: reason.code });
+    this.raiseLetter(step, cause, "operator", reason);
   }
 
-  halt(step: string, cause: "error" | "definition", message: string): void {
-    this.emit({ type: "halted", step, cause, message });
-    this.raiseLetter(step, "error", "operator", message);
+  halt(step: string, code: "threw" | "crashed" | "definition", message: string): void {
+    this.emit({ type: "halted", step, cause: code === "definition" ? code : "error", message, reasonCode: code });
+    this.raiseLetter(step, "error", "operator", { message, code });
   }
 
   resume(): void {

@@ -1,6 +1,8 @@
 // One op of one step on its way to a verdict: when it is sent, sent again, and given up. The engine and the simulator
 // both drive this machine. They own the clock, the network and the queues, and it owns the rules.
+
 import prettyMs from "pretty-ms";
+import { Misfit } from "./admit.js";
 import { attemptMs, backoffMs, pollMs } from "./backoff.js";
 import type { CauseCode } from "./causes.js";
 import { messageOf } from "./errors.js";
@@ -152,7 +154,8 @@ export function lateReply(key: string, op: Op, reply: Reply): Replied | undefine
 
 /** A verdict that the saga's schemas refuse counts as this failed attempt. */
 export function misfit(error: unknown): RetryReply {
-  return { outcome: "retry", code: "invalid", message: `the reply does not fit the contract: ${messageOf(error)}` };
+  const detail = error instanceof Misfit ? error.detail : messageOf(error);
+  return { outcome: "retry", code: "invalid", message: `the reply does not fit the contract: ${detail}` };
 }
 
 function repeatAt({ stage, standing, nextAt, dueAt }: Delivery): number {

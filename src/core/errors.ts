@@ -30,8 +30,11 @@ const maxMessageLength = 500;
 
 /** The text of anything thrown, short enough to journal and to send. */
 export function messageOf(thrown: unknown): string {
-  const text = textOf(thrown);
-  return (text.length > maxMessageLength ? `${text.slice(0, maxMessageLength)}…` : text).toWellFormed();
+  return clip(textOf(thrown), maxMessageLength);
+}
+
+export function clip(text: string, maxLength: number): string {
+  return (text.length > maxLength ? `${text.slice(0, maxLength)}…` : text).toWellFormed();
 }
 
 function textOf(thrown: unknown): string {

@@ -1,7 +1,10 @@
 // What a saga's journal records. Events carry all that replay needs, so it runs no saga code and needs no definition.
+
 import type { StepKind } from "./definition.js";
 import type { Json } from "./json.js";
+import type { Parsing } from "./kept.js";
 import type { DeadLetter, EndStatus, LetterCause } from "./protocol.js";
+import type { ReasonCode } from "./reasons.js";
 
 /** Why a whole saga has stopped: its code threw, its definition is not loaded, or its journal is not whole. */
 export type HaltCause = "error" | "definition" | "lost";
@@ -19,6 +22,7 @@ export type EventBody =
       limitMs?: number;
       /** The input as it was sent, if the schema changed it. Identity compares this. */
       sent?: Json;
+      parsing?: Parsing;
     }
   | {
       type: "stepStarted";
@@ -28,23 +32,24 @@ export type EventBody =
       command?: string;
       input?: Json;
       keys?: string[];
+      parsing?: Parsing;
     }
   | { type: "stepSkipped"; step: string }
   | { type: "stepDeferred"; step: string }
-  | { type: "stepDone"; step: string; output?: Json }
-  | { type: "stepRejected"; step: string; code: string; data?: Json }
+  | { type: "stepDone"; step: string; output?: Json; parsing?: Parsing }
+  | { type: "stepRejected"; step: string; code: string; data?: Json; parsing?: Parsing }
   | { type: "stepFenced"; step: string }
   | { type: "stepExposed"; step: string; data: Json }
-  | { type: "attemptFailed"; step: string; attempt: number; message: string }
+  | { type: "attemptFailed"; step: string; attempt: number; message: string; reasonCode?: ReasonCode }
   | { type: "settleStarted"; step: string; code: "timedOut" | "cancelled"; limitMs: number }
   | { type: "compensationStarted"; step: string; code: string; data?: Json }
   | { type: "undoStarted"; step: string; limitMs: number }
   | { type: "stepUndone"; step: string }
-  | { type: "stepStuck"; step: string; cause: LetterCause; message: string }
+  | { type: "stepStuck"; step: string; cause: LetterCause; message: string; reasonCode?: ReasonCode }
   | { type: "stepRetried"; step: string }
-  | { type: "halted"; step: string; cause: HaltCause; message: string }
+  | { type: "halted"; step: string; cause: HaltCause; message: string; reasonCode?: ReasonCode }
   | { type: "resumed" }
-  | { type: "signalled"; step: string; signalId: string; data?: Json }
+  | { type: "signalled"; step: string; signalId: string; data?: Json; parsing?: Parsing }
   | {
       type: "intervened";
       action: "cancel" | "retry" | "resolve" | "abandon";
@@ -52,7 +57,14 @@ export type EventBody =
       reason?: string;
       step?: string;
     }
-  | { type: "letterRaised"; step: string; cause: LetterCause; next: DeadLetter["next"]; message: string }
+  | {
+      type: "letterRaised";
+      step: string;
+      cause: LetterCause;
+      next: DeadLetter["next"];
+      message: string;
+      reasonCode?: ReasonCode;
+    }
   | { type: "letterSent"; letterId: string }
   | { type: "ended"; status: EndStatus; output?: Json };
 

@@ -1,6 +1,8 @@
 import { createHash } from "node:crypto";
+import { toCauseCode } from "./causes.js";
 import { copyState, copyTask, type Draft, type DraftState } from "./drafts.js";
 import type { SagaEvent } from "./events.js";
+import { forCallers, reasonOf } from "./reasons.js";
 import { isOpen, type SagaState, type Task, unstarted } from "./state.js";
 
 export function replay(saga: string, id: string, events: Iterable<SagaEvent>): SagaState {
@@ -26,6 +28,7 @@ export function fold(state: DraftState, event: SagaEvent): void {
       state.fingerprint = event.fingerprint;
       state.input = event.input;
       state.sent = event.sent === undefined ? event.input : event.sent;
+      state.parsing = event.parsing;
       state.ref = event.ref;
       state.trace = event.trace;
       state.startedAt = at;
@@ -44,23 +47,37 @@ export function fold(state: DraftState, event: SagaEvent): void {
       break;
     }
     case "halted":
-      state.halt = { step: event.step, cause: event.cause, message: event.message, at };
+      state.halt = { step: event.step, cause: event.cause, ...reasonOf(event), at };
       break;
     case "resumed":
       resume(state, at);
       break;
     case "signalled":
-      state.signals = [...state.signals, { step: event.step, signalId: event.signalId, data: event.data }];
+      state.signals = [
+        ...state.signals,
+        { step: event.step, signalId: event.signalId, data: event.data, parsing: event.parsing },
+      ];
       break;
     case "intervened":
       if (event.action === "resolve") evolveStep(state, event as SagaEvent & { step: string });
       break;
     case "letterRaised": {
-      const { step, cause, next, message } = event;
+      const { step, cause, next } = event;
+      const reason = reasonOf(event);
       const letterId = `${state.runId}-${++state.letterCount}`;
       state.unsentLetters = [
         ...state.unsentLetters,
-        { letterId, saga: state.saga, id: state.id, step, cause, next, at, message },
+        {
+          letterId,
+          saga: state.saga,
+          id: state.id,
+          step,
+          cause,
+          next,
+          at,
+          message: forCallers(reason),
+          reasonCode: reason.code,
+        },
       ];
       break;
     }
@@ -101,6 +118,7 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
       break;
     case "stepDone":
       enter(task, "done", at).output = event.output;
+      task.parsing = event.parsing;
       if (task.command !== undefined) task.doneBy ??= "participant";
       break;
     case "intervened":
@@ -109,6 +127,7 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
     case "stepRejected": {
       const { code, data } = event;
       enter(task, "rejected", at).rejection = data === undefined ? { code } : { code, data };
+      task.parsing = event.parsing;
       break;
     }
     case "stepFenced":
@@ -118,7 +137,13 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
       task.exposed = event.data;
       break;
     case "attemptFailed":
-      task.note = { attempt: event.attempt, message: event.message, at, count: (task.note?.count ?? 0) + 1 };
+      task.note = {
+        attempt: event.attempt,
+        message: event.message,
+        code: toCauseCode(reasonOf(event).code),
+        at,
+        count: (task.note?.count ?? 0) + 1,
+      };
       break;
     case "settleStarted":
       enter(task, "settling", at).limitMs = event.limitMs;
@@ -131,7 +156,7 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
       enter(task, "undone", at);
       break;
     case "stepStuck":
-      task.stuck = { cause: event.cause, message: event.message, at };
+      task.stuck = { cause: event.cause, ...reasonOf(event), at };
       break;
     case "stepRetried":
       enter(task, task.phase, at);
@@ -153,7 +178,7 @@ function enter(task: Draft<Task>, phase: Task["phase"], at: number): Draft<Task>
 function newTask(
   state: SagaState,
   event: Pick<SagaEvent, "at"> & { step: string } & Partial<
-      Pick<Task, "kind" | "command" | "input" | "keys" | "limitMs">
+      Pick<Task, "kind" | "command" | "input" | "parsing" | "keys" | "limitMs">
     >,
   phase: Task["phase"],
 ): Task {
@@ -163,12 +188,14 @@ function newTask(
     command: event.command,
     key: commandKey(state.runId, event.step),
     input: event.input,
+    inputParsing: event.parsing,
     keys: event.keys,
     phase,
     startedAt: event.at,
     since: event.at,
     limitMs: event.limitMs ?? 0,
     output: undefined,
+    parsing: undefined,
     doneBy: undefined,
     exposed: undefined,
     rejection: undefined,

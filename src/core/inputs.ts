@@ -1,6 +1,8 @@
 // Everything that can happen to a saga.
+
 import type { CauseCode } from "./causes.js";
 import type { Json } from "./json.js";
+import type { Parsing } from "./kept.js";
 import type { Op, Verdict } from "./protocol.js";
 
 /** Who asked, and why. Both are journaled. */
@@ -9,7 +11,12 @@ export interface Author {
   readonly reason?: string;
 }
 
-export interface Start {
+/** An input with a payload. `admit` puts the parsed payload in its place, and notes here what that does not show. */
+interface Parsed {
+  readonly parsing?: Parsing;
+}
+
+export interface Start extends Parsed {
   readonly type: "start";
   /** Random. It makes the command keys of this run differ from those of any other under the same id. */
   readonly runId: string;
@@ -20,7 +27,7 @@ export interface Start {
   readonly trace?: string;
 }
 
-export interface Replied {
+export interface Replied extends Parsed {
   readonly type: "replied";
   readonly key: string;
   readonly op: Op;
@@ -46,7 +53,7 @@ export interface Expired {
   readonly lastCode?: CauseCode;
 }
 
-export interface Signalled {
+export interface Signalled extends Parsed {
   readonly type: "signal";
   readonly name: string;
   readonly signalId: string;
@@ -63,7 +70,7 @@ export interface Retry extends Author {
   readonly step?: string;
 }
 
-export interface Resolve extends Author {
+export interface Resolve extends Author, Parsed {
   readonly type: "resolve";
   /** Needed if several steps are stuck. */
   readonly step?: string;

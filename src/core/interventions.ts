@@ -1,8 +1,10 @@
 // What callers and operators can do to a live saga: cancel, retry and resolve.
+
 import type { Decision } from "./decision.js";
 import type { SagaDefinition } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import type { Cancel, Resolve, Retry } from "./inputs.js";
+import { forCallers } from "./reasons.js";
 import { applyVerdict } from "./replies.js";
 import { presentTask, type SagaState, statusOf, type Task } from "./state.js";
 import { turnBack } from "./timeouts.js";
@@ -47,7 +49,10 @@ export function taskToResolve(state: SagaState, step: string | undefined): Task 
   requireStuck(state);
   const [task, ...others] = stuckTasks(state, step);
   if (!task)
-    throw new SkaldError("conflict", `no step awaits a verdict; mend the cause and retry: ${state.halt?.message}`);
+    throw new SkaldError(
+      "conflict",
+      `no step awaits a verdict; mend the cause and retry: ${state.halt && forCallers(state.halt)}`,
+    );
   if (others.length > 0) {
     throw new SkaldError("invalid", `${others.length + 1} steps are stuck: name one as step, such as ${task.step}`);
   }
@@ -63,7 +68,7 @@ export function onResolve(decision: Decision, definition: SagaDefinition, input:
   }
   decision.emit({ type: "intervened", action: "resolve", by, reason, step });
   if (verdict === "done") {
-    applyVerdict(decision, definition, task, { outcome: "done", output });
+    applyVerdict(decision, definition, task, { outcome: "done", output }, input.parsing);
   } else {
     decision.emit({ type: "stepFenced", step });
     decision.compensate({ step, code: task.settleCode ?? "cancelled" });

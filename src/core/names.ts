@@ -18,7 +18,7 @@ export function checkId(id: unknown, label = "id"): string {
   if (Number.isSafeInteger(id)) return String(id);
   const refuse = (problem: string): SkaldError => new SkaldError("invalid", `${label} ${problem}`);
   if (id === undefined || id === null) throw refuse("is required");
-  if (typeof id === "number") throw refuse("must be a string, or a whole number below 2^53");
+  if (typeof id === "number" || typeof id === "bigint") throw refuse("must be a string, or a whole number below 2^53");
   if (typeof id !== "string") throw refuse("must be a string");
   if (id === "" || isLongerThan(id, maxIdBytes)) throw refuse(`must be 1 to ${maxIdBytes} bytes long`);
   if (/^\ufeff|[\p{Cc}\p{Cs}]/u.test(id)) {

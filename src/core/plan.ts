@@ -1,31 +1,48 @@
 // Walks a definition against the tasks so far and starts what is due: steps going forward, undos going back.
+
 import { commandName } from "./contract.js";
+import { refuseRepeat } from "./conversions.js";
 import type { Decision } from "./decision.js";
 import type { ChildStep, CommandStep, EachStep, Node, SagaCode, SagaDefinition, Step } from "./definition.js";
 import { type Duration, toMs } from "./duration.js";
-import { messageOf } from "./errors.js";
-import { cloneJson, type Json, toPayload } from "./json.js";
+import { SkaldError } from "./errors.js";
+import { type Json, toOptionalPayload, toPayload } from "./json.js";
+import { type Kept, keep, type Parsing } from "./kept.js";
 import { checkId } from "./names.js";
-import { parse } from "./schema.js";
-import { Context, childScope, itemScope, type Place, type Scope } from "./scope.js";
-import type { Task } from "./state.js";
+import { read } from "./reading.js";
+import { atOnce } from "./remaking.js";
+import type { Schema } from "./schema.js";
+import { Context, childScope, itemScope, type Place, resultOf, rootScope, type Scope } from "./scope.js";
+import { conversionsOf, payloadsOf, type Task } from "./state.js";
+import { drive } from "./stepwise.js";
+import { describeThrown } from "./thrown.js";
 
 export const maxItems = 1000;
 
+const mustNotWait = "saga code must not be async: put the waiting in a participant";
+const cannotBeChecked =
+  "this saga's data has been through a transform that changes its own result, and an asynchronous input schema " +
+  "cannot be checked for a repeat of it. Move the asynchronous check into the handler";
+
 export function plan(decision: Decision, definition: SagaDefinition): void {
-  const { id, input, failure, halt, end } = decision.state;
+  const { failure, halt, end } = decision.state;
   if (halt || end) return;
-  const root = { prefix: "", nodes: definition.steps, id, input, item: undefined, outer: undefined };
+  const root = rootScope(definition, decision.state);
   const walk = new Walk(decision);
   try {
     if (failure) {
       if (walk.retreat(root)) decision.emit({ type: "ended", status: "compensated" });
     } else if (walk.advance(root)) {
       walk.step = "returns";
-      decision.emit({ type: "ended", status: "completed", output: walk.output(definition, root) });
+      decision.emit({
+        type: "ended",
+        status: "completed",
+        output: toOptionalPayload(walk.output(definition, root), "output"),
+      });
     }
   } catch (error) {
-    decision.halt(walk.step, "error", `the saga's code failed at ${walk.step}: ${messageOf(error)}`);
+    const detail = describeThrown(error, payloadsOf(decision.state));
+    decision.halt(walk.step, "threw", `the saga's code failed at ${walk.step}: ${detail}`);
   }
 }
 
@@ -47,9 +64,8 @@ class Walk {
     return scope.nodes.findLast((node, index) => !this.#retreat(node, { scope, index })) === undefined;
   }
 
-  output({ returns }: SagaDefinition, scope: Scope): Json | undefined {
-    const output = returns && this.#call(returns, { scope, index: scope.nodes.length });
-    return output === undefined ? undefined : toPayload(output, "output");
+  output({ returns }: SagaDefinition, scope: Scope): unknown {
+    return returns && this.#call(returns, { scope, index: scope.nodes.length });
   }
 
   #advance(node: Node, place: Place): boolean {
@@ -62,7 +78,10 @@ class Walk {
     if (task.phase === "running") return this.#proceed(node, task, place);
     if (task.phase === "done" && "expose" in node && node.expose && task.exposed === undefined) {
       this.step = step;
-      const data = toPayload(atOnce(node.expose(cloneJson(task.output))) ?? null, "exposed");
+      const data = toPayload(
+        atOnce(node.expose(resultOf(this.#decision, place, node, task)), mustNotWait) ?? null,
+        "exposed",
+      );
       this.#decision.emit({ type: "stepExposed", step, data });
     }
     return task.phase !== "settling";
@@ -72,12 +91,12 @@ class Walk {
     this.step = step;
     const { kind } = node;
     const wanted = node.when ? this.#call(node.when, place) : true;
-    if (typeof wanted !== "boolean") throw new Error("when must return true or false");
+    if (typeof wanted !== "boolean") throw new SkaldError("invalid", "when must return true or false");
     if (!wanted) this.#decision.emit({ type: "stepSkipped", step });
     else if (kind === "wait") this.#decision.emit({ type: "stepStarted", step, kind, limitMs: node.timeoutMs });
     else if (kind === "each") this.#decision.emit({ type: "stepStarted", step, kind, ...this.#items(node, place) });
     else if (kind === "saga")
-      this.#decision.emit({ type: "stepStarted", step, kind, input: this.#childInput(node, place) });
+      this.#decision.emit({ type: "stepStarted", step, kind, ...this.#childInput(node, place) });
     else if (kind === "sleep") {
       const limitMs = toMs(this.#call(node.duration, place) as Duration, "the length of a sleep");
       this.#decision.emit({ type: "stepStarted", step, kind, limitMs });
@@ -90,35 +109,43 @@ class Walk {
     const { stepTimeoutMs, retryForMs } = this.#decision.rules;
     const persistent = kind === "retryable" || kind === "undoOnly";
     const limitMs = persistent ? (node.retryForMs ?? retryForMs) : (node.timeoutMs ?? stepTimeoutMs);
-    const input = toPayload(this.#call(node.input, place), "input");
+    const input = this.#inputFor(node.command.input, node.input, place);
     this.#decision.emit({ type: "stepStarted", step, kind, limitMs, command: commandName(node.command), input });
   }
 
-  #items(node: EachStep, place: Place): { input: Json[]; keys: string[] } {
-    const input = toPayload(this.#call(node.items, place), "items");
-    if (!Array.isArray(input)) throw new Error("each needs a list of items");
-    if (input.length > maxItems) throw new Error(`each takes up to ${maxItems} items, not ${input.length}`);
-    const keys = input.map((item, index) => checkId(atOnce(node.key(cloneJson(item), index)), "an item's key"));
+  #items(node: EachStep, place: Place): { input?: Json; parsing?: Parsing; keys: string[] } {
+    const items = this.#call(node.items, place);
+    if (!Array.isArray(items)) throw new SkaldError("invalid", "each needs a list of items");
+    if (items.length > maxItems)
+      throw new SkaldError("invalid", `each takes up to ${maxItems} items, not ${items.length}`);
+    const { value: input, parsing } = keep(items, "items");
+    const keys = items.map((item, index) => checkId(atOnce(node.key(item, index), mustNotWait), "an item's key"));
     const repeat = keys.findIndex((key, index) => keys.indexOf(key) !== index);
-    if (repeat >= 0) throw new Error(`item ${repeat} has the key of an earlier item`);
-    return { input, keys };
+    if (repeat >= 0) throw new SkaldError("invalid", `item ${repeat} has the key of an earlier item`);
+    return { input, parsing, keys };
   }
 
-  #childInput(node: ChildStep, place: Place): Json {
-    const parsed = parse(node.child.input, toPayload(this.#call(node.input, place), "input"), "input");
-    if (!(parsed instanceof Promise)) return toPayload(parsed, "input");
-    parsed.catch(() => {});
-    throw new Error("the input schema of a child saga must not be asynchronous");
+  #childInput({ child, input }: ChildStep, place: Place): { input: Json; parsing?: Parsing } {
+    const reading = read(child.input, this.#inputFor(child.input, input, place), "input");
+    const { value = null, parsing } = atOnce(reading, "the input schema of a child saga must not be asynchronous");
+    return { input: value, parsing };
+  }
+
+  #inputFor(schema: Schema, mapper: SagaCode, place: Place): Json {
+    const input = toPayload(this.#call(mapper, place), "input");
+    const conversions = conversionsOf(this.#decision.state);
+    if (conversions.length > 0) atOnce(drive(refuseRepeat(schema, input, conversions, "input")), cannotBeChecked);
+    return input;
   }
 
   /** Finishes a running task whose end lies within the saga: a kept signal, or the last of its inner steps. */
   #proceed(node: Step, task: Task, place: Place): boolean {
     const { step } = task;
-    let output: Json | undefined;
+    let output: Kept = {};
     if (node.kind === "wait") {
       const signal = this.#decision.state.signals.find((kept) => kept.step === step);
       if (!signal) return false;
-      output = signal.data;
+      output = { value: signal.data, parsing: signal.parsing };
     } else if (node.kind === "each") {
       const count = task.keys?.length ?? 0;
       if (!together(count, node.concurrency, (index) => this.advance(itemScope(place, node, task, index))))
@@ -127,9 +154,9 @@ class Walk {
       const scope = childScope(this.#decision.state.id, node, task);
       if (!this.advance(scope)) return false;
       this.step = step;
-      output = this.output(node.child, scope);
+      output = keep(this.output(node.child, scope), "output");
     } else return false;
-    this.#decision.emit({ type: "stepDone", step, output });
+    this.#decision.emit({ type: "stepDone", step, output: output.value, parsing: output.parsing });
     return true;
   }
 
@@ -161,16 +188,8 @@ class Walk {
   }
 
   #call(code: SagaCode, place: Place): unknown {
-    return atOnce(code(new Context(this.#decision, place)));
+    return atOnce(code(new Context(this.#decision, place)), mustNotWait);
   }
-}
-
-/** Whatever saga code returns passes here. */
-function atOnce(result: unknown): unknown {
-  if (!(result instanceof Promise)) return result;
-  // Left alone, its rejection would end the process.
-  result.catch(() => {});
-  throw new Error("saga code must not be async: put the waiting in a participant");
 }
 
 /** Drives branches in order, with at most `cap` unfinished at a time. */

@@ -1,6 +1,8 @@
 // The messages between the engine, its participants and its callers. docs/wire.md describes them.
+
 import type { CauseCode } from "./causes.js";
 import type { Json } from "./json.js";
+import type { ReasonCode } from "./reasons.js";
 
 export type Op = "run" | "undo" | "settle";
 
@@ -90,8 +92,9 @@ export interface AnswerFields<Output = Json, Exposed = AnyExposed, Code extends 
   readonly startedAt: number;
   readonly endedAt?: number;
   readonly step?: string;
-  /** Why the saga is stuck. */
+  /** Why the saga is stuck, in the engine's own words. What was thrown is for operators alone. */
   readonly reason?: string;
+  readonly reasonCode?: ReasonCode;
   readonly output?: Output;
   readonly failure?: Failure<Code>;
   /** What the saga's steps exposed, by step. */
@@ -121,5 +124,8 @@ export interface DeadLetter {
   readonly cause: LetterCause;
   readonly next: "compensating" | "settling" | "operator";
   readonly at: number;
+  /** In the engine's own words, like an answer's `reason`. */
   readonly message: string;
+  /** Absent in a letter that release 0.1 stored. */
+  readonly reasonCode?: ReasonCode;
 }

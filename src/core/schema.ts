@@ -17,7 +17,9 @@ export function isSchema(value: unknown): value is Schema {
 /** Validates a value, or throws `invalid` naming the fields at fault. Returns a promise only if the schema does. */
 export function parse<S extends Schema>(schema: S, value: unknown, label: string): Parsed<S> | Promise<Parsed<S>> {
   const result = schema["~standard"].validate(value);
-  return result instanceof Promise ? result.then((late) => unwrap(late, label)) : unwrap(result, label);
+  return typeof (result as Promise<unknown>).then === "function"
+    ? Promise.resolve(result).then((late) => unwrap(late, label))
+    : unwrap(result as StandardSchemaV1.Result<Parsed<S>>, label);
 }
 
 function unwrap<T>(result: StandardSchemaV1.Result<T>, label: string): T {

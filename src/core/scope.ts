@@ -1,8 +1,20 @@
 import type { Decision } from "./decision.js";
-import { type ChildStep, type EachStep, itemPrefix, type Node, type Step, type StepContext } from "./definition.js";
-import { cloneJson, type Json, type JsonMap } from "./json.js";
+import {
+  type ChildStep,
+  type EachStep,
+  itemPrefix,
+  type Node,
+  type SagaDefinition,
+  type Step,
+  type StepContext,
+} from "./definition.js";
+import { cloneJson, type Json } from "./json.js";
+import { type Kept, restore } from "./kept.js";
+import { valueAt } from "./paths.js";
 import type { Failure } from "./protocol.js";
-import type { Task } from "./state.js";
+import { remake, resultSchema } from "./remaking.js";
+import type { Schema } from "./schema.js";
+import type { SagaState, Task } from "./state.js";
 
 /** A sequence of steps and the data that they read: the saga itself, one item of an `each`, or a child saga. */
 export interface Scope {
@@ -10,8 +22,9 @@ export interface Scope {
   readonly prefix: string;
   readonly nodes: readonly Node[];
   readonly id: string;
-  readonly input: Json;
-  readonly item: Json | undefined;
+  readonly input: Kept;
+  readonly schema: Schema;
+  readonly item: { readonly step: EachStep; readonly task: Task; readonly index: number } | undefined;
   /** For an item: the place of its `each`, whose earlier results it can read too. */
   readonly outer: Place | undefined;
 }
@@ -22,10 +35,14 @@ export interface Place {
   readonly index: number;
 }
 
+export function rootScope({ steps, input: schema }: SagaDefinition, { id, input, parsing }: SagaState): Scope {
+  return { prefix: "", nodes: steps, id, input: { value: input, parsing }, schema, item: undefined, outer: undefined };
+}
+
 export function itemScope(place: Place, step: EachStep, task: Task, index: number): Scope {
-  const { id, input } = place.scope;
+  const { id, input, schema } = place.scope;
   const prefix = itemPrefix(task.step, task.keys?.[index] as string);
-  return { prefix, nodes: step.steps, id, input, item: (task.input as Json[])[index], outer: place };
+  return { prefix, nodes: step.steps, id, input, schema, item: { step, task, index }, outer: place };
 }
 
 /** A child has an id of its own, so that two children of one saga do not name the same order. */
@@ -35,18 +52,21 @@ export function childScope(sagaId: string, step: ChildStep, task: Task): Scope {
     prefix: `${task.step}.`,
     nodes: step.steps,
     id,
-    input: task.input ?? null,
+    input: { value: task.input ?? null, parsing: task.inputParsing },
+    schema: step.child.input,
     item: undefined,
     outer: undefined,
   };
 }
 
+type Values = Record<string, unknown>;
+
 /** Hands saga code copies: if it could change the state, the live saga would differ from its replay. */
 export class Context implements StepContext {
   readonly #decision: Decision;
   readonly #place: Place;
-  #input: Json | undefined;
-  #results: JsonMap | undefined;
+  #input: unknown;
+  #results: Values | undefined;
 
   constructor(decision: Decision, place: Place) {
     this.#decision = decision;
@@ -57,52 +77,73 @@ export class Context implements StepContext {
     return this.#place.scope.id;
   }
 
-  get input(): Json {
-    this.#input ??= cloneJson(this.#place.scope.input);
+  get input(): unknown {
+    const { schema, input } = this.#place.scope;
+    this.#input ??= remake(schema, input, "input");
     return this.#input;
   }
 
-  get item(): Json | undefined {
-    return cloneJson(this.#place.scope.item);
+  get item(): unknown {
+    const { item, outer } = this.#place.scope;
+    if (!item) return undefined;
+    const { step, task, index } = item;
+    if (!task.inputParsing?.opaque) return cloneJson((task.input as Json[])[index]);
+    const items = step.items(new Context(this.#decision, outer as Place));
+    return valueAt(restore({ value: task.input, parsing: task.inputParsing }, items, true), [index]);
   }
 
   get failure(): Failure | undefined {
-    return structuredClone(this.#decision.state.failure);
+    return cloneJson(this.#decision.state.failure as Json | undefined) as Failure | undefined;
   }
 
-  get results(): JsonMap {
-    this.#results ??= this.#collect(this.#place, true, (place, step, task) => this.#resultOf(place, step, task));
+  get results(): Values {
+    this.#results ??= collect(this.#decision, this.#place, true, resultOf);
     return this.#results;
   }
 
   get rejections(): StepContext["rejections"] {
-    return this.#collect(this.#place, true, (_place, _step, task) =>
-      structuredClone(task.rejection),
+    return collect(this.#decision, this.#place, true, (_decision, _place, _step, task) =>
+      cloneJson(task.rejection),
     ) as StepContext["rejections"];
   }
+}
 
-  #resultOf(place: Place, step: Step, task: Task): Json | undefined {
-    if (step.kind !== "each" || task.phase !== "done") return cloneJson(task.output);
+/** What a finished step gives to saga code. */
+export function resultOf(decision: Decision, place: Place, step: Step, task: Task): unknown {
+  if (step.kind === "each" && task.phase === "done") {
     return (task.keys ?? []).map((_, index) => {
       const end = { scope: itemScope(place, step, task, index), index: step.steps.length };
-      return this.#collect(end, false, (...found) => this.#resultOf(...found));
+      return collect(decision, end, false, resultOf);
     });
   }
+  if (!task.parsing?.opaque) return cloneJson(task.output);
+  const kept = { value: task.output, parsing: task.parsing };
+  if (step.kind !== "saga") return remake(resultSchema(step) as Schema, kept, "output");
+  const end = { scope: childScope(decision.state.id, step, task), index: step.steps.length };
+  return restore(kept, step.child.returns?.(new Context(decision, end)));
+}
 
-  #collect(from: Place, outward: boolean, read: (place: Place, step: Step, task: Task) => Json | undefined): JsonMap {
-    const found: JsonMap = {};
-    const visit = (place: Place, node: Node): void => {
-      if (node.kind === "parallel") {
-        for (const member of node.steps) visit(place, member);
-        return;
-      }
-      const task = this.#decision.task(place.scope.prefix + node.name);
-      const value = task && read(place, node, task);
-      if (value !== undefined) found[node.name] = value;
-    };
-    for (let place: Place | undefined = from; place; place = outward ? place.scope.outer : undefined) {
-      for (let index = 0; index < place.index; index++) visit(place, place.scope.nodes[index] as Node);
+function collect(decision: Decision, from: Place, outward: boolean, read: typeof resultOf): Values {
+  const found: Values = {};
+  const visit = (place: Place, node: Node): void => {
+    if (node.kind === "parallel") {
+      for (const member of node.steps) visit(place, member);
+      return;
     }
-    return found;
+    const task = decision.task(place.scope.prefix + node.name);
+    try {
+      const value = task && read(decision, place, node, task);
+      if (value !== undefined) found[node.name] = value;
+    } catch (error) {
+      // A result that cannot be remade fails only the code that reads it.
+      const get = (): never => {
+        throw error;
+      };
+      Object.defineProperty(found, node.name, { enumerable: true, get });
+    }
+  };
+  for (let place: Place | undefined = from; place; place = outward ? place.scope.outer : undefined) {
+    for (let index = 0; index < place.index; index++) visit(place, place.scope.nodes[index] as Node);
   }
+  return found;
 }

@@ -42,7 +42,8 @@ function hasItemKeys(definition: SagaDefinition, name: string): boolean {
     });
 }
 
-export function onSignal(decision: Decision, definition: SagaDefinition, { name, signalId, data }: Signalled): void {
+export function onSignal(decision: Decision, definition: SagaDefinition, signal: Signalled): void {
+  const { name, signalId, data, parsing } = signal;
   const { tasks, signals } = decision.state;
   waitStepFor(definition, name);
   for (const { step, keys, phase } of tasks) {
@@ -55,5 +56,5 @@ export function onSignal(decision: Decision, definition: SagaDefinition, { name,
   if (!decision.task(name) && signals.filter(({ step }) => !decision.task(step)).length >= maxEarlySignals) {
     throw new SkaldError("tooLarge", `the saga already keeps ${maxEarlySignals} signals that it does not wait for yet`);
   }
-  decision.emit({ type: "signalled", step: name, signalId, data });
+  decision.emit({ type: "signalled", step: name, signalId, data, parsing });
 }

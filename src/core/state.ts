@@ -1,7 +1,10 @@
-import type { StepKind } from "./definition.js";
+import type { CauseCode } from "./causes.js";
+import { pathOf, type StepKind } from "./definition.js";
 import type { HaltCause } from "./events.js";
 import type { Json } from "./json.js";
+import type { Conversion, Parsing } from "./kept.js";
 import type { DeadLetter, EndStatus, Failure, LetterCause, Op, Status } from "./protocol.js";
+import type { Reason } from "./reasons.js";
 
 export type Phase =
   | "running"
@@ -25,6 +28,7 @@ export interface Task {
   /** The command's key, by which its participant knows every op and attempt of this task. */
   readonly key: string;
   readonly input: Json | undefined;
+  readonly inputParsing: Parsing | undefined;
   /** For `each`: its items' keys. */
   readonly keys: readonly string[] | undefined;
   readonly phase: Phase;
@@ -34,6 +38,8 @@ export interface Task {
   /** How long the present op may take from `since`. */
   readonly limitMs: number;
   readonly output: Json | undefined;
+  /** Of its output, or of its rejection's data. */
+  readonly parsing: Parsing | undefined;
   /** Whose word the step was done on. Only a participant's own verdict proves that its barrier has a row. */
   readonly doneBy: "participant" | "operator" | undefined;
   readonly exposed: Json | undefined;
@@ -42,14 +48,14 @@ export interface Task {
   readonly settleCode: string | undefined;
   /** Whether the participant has answered `pending` to the present op. */
   readonly deferred: boolean;
-  readonly stuck: { readonly cause: LetterCause; readonly message: string; readonly at: number } | undefined;
+  readonly stuck: (Reason & { readonly cause: LetterCause; readonly at: number }) | undefined;
   /** The last journaled error of the present op, and how many have been journaled. */
   readonly note: Note | undefined;
 }
 
-export interface Note {
+export interface Note extends Reason {
+  readonly code: CauseCode;
   readonly attempt: number;
-  readonly message: string;
   readonly at: number;
   readonly count: number;
 }
@@ -58,6 +64,7 @@ export interface KeptSignal {
   readonly step: string;
   readonly signalId: string;
   readonly data: Json | undefined;
+  readonly parsing: Parsing | undefined;
 }
 
 export interface SagaState {
@@ -69,6 +76,7 @@ export interface SagaState {
   readonly fingerprint: string;
   readonly input: Json;
   readonly sent: Json;
+  readonly parsing: Parsing | undefined;
   readonly ref: string | undefined;
   readonly trace: string | undefined;
   readonly startedAt: number;
@@ -79,9 +87,7 @@ export interface SagaState {
   readonly committed: boolean;
   /** Set once compensation has begun. */
   readonly failure: Failure | undefined;
-  readonly halt:
-    | { readonly step: string; readonly cause: HaltCause; readonly message: string; readonly at: number }
-    | undefined;
+  readonly halt: (Reason & { readonly step: string; readonly cause: HaltCause; readonly at: number }) | undefined;
   readonly signals: readonly KeptSignal[];
   readonly letterCount: number;
   readonly unsentLetters: readonly DeadLetter[];
@@ -97,6 +103,7 @@ export function unstarted(saga: string, id: string): SagaState {
     fingerprint: "",
     input: null,
     sent: null,
+    parsing: undefined,
     ref: undefined,
     trace: undefined,
     startedAt: 0,
@@ -142,4 +149,24 @@ export function taskAwaiting(state: SagaState, key: string, op: Op): Task | unde
 /** The task that best says where the saga is: the first stuck one, else the first open one. */
 export function presentTask(state: SagaState): Task | undefined {
   return state.tasks.find((task) => task.stuck) ?? state.tasks.find(isOpen);
+}
+
+/** Every transform that the saga's data has been through, and that must not meet it again. */
+export function conversionsOf({ parsing, tasks }: SagaState): readonly Conversion[] {
+  let found = parsing?.conversions ?? [];
+  // The items of an `each` share their schemas, so one speaks for all.
+  let paths: Set<string> | undefined;
+  for (const { step, inputParsing, parsing } of tasks) {
+    const conversions = inputParsing?.conversions ?? parsing?.conversions;
+    if (!conversions || paths?.has(pathOf(step))) continue;
+    paths = (paths ?? new Set<string>()).add(pathOf(step));
+    found = [...found, ...conversions];
+  }
+  return found;
+}
+
+/** All of the users' data that the saga holds. */
+export function payloadsOf({ input, sent, tasks, signals }: SagaState): unknown[] {
+  const ofTasks = tasks.map((task) => [task.input, task.output, task.parsing?.sent, task.rejection?.data]);
+  return [input, sent, ofTasks, signals.map(({ data }) => data)];
 }

@@ -1,8 +1,10 @@
 // What happens when a step's time, or the saga's, is up.
+
 import prettyMs from "pretty-ms";
 import type { Decision } from "./decision.js";
 import { type CommandStep, findStep, type SagaDefinition } from "./definition.js";
 import type { Expired } from "./inputs.js";
+import type { Reason } from "./reasons.js";
 import { stuckCause } from "./replies.js";
 import { isOpen, opOf, presentTask, type SagaState, statusOf, type Task } from "./state.js";
 
@@ -12,12 +14,16 @@ export function activeDeadline(state: SagaState): number | undefined {
   return state.tasks.some((task) => task.phase === "settling") ? undefined : state.deadlineAt;
 }
 
-export function onExpiry(decision: Decision, definition: SagaDefinition, { step, lastError }: Expired): void {
+export function onExpiry(decision: Decision, definition: SagaDefinition, input: Expired): void {
+  const { step, lastError, lastCode } = input;
   const { state, now } = decision;
   if (state.halt) return;
   if (step === undefined) {
     if ((activeDeadline(state) ?? Infinity) > now) return;
-    timeOut(decision, definition, presentTask(state) as Task, "the saga's deadline passed");
+    timeOut(decision, definition, presentTask(state) as Task, {
+      code: "timedOut",
+      message: "the saga's deadline passed",
+    });
     return;
   }
   const task = decision.task(step);
@@ -29,14 +35,18 @@ export function onExpiry(decision: Decision, definition: SagaDefinition, { step,
     const error = lastError ?? task.note?.message;
     const missing = task.command ? `${task.command} gave no verdict on ${opOf(task)}` : `signal ${step} did not come`;
     const message = `${missing} within ${prettyMs(task.limitMs)}${error ? `: ${error}` : ""}`;
+    const reason: Reason = {
+      message,
+      code: (lastError ? lastCode : task.note?.code) ?? (error ? "failed" : "timedOut"),
+    };
     const reversible = !state.committed && !state.failure && task.phase === "running";
-    if (reversible) timeOut(decision, definition, task, message);
-    else decision.getStuck(step, stuckCause(task, "timedOut"), message);
+    if (reversible) timeOut(decision, definition, task, reason);
+    else decision.getStuck(step, stuckCause(task, "timedOut"), reason);
   }
 }
 
-function timeOut(decision: Decision, definition: SagaDefinition, task: Task, message: string): void {
-  decision.raiseLetter(task.step, "timedOut", task.kind === "pivot" ? "settling" : "compensating", message);
+function timeOut(decision: Decision, definition: SagaDefinition, task: Task, reason: Reason): void {
+  decision.raiseLetter(task.step, "timedOut", task.kind === "pivot" ? "settling" : "compensating", reason);
   turnBack(decision, definition, task.step, "timedOut");
 }
 

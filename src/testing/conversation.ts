@@ -1,7 +1,8 @@
-import { answerOf } from "../core/answer.js";
+import { fullAnswerOf } from "../core/answer.js";
 import { type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
 import type { SagaInput } from "../core/inputs.js";
 import { sameJson, toOptionalPayload } from "../core/json.js";
+import { toJsonText } from "../core/json-form.js";
 import { commandFor } from "../core/pending.js";
 import type { Answer, CommandMessage, DeadLetter, Op, Reply, Status } from "../core/protocol.js";
 import type { SimulatedSaga } from "./simulated-saga.js";
@@ -26,7 +27,7 @@ export class Conversation {
   }
 
   get answer(): Answer {
-    return answerOf(this.saga.state);
+    return fullAnswerOf(this.saga.state);
   }
 
   expectCommand(op: Op, step: string, input?: unknown): void {
@@ -147,7 +148,7 @@ export class Conversation {
 export function expectSame(what: string, expected: unknown, actual: unknown): void {
   const [wanted, found] = [expected, actual].map((value) => toOptionalPayload(value, what));
   if (sameJson(wanted, found)) return;
-  throw new Error(`${what} differs\n  expected ${JSON.stringify(wanted)}\n  but was  ${JSON.stringify(found)}`);
+  throw new Error(`${what} differs\n  expected ${toJsonText(wanted)}\n  but was  ${toJsonText(found)}`);
 }
 
 export function expectFields(what: string, expected: object, actual: object | undefined): void {

@@ -1,13 +1,18 @@
 // Plays a recorded journal against a definition: feeds in what the world did, and compares what the saga does.
+
 import { readFileSync } from "node:fs";
 import { z } from "zod";
 import { admit } from "../core/admit.js";
+import { toCauseCode } from "../core/causes.js";
 import { type Decided, decide } from "../core/decide.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import type { SagaInput } from "../core/inputs.js";
 import { type Json, sameJson } from "../core/json.js";
+import { fromJsonText, toJsonText } from "../core/json-form.js";
 import type { Verdict } from "../core/protocol.js";
+import { reasonOf } from "../core/reasons.js";
+import { prepareRemaking } from "../core/remaking.js";
 import { parse } from "../core/schema.js";
 import { opOf, type SagaState } from "../core/state.js";
 import type { SimulatedSaga } from "./simulated-saga.js";
@@ -21,7 +26,11 @@ const History = z
   .min(1);
 
 export function readHistory(source: HistorySource, name: string): { id: string; events: SagaEvent[] } {
-  const lines = parse(History, Array.isArray(source) ? source : readJson(source as string | URL), "history");
+  const lines = parse(
+    History,
+    Array.isArray(source) ? fromJsonText(JSON.stringify(source)) : readJson(source as string | URL),
+    "history",
+  );
   const [first] = lines as z.infer<typeof History>;
   const events = (lines as z.infer<typeof History>).map(({ saga, id, seq, ...rest }, index) => {
     const event = rest as SagaEvent;
@@ -40,7 +49,7 @@ export function readHistory(source: HistorySource, name: string): { id: string; 
 
 function readJson(path: string | URL): unknown {
   try {
-    return JSON.parse(new TextDecoder().decode(readFileSync(path)));
+    return fromJsonText(new TextDecoder().decode(readFileSync(path)));
   } catch (error) {
     throw new SkaldError("invalid", `cannot read the history: ${messageOf(error)}`);
   }
@@ -75,6 +84,7 @@ async function decideAgain(saga: SimulatedSaga, cause: SagaInput, event: SagaEve
   const timer = cause.type === "expired" && saga.effects.find((due) => "task" in due && due.task?.step === cause.step);
   const now = timer && "dueAt" in timer ? Math.max(event.at, timer.dueAt) : event.at;
   try {
+    if (definition) await prepareRemaking(definition, state);
     const input = cause.type === "start" ? await admit(definition, state, cause) : cause;
     return decide({ ...limits, definition }, state, input, now);
   } catch (error) {
@@ -90,7 +100,7 @@ function divergence(index: number, sides: string): Error {
 function inFull(event: SagaEvent | undefined, other: SagaEvent | undefined): string {
   if (!event) return "nothing more";
   const words = describeEvent(event);
-  return other && words === describeEvent(other) ? JSON.stringify(essence(event)) : words;
+  return other && words === describeEvent(other) ? toJsonText(essence(event)) : words;
 }
 
 /** What may have happened to the saga for a decision to begin with this event. */
@@ -98,8 +108,9 @@ function causesOf(event: SagaEvent, next: SagaEvent | undefined, state: SagaStat
   const step = "step" in event ? event.step : undefined;
   const task = state.tasks.find((candidate) => candidate.step === step);
   const op = task && opOf(task);
+  const parsing = "parsing" in event ? event.parsing : undefined;
   const replied = (reply: Verdict | { outcome: "pending" }): SagaInput[] =>
-    task && op ? [{ type: "replied", key: task.key, op, reply }] : [];
+    task && op ? [{ type: "replied", key: task.key, op, reply, parsing }] : [];
   const expired: SagaInput = { type: "expired", step };
   switch (event.type) {
     case "started": {
@@ -120,24 +131,31 @@ function causesOf(event: SagaEvent, next: SagaEvent | undefined, state: SagaStat
       return task && op ? [{ type: "failed", key: task.key, op, attempt: event.attempt, message: event.message }] : [];
     case "stepSkipped":
       return task ? [expired] : [];
-    case "stepStuck":
-      if (event.cause === "rejected") return replied({ outcome: "rejected", code: "its recorded code" });
-      return event.cause === "error" ? replied({ outcome: "fenced" }) : [expired];
+    case "stepStuck": {
+      const { code, message } = reasonOf(event);
+      if (code === "rejected") return replied({ outcome: "rejected", code: "its recorded code" });
+      if (code === "fenced") return replied({ outcome: "fenced" });
+      if (!task || !op) return [expired];
+      return [
+        expired,
+        { type: "failed", key: task.key, op, attempt: 0, message, code: toCauseCode(code), final: true },
+      ];
+    }
     case "letterRaised":
       return [expired, { type: "expired" }];
     case "letterSent":
       return [{ type: "letterSent", letterId: event.letterId }];
     case "signalled":
-      return [{ type: "signal", name: event.step, signalId: event.signalId, data: event.data }];
+      return [{ type: "signal", name: event.step, signalId: event.signalId, data: event.data, parsing }];
     case "intervened": {
       const { action, by, reason } = event;
       if (action !== "resolve") return [{ type: action, by, reason, step }];
-      const output = next?.type === "stepDone" ? next.output : undefined;
-      return [{ type: action, by, reason, step, verdict: next?.type === "stepFenced" ? "failed" : "done", output }];
+      const done = next?.type === "stepDone" ? { output: next.output, parsing: next.parsing } : {};
+      return [{ type: action, by, reason, step, verdict: next?.type === "stepFenced" ? "failed" : "done", ...done }];
     }
     case "halted":
       if (event.cause === "definition") return [{ type: "woke" }];
-      return event.message.startsWith("the saga's code") ? [] : [{ type: "crashed", message: event.message }];
+      return reasonOf(event).code === "crashed" ? [{ type: "crashed", message: event.message }] : [];
     case "resumed":
       return [{ type: "woke" }];
     default:
@@ -151,6 +169,6 @@ function isAlike(today: SagaEvent, recorded: SagaEvent | undefined): boolean {
 
 /** Times, wording and version numbers may change without a change in what the saga does. A sleep's length may not. */
 function essence(event: SagaEvent): Json {
-  const { at, message, version, fingerprint, limitMs, ...rest } = event as Record<string, unknown>;
-  return JSON.parse(JSON.stringify(rest.kind === "sleep" ? { ...rest, limitMs } : rest));
+  const { at, message, reasonCode, parsing, version, fingerprint, limitMs, ...rest } = event as Record<string, unknown>;
+  return fromJsonText(toJsonText(rest.kind === "sleep" ? { ...rest, limitMs } : rest)) as Json;
 }

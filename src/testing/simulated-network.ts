@@ -4,11 +4,11 @@ import type { Command } from "../core/contract.js";
 import { type CommandStep, findStep } from "../core/definition.js";
 import { expiresAt, wakeAt } from "../core/delivery.js";
 import { SkaldError } from "../core/errors.js";
-import { cloneJson } from "../core/json.js";
 import { commandFor } from "../core/pending.js";
 import type { CommandMessage, Op, Reply } from "../core/protocol.js";
 import type { Checkpoint } from "../participants/barrier/barrier.js";
 import type { Participant } from "../participants/implement.js";
+import { decode, encode } from "../transport/codec.js";
 import type { FaultKind } from "./faults.js";
 import type { Player } from "./player.js";
 import type { Sending } from "./simulated-saga.js";
@@ -174,7 +174,7 @@ export class SimulatedNetwork {
 
     const handle = async (): Promise<void> => {
       const rejection = this.#rejections.get(message.key);
-      const copy = { ...message, input: cloneJson(message.input), failure: structuredClone(message.failure) };
+      const copy = decode(encode(message)) as unknown as CommandMessage;
       const reply: Reply =
         (rejection && (message.op === "undo" ? { outcome: "done" } : rejection)) ??
         (await participant.handle(command.name, copy, { now: () => stage.story.now, checkpoint }));

@@ -20,6 +20,7 @@ import { toPayload } from "../core/json.js";
 import { commandFor, type Effect, pending, type Send } from "../core/pending.js";
 import type { CommandMessage, DeadLetter, Op, Reply } from "../core/protocol.js";
 import { type SagaState, unstarted } from "../core/state.js";
+import { eventsIn, packDecision } from "../persistence/journal.js";
 import type { Story } from "./story.js";
 
 /** The engine's settings for steps that set no times of their own. */
@@ -120,7 +121,8 @@ export class SimulatedSaga {
 
   /** Forgets all but the journal, as a crash does. */
   restart(): void {
-    const state = replay(this.state.saga, this.state.id, JSON.parse(JSON.stringify(this.journal)));
+    const journal = this.journal.map((event) => packDecision([event]).toString("latin1")).join("");
+    const state = replay(this.state.saga, this.state.id, eventsIn(journal));
     if (!isDeepStrictEqual(state, this.state))
       throw new Error("the journal replays to another state than the live one");
     this.state = state;

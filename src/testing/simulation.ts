@@ -1,5 +1,5 @@
 // Plays one schedule: starts its sagas in a fresh world, lets the faults strike, heals, and judges the end.
-import { answerOf } from "../core/answer.js";
+import { fullAnswerOf } from "../core/answer.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { checkId } from "../core/names.js";
 import { statusOf } from "../core/state.js";
@@ -166,7 +166,7 @@ class Simulation {
     let needsOperator = false;
     for (const member of this.#members) {
       const { saga, definition, witness, network } = member;
-      const { id, status, step = "", reason } = answerOf(saga.state);
+      const { id, status, step = "", reason } = fullAnswerOf(saga.state);
       coverage.note(member);
       problems.push(...witness.breaches(definition, saga.state).map((breach) => `${id} breaks the promise: ${breach}`));
       if (saga.state.end) continue;
@@ -185,7 +185,7 @@ class Simulation {
   }
 
   async #brokenInvariants(): Promise<readonly string[]> {
-    const outcomes = this.#members.map(({ saga: { state } }) => ({ ...answerOf(state), input: state.input }));
+    const outcomes = this.#members.map(({ saga: { state } }) => ({ ...fullAnswerOf(state), input: state.input }));
     let found: unknown;
     try {
       found = await this.#stage.world.invariants(outcomes);

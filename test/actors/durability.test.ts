@@ -185,7 +185,7 @@ test("an actor that crashes is restarted from its journal, and is stuck if it ke
   expect((await w.client.run(order, { id: "once", input: {} })).status).toBe("completed");
   expect(await w.client.run(order, { id: "always", input: {} })).toMatchObject({
     status: "stuck",
-    reason: expect.stringContaining("planted"),
+    reasonCode: "crashed",
   });
   expect(await until("the letter", async () => (await w.letters())[0])).toMatchObject({
     id: "always",

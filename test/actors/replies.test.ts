@@ -7,7 +7,7 @@ test.each([
   ["bytes that are no map", Buffer.from("oops")],
   ["an unknown outcome", { outcome: "maybe" }],
   ["an output that fails its schema", { outcome: "done", output: { paid: "yes" } }],
-  ["an output that JSON cannot hold", { outcome: "done", output: { paid: true, at: new Date() } }],
+  ["an output that no payload can hold", { outcome: "done", output: { paid: true, at: Number.NaN } }],
 ])("%s is no verdict: the op is sent again under its key", async (_, bad) => {
   const w = await world();
   w.stand.script = (command, apply) => (command.step === "pay" && command.attempt === 1 ? bad : apply());

@@ -146,10 +146,10 @@ describe("each", () => {
 
   test.each([
     [["a", "b", "a"], /item 2 has the key of an earlier item/],
-    [[1, "1"], /item 1 has the key/],
+    [[7, "7"], /item 1 has the key/],
     [[{}], /key must be a string/],
     ["acme", /needs a list/],
-    [Array.from({ length: 1001 }, (_, index) => index), /up to 1000 items/],
+    [Array.from({ length: 1001 }, (_, index) => `s${index}`), /up to 1000 items/],
   ])("refuses bad items before it sends anything (%#)", (sellers, reason) =>
     play(market(), { sellers }).expectDeadLetter().expectStuck("sellers", reason),
   );

@@ -88,7 +88,7 @@ describe("saga code that throws", () => {
 
   test("makes the saga stuck until it is mended and retried", async () => {
     await halted(failing(bug))
-      .expectStuck("b", /code failed at b: bug/)
+      .expectStuck("b", /code failed at b: Error: bug \(at .*interventions.test.ts:\d+/)
       .resolve("done")
       .expectRefusal("conflict")
       .retry()
@@ -137,7 +137,7 @@ describe("saga code that throws", () => {
         .returns(),
       /must be a duration/,
     ],
-    ["a payload", failing(() => ({ lines: [{ at: new Date() }] })), /input\.lines\[0\]\.at is a Date/],
+    ["a payload", failing(() => ({ lines: [{ at: new Map() }] })), /input\.lines\[0\]\.at is a Map/],
   ])("or that misbehaves in %s is named", async (_, definition, reason) => {
     expect((await halted(definition)).answer.reason).toMatch(reason);
   });

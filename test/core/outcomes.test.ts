@@ -27,7 +27,7 @@ describe("a compensable step", () => {
       .expectDeadLetter({
         step: "b",
         next: "compensating",
-        message: "shop.hold gave no verdict on run within 2m: disk full",
+        message: "shop.hold gave no verdict on run within 2m: the participant asked for a retry",
       })
       .expectUndos("b", "a")
       .expectCompensated({ step: "b", code: "timedOut" }));

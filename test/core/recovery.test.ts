@@ -175,8 +175,9 @@ test("an actor that keeps crashing is stuck until a retry, which records who and
   expect(answerOf(state)).toMatchObject({
     status: "stuck",
     step: "a",
-    reason: expect.stringContaining("out of memory"),
+    reasonCode: "crashed",
   });
+  expect(state.halt.message).toContain("out of memory");
   const retried = step(state, { type: "retry", by: "ops", reason: "more memory" });
   expect(retried.events[0]).toMatchObject({ action: "retry", by: "ops", reason: "more memory" });
   expect(answerOf(retried.state).status).toBe("running");
@@ -184,8 +185,8 @@ test("an actor that keeps crashing is stuck until a retry, which records who and
 
 test("the data of a rejection that the contract lacks is still checked as a payload", () => {
   const state = started();
-  const odd = reply(state, { outcome: "rejected", code: "newer", data: { at: new Date() } });
-  expect(() => step(state, odd)).toThrow("data.at is a Date");
+  const odd = reply(state, { outcome: "rejected", code: "newer", data: { at: new Map() } });
+  expect(() => step(state, odd)).toThrow("data.at is a Map");
 });
 
 test("attempts last a quarter of the timeout up to 10 s, and back off from 100 ms to 1 min", () => {

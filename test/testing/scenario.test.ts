@@ -56,7 +56,7 @@ test.each([
   ["expected a refusal as tooLate, but got conflict", () => atB().retry().expectRefusal("tooLate")],
   ["there is no command to answer", () => play(order).done()],
   ["cannot answer undo a before it has been expected", () => atB().replyTo("a", "undo")],
-  ["output.when is a Date", () => atB().done({ when: new Date() })],
+  ["output.when is a Map", () => atB().done({ when: new Map() })],
   ["must be a duration", () => atB().advance("soon")],
 ])("a scenario fails with: %s", async (message, chain) => {
   const error = await failureOf(chain());

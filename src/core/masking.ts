@@ -1,0 +1,61 @@
+// Takes a payload's values out of an error's text. Drivers quote them: Drizzle lists every parameter of a query.
+import { holds, isBytes, isDate } from "./json.js";
+
+/** A value that is quoted only in part, as PostgreSQL does with long ones, is known by this many first characters. */
+const prefixLength = 10;
+/** A shorter value is masked only as a word of its own, or the number 1 would eat into every other number. */
+const minInsideWord = 6;
+const maxTextLength = 4000;
+
+export type Mask = (text: string) => string;
+
+export function maskFor(payloads: readonly unknown[]): Mask {
+  const secrets = new Set<string>();
+  holds(payloads, (leaf) => {
+    for (const spelling of spellingsOf(leaf)) if (spelling) secrets.add(fold(spelling));
+    return false;
+  });
+  return (whole) => {
+    const text = whole.slice(0, maxTextLength);
+    const folded = fold(text);
+    const hidden = new Uint8Array(text.length);
+    for (const secret of secrets) hide(folded, secret, hidden);
+    // The cut may have left too little of a value to know it by.
+    if (whole.length > maxTextLength) hidden.fill(1, -prefixLength);
+    let masked = "";
+    for (let index = 0; index < text.length; index++) {
+      masked += !hidden[index] ? text[index] : hidden[index - 1] ? "" : "***";
+    }
+    return masked;
+  };
+}
+
+function hide(text: string, secret: string, hidden: Uint8Array): void {
+  const prefix = secret.slice(0, prefixLength);
+  for (let start = text.indexOf(prefix); start >= 0; ) {
+    let end = start + prefix.length;
+    while (end < text.length && text[end] === secret[end - start]) end++;
+    const inWord = /[\p{L}\p{N}$]/u.test((text[start - 1] ?? "") + (text[end] ?? ""));
+    if (secret.length >= minInsideWord || !inWord) hidden.fill(1, start, end);
+    start = text.indexOf(prefix, end);
+  }
+}
+
+function spellingsOf(leaf: unknown): string[] {
+  if (typeof leaf === "number") return [String(leaf), leaf.toFixed(2)];
+  if (typeof leaf === "bigint") return [String(leaf), `${leaf}n`];
+  if (isDate(leaf)) return [leaf.toJSON(), leaf.toJSON()?.replace("T", " "), String(leaf), String(leaf.getTime())];
+  if (isBytes(leaf)) {
+    const bytes = Buffer.from(leaf.subarray(0, maxTextLength));
+    return [bytes.toString("hex"), bytes.toString("base64"), bytes.toString(), bytes.join()];
+  }
+  if (typeof leaf !== "string") return [];
+  const text = leaf.trim().toWellFormed();
+  const escaped = [JSON.stringify(text).slice(1, -1), text.replaceAll("'", "''"), encodeURIComponent(text)];
+  return [text, text.toLowerCase(), text.toUpperCase(), ...escaped, encodeURIComponent(text).replaceAll("%20", "+")];
+}
+
+/** Only ASCII, since other letters can change their length with their case. */
+function fold(text: string): string {
+  return text.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
+}

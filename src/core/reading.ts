@@ -1,0 +1,84 @@
+// Reads a payload through its schema: once to keep the result, and again where the result could not be kept.
+import { withConversions } from "./conversions.js";
+import { SkaldError } from "./errors.js";
+import { cloneJson, isMap, type Json, sameJson } from "./json.js";
+import { type Kept, keep } from "./kept.js";
+import { parse, type Schema } from "./schema.js";
+import { drive, isThenable, type Stepwise } from "./stepwise.js";
+
+export interface Reading extends Kept {
+  /** The schema's own result, which shares nothing with `value`. */
+  readonly parsed: unknown;
+}
+
+/** Throws `invalid` if the payload does not fit. Returns a promise only if the schema does. */
+export function read(schema: Schema, sent: Json | undefined, label: string): Reading | Promise<Reading> {
+  // A copy, since a schema may change what it is given.
+  const parsed = parse(schema, cloneJson(sent), label);
+  const finish = (result: unknown): Reading | Promise<Reading> => {
+    const kept = keep(result, label, sent);
+    if (sameJson(kept.value, sent)) return { parsed: result, value: kept.value, parsing: kept.parsing };
+    const noted = drive(withConversions(schema, sent, kept));
+    return isThenable<Kept>(noted) ? noted.then((late) => ({ ...late, parsed: result })) : { ...noted, parsed: result };
+  };
+  return isThenable(parsed) ? parsed.then(finish) : finish(parsed);
+}
+
+/** Parses a payload that was accepted once, with a schema that may have got stricter since. */
+export function* reread(schema: Schema, sent: Json | undefined, label: string): Stepwise<unknown> {
+  try {
+    return yield parse(schema, cloneJson(sent), label);
+  } catch (error) {
+    if (!(error instanceof SkaldError)) throw error;
+    return yield* rereadParts(schema, sent, error);
+  }
+}
+
+/** The members by which zod and valibot show a schema's parts. The standard has none. */
+interface Parts {
+  readonly type?: string;
+  readonly shape?: Record<string, Schema>;
+  readonly entries?: Record<string, Schema>;
+  readonly element?: Schema;
+  readonly item?: Schema;
+  readonly wrapped?: Schema;
+  readonly def?: { readonly innerType?: Schema; readonly coerce?: boolean; readonly checks?: readonly ZodCheck[] };
+  readonly pipe?: unknown;
+}
+
+type ZodCheck = { readonly _zod?: { readonly def?: { readonly check?: string } } };
+
+const plainTypes = ["string", "number", "bigint", "boolean", "date", "enum", "picklist", "literal"];
+
+/** What is new in the schema stays absent, and what it now refuses stays as sent, unless it may have been transformed. */
+function* rereadParts(schema: Schema, sent: Json | undefined, refusal: SkaldError): Stepwise<unknown> {
+  if (sent === undefined || sent === null) return sent;
+  const { type = "", shape, entries, element, item, wrapped, def, pipe } = schema as Parts;
+  const transforms =
+    def?.coerce ||
+    def?.checks?.some((check) => check._zod?.def?.check === "overwrite") ||
+    (Array.isArray(pipe) && pipe.some(({ kind }) => kind === "transformation"));
+  if (transforms) throw refusal;
+  if (plainTypes.includes(type)) return cloneJson(sent);
+  const part = function* (inner: Schema, value: Json | undefined): Stepwise<unknown> {
+    try {
+      return yield parse(inner, cloneJson(value), "");
+    } catch {
+      return yield* rereadParts(inner, value, refusal);
+    }
+  };
+  const [fields, each, inner] = [shape ?? entries, element ?? item, wrapped ?? def?.innerType];
+  if (inner) return yield* part(inner, sent);
+  if (each && Array.isArray(sent)) {
+    const list = [];
+    for (const value of sent) list.push(yield* part(each, value));
+    return list;
+  }
+  if (!fields || !isMap(sent)) throw refusal;
+  const map: Record<string, unknown> = cloneJson(sent);
+  for (const [key, field] of Object.entries(fields)) {
+    const value = yield* part(field, sent[key] as Json | undefined);
+    if (value !== undefined) map[key] = value;
+  }
+  return map;
+}

@@ -1,0 +1,69 @@
+// Gives saga code the parts of a parsed value that no journal can hold, by running the schema again.
+
+import { findStep, type SagaDefinition, type Step } from "./definition.js";
+import { SkaldError } from "./errors.js";
+import { cloneJson } from "./json.js";
+import { type Kept, type Parsing, restore } from "./kept.js";
+import { type Reading, reread } from "./reading.js";
+import type { Schema } from "./schema.js";
+import type { SagaState } from "./state.js";
+import { drive, isThenable } from "./stepwise.js";
+
+/** A decision cannot wait, so what an asynchronous schema gives is fetched before it, once for each replay. */
+const late = new WeakMap<Parsing, { parsed: unknown } | { error: unknown }>();
+const synchronous = new WeakSet<Parsing>();
+
+export function resultSchema(step: Step | undefined): Schema | undefined {
+  if (step?.kind === "wait") return step.schema;
+  return step && "command" in step ? step.command.output : undefined;
+}
+
+export function remake(schema: Schema, kept: Kept, label: string): unknown {
+  const { parsing } = kept;
+  if (!parsing?.opaque) return cloneJson(kept.value);
+  const known = late.get(parsing);
+  if (known && "error" in known) throw known.error;
+  return restore(kept, known ? known.parsed : atOnce(drive(reread(schema, parsing.sent, label)), asynchronous));
+}
+
+const asynchronous = "a schema that was synchronous for this payload is not any more";
+
+/** Throws `problem` for a promise. */
+export function atOnce<T>(result: T | Promise<T>, problem: string): T {
+  if (!isThenable(result)) return result as T;
+  // Left alone, its rejection would end the process.
+  result.then(undefined, () => {});
+  throw new SkaldError("invalid", problem);
+}
+
+export function rememberLate(reading: Reading): Reading {
+  if (reading.parsing?.opaque) late.set(reading.parsing, { parsed: reading.parsed });
+  return reading;
+}
+
+/** Never fails: a value that cannot be remade must halt only the code that reads it, and not refuse a cancel. */
+export function prepareRemaking(definition: SagaDefinition, state: SagaState): Promise<unknown> | undefined {
+  const waits: Promise<unknown>[] = [];
+  if (state.parsing?.opaque) prepare(definition.input, state.parsing, "input", waits);
+  for (const list of [state.tasks, state.signals]) {
+    for (const { step, parsing } of list) {
+      const schema = parsing?.opaque && resultSchema(findStep(definition, step));
+      if (parsing && schema) prepare(schema, parsing, "output", waits);
+    }
+  }
+  return waits.length > 0 ? Promise.all(waits) : undefined;
+}
+
+function prepare(schema: Schema, parsing: Parsing, label: string, waits: Promise<unknown>[]): void {
+  if (synchronous.has(parsing) || "parsed" in (late.get(parsing) ?? {})) return;
+  const remember = (parsed: unknown): unknown => late.set(parsing, { parsed });
+  const fail = (error: unknown): unknown => late.set(parsing, { error });
+  late.delete(parsing);
+  try {
+    const parsed = drive(reread(schema, parsing.sent, label));
+    if (isThenable(parsed)) waits.push(parsed.then(remember, fail));
+    else synchronous.add(parsing);
+  } catch (error) {
+    fail(error);
+  }
+}
