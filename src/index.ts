@@ -13,12 +13,25 @@ export {
   type WaitOptions,
 } from "./client/client.js";
 export { saga } from "./core/builder.js";
+export type { Builder } from "./core/builder-types.js";
 export { type Command, type Contract, contract } from "./core/contract.js";
 export { isSaga, type SagaDefinition, type StepContext } from "./core/definition.js";
 export type { Duration } from "./core/duration.js";
 export { type ErrorCode, SkaldError } from "./core/errors.js";
 export type { Json } from "./core/json.js";
-export type { Answer, DeadLetter, Failure, Status } from "./core/protocol.js";
+export type { AnswerOf, Signal, StepMark } from "./core/marks.js";
+export type {
+  Answer,
+  AnswerFields,
+  CommandMessage,
+  DeadLetter,
+  EngineFailureCode,
+  Failure,
+  HistoryLine,
+  Reply,
+  Status,
+} from "./core/protocol.js";
+export type { Parsed, Schema, Sent } from "./core/schema.js";
 export type { Checkpoint, HandleOptions } from "./participants/barrier/barrier.js";
 export type { CompleteOptions, Completion } from "./participants/barrier/completion.js";
 export type { Handler, Handlers, VerdictFor } from "./participants/handlers.js";

@@ -27,6 +27,10 @@ export type Nested<Prefix extends string, Marks> =
 /** The marks of a definition, or of each of several. They are `unknown` for a saga that is given by its name. */
 export type MarksOf<Saga> = Saga extends { readonly types?: { marks: infer Marks } } ? Marks : unknown;
 
+/** Stands for the marks of any saga, so that `Handle<Output>` and `Scenario` accept what a typed saga gives. */
+// biome-ignore lint/suspicious/noExplicitAny: marks are both read and written, so `unknown` would match none.
+export type AnyMarks = any;
+
 export type StepName<Marks> = unknown extends Marks ? string : Extract<Marks, AnyStep>["step"];
 
 export type SignalOf<Marks> = unknown extends Marks

@@ -4,4 +4,4 @@ export { type Command, type Contract, contract } from "../core/contract.js";
 export { type ErrorCode, SkaldError } from "../core/errors.js";
 export type { Json } from "../core/json.js";
 export type { Answer, Failure, Status } from "../core/protocol.js";
-export type { Parsed, Sent } from "../core/schema.js";
+export type { Parsed, Schema, Sent } from "../core/schema.js";

@@ -70,10 +70,10 @@ export function defineCheck<Input>(spec: CheckSpec<Input>): Check {
   const cases = Object.entries(spec.cases ?? {});
   if (cases.length === 0) throw refuse("needs at least one case");
   for (const [name, entry] of cases) {
-    checkOptions(`${label}: case ${name}`, entry, { ...entrantOptions, rival: true });
-    checkOptions(`${label}: the rival in case ${name}`, entry?.rival || undefined, { ...entrantOptions, saga: true });
     if (entry?.input === undefined) throw refuse(`needs an input in case ${name}`);
     if (entry.rival && entry.rival.input === undefined) throw refuse(`needs an input for the rival in case ${name}`);
+    checkOptions(`${label}: case ${name}`, entry, { ...entrantOptions, rival: true });
+    checkOptions(`${label}: the rival in case ${name}`, entry.rival || undefined, { ...entrantOptions, saga: true });
   }
   return { ...spec, type: "skald.check" };
 }

@@ -3,7 +3,7 @@ import { type Duration, toMs } from "../core/duration.js";
 import { type ErrorCode, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { type Json, toOptionalPayload } from "../core/json.js";
-import type { AnswerOf, ExposedBy, FailureCode, MarksOf, SignalOf, StepName } from "../core/marks.js";
+import type { AnswerOf, AnyMarks, ExposedBy, FailureCode, MarksOf, SignalOf, StepName } from "../core/marks.js";
 import { checkId } from "../core/names.js";
 import { checkOptions } from "../core/options.js";
 import type { DeadLetter, Failure, Op } from "../core/protocol.js";
@@ -21,7 +21,7 @@ export interface ScenarioOptions<Input> extends TimeOptions {
 }
 
 /** What awaiting a scenario gives. */
-export interface Played<Output = Json | undefined, Marks = unknown> {
+export interface Played<Output = Json | undefined, Marks = AnyMarks> {
   readonly answer: AnswerOf<Output, Marks>;
   /** In the form of `skald history --json`. */
   readonly history: readonly (SagaEvent & { saga: string; id: string; seq: number })[];
@@ -65,7 +65,7 @@ function checked(definition: SagaDefinition): SagaDefinition {
 }
 
 /** Each line runs as soon as the one before it has, so a scenario that nobody awaits still fails loudly. */
-export class Scenario<Output = unknown, Marks = unknown> implements PromiseLike<Played<Output, Marks>> {
+export class Scenario<Output = unknown, Marks = AnyMarks> implements PromiseLike<Played<Output, Marks>> {
   readonly #story: Story;
   #talk: Promise<Conversation>;
   #signalCount = 0;
