@@ -5,6 +5,8 @@ export const causeCodes = [
   /** A handler, or its store, threw. */
   "threw",
   "busy",
+  /** A handler asked to be tried again later. */
+  "retryAfter",
   /** A handler has not finished in its time. */
   "hung",
   /** A command or a reply is not of the protocol's shape. */

@@ -2,6 +2,7 @@ import type { Ref } from "nact";
 import type { Logger } from "pino";
 import type { Encoding } from "../core/contract.js";
 import { messageOf } from "../core/errors.js";
+import { mayTakePlace } from "../core/fair-share.js";
 import type { CommandMessage, Reply } from "../core/protocol.js";
 import { retryReply } from "../core/retry-reply.js";
 import { isPromise, type MaybePromise, within } from "../runtime/maybe-promise.js";
@@ -16,6 +17,7 @@ import { isSafeInbox } from "../transport/subjects.js";
 import { readCommand } from "../transport/wire.js";
 import type { HandleOptions } from "./barrier/barrier.js";
 import { Witness } from "./barrier/witness.js";
+import { HandlerAbort } from "./handler-abort.js";
 import { type Participant, serving } from "./implement.js";
 import type { Replica } from "./replicas.js";
 
@@ -35,6 +37,7 @@ interface Job {
   readonly message: CommandMessage;
   readonly requests: Message[];
   readonly began: number;
+  readonly aborter: HandlerAbort;
 }
 
 const busyRetryMs = 100;
@@ -59,6 +62,9 @@ export class ParticipantActor {
   readonly #counts = { done: 0, rejected: 0, fenced: 0, pending: 0, retry: 0, busy: 0 };
   /** Requests taken and not yet answered, in the mailbox or in a job. */
   #held = 0;
+  /** Those in jobs, in all and by queue, so that a command which hangs leaves places for the others. */
+  #inJobs = 0;
+  readonly #inJobsByQueue = new Map<string, number>();
   #onIdle: (() => void) | undefined;
 
   constructor(
@@ -115,46 +121,63 @@ export class ParticipantActor {
     if (this.#held < this.#limits.maxInFlight) {
       this.#held++;
       this.#worker.send(delivery);
-      return;
+    } else {
+      this.#send(delivery.request, this.#busy(delivery.command, this.#held));
     }
+  }
+
+  #busy(command: string, count: number): Reply {
     this.#counts.busy++;
-    this.meter.refused(delivery.command, "busy");
-    const message = `${this.#participant.name} is busy with ${this.#held} commands`;
-    this.#send(delivery.request, { outcome: "retry", message, afterMs: busyRetryMs });
+    this.meter.refused(command, "busy");
+    const message = `${this.#participant.name} is busy with ${count} commands`;
+    return { outcome: "retry", code: "busy", message, afterMs: busyRetryMs };
   }
 
   #handle({ command, request }: Delivery): void {
     const message = this.#read(command, request);
     if (!message) return;
+    const taken = this.#inJobs > 0 ? this.#inJobsByQueue.get(queueName(command, message)) : 0;
+    if (taken && !mayTakePlace(taken, this.#limits.maxInFlight - this.#inJobs)) {
+      this.#answer(request, this.#busy(command, taken));
+      return;
+    }
     // A repeat joins the attempt at work: it would only tie up a connection, or call the provider twice at once.
     const running = this.#jobs.size > 0 ? this.#jobs.get(jobName(command, message)) : undefined;
     if (running) {
       running.requests.push(request);
+      this.#count(running, 1);
       return;
     }
+    if (message.op !== "run") {
+      const givenUp = this.#jobs.get(jobName(command, { ...message, op: "run" }));
+      givenUp?.aborter.abort(`the saga has given up this run, and sent its ${message.op}`);
+    }
+    const aborter = new HandlerAbort();
     const began = performance.now();
     const tracer = registeredTracer();
     const reply = tracer
       ? inCommandSpan(tracer, `${this.#participant.name}.${command}`, message, request, () =>
-          this.#reply(command, message),
+          this.#reply(command, message, aborter),
         )
-      : this.#reply(command, message);
+      : this.#reply(command, message, aborter);
     if (!isPromise(reply)) {
       this.#note(command, message, reply, began);
       this.#answer(request, reply);
       return;
     }
     const name = jobName(command, message);
-    const job = { command, message, requests: [request], began };
+    const job = { command, message, requests: [request], began, aborter };
     this.#jobs.set(name, job);
+    this.#count(job, 1);
     reply.then((late) => this.#finish(name, job, late));
   }
 
-  #reply(command: string, message: CommandMessage): MaybePromise<Reply> {
+  #reply(command: string, message: CommandMessage, aborter: HandlerAbort): MaybePromise<Reply> {
+    const options = { ...this.#options, signal: aborter.signal };
     const joining = this.#replica.admit();
     const admitting = joining ? joining.then(() => this.#witness.admit(message)) : this.#witness.admit(message);
-    if (!admitting) return this.#participant[serving].reply(command, message, this.#options);
-    return admitting.then(() => this.#participant[serving].reply(command, message, this.#options), retryReply);
+    if (!admitting) return this.#participant[serving].reply(command, message, options);
+    return admitting.then(() => this.#participant[serving].reply(command, message, options), retryReply);
   }
 
   #read(command: string, request: Message): CommandMessage | undefined {
@@ -175,8 +198,15 @@ export class ParticipantActor {
   #finish(name: string, job: Job, reply: Reply): void {
     if (this.#jobs.get(name) !== job) return;
     this.#jobs.delete(name);
+    this.#count(job, -job.requests.length);
     this.#note(job.command, job.message, reply, job.began);
     for (const request of job.requests) this.#answer(request, reply);
+  }
+
+  #count({ command, message }: Job, change: number): void {
+    const name = queueName(command, message);
+    this.#inJobs += change;
+    this.#inJobsByQueue.set(name, (this.#inJobsByQueue.get(name) ?? 0) + change);
   }
 
   /** Frees the places of hung handlers. If one does finish, the barrier keeps its verdict for the next attempt. */
@@ -186,6 +216,7 @@ export class ParticipantActor {
       if (job.began + this.#limits.handlerTimeoutMs > now) return;
       const message = `the handler has not finished after ${this.#limits.handlerTimeoutMs} ms`;
       this.#finish(name, job, { outcome: "retry", message });
+      job.aborter.abort(message);
     }
   }
 
@@ -219,6 +250,11 @@ export class ParticipantActor {
     if (data.length <= this.#bus.maxPayload) return data;
     return encode({ outcome: "retry", message: "the reply is larger than the NATS server's max_payload" }, encoding);
   }
+}
+
+/** As in the engine, a command's runs are one queue, and its undos and settles another. */
+function queueName(command: string, { op }: CommandMessage): string {
+  return op === "run" ? command : `${command} back`;
 }
 
 function jobName(command: string, { op, key }: CommandMessage): string {

@@ -1,3 +1,4 @@
+import type { Logger } from "pino";
 import type { Emits, Outgoing } from "../choreography/outgoing.js";
 import type { Command, Contract } from "../core/contract.js";
 import type { Duration } from "../core/duration.js";
@@ -24,13 +25,25 @@ export interface CommandContext<C extends Command = Command> {
   readonly step: string;
 }
 
+/** What a handler is told about the attempt that it serves. */
+export interface AttemptContext {
+  /** From 1, for each op. After a crash of the engine the count may begin lower, so it is no part of any key. */
+  readonly attempt: number;
+  /** Its lines name the participant, saga, id, step and attempt. */
+  readonly logger: Logger;
+  /** Aborted at `handlerTimeout`, or when this replica hears that the saga has given up a run. */
+  readonly signal: AbortSignal;
+  /** Throws, so that this attempt fails and the next comes no sooner than that. The step's time goes on running. */
+  readonly retryAfter: (delay: Duration, reason?: string) => never;
+}
+
 /** What a handler gets while the barrier's transaction is open. */
 export interface TransactionContext<Tx> extends Outgoing {
   /** Writes through this commit together with the barrier's row, or not at all. */
   readonly tx: Tx;
 }
 
-export interface RunContext<C extends Command = Command> extends CommandContext<C> {
+export interface RunContext<C extends Command = Command> extends CommandContext<C>, AttemptContext {
   /** Return this for a definite no. */
   readonly reject: <K extends Code<C>>(code: K, data: Sent<C["rejects"][K]>) => HandlerOutcome<"rejected">;
 }
@@ -45,7 +58,7 @@ export interface ReconcileContext<C extends Command = Command> extends RunContex
   readonly fenced: () => HandlerOutcome<"fenced">;
 }
 
-export interface UndoContext<C extends Command = Command> extends CommandContext<C> {
+export interface UndoContext<C extends Command = Command> extends CommandContext<C>, AttemptContext {
   readonly output: Parsed<C["output"]>;
   /** Why the saga is compensating. */
   readonly failure: Failure | undefined;

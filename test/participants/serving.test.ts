@@ -61,8 +61,8 @@ test("a malformed command is told why, and an undo needs no input", async () => 
 });
 
 test("replicas share a queue group", async () => {
-  const { broker, send, counts } = await serve();
-  const other = await startParticipants(await busOn(broker), [shopOn({ store: memory(), write() {} })]);
+  const { broker, participant, send, counts } = await serve();
+  const other = await startParticipants(await busOn(broker), [shopOn({ store: participant.store, write() {} })]);
   cleanUp(() => other.stop());
   await Promise.all(Array.from({ length: 60 }, (_, index) => send("run", `k${index}`)));
   const shares = [counts().done, other.report()[0].counts.done];
@@ -79,14 +79,25 @@ test("a slow handler holds up no other key, and a repeat joins it", async () => 
   expect(started).toEqual(["slow", "quick"]);
 });
 
-test("past its cap it asks for a retry, and serves again once there is room", async () => {
+test("past its share of the places a command is asked to retry, while its undos are served", async () => {
   const { held, run } = slowHandler();
-  const { send } = await serve({ run }, { maxInFlight: 2 });
-  const slow = [send("run", "slow-1"), send("run", "slow-2")];
-  expect(await send("run")).toEqual({ outcome: "retry", message: "shop is busy with 2 commands", afterMs: 100 });
+  const { send } = await serve({ run }, { maxInFlight: 4 });
+  const slow = [send("run", "slow-1"), send("run", "slow-2"), send("run", "slow-3")];
+  const busy = { outcome: "retry", code: "busy", message: "shop is busy with 3 commands", afterMs: 100 };
+  expect(await send("run")).toEqual(busy);
+  expect(await send("undo", "other")).toEqual(undone);
   held.open();
   await Promise.all(slow);
   expect(await send("run")).toEqual(done);
+});
+
+test("past its cap it asks for a retry of any op", async () => {
+  const { held, run } = slowHandler();
+  const { send } = await serve({ run }, { maxInFlight: 1 });
+  const slow = send("run", "slow");
+  expect(await send("undo")).toMatchObject({ outcome: "retry", code: "busy" });
+  held.open();
+  expect(await slow).toEqual(done);
 });
 
 test("a hung handler gives up its place, and its late verdict is kept", async () => {

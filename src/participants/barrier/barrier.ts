@@ -2,7 +2,7 @@ import type { Logger } from "pino";
 import type { Command } from "../../core/contract.js";
 import type { CommandMessage, Reply } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
-import type { CommandContext, TransactionContext, UndoContext } from "../handlers.js";
+import type { AttemptContext, CommandContext, TransactionContext, UndoContext } from "../handlers.js";
 import type { Session } from "../stores/store.js";
 import { parseStored } from "./handler-outcome.js";
 import type { Row } from "./row.js";
@@ -23,6 +23,8 @@ export interface HandleOptions {
   /** The namespace that the command came from. Default "skald". */
   readonly namespace?: string;
   readonly logger?: Logger;
+  /** Gives the handler's `signal`. It is called only if the handler uses that. */
+  readonly signal?: () => AbortSignal;
 }
 
 /** Takes one command's messages in any order and any number of times, and lets each effect land at most once. */
@@ -36,7 +38,11 @@ export function commandContext(command: Command, { input, key, saga, id, step }:
 }
 
 /** From the row, not the message: the saga may never have seen the reply. */
-export function undoContext(command: Command, row: Row, { failure }: CommandMessage): MaybePromise<UndoContext> {
+export function undoContext(
+  command: Command,
+  row: Row,
+  { failure }: CommandMessage,
+): MaybePromise<Omit<UndoContext, keyof AttemptContext>> {
   if (!command.undoable) throw new Error(`${row.command} is done, and its contract does not declare it undoable`);
   const stored = row.reply?.outcome === "done" ? row.reply.output : undefined;
   return andThen(commandContext(command, row), (context) =>

@@ -1,9 +1,9 @@
-import type { Logger } from "pino";
 import type { Command } from "../../core/contract.js";
 import type { CommandMessage, Reply, Verdict } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { LocalRun, LocalUndo } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
+import { inAttempt } from "./attempt.js";
 import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
 import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
@@ -26,15 +26,16 @@ export class LocalBarrier implements Barrier {
     this.#mayReject = Object.keys(command.rejects).length > 0;
   }
 
-  handle(message: CommandMessage, claim: Row, { checkpoint, logger }: HandleOptions): MaybePromise<Reply> {
+  handle(message: CommandMessage, claim: Row, options: HandleOptions): MaybePromise<Reply> {
+    const { checkpoint } = options;
     const beforeCommit = (next: MaybePromise<Row>): MaybePromise<Row> =>
       checkpoint ? andThen(next, (changed) => andThen(checkpoint("beforeCommit"), () => changed)) : next;
     const stored = this.#rows.change(claim, (row, session) => {
       switch (nextMove(message, row.state)) {
         case "run":
-          return beforeCommit(this.#run(row, session, logger));
+          return beforeCommit(this.#run(row, session, message, options));
         case "undo":
-          return beforeCommit(this.#undo(row, session, message, logger));
+          return beforeCommit(this.#undo(row, session, message, options));
         case "fence":
           return decided(row, fenced);
         case "answer":
@@ -50,13 +51,18 @@ export class LocalBarrier implements Barrier {
     return andThen(stored, (row) => replyOf(message.op, row));
   }
 
-  #run(row: Row, session: Session<unknown>, logger?: Logger): MaybePromise<Row> {
+  #run(row: Row, session: Session<unknown>, message: CommandMessage, options: HandleOptions): MaybePromise<Row> {
     const outcomes = new HandlerOutcomes();
     const ready = this.#mayReject ? session.savepoint() : undefined;
     const context = andThen(ready, () => commandContext(this.#command, row));
     const result = andThen(context, (known) =>
-      callHandler(row, logger, session, () =>
-        this.#handler.run(inTransaction(Object.assign(known, { reject: outcomes.reject }), session)),
+      callHandler(row, options.logger, session, () =>
+        this.#handler.run(
+          inTransaction(
+            inAttempt(Object.assign(known, { reject: outcomes.reject }), message.attempt, options),
+            session,
+          ),
+        ),
       ),
     );
     const ruled = andThen(result, (returned) => outcomes.read(this.#command, returned) as MaybePromise<Verdict>);
@@ -65,10 +71,12 @@ export class LocalBarrier implements Barrier {
     );
   }
 
-  #undo(row: Row, session: Session<unknown>, message: CommandMessage, logger?: Logger): MaybePromise<Row> {
+  #undo(row: Row, session: Session<unknown>, message: CommandMessage, options: HandleOptions): MaybePromise<Row> {
     const context = andThen(session.reclaim(), () => undoContext(this.#command, row, message));
     const result = andThen(context, (known) =>
-      callHandler(row, logger, session, () => this.#handler.undo(inTransaction(known, session))),
+      callHandler(row, options.logger, session, () =>
+        this.#handler.undo(inTransaction(inAttempt(known, message.attempt, options), session)),
+      ),
     );
     return andThen(result, (): Row => ({ ...row, state: "undone" }));
   }

@@ -6,6 +6,7 @@ import type { CommandMessage, Reply, Verdict } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { OutsideRun, OutsideUndo, RecordContext } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
+import { inAttempt } from "./attempt.js";
 import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
 import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
@@ -49,9 +50,13 @@ export class OutsideBarrier implements Barrier {
   async #finish(message: CommandMessage, row: Row, options: HandleOptions): Promise<Reply> {
     switch (nextMove(message, row.state)) {
       case "advance":
-        return replyOf(message.op, await this.#advance(row, options));
+        return replyOf(message.op, await this.#advance(row, message, options));
       case "resolve":
-        return this.#finish(message, { ...(await this.#resolve(row, options)), position: row.position }, options);
+        return this.#finish(
+          message,
+          { ...(await this.#resolve(row, message, options)), position: row.position },
+          options,
+        );
       case "undo":
         await this.#undo(row, message, options);
         return undone;
@@ -98,35 +103,43 @@ export class OutsideBarrier implements Barrier {
   }
 
   /** Moves a command on without giving it up, for as long as that is safe. */
-  async #advance(row: Row, options: HandleOptions): Promise<Row> {
-    if (row.state === "pending") return this.#handler.status ? this.#ask("status", row, options) : row;
-    if (this.#remembered(row.startedAt, options)) return this.#ask("run", row, options);
-    if (this.#handler.reconcile) return this.#ask("reconcile", row, options);
+  async #advance(row: Row, message: CommandMessage, options: HandleOptions): Promise<Row> {
+    if (row.state === "pending") return this.#handler.status ? this.#ask("status", row, message, options) : row;
+    if (this.#remembered(row.startedAt, options)) return this.#ask("run", row, message, options);
+    if (this.#handler.reconcile) return this.#ask("reconcile", row, message, options);
     throw new Error(`the provider may have forgotten this key, and ${row.command} has no reconcile hook to ask it`);
   }
 
   /** Gets a verdict for a settle or an undo, or throws. It never guesses. */
-  async #resolve(row: Row, options: HandleOptions): Promise<Row> {
-    const next = await (this.#handler.reconcile ? this.#ask("reconcile", row, options) : this.#advance(row, options));
+  async #resolve(row: Row, message: CommandMessage, options: HandleOptions): Promise<Row> {
+    const next = await (this.#handler.reconcile
+      ? this.#ask("reconcile", row, message, options)
+      : this.#advance(row, message, options));
     if (!inDoubt(next)) return next;
     throw new Error(`${row.command} is pending at its provider, and no reconcile hook has given a verdict`);
   }
 
-  async #ask(hook: "run" | "status" | "reconcile", row: Row, options: HandleOptions): Promise<Row> {
+  async #ask(
+    hook: "run" | "status" | "reconcile",
+    row: Row,
+    message: CommandMessage,
+    options: HandleOptions,
+  ): Promise<Row> {
     const outcomes = new HandlerOutcomes();
     const context = { ...(await commandContext(this.#command, row)), reject: outcomes.reject };
+    const known = inAttempt(context, message.attempt, options);
     await options.checkpoint?.("beforeCall");
     const result = await callHandler<unknown>(row, options.logger, undefined, () =>
       hook === "reconcile"
-        ? this.#handler.reconcile?.({ ...context, fenced: () => outcomes.make("fenced") })
-        : this.#handler[hook]?.({ ...context, pending: () => outcomes.make("pending") }),
+        ? this.#handler.reconcile?.({ ...known, fenced: () => outcomes.make("fenced") })
+        : this.#handler[hook]?.({ ...known, pending: () => outcomes.make("pending") }),
     );
     await options.checkpoint?.("afterCall");
     return (await this.store(row, await outcomes.read(this.#command, result), options)).row;
   }
 
   async #undo(done: Row, message: CommandMessage, options: HandleOptions): Promise<void> {
-    const context = await undoContext(this.#command, done, message);
+    const context = inAttempt(await undoContext(this.#command, done, message), message.attempt, options);
     const now = Math.floor((options.now ?? Date.now)());
     const row = await this.#change(done, (found) =>
       found.undoStartedAt === undefined ? { ...found, undoStartedAt: now } : found,
