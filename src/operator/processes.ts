@@ -1,4 +1,3 @@
-// Who is running, by their own word.
 import type { EngineReport, PeerList, TreeReport } from "../actors/surveys.js";
 import type { ParticipantsReport } from "../participants/survey.js";
 import type { ActorReport } from "../runtime/worker.js";
@@ -42,8 +41,6 @@ export async function actorTrees(bus: Bus): Promise<ActorTrees> {
     ...engines.map(({ tree }) => tree),
     ...participants.map(({ id, actors }) => ({
       name: `participants ${id}`,
-      mailbox: 0,
-      restarts: 0,
       children: actors,
     })),
   ];

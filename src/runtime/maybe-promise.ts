@@ -22,10 +22,15 @@ export function orElse<T>(work: () => MaybePromise<T>, recover: (error: unknown)
   }
 }
 
-/** Stops waiting for `work` after a time. It cannot stop the work itself. */
-export function within<T>(work: PromiseLike<T>, timeoutMs: number, what: string): Promise<T> {
+/** Stops waiting for `work` after a time. It cannot stop the work itself. `what` names the work, or makes the error. */
+export function within<T>(
+  work: PromiseLike<T>,
+  timeoutMs: number,
+  what: string | ((timeoutMs: number) => Error),
+): Promise<T> {
   return new Promise((resolve, reject) => {
-    const giveUp = (): void => reject(new Error(`${what} took more than ${timeoutMs} ms`));
+    const giveUp = (): void =>
+      reject(typeof what === "string" ? new Error(`${what} took more than ${timeoutMs} ms`) : what(timeoutMs));
     const timer = setTimeout(giveUp, Math.min(timeoutMs, 2 ** 31 - 1));
     Promise.resolve(work)
       .then(resolve, reject)

@@ -2,11 +2,13 @@ import { dispatch, type Ref, spawn, stop } from "nact";
 import type { Logger } from "pino";
 import { messageOf } from "../core/errors.js";
 
-/** One node of the live supervision tree, as operators see it. */
+/** One node of the live supervision tree, as operators see it: an actor, or a heading such as a process or a partition. */
 export interface ActorReport {
   readonly name: string;
-  readonly mailbox: number;
-  readonly restarts: number;
+  /** Messages that it has not finished. Only an actor has one. */
+  readonly mailbox?: number;
+  /** Only sagas' actors are ever restarted. Their supervisor has the sum. */
+  readonly restarts?: number;
   readonly counts?: Readonly<Record<string, number>>;
   readonly children?: readonly ActorReport[];
 }
@@ -18,36 +20,42 @@ export interface ActorReport {
  */
 export class Worker<Message> {
   readonly name: string;
-  readonly #actor: Ref<null>;
+  readonly actor: Ref<null>;
   #mailbox: Message[] = [];
-  #restarts = 0;
+  #taken = 0;
+  #dropped = 0;
 
   constructor(parent: Ref<unknown>, name: string, logger: Logger, handle: (message: Message) => void) {
     this.name = name;
     const drain = (): void => {
       const messages = this.#mailbox;
       this.#mailbox = [];
+      this.#taken += messages.length;
       for (const message of messages) {
         try {
           handle(message);
         } catch (error) {
-          this.#restarts++;
-          logger.error({ actor: name, error: messageOf(error) }, "an actor crashed and was resumed");
+          this.#dropped++;
+          logger.error({ actor: name, error: messageOf(error) }, "an actor dropped a message that threw");
         }
       }
     };
-    this.#actor = spawn(parent, drain, name);
+    this.actor = spawn(parent, drain, name);
   }
 
   send(message: Message): void {
-    if (this.#mailbox.push(message) === 1) dispatch(this.#actor, null);
+    if (this.#mailbox.push(message) === 1) dispatch(this.actor, null);
   }
 
   report(counts?: Record<string, number>): ActorReport {
-    return { name: this.name, mailbox: this.#mailbox.length, restarts: this.#restarts, counts };
+    return {
+      name: this.name,
+      mailbox: this.#mailbox.length,
+      counts: { ...counts, messages: this.#taken, dropped: this.#dropped },
+    };
   }
 
   stop(): void {
-    stop(this.#actor);
+    stop(this.actor);
   }
 }

@@ -1,4 +1,3 @@
-import { type Ref, spawnPersistent } from "nact";
 import { admit } from "../../core/admit.js";
 import { summaryOf } from "../../core/answer.js";
 import { type Decided, decide } from "../../core/decide.js";
@@ -10,6 +9,8 @@ import { splitSagaKey } from "../../core/names.js";
 import { type Effect, pending } from "../../core/pending.js";
 import { type SagaState, unstarted } from "../../core/state.js";
 import type { Recorded } from "../../persistence/nact-engine.js";
+import { within } from "../../runtime/maybe-promise.js";
+import type { PersistentBehaviour, PersistentContext } from "./actor-system.js";
 
 /** A message to a saga. Answers go by callback, since nact's `query` can hand one caller another's answer. */
 export interface Envelope {
@@ -31,37 +32,20 @@ export interface SagaHost {
   crashed(error: unknown): void;
 }
 
-interface PersistentContext {
-  readonly recovering?: boolean;
-  persist(decision: Recorded): Promise<void>;
-}
-
-/** An asynchronous schema holds up the saga's whole mailbox. */
-function inTime(admitted: Promise<SagaInput>, timeoutMs: number): Promise<SagaInput> {
-  return new Promise((resolve, reject) => {
-    const late = (): void =>
-      reject(new SkaldError("unavailable", `a schema gave no result within ${timeoutMs / 1000}s`));
-    const timer = setTimeout(late, timeoutMs).unref();
-    admitted.then(resolve, reject).finally(() => clearTimeout(timer));
-  });
-}
-
 /** One saga: it decides, persists the decision as one record, and only then acts on it. */
-export function spawnSagaActor(parent: Ref<unknown>, name: string, key: string, host: SagaHost): Ref<Envelope> {
-  const behave = async (
+export function sagaBehaviour(key: string, host: SagaHost): PersistentBehaviour<SagaState, Envelope> {
+  const handle = async (
     state: SagaState,
-    message: Envelope | Recorded,
+    { input, done, refused }: Envelope,
     context: PersistentContext,
   ): Promise<SagaState> => {
-    if (context.recovering) return (message as Recorded).events.reduce(evolve, state);
-    const { input, done, refused } = message as Envelope;
     const rules = host.rulesFor(state);
     let decided: Decided = { state, events: [] };
     let refusal: SkaldError | undefined;
     let admitted: SagaInput | Promise<SagaInput> | undefined;
     try {
       admitted = admit(rules.definition, state, typeof input === "function" ? input(state) : input);
-      if (admitted instanceof Promise) admitted = await inTime(admitted, host.schemaTimeoutMs);
+      if (admitted instanceof Promise) admitted = await within(admitted, host.schemaTimeoutMs, schemaTooSlow);
       decided = decide(rules, state, admitted, Date.now());
     } catch (error) {
       const fromSchema = admitted === undefined || admitted instanceof Promise;
@@ -83,12 +67,14 @@ export function spawnSagaActor(parent: Ref<unknown>, name: string, key: string, 
     return decided.state;
   };
   const { saga, id } = splitSagaKey(key);
-  // nact's typings omit `recovering`, and `persist` from the handler's context.
-  return spawnPersistent(parent, behave as never, key, name, {
-    initialState: unstarted(saga, id) as never,
-    onCrash: (_message, error, context) => {
-      host.crashed(error);
-      return context.stop;
-    },
-  });
+  return { initialState: unstarted(saga, id), replay, handle, crashed: (error) => host.crashed(error) };
+}
+
+function replay(state: SagaState, { events }: Pick<Recorded, "events">): SagaState {
+  return events.reduce(evolve, state);
+}
+
+/** An asynchronous schema holds up the saga's whole mailbox. */
+function schemaTooSlow(timeoutMs: number): SkaldError {
+  return new SkaldError("unavailable", `a schema gave no result within ${timeoutMs / 1000}s`);
 }

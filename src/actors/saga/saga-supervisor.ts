@@ -1,4 +1,4 @@
-import { dispatch, type Ref, spawn, stop } from "nact";
+import { dispatch, type Ref, stop } from "nact";
 import type { Logger } from "pino";
 import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
@@ -7,9 +7,9 @@ import { splitSagaKey } from "../../core/names.js";
 import type { Effect } from "../../core/pending.js";
 import { presentTask, type SagaState } from "../../core/state.js";
 import type { Timings } from "../../runtime/timings.js";
-import type { ActorReport } from "../../runtime/worker.js";
+import { type ActorReport, Worker } from "../../runtime/worker.js";
 import type { ActorSystem } from "./actor-system.js";
-import { type Envelope, type SagaHost, spawnSagaActor } from "./saga-actor.js";
+import { type Envelope, type SagaHost, sagaBehaviour } from "./saga-actor.js";
 
 /** What the supervisor needs of its partition. */
 export interface Supervised {
@@ -42,10 +42,10 @@ class ActiveSaga implements SagaHost {
   readonly #supervisor: SagaSupervisor;
   #rules: Rules | undefined;
 
-  constructor(supervisor: SagaSupervisor, parent: Ref<unknown>, name: string, key: string) {
+  constructor(supervisor: SagaSupervisor, key: string) {
     this.#supervisor = supervisor;
     this.key = key;
-    this.actor = spawnSagaActor(parent, name, key, this);
+    this.actor = supervisor.spawnActor(this);
   }
 
   get schemaTimeoutMs(): number {
@@ -73,9 +73,11 @@ class ActiveSaga implements SagaHost {
   }
 }
 
+type Notice = "sweep" | { readonly saga: ActiveSaga; readonly error: unknown };
+
 /**
  * Gives a saga an actor when it has a message, stops the actor when the saga is idle, and restarts it from its journal
- * when it crashes. Its own nact actor gets no messages: each would copy its whole map of children.
+ * when it crashes. Its own actor is their parent, and takes the news of each crash and the time for each sweep.
  */
 export class SagaSupervisor {
   readonly partition: Supervised;
@@ -84,7 +86,7 @@ export class SagaSupervisor {
   /** Those among them that timers sent. */
   waking = 0;
   readonly #system: ActorSystem;
-  readonly #parent: Ref<unknown>;
+  readonly #worker: Worker<Notice>;
   readonly #active = new Map<string, ActiveSaga>();
   readonly #crashes = new Map<string, { count: number; message: string }>();
   readonly #sweeper: NodeJS.Timeout;
@@ -95,8 +97,11 @@ export class SagaSupervisor {
   constructor(system: ActorSystem, partition: Supervised) {
     this.#system = system;
     this.partition = partition;
-    this.#parent = spawn(system.root, () => {}, "sagas");
-    this.#sweeper = setInterval(() => this.#sweep(), partition.timings.idleSweepEveryMs);
+    this.#worker = new Worker(system.root, "sagas", partition.logger, (notice) =>
+      notice === "sweep" ? this.#sweep() : this.#restart(notice.saga, notice.error),
+    );
+    system.keepContext(this.#worker.actor);
+    this.#sweeper = setInterval(() => this.#worker.send("sweep"), partition.timings.idleSweepEveryMs);
   }
 
   isActive(key: string): boolean {
@@ -115,8 +120,7 @@ export class SagaSupervisor {
     }
     let saga = this.#active.get(key);
     if (!saga) {
-      saga = new ActiveSaga(this, this.#parent, String(this.#spawned++), key);
-      this.#system.keepContext(saga.actor);
+      saga = new ActiveSaga(this, key);
       this.#active.set(key, saga);
     } else if (saga.mailbox.length >= maxMailbox && envelope.refused) {
       envelope.refused(new SkaldError("busy", "the saga has too many messages waiting"));
@@ -145,6 +149,11 @@ export class SagaSupervisor {
     });
   }
 
+  spawnActor(saga: ActiveSaga): Ref<Envelope> {
+    const { key } = saga;
+    return this.#system.spawnPersistent(this.#worker.actor, String(this.#spawned++), key, sagaBehaviour(key, saga));
+  }
+
   perform(saga: ActiveSaga, decided: Decided, effects: readonly Effect[], rules: Rules): void {
     if (this.#closedBy) return;
     this.partition.perform(saga.key, decided, effects, rules);
@@ -158,18 +167,9 @@ export class SagaSupervisor {
     if (saga.mailbox.length === 0 && !saga.expectsReply) this.#stop(saga);
   }
 
+  /** Until the supervisor's turn, messages to the saga only gather in its mailbox, and are then refused with the rest. */
   crashed(saga: ActiveSaga, error: unknown): void {
-    if (this.#closedBy) return;
-    const message = messageOf(error);
-    const count = (this.#crashes.get(saga.key)?.count ?? 0) + 1;
-    const step = saga.state && presentTask(saga.state)?.step;
-    this.partition.logger.error({ ...splitSagaKey(saga.key), step, count, error: message }, "a saga's actor crashed");
-    this.#crashes.set(saga.key, { count, message });
-    this.#restarts++;
-    this.#stop(saga, new SkaldError("unavailable", `the saga's actor crashed and is being restarted: ${message}`));
-    if (count === crashesBeforeQuarantine) this.partition.quarantine(saga.key, message);
-    const restartAt = Date.now() + Math.min(50 * 2 ** count, maxRestartPauseMs);
-    if (!this.partition.wakeLater(saga.key, restartAt)) this.#crashes.delete(saga.key);
+    this.#worker.send({ saga, error });
   }
 
   /** Tells those who wait for an answer why none is coming soon. Their messages stay, and may still take effect. */
@@ -182,13 +182,14 @@ export class SagaSupervisor {
     this.#closedBy = cause;
     clearInterval(this.#sweeper);
     for (const saga of this.#active.values()) this.#stop(saga, cause);
-    stop(this.#parent);
+    this.#worker.stop();
   }
 
-  /** Lists the actors with the longest mailboxes. */
-  report(stored: number): ActorReport {
+  /** Lists the actors with the longest mailboxes, or that of the saga `only`. */
+  report(stored: number, only?: string): ActorReport {
     const awake = [...this.#active.values()];
     const children = awake
+      .filter(({ key }) => only === undefined || key === only)
       .sort((a, b) => b.mailbox.length - a.mailbox.length)
       .slice(0, maxReported)
       .map(({ key, mailbox }) => ({
@@ -196,8 +197,22 @@ export class SagaSupervisor {
         mailbox: mailbox.length,
         restarts: this.#crashes.get(key)?.count ?? 0,
       }));
-    const counts = { awake: awake.length, idle: Math.max(0, stored - awake.length) };
-    return { name: "sagas", mailbox: this.backlog, restarts: this.#restarts, counts, children };
+    const counts = { awake: awake.length, idle: Math.max(0, stored - awake.length), backlog: this.backlog };
+    return { ...this.#worker.report(counts), restarts: this.#restarts, children };
+  }
+
+  #restart(saga: ActiveSaga, error: unknown): void {
+    if (this.#closedBy) return;
+    const message = messageOf(error);
+    const count = (this.#crashes.get(saga.key)?.count ?? 0) + 1;
+    const step = saga.state && presentTask(saga.state)?.step;
+    this.partition.logger.error({ ...splitSagaKey(saga.key), step, count, error: message }, "a saga's actor crashed");
+    this.#crashes.set(saga.key, { count, message });
+    this.#restarts++;
+    this.#stop(saga, new SkaldError("unavailable", `the saga's actor crashed and is being restarted: ${message}`));
+    if (count === crashesBeforeQuarantine) this.partition.quarantine(saga.key, message);
+    const restartAt = Date.now() + Math.min(50 * 2 ** count, maxRestartPauseMs);
+    if (!this.partition.wakeLater(saga.key, restartAt)) this.#crashes.delete(saga.key);
   }
 
   #stop(saga: ActiveSaga, cause?: SkaldError): void {

@@ -16,10 +16,10 @@ export function actorsPage(): Content {
 }
 
 function actor({ name, mailbox, restarts, counts = {}, children }: ActorReport): Element {
-  const figure = (value: number, tone: string): Element =>
-    h(`span.${value > 0 ? `state.${tone}` : "muted"}`, number(value));
+  const figure = (value: number | undefined, tone: string): Element =>
+    value === undefined ? h("span") : h(`span.${value > 0 ? `state.${tone}` : "muted"}`, number(value));
   const cells = [
-    h("span.name", { title: name }, name),
+    h("span.name", { title: name }, mailbox === undefined ? h("b", name) : name),
     figure(mailbox, "busy"),
     figure(restarts, "bad"),
     h(
