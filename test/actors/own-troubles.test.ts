@@ -3,13 +3,14 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { createClient, saga } from "skald-sagas";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { listSagas } from "../../src/operator/list.js";
 import { decisionRecord } from "../../src/persistence/log/records.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { decode, msgpack } from "../../src/transport/codec.js";
 import { api, JetStreamError, streamInfo } from "../../src/transport/jetstream/api.js";
 import { cleanUp, until } from "../support/index.js";
 import { nap, order, shop } from "./sagas.js";
-import { down, ids, world } from "./world.js";
+import { actorsOf, down, ids, passTime, world } from "./world.js";
 
 /** Runs `before` ahead of each write to the log. */
 const onLogWrite = (before) => (bus) => {
@@ -22,20 +23,19 @@ const onLogWrite = (before) => (bus) => {
 
 const brief = saga("brief", { version: 1, input: z.any() })
   .compensable("hold", shop.hold, ({ input }) => input)
-  .waitFor("approved", z.any(), { timeout: "3s" })
+  .waitFor("approved", z.any(), { timeout: "1m" })
   .returns();
 
 test("a wait does not time out while a full journal refuses its signal", async () => {
   const w = await world();
   let full = false;
   const refuse = () => full && Promise.reject(new JetStreamError(10023, "insufficient resources"));
-  await w.engine({ sagas: [brief], partitions: 1 }, onLogWrite(refuse));
+  const engine = await w.engine({ sagas: [brief], partitions: 1 }, onLogWrite(refuse));
   await w.client.run(brief, { id: "a", input: {}, until: "hold" });
-  const dueAt = Date.now() + 3000;
   full = true;
   await expect(w.once.start(brief, { id: "other", input: {} })).rejects.toThrow("storage is full");
   const signalled = w.client.signal(brief, "a", { name: "approved", signalId: "1", data: {} });
-  await until("the wait's time to pass", () => Date.now() > dueAt + 200);
+  await passTime(engine, 61_000);
   full = false;
   expect((await signalled).status).toBe("completed");
 });
@@ -54,7 +54,7 @@ test("a flood of starts on a slow journal keeps no accepted saga from its timers
       await w.client.start(nap, { id: `${prefix}-${count}`, input: "1h" });
   };
   const floods = ids(1100).map(flood);
-  await until("a backlog", () => engine.ownership.owned.get(0).partition.sagas.backlog > 1000);
+  await until("a backlog", () => actorsOf(engine).some(({ counts }) => counts.backlog > 1000));
   const answers = await Promise.all([
     w.client.run(nap, { id: "sleeper", input: 10, wait: "30s" }),
     w.client.run(order, { id: "retried", input: {}, wait: "30s" }),
@@ -76,8 +76,7 @@ test("an op's time runs while its retry waits for a slot", async () => {
     else return w.client.start(patient, { id: "blocker", input: {} }).then(() => down);
   };
   await w.engine({ sagas: [order, patient], maxInFlight: 1, stepTimeout: "3s" });
-  const { started } = await w.client.start(order, { id: "a", input: {} });
-  await until("the op's time to pass", () => Date.now() > started.startedAt + 3300);
+  await w.client.start(order, { id: "a", input: {} });
   await w.reaches(order, "a", "compensating");
   release();
   expect((await w.client.outcome(order, "a")).failure).toEqual({ step: "hold", code: "timedOut" });
@@ -144,10 +143,11 @@ test("a saga whose journal cannot be replayed is stuck with a dead letter, and t
   const entry = Object.assign(store.entries.get("nap/a"), { wakeAt: 0 });
   await store.log.append(decisionRecord(entry, msgpack.pack([Date.now(), [99]])));
   store.log.close();
-  const engine = await w.engine({ partitions: 1 });
+  await w.engine({ partitions: 1 });
   const letter = await until("the letter", async () => (await w.letters())[0]);
   expect(letter).toMatchObject({ id: "a", next: "operator", message: expect.stringContaining("cannot be replayed") });
-  expect(engine.ownership.owned.get(0).store.entries.get("nap/a").status).toBe("stuck");
+  const { groups } = await listSagas(w.bus, { statuses: ["stuck"] }, 0);
+  expect(groups).toMatchObject([{ saga: "nap", status: "stuck", count: 1 }]);
   expect((await w.client.run(nap, { id: "b", input: 1 })).status).toBe("completed");
 });
 

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { assign } from "../../src/actors/cluster/assignment.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
@@ -89,7 +90,8 @@ test("engines wait for a broker at start-up, and ride out its death with no traf
   w.stand.script = () => undefined;
   const { started } = await w.client.start(order, { id: "a", input: {} });
   await w.broker.kill();
-  await until("the step's time to pass", () => Date.now() > started.startedAt + 4500);
+  // The outage has to outlast the step in real time: an engine takes a clock that jumps for an outage of another kind.
+  await sleep(started.startedAt + 4500 - Date.now());
   w.stand.heal();
   await w.broker.restart();
   await until("the shipment", () => w.stand.standing("a").length === 3);

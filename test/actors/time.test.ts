@@ -26,13 +26,13 @@ test("cancel undoes at once in a one-hour back-off, and a second cancel changes 
 test("timers from before, during and after kill -9 each take effect once, and none early", async () => {
   const w = await world();
   const first = await w.process();
-  const lengths = { before: 50, during: 1500, after: 5000 };
+  const lengths = { before: 50, during: hourMs / 2, after: hourMs + 3000 };
   const startedAt = {};
   for (const [id, input] of Object.entries(lengths))
     startedAt[id] = (await w.client.start(nap, { id, input })).started.startedAt;
   await w.client.outcome(nap, "before");
   await first.kill();
-  await until("the second timer's time", () => Date.now() > startedAt.during + lengths.during);
+  w.processClock.aheadMs = hourMs;
   await w.process();
   for (const [id, lengthMs] of Object.entries(lengths)) {
     await w.client.outcome(nap, id);

@@ -1,5 +1,6 @@
 import { pino } from "pino";
 import { connect, createClient, startEngine } from "skald-sagas";
+import { vi } from "vitest";
 import { readLetters } from "../../src/persistence/dead-letters.js";
 import { decode, encode } from "../../src/transport/codec.js";
 import { streamInfo } from "../../src/transport/jetstream/api.js";
@@ -63,6 +64,7 @@ export async function world({ timings, ...brokerOptions } = {}, server?) {
   const stand = new Stand(bus);
   const client = createClient(bus, { retryFor: "60s" });
   const logs = [];
+  const processClock = { aheadMs: 0 };
   await bus.flush();
   return {
     broker,
@@ -70,6 +72,8 @@ export async function world({ timings, ...brokerOptions } = {}, server?) {
     stand,
     client,
     logs,
+    /** The wall clock of the engine processes that are launched from now on. */
+    processClock,
     once: createClient(bus, { retryFor: 0, timeout: "20s" }),
 
     /** An engine in this process, on a connection of its own that `prepare` may tamper with. */
@@ -83,7 +87,10 @@ export async function world({ timings, ...brokerOptions } = {}, server?) {
 
     /** An engine in a process of its own. */
     launch: (...flags) =>
-      skald(["serve", `${import.meta.dirname}/sagas.ts`, "--server", broker.url, ...flags], { timings }),
+      skald(["serve", `${import.meta.dirname}/sagas.ts`, "--server", broker.url, ...flags], {
+        timings,
+        clockAheadMs: processClock.aheadMs,
+      }),
 
     async process(...flags) {
       const child = this.launch(...flags);
@@ -109,7 +116,26 @@ export async function world({ timings, ...brokerOptions } = {}, server?) {
 
 export const ids = (count, prefix = "s") => Array.from({ length: count }, (_, index) => `${prefix}${index}`);
 
+/**
+ * Moves this process's wall clock on, in steps too small for the engine to take for an outage, and waits until the
+ * timeout supervisor of its first partition has looked at its deadlines since.
+ */
+export async function passTime(engine, ms) {
+  const { now } = Date;
+  let aheadMs = 0;
+  const clock = vi.spyOn(Date, "now").mockImplementation(() => now() + aheadMs);
+  cleanUp(() => clock.mockRestore());
+  while (aheadMs < ms) {
+    aheadMs += 500;
+    engine.context.outages.check();
+  }
+  const ticks = () => actorsOf(engine).find(({ name }) => name === "timeouts").counts.messages;
+  const before = ticks();
+  await until("the deadlines to be looked at", () => ticks() > before);
+}
+
+export const actorsOf = (engine) => engine.report().children.flatMap((partition) => partition.children ?? []);
+
 export function awake(engine) {
-  const supervisors = engine.report().children.flatMap((child) => child.children ?? []);
-  return supervisors.reduce((sum, { counts }) => sum + (counts?.awake ?? 0), 0);
+  return actorsOf(engine).reduce((sum, { counts }) => sum + (counts?.awake ?? 0), 0);
 }

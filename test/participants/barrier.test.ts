@@ -1,8 +1,10 @@
+import { setImmediate } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { contract, implement, memory } from "../../src/index.js";
-import { describeStores } from "./backends.js";
+import { until } from "../support/index.js";
+import { describeStores, sql } from "./backends.js";
 import { crashAt, done, fenced, gate, message, shopOn, short, undone } from "./fixtures.js";
 
 const retry = (text) => ({ outcome: "retry", message: expect.stringContaining(text) });
@@ -61,15 +63,24 @@ describeStores((open, rollsBack) => {
   test("an undo that arrives while the run is working waits for it, then undoes it", async () => {
     const database = await open();
     const held = gate();
+    let isUndoWaiting = () => false;
     const run = async ({ tx }) => {
       await database.write(tx, "take k");
+      // PostgreSQL says who waits for a lock. The other stores are in this process, and a turn of its loop takes an undo to theirs.
+      isUndoWaiting = async () =>
+        tx?.query ? (await sql(tx, "SELECT 1 FROM pg_locks WHERE NOT granted")).length > 0 : setImmediate(true);
       await held.pass();
       return done.output;
     };
+    const other = shopOn(database, {}, database.replica());
+    // Its store is opened now, so that it cannot be the opening that waits.
+    await other.send("settle", "another key");
     const running = shopOn(database, { run }).send("run");
     await held.reached;
-    const undoing = shopOn(database, {}, database.replica()).send("undo");
-    setTimeout(held.open, 50);
+    const undoing = other.send("undo");
+    await until("the undo to meet the lock", isUndoWaiting);
+    expect(await Promise.race([undoing, setImmediate("still waiting")])).toBe("still waiting");
+    held.open();
     expect([await running, await undoing]).toEqual([done, undone]);
     expect(await database.effects()).toEqual(["take k", "return k"]);
   });
@@ -133,7 +144,7 @@ describeStores((open, rollsBack) => {
     const faults = [
       ["broke", () => Promise.reject(new Error("broke"))],
       ["output.receipt", () => ({ receipt: 1 })],
-      ["output.at is a Date", () => ({ receipt: "r", at: new Date() })],
+      ["output.at is a Map", () => ({ receipt: "r", at: new Map() })],
       ["256 KiB", () => ({ receipt: "r".repeat(300_000) })],
       ['no rejection "toString"', (reject) => reject("toString", {})],
       ["data.left", (reject) => reject("short", {})],

@@ -27,19 +27,22 @@ export class SkaldProcess extends Child {
   }
 }
 
-/** Node's flags that give a process of the build these timings. */
-function withTimings(timings: Partial<Timings>): string[] {
-  const module = JSON.stringify(pathToFileURL(`${projectRoot}dist/runtime/timings.js`));
-  const code = `import { defaultTimings } from ${module}; Object.assign(defaultTimings, ${JSON.stringify(timings)});`;
-  return ["--import", `data:text/javascript,${encodeURIComponent(code)}`];
+interface SkaldOptions extends ChildOptions {
+  readonly timings?: Partial<Timings>;
+  /** How far its wall clock is ahead, so that no test waits for a saga's timer. */
+  readonly clockAheadMs?: number;
 }
 
+/** Node's flags that run this code before the program. */
+const preload = (code: string): string[] => ["--import", `data:text/javascript,${encodeURIComponent(code)}`];
+
 /** Runs `skald` in an empty folder unless `cwd` is given. `env` adds to an environment without the user's NATS settings. */
-export function skald(
-  args: readonly string[],
-  { timings, ...options }: ChildOptions & { timings?: Partial<Timings> } = {},
-): SkaldProcess {
-  const flags = timings ? withTimings(timings) : [];
+export function skald(args: readonly string[], { timings, clockAheadMs, ...options }: SkaldOptions = {}): SkaldProcess {
+  const module = JSON.stringify(pathToFileURL(`${projectRoot}dist/runtime/timings.js`));
+  const flags = [
+    ...(timings ? preload(`Object.assign((await import(${module})).defaultTimings, ${JSON.stringify(timings)})`) : []),
+    ...(clockAheadMs ? preload(`const { now } = Date; Date.now = () => now() + ${clockAheadMs}`) : []),
+  ];
   const child = new SkaldProcess(process.execPath, [...flags, `${projectRoot}dist/cli/main.js`, ...args], {
     ...options,
     cwd: options.cwd ?? tempDir(),

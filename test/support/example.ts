@@ -20,9 +20,9 @@ export async function stageExample<App>(name: string, open: (context) => App | P
 
   let aheadMs = 0;
   const serve = async () => {
-    const clock = `const{now}=Date;Date.now=()=>now()+${aheadMs}`;
-    const env = { NODE_OPTIONS: `--import data:text/javascript,${encodeURIComponent(clock)}` };
-    const child = skald(["serve", moduleOf(name), "-s", url, "--role", "engine", "--partitions", "1"], { env });
+    const child = skald(["serve", moduleOf(name), "-s", url, "--role", "engine", "--partitions", "1"], {
+      clockAheadMs: aheadMs,
+    });
     engine = child;
     await child.until("the engine", () => child.output.includes('"serving"') || child.process.killed);
   };
