@@ -1,11 +1,27 @@
 #!/usr/bin/env bash
-# Installs Skald as its users do, outside the checkout, and tries it there: from `npm pack`, and from a git URL (so HEAD).
+# Installs Skald as its users do, outside the checkout, and tries it there: from `npm pack`, from a git URL (so HEAD)
+# and from its path.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 # Whatever tries to compile an add-on fails.
 export CC=false CXX=false
+# The ORMs, which the subpaths need.
+peers=$(node -p 'const { peerDependencies, devDependencies } = require(process.argv[1]);
+  Object.keys(peerDependencies).map((name) => `${name}@${devDependencies[name]}`).join(" ")' "$checkout/package.json")
+
+# A module that imports the main entry point and each subpath named, or all of them.
+write_entries() {
+  echo 'export * as main from "skald-sagas";'
+  for name in ${*:-$(basename -s .ts "$checkout"/src/subpaths/*)}; do
+    echo "export * as $name from \"skald-sagas/$name\";"
+  done
+}
+
+has_commonjs_build() {
+  node --no-experimental-require-module -e 'require("skald-sagas"); require("skald-sagas/testing")'
+}
 
 try() {
   echo "== Installing from $2"
@@ -21,6 +37,7 @@ try() {
   npx --no skald dev bookstore --once --port 0
   test -f node_modules/skald-sagas/src/operator/console/assets/index.html
   test -f node_modules/skald-sagas/dist/operator/console/page/main.js
+  has_commonjs_build
 
   echo "== A new project on it"
   npx --no skald init "$work/$1-project" && cd "$work/$1-project"
@@ -28,18 +45,33 @@ try() {
     # The same package again, without building it a second time.
     cp -R "$work/$1/node_modules" "$work/$1/package-lock.json" .
   fi
-  npm install --prefer-offline
-  node -p 'Object.keys(require("skald-sagas/package.json").exports).filter((path) => !path.endsWith(".json"))
-    .map((path, n) => `export * as entry${n} from "skald-sagas${path.slice(1)}";`).join("\n")' >src/entries.ts
+  npm install --prefer-offline --ignore-scripts $peers
+  write_entries >src/entries.ts
   node --input-type=module <src/entries.ts
   npm run typecheck
-  # The declarations themselves must resolve too, also by Node's own rules.
+  # The declarations themselves must resolve too, also by Node's own rules. Those of the ORMs have errors of their own.
+  write_entries contract testing >src/entries.ts
   npx --no -- tsc --ignoreConfig --noEmit --strict --module nodenext --types node src/entries.ts
   npm test
   npm run dev -- --once --port 0
 }
 
 cd "$checkout"
-try pack "$work/$(npm pack --silent --pack-destination "$work" | tail -n 1)"
+archive="$work/$(npm pack --silent --pack-destination "$work" | tail -n 1)"
+try pack "$archive"
+
+echo "== From CommonJS, Jest, TypeScript 5 and NestJS"
+cp -R "$checkout/test/package/project" "$work/commonjs" && cd "$work/commonjs"
+npm install --prefer-offline --ignore-scripts "$archive" $peers
+write_entries >entries.ts
+node "$checkout/scripts/check-commonjs.js"
+
 try git "git+file://$checkout#$(git -C "$checkout" rev-parse HEAD)"
-echo "The package installs and runs from both."
+
+echo "== Installing from $checkout"
+mkdir "$work/path" && cd "$work/path"
+echo '{ "private": true }' >package.json
+rm -r "$checkout/dist/commonjs"
+npm install --prefer-offline "$checkout"
+has_commonjs_build
+echo "The package installs and runs from all three."

@@ -79,7 +79,12 @@ export type Answer<Output = Json | undefined, Exposed = AnyExposed, Code extends
   Output,
   Exposed,
   Code
->;
+> &
+  (
+    | { readonly status: "completed"; readonly output: Output }
+    | { readonly status: "compensating" | "compensated"; readonly failure: Failure<Code> }
+    | { readonly status: Exclude<Status, "completed" | "compensating" | "compensated"> }
+  );
 
 /** An answer's fields, before its status says which of them are there. */
 export interface AnswerFields<Output = Json, Exposed = AnyExposed, Code extends string = string> {

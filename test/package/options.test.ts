@@ -1,3 +1,5 @@
+import Database from "libsql";
+import pg from "pg";
 import * as skald from "skald-sagas";
 import { defineCheck, explore, faultScenario, scenario } from "skald-sagas/testing";
 import { expect, test } from "vitest";
@@ -34,6 +36,8 @@ test.each([
     (wrong) => outside.complete("ring", "key", { outcome: "done", output: {} }, wrong),
   ],
   ["memory", "keepRow", "keepRows", (wrong) => memory(wrong)],
+  ["sqlite", "timeOut", "timeout", (wrong) => skald.sqlite(new Database(":memory:"), wrong)],
+  ["postgres", "isolationLevel", "isolation", (wrong) => skald.postgres(new pg.Pool(), wrong)],
   ["startEngine", "partition", "partitions", (wrong) => skald.startEngine(bus, { sagas: [call], ...wrong })],
   ["startParticipants", "maxInflight", "maxInFlight", (wrong) => skald.startParticipants(bus, [outside], wrong)],
   ["startMonitor", "listenOn", "listen", (wrong) => skald.startMonitor(wrong)],
