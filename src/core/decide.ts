@@ -5,6 +5,7 @@ import type { SagaEvent } from "./events.js";
 import type { SagaInput, Start } from "./inputs.js";
 import { mayCancel, onCancel, onResolve, onRetry, requireStuck } from "./interventions.js";
 import { type Json, sameJson } from "./json.js";
+import { joinQueue, onTurn } from "./key-queue.js";
 import { concernsLost, isLost, isStandIn, mayAbandon } from "./lost.js";
 import { plan } from "./plan.js";
 import { onFailure, onReply } from "./replies.js";
@@ -82,6 +83,7 @@ function apply(decision: Decision, definition: SagaDefinition, input: SagaInput)
   else if (input.type === "replied") onReply(decision, definition, input);
   else if (input.type === "failed") onFailure(decision, input);
   else if (input.type === "expired") onExpiry(decision, definition, input);
+  else if (input.type === "turnCame") onTurn(decision);
   else if (input.type === "signal") onSignal(decision, definition, input);
   else if (input.type === "cancel") onCancel(decision, definition, input);
   else if (input.type === "retry") onRetry(decision, input);
@@ -101,6 +103,7 @@ function onStart(decision: Decision, definition: SagaDefinition, start: Start): 
   // A journal cannot tell an absent payload from null if another field follows it.
   const changed = !parsing && sameJson(input, sent) ? undefined : sent;
   decision.emit({ type: "started", version, fingerprint, runId, input, ref, trace, limitMs, sent: changed, parsing });
+  joinQueue(decision, definition);
 }
 
 /** Without its definition no result can be matched to a step, so replies are left for the participant to repeat. */

@@ -70,7 +70,8 @@ export interface ParallelGroup {
 
 export type Step = CommandStep | WaitStep | SleepStep | EachStep | ChildStep;
 export type Node = Step | ParallelGroup;
-export type StepKind = Step["kind"];
+/** `queue` is no step of a definition: it is the wait of a saga for its key. */
+export type TaskKind = Step["kind"] | "queue";
 
 /** A definition's steps as plain data: enough to draw a saga without its code. */
 export interface Outline {
@@ -79,6 +80,12 @@ export interface Outline {
   readonly command?: string;
   readonly conditional?: true;
   readonly steps?: readonly Outline[];
+}
+
+export interface QueueByKey {
+  readonly name: string;
+  readonly key: (context: Pick<StepContext, "id" | "input">) => unknown;
+  readonly concurrency: number;
 }
 
 export interface SagaDefinition<Input = unknown, Output = unknown, Marks = unknown> {
@@ -91,6 +98,7 @@ export interface SagaDefinition<Input = unknown, Output = unknown, Marks = unkno
   readonly label: string;
   readonly input: Schema;
   readonly deadlineMs: number | undefined;
+  readonly queue?: QueueByKey;
   readonly steps: readonly Node[];
   readonly outline: readonly Outline[];
   readonly returns: SagaCode | undefined;
@@ -109,7 +117,7 @@ export function definitionLabel(saga: string, version: number, fingerprint: stri
 }
 
 export function define(
-  parts: Pick<SagaDefinition, "name" | "version" | "input" | "deadlineMs" | "steps" | "returns">,
+  parts: Pick<SagaDefinition, "name" | "version" | "input" | "deadlineMs" | "queue" | "steps" | "returns">,
 ): SagaDefinition {
   const outline = parts.steps.map(outlineOf);
   const fingerprint = createHash("sha256").update(JSON.stringify(outline)).digest("hex").slice(0, 12);

@@ -21,7 +21,9 @@ export type Stage =
   /** The participant answered `pending`, and is asked again at `nextAt`. */
   | "polling"
   /** The saga has been told of a verdict, or that the time is up. Should it not act on that, the op goes on at `nextAt`. */
-  | "reported";
+  | "reported"
+  /** An operator has paused its saga or its command. Nothing is sent and no time runs, but replies are taken. */
+  | "paused";
 
 /** Time that Skald itself lost is not held against a participant. */
 export type Standing =
@@ -38,15 +40,17 @@ export interface Delivery {
   /** Where attempts go, for the wording of errors. */
   readonly address: string;
   readonly since: number;
-  readonly dueAt: number;
+  readonly limitMs: number;
+  /** How long it has stood still in pauses that have ended. */
+  readonly pausedMs: number;
   /** How long one attempt may stay silent. */
   readonly attemptMs: number;
-  readonly cappedPauses: boolean;
+  readonly cappedBackoff: boolean;
   readonly stage: Stage;
   readonly standing: Standing;
   readonly attempts: number;
   readonly nextAt: number;
-  /** The first attempt, or one that was owed, has until then, even past `dueAt`. */
+  /** The first attempt, or one that was owed, has until then, even past its limit. */
   readonly graceUntil: number;
   /** Late timers earn one attempt and no more, or an overloaded engine would never time anything out. */
   readonly excusedLateness: boolean;
@@ -65,11 +69,11 @@ export interface DeliveryTerms {
   readonly warnAfterMs: number;
   /** When Skald's last outage ended. An op from before then is owed an attempt. */
   readonly backAt: number;
-  /** The simulator lets pauses grow without their cap, so that a day of retries takes a few dozen attempts. */
-  readonly cappedPauses: boolean;
+  /** The simulator lets the back-off grow without its cap, so that a day of retries takes a few dozen attempts. */
+  readonly cappedBackoff: boolean;
 }
 
-/** An outage may have lost the messages on their way, or moved the clock under every pause. */
+/** An outage may have lost the messages on their way, or moved the clock under every back-off. */
 export type OutageLoss = "nothing" | "messages" | "clock";
 
 export type DeliveryEvent =
@@ -80,6 +84,8 @@ export type DeliveryEvent =
   | { readonly type: "replied"; readonly reply: Reply }
   /** The broker says that nobody listens. */
   | { readonly type: "unheard" }
+  /** `pausedMs` is all the time that it has stood still, and Infinity while it is paused. */
+  | { readonly type: "pausesChanged"; readonly pausedMs: number }
   | { readonly type: "outageEnded"; readonly lost: OutageLoss };
 
 export type DeliveryAction =
@@ -103,9 +109,10 @@ export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Deliver
     op,
     address: terms.address,
     since,
-    dueAt: since + limitMs,
+    limitMs,
+    pausedMs: 0,
     attemptMs: attemptMs(mustSucceed ? Math.min(terms.stepTimeoutMs, limitMs) : limitMs),
-    cappedPauses: terms.cappedPauses,
+    cappedBackoff: terms.cappedBackoff,
     stage: "queued",
     standing: since <= terms.backAt ? "owedAnAttempt" : "untried",
     attempts: note?.attempt ?? 0,
@@ -120,17 +127,25 @@ export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Deliver
 }
 
 /** When the op's time is up. */
-export function expiresAt({ standing, dueAt, graceUntil }: Delivery): number {
-  return standing === "owedAnAttempt" ? Infinity : Math.max(dueAt, graceUntil);
+export function expiresAt(delivery: Delivery): number {
+  const { stage, standing, graceUntil } = delivery;
+  return stage === "paused" || standing === "owedAnAttempt" ? Infinity : Math.max(dueAt(delivery), graceUntil);
 }
 
 /** When the delivery next needs the event `due`. */
 export function wakeAt(delivery: Delivery): number {
+  if (delivery.stage === "paused") return Infinity;
   return Math.min(repeatAt(delivery), expiresAt(delivery), delivery.warnAt);
 }
 
-/** `random` lies between 0 and 1, and spreads the pauses. */
+/** `random` lies between 0 and 1, and spreads the repeats. */
 export function advance(delivery: Delivery, event: DeliveryEvent, now: number, random: number): Transition {
+  if (event.type === "pausesChanged") return stay(withPauses(delivery, event.pausedMs));
+  if (delivery.stage === "paused") {
+    if (event.type !== "replied") return stay(delivery);
+    const replied = onReply(delivery, event.reply, now, random);
+    return { ...replied, delivery: { ...replied.delivery, stage: "paused" } };
+  }
   switch (event.type) {
     case "turn":
       return delivery.stage === "queued" ? send(delivery, now) : stay(delivery);
@@ -158,9 +173,25 @@ export function misfit(error: unknown): RetryReply {
   return { outcome: "retry", code: "invalid", message: `the reply does not fit the contract: ${detail}` };
 }
 
-function repeatAt({ stage, standing, nextAt, dueAt }: Delivery): number {
+function dueAt({ since, limitMs, pausedMs }: Delivery): number {
+  return since + limitMs + pausedMs;
+}
+
+function ageMs({ since, pausedMs }: Delivery, now: number): number {
+  return now - since - pausedMs;
+}
+
+function withPauses(before: Delivery, pausedMs: number): Delivery {
+  if (pausedMs === Infinity) return { ...before, stage: "paused" };
+  const warnAt = before.warnAt + pausedMs - before.pausedMs;
+  if (before.stage !== "paused") return { ...before, pausedMs, warnAt };
+  return { ...before, pausedMs, warnAt, stage: "queued", standing: "owedAnAttempt" };
+}
+
+function repeatAt(delivery: Delivery): number {
+  const { stage, standing, nextAt } = delivery;
   if (stage === "queued") return Infinity;
-  return standing === "owedAnAttempt" && stage !== "sent" ? Math.min(nextAt, dueAt) : nextAt;
+  return standing === "owedAnAttempt" && stage !== "sent" ? Math.min(nextAt, dueAt(delivery)) : nextAt;
 }
 
 function stay(delivery: Delivery): Transition {
@@ -211,17 +242,17 @@ function expire(before: Delivery, now: number): Transition {
 }
 
 function onReply(before: Delivery, reply: Reply, now: number, random: number): Transition {
-  const { key, op, since, cappedPauses } = before;
+  const { key, op, cappedBackoff } = before;
   if (reply.outcome === "retry") {
-    const pauseMs = Math.max(reply.afterMs ?? 0, backoffMs(now - since, random, cappedPauses));
-    return note({ ...before, stage: "backingOff", nextAt: now + pauseMs }, reply, now);
+    const delayMs = Math.max(reply.afterMs ?? 0, backoffMs(ageMs(before, now), random, cappedBackoff));
+    return note({ ...before, stage: "backingOff", nextAt: now + delayMs }, reply, now);
   }
   const actions: DeliveryAction[] = [{ type: "tell", input: { type: "replied", key, op, reply } }];
   if (reply.outcome !== "pending") {
     return { delivery: { ...before, stage: "reported", nextAt: now + before.attemptMs }, actions };
   }
   const deferred = op === "run";
-  const nextAt = now + pollMs(now - since, before.attemptMs, random, cappedPauses);
+  const nextAt = now + pollMs(ageMs(before, now), before.attemptMs, random, cappedBackoff);
   return {
     delivery: { ...before, stage: "polling", nextAt, deferred, warnAt: deferred ? Infinity : before.warnAt },
     actions: before.deferred ? nothing : actions,
@@ -230,8 +261,8 @@ function onReply(before: Delivery, reply: Reply, now: number, random: number): T
 
 /** After an outage the participant may be a moment behind Skald, so it is asked a few times within the grace. */
 function onUnheard(before: Delivery, now: number, random: number): Transition {
-  const pauseMs = backoffMs(now - before.since, random, before.cappedPauses);
-  const nextAt = now + (now < before.graceUntil ? Math.min(pauseMs, before.attemptMs / 4) : pauseMs);
+  const delayMs = backoffMs(ageMs(before, now), random, before.cappedBackoff);
+  const nextAt = now + (now < before.graceUntil ? Math.min(delayMs, before.attemptMs / 4) : delayMs);
   const message = `nobody is listening on ${before.address}`;
   return note({ ...before, stage: "backingOff", nextAt }, { code: "unheard", message }, now);
 }

@@ -44,6 +44,7 @@ export function copyTask(task: Task): Draft<Task> {
     startedAt: task.startedAt,
     since: task.since,
     limitMs: task.limitMs,
+    extendedAt: task.extendedAt,
     output: task.output,
     parsing: task.parsing,
     doneBy: task.doneBy,

@@ -1,6 +1,6 @@
 // What a saga's journal records. Events carry all that replay needs, so it runs no saga code and needs no definition.
 
-import type { StepKind } from "./definition.js";
+import type { TaskKind } from "./definition.js";
 import type { Json } from "./json.js";
 import type { Parsing } from "./kept.js";
 import type { DeadLetter, EndStatus, LetterCause } from "./protocol.js";
@@ -27,7 +27,7 @@ export type EventBody =
   | {
       type: "stepStarted";
       step: string;
-      kind: StepKind;
+      kind: TaskKind;
       limitMs?: number;
       command?: string;
       input?: Json;
@@ -36,6 +36,8 @@ export type EventBody =
     }
   | { type: "stepSkipped"; step: string }
   | { type: "stepDeferred"; step: string }
+  /** A wait gets back time that it lost in an outage. `limitMs` takes the place of its limit. */
+  | { type: "stepExtended"; step: string; limitMs: number }
   | { type: "stepDone"; step: string; output?: Json; parsing?: Parsing }
   | { type: "stepRejected"; step: string; code: string; data?: Json; parsing?: Parsing }
   | { type: "stepFenced"; step: string }

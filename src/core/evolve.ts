@@ -41,7 +41,7 @@ export function fold(state: DraftState, event: SagaEvent): void {
     case "compensationStarted": {
       const { step, code, data } = event;
       state.tasks = state.tasks.map((task) =>
-        task.phase === "running" ? enter(copyTask(task), "abandoned", at) : task,
+        task.phase === "running" && task.kind !== "queue" ? enter(copyTask(task), "abandoned", at) : task,
       );
       state.failure = data === undefined ? { step, code } : { step, code, data };
       break;
@@ -115,6 +115,10 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
       break;
     case "stepDeferred":
       task.deferred = true;
+      break;
+    case "stepExtended":
+      task.limitMs = event.limitMs;
+      task.extendedAt = at;
       break;
     case "stepDone":
       enter(task, "done", at).output = event.output;
@@ -194,6 +198,7 @@ function newTask(
     startedAt: event.at,
     since: event.at,
     limitMs: event.limitMs ?? 0,
+    extendedAt: undefined,
     output: undefined,
     parsing: undefined,
     doneBy: undefined,

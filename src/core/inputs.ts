@@ -49,6 +49,8 @@ export interface Failed {
 export interface Expired {
   readonly type: "expired";
   readonly step?: string;
+  /** For a wait that has lost time in an outage: it stays open until then. */
+  readonly notBefore?: number;
   readonly lastError?: string;
   readonly lastCode?: CauseCode;
 }
@@ -94,6 +96,8 @@ export type SagaInput =
   | Resolve
   | Abandon
   | { readonly type: "letterSent"; readonly letterId: string }
+  /** Few enough sagas of its key are ahead of it. */
+  | { readonly type: "turnCame" }
   /** The saga's actor keeps crashing. */
   | { readonly type: "crashed"; readonly message: string }
   /** Nothing has happened, but the definition may have gone or come back. */

@@ -10,10 +10,18 @@ export interface Send {
   readonly dueAt: number;
 }
 
+/** Feed the saga `expired` at `dueAt`: for a wait or a sleep, or without a task for the saga's deadline. */
+export interface Timer {
+  readonly type: "timer";
+  readonly task: Task | undefined;
+  readonly dueAt: number;
+}
+
 export type Effect =
   | Send
-  /** Feed the saga `expired` at `dueAt`: for a wait or a sleep, or without a task for the saga's deadline. */
-  | { readonly type: "timer"; readonly task: Task | undefined; readonly dueAt: number }
+  | Timer
+  /** Hold a place in the line for the saga's key, and feed it `turnCame` once it is among the first. */
+  | { readonly type: "turn" }
   /** Publish the dead letter, then feed the saga `letterSent`. */
   | { readonly type: "letter"; readonly letter: DeadLetter };
 
@@ -26,7 +34,8 @@ export function pending(state: SagaState): Effect[] {
     if (!isOpen(task) || task.stuck) continue;
     const op = opOf(task);
     const dueAt = task.since + task.limitMs;
-    effects.push(op ? { type: "send", task, op, dueAt } : { type: "timer", task, dueAt });
+    if (task.kind === "queue") effects.push({ type: "turn" });
+    else effects.push(op ? { type: "send", task, op, dueAt } : { type: "timer", task, dueAt });
   }
   const dueAt = activeDeadline(state);
   if (dueAt !== undefined) effects.push({ type: "timer", task: undefined, dueAt });

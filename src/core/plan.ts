@@ -8,6 +8,7 @@ import { type Duration, toMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { type Json, toOptionalPayload, toPayload } from "./json.js";
 import { type Kept, keep, type Parsing } from "./kept.js";
+import { passQueue } from "./key-queue.js";
 import { checkId } from "./names.js";
 import { read } from "./reading.js";
 import { atOnce } from "./remaking.js";
@@ -26,7 +27,7 @@ const cannotBeChecked =
 
 export function plan(decision: Decision, definition: SagaDefinition): void {
   const { failure, halt, end } = decision.state;
-  if (halt || end) return;
+  if (halt || end || !passQueue(decision, definition)) return;
   const root = rootScope(definition, decision.state);
   const walk = new Walk(decision);
   try {

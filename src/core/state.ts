@@ -1,5 +1,5 @@
 import type { CauseCode } from "./causes.js";
-import { pathOf, type StepKind } from "./definition.js";
+import { pathOf, type TaskKind } from "./definition.js";
 import type { HaltCause } from "./events.js";
 import type { Json } from "./json.js";
 import type { Conversion, Parsing } from "./kept.js";
@@ -23,7 +23,7 @@ export type Phase =
 export interface Task {
   readonly step: string;
   /** Absent if the step was skipped without starting. */
-  readonly kind: StepKind | undefined;
+  readonly kind: TaskKind | undefined;
   readonly command: string | undefined;
   /** The command's key, by which its participant knows every op and attempt of this task. */
   readonly key: string;
@@ -37,6 +37,8 @@ export interface Task {
   readonly since: number;
   /** How long the present op may take from `since`. */
   readonly limitMs: number;
+  /** When a wait last got back time that it lost in an outage. */
+  readonly extendedAt: number | undefined;
   readonly output: Json | undefined;
   /** Of its output, or of its rejection's data. */
   readonly parsing: Parsing | undefined;

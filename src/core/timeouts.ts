@@ -27,9 +27,11 @@ export function onExpiry(decision: Decision, definition: SagaDefinition, input: 
     return;
   }
   const task = decision.task(step);
-  if (!task || !isOpen(task) || task.stuck || task.since + task.limitMs > now) return;
+  if (!task || !isOpen(task) || task.kind === "queue" || task.stuck || task.since + task.limitMs > now) return;
   const node = findStep(definition, step);
-  if (task.kind === "sleep") decision.emit({ type: "stepDone", step });
+  const { notBefore = 0 } = input;
+  if (notBefore > now) decision.emit({ type: "stepExtended", step, limitMs: notBefore - task.since });
+  else if (task.kind === "sleep") decision.emit({ type: "stepDone", step });
   else if (node?.kind === "wait" && node.optional) decision.emit({ type: "stepSkipped", step });
   else {
     const error = lastError ?? task.note?.message;

@@ -44,6 +44,7 @@ const wording: {
     },
   ],
   stepSkipped: ["skipped"],
+  stepExtended: ["extended", () => ({ note: "it gets back the time that it lost in an outage" })],
   stepDeferred: ["pending", () => ({ note: "the participant finishes it later" })],
   stepDone: ["done", ({ output }) => ({ payload: output })],
   stepRejected: [

@@ -32,6 +32,7 @@ const layouts: Layouts = {
   letterRaised: ["step", "cause", "next", "message", "reasonCode"],
   letterSent: ["letterId"],
   ended: ["status", "output"],
+  stepExtended: ["step", "limitMs"],
 };
 
 const types = Object.keys(layouts) as EventBody["type"][];

@@ -81,7 +81,7 @@ export class Conversation {
     const until = this.story.now + ms;
     for (let timer = this.saga.nextTimer; timer && timer.dueAt <= until; timer = this.saga.nextTimer) {
       this.story.now = Math.max(this.story.now, timer.dueAt);
-      await this.request({ type: "expired", step: timer.step });
+      await this.request(this.saga.expiryOf(timer));
     }
     this.story.now = until;
   }
@@ -89,7 +89,7 @@ export class Conversation {
   async restart(downForMs: number): Promise<void> {
     this.story.now += downForMs;
     this.story.tell(this.saga.state.id, "the engine restarts");
-    this.saga.restart();
+    this.saga.restart(downForMs);
     this.#listen(() => true);
     await this.advance(0);
   }

@@ -12,6 +12,7 @@ export type FaultKind =
   | "lateVerdict"
   | "loseReply"
   | "loseRequest"
+  | "pause"
   | "reorder"
   | "repeat"
   | `reject ${string}`;

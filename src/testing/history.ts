@@ -7,7 +7,7 @@ import { toCauseCode } from "../core/causes.js";
 import { type Decided, decide } from "../core/decide.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
-import type { SagaInput } from "../core/inputs.js";
+import type { Expired, SagaInput } from "../core/inputs.js";
 import { type Json, sameJson } from "../core/json.js";
 import { fromJsonText, toJsonText } from "../core/json-form.js";
 import type { Verdict } from "../core/protocol.js";
@@ -111,13 +111,14 @@ function causesOf(event: SagaEvent, next: SagaEvent | undefined, state: SagaStat
   const parsing = "parsing" in event ? event.parsing : undefined;
   const replied = (reply: Verdict | { outcome: "pending" }): SagaInput[] =>
     task && op ? [{ type: "replied", key: task.key, op, reply, parsing }] : [];
-  const expired: SagaInput = { type: "expired", step };
+  const expired: Expired = { type: "expired", step };
   switch (event.type) {
     case "started": {
       const { runId, input, sent = input, ref, trace } = event;
       return [{ type: "start", runId, input: sent, sent, ref, trace }];
     }
     case "stepDone":
+      if (task?.kind === "queue") return [{ type: "turnCame" }];
       return task?.kind === "sleep" ? [expired] : replied({ outcome: "done", output: event.output });
     case "stepUndone":
       return replied({ outcome: "done" });
@@ -129,6 +130,8 @@ function causesOf(event: SagaEvent, next: SagaEvent | undefined, state: SagaStat
       return replied({ outcome: "pending" });
     case "attemptFailed":
       return task && op ? [{ type: "failed", key: task.key, op, attempt: event.attempt, message: event.message }] : [];
+    case "stepExtended":
+      return task ? [{ ...expired, notBefore: Math.max(event.at, task.since + task.limitMs) + 1 }] : [];
     case "stepSkipped":
       return task ? [expired] : [];
     case "stepStuck": {

@@ -17,9 +17,11 @@ import type { SagaEvent } from "../core/events.js";
 import { replay } from "../core/evolve.js";
 import type { SagaInput } from "../core/inputs.js";
 import { toPayload } from "../core/json.js";
+import { noPauses, type Pauses, pausedMs } from "../core/pauses.js";
 import { commandFor, type Effect, pending, type Send } from "../core/pending.js";
 import type { CommandMessage, DeadLetter, Op, Reply } from "../core/protocol.js";
 import { type SagaState, unstarted } from "../core/state.js";
+import { dueAtOf, expiryOf, type Outage } from "../core/timers.js";
 import { eventsIn, packDecision } from "../persistence/journal.js";
 import type { Story } from "./story.js";
 
@@ -61,8 +63,11 @@ export class SimulatedSaga {
   state: SagaState;
   effects: readonly Effect[] = [];
   sendings: readonly Sending[] = [];
+  /** Whether other sagas may hold its key, so that it waits to be fed `turnCame`. */
+  hasRivals = false;
   readonly #story: Story;
-  #backAt = -Infinity;
+  readonly #outages: Outage[] = [];
+  #pauses = noPauses;
 
   constructor(definition: SagaDefinition, id: string, limits: Limits, story: Story) {
     this.definition = definition;
@@ -79,10 +84,12 @@ export class SimulatedSaga {
   get nextTimer(): Timer | undefined {
     let next: Timer | undefined;
     for (const effect of this.effects) {
-      if (effect.type === "letter") continue;
-      const sending = effect.type === "send" && this.#sendingOf(effect.task.key, effect.op);
-      const dueAt = sending ? expiresAt(sending.delivery) : effect.dueAt;
-      if (!next || dueAt < next.dueAt) next = { step: effect.task?.step, dueAt };
+      if (effect.type === "letter" || effect.type === "turn") continue;
+      const dueAt =
+        effect.type === "send"
+          ? expiresAt((this.#sendingOf(effect.task.key, effect.op) as Sending).delivery)
+          : dueAtOf(this.state, effect, this.#pauses);
+      if (dueAt < (next?.dueAt ?? Infinity)) next = { step: effect.task?.step, dueAt };
     }
     return next;
   }
@@ -95,6 +102,16 @@ export class SimulatedSaga {
   /** Throws what the engine would answer a refused request with. */
   async feed(input: SagaInput): Promise<void> {
     this.#decide(await admit(this.definition, this.state, input));
+  }
+
+  /** What the saga is told when that timer is due. */
+  expiryOf({ step }: Timer): SagaInput {
+    return expiryOf({ task: this.state.tasks.find((task) => task.step === step) }, this.#outages);
+  }
+
+  setPauses(pauses: Pauses): void {
+    this.#pauses = pauses;
+    for (const sending of this.sendings) this.#applyPauses(sending);
   }
 
   /** Tells a delivery that its time to repeat or to expire has come. */
@@ -120,13 +137,13 @@ export class SimulatedSaga {
   }
 
   /** Forgets all but the journal, as a crash does. */
-  restart(): void {
+  restart(downForMs = 0): void {
     const journal = this.journal.map((event) => packDecision([event]).toString("latin1")).join("");
     const state = replay(this.state.saga, this.state.id, eventsIn(journal));
     if (!isDeepStrictEqual(state, this.state))
       throw new Error("the journal replays to another state than the live one");
     this.state = state;
-    this.#backAt = this.#story.now;
+    this.#outages.push({ from: this.#story.now - downForMs, to: this.#story.now });
     for (const sending of this.sendings) this.#begin(sending);
     this.#decide({ type: "woke" });
   }
@@ -152,10 +169,17 @@ export class SimulatedSaga {
 
   #begin(sending: Sending): Sending {
     const { task, op } = sending.send;
-    const terms = { ...this.limits, address: task.command ?? "", warnAfterMs: Infinity, cappedPauses: false };
-    sending.delivery = beginDelivery(task, op, { ...terms, backAt: this.#backAt });
-    this.#advance(sending, { type: "turn" });
+    const terms = { ...this.limits, address: task.command ?? "", warnAfterMs: Infinity, cappedBackoff: false };
+    sending.delivery = beginDelivery(task, op, { ...terms, backAt: this.#outages.at(-1)?.to ?? -Infinity });
+    this.#applyPauses(sending);
     return sending;
+  }
+
+  #applyPauses(sending: Sending): void {
+    this.#advance(sending, {
+      type: "pausesChanged",
+      pausedMs: pausedMs(this.#pauses, this.state.saga, sending.send.task),
+    });
   }
 
   /** Returns what the saga is to be told. Nobody else is in the queue here, so a turn comes at once. */
@@ -176,6 +200,7 @@ export class SimulatedSaga {
     const rules = { ...this.limits, definition: this.definition };
     const { events, state } = decide(rules, this.state, input, this.#story.now);
     this.record(events, state);
+    if (!this.hasRivals && this.effects.some(({ type }) => type === "turn")) return this.#decide({ type: "turnCame" });
     const [letter] = state.unsentLetters;
     if (!letter) return;
     this.letters.push(letter);

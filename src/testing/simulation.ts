@@ -1,6 +1,7 @@
 // Plays one schedule: starts its sagas in a fresh world, lets the faults strike, heals, and judges the end.
 import { fullAnswerOf } from "../core/answer.js";
 import { messageOf, SkaldError } from "../core/errors.js";
+import { isQueued, keyQueueOf } from "../core/key-queue.js";
 import { checkId } from "../core/names.js";
 import { statusOf } from "../core/state.js";
 import { isParticipant } from "../participants/implement.js";
@@ -99,6 +100,7 @@ class Simulation {
     const definition = entrant.saga;
     const id = checkId(entrant.id ?? `saga-${number}`);
     const saga = new SimulatedSaga(definition, id, limitsOf(stage.check), stage.story);
+    saga.hasRivals = true;
     const player = { saga, definition, entrant, witness: new Witness(), prefix };
     const network = new SimulatedNetwork(stage, player);
     stage.players.push(player);
@@ -109,6 +111,7 @@ class Simulation {
   /** Makes the next thing happen, if there is one. Time passes only when no message is on its way. */
   async #step(): Promise<boolean> {
     const { queue, held } = this.#stage;
+    if (await this.#giveTurn()) return true;
     for (const { network, outsiders } of this.#members) {
       network.sendDue();
       outsiders.sendDue();
@@ -118,6 +121,24 @@ class Simulation {
     if (!next) return (await this.#passTime()) || (await this.#retryStuck()) || this.#release(held[0]);
     await next();
     return true;
+  }
+
+  /** A saga's ticket goes at its end, and the members' order is the order in which they were accepted. */
+  async #giveTurn(): Promise<boolean> {
+    for (const [index, member] of this.#members.entries()) {
+      const { state } = member.saga;
+      const own = isQueued(state) && !state.halt && keyQueueOf(state);
+      if (!own) continue;
+      const ahead = this.#members.slice(0, index).filter(({ saga }) => {
+        const other = keyQueueOf(saga.state);
+        return !saga.state.end && other?.name === own.name && other.key === own.key;
+      });
+      if (ahead.length >= own.concurrency) continue;
+      await this.#stage.approach(member, "its turn");
+      await member.saga.feed({ type: "turnCame" });
+      return true;
+    }
+    return false;
   }
 
   async #release(item: Held | undefined): Promise<boolean> {
@@ -132,12 +153,14 @@ class Simulation {
   async #passTime(): Promise<boolean> {
     const stage = this.#stage;
     const at = Math.min(
+      stage.resumeAt,
       ...this.#members.flatMap(({ saga, network }) => [network.nextAt, saga.nextTimer?.dueAt ?? Infinity]),
     );
     if (at === Infinity) return false;
     if (at - stage.story.now > maxFreezeMs && (await this.#release(stage.held.find(({ frozen }) => frozen))))
       return true;
     stage.story.now = Math.max(stage.story.now, at);
+    if (at === stage.resumeAt) stage.resume();
     for (const member of this.#members) {
       member.network.wakeDue();
       const timer = member.saga.nextTimer;
@@ -146,7 +169,8 @@ class Simulation {
       // An op's own timeout is its delivery's affair. The messages before and after it offer the same faults.
       if (member.saga.sends.some(({ task }) => task.step === step)) continue;
       await stage.approach(member, step ? `timer ${step}` : "the deadline");
-      await member.saga.feed({ type: "expired", step });
+      // A pause may just have stopped the timer.
+      if ((member.saga.nextTimer?.dueAt ?? Infinity) <= at) await member.saga.feed(member.saga.expiryOf(timer));
     }
     return true;
   }
@@ -169,7 +193,8 @@ class Simulation {
       const { id, status, step = "", reason } = fullAnswerOf(saga.state);
       coverage.note(member);
       problems.push(...witness.breaches(definition, saga.state).map((breach) => `${id} breaks the promise: ${breach}`));
-      if (saga.state.end) continue;
+      // One that is still queued waits for a stuck saga, which is judged for itself.
+      if (saga.state.end || isQueued(saga.state)) continue;
       const told = saga.letters.some((letter) => letter.step === step && letter.next === "operator");
       // A key also grows old while its handler keeps throwing, and that is the handler's bug.
       const errors = network.errors.get(step) ?? [];

@@ -1,4 +1,5 @@
 import { mayCancel } from "../core/interventions.js";
+import { noPauses, type Pauses, withPause, withResume } from "../core/pauses.js";
 import type { Check, World } from "./check.js";
 import type { Coverage } from "./coverage.js";
 import type { FaultKind, Faults } from "./faults.js";
@@ -15,12 +16,18 @@ export interface Held {
   readonly frozen?: boolean;
 }
 
+/** Longer than the default time of a step. */
+const pauseMs = 10 * 60_000;
+
 /** What the parts of one schedule share: the world, the messages on their way, and the faults. */
 export class Stage {
   readonly players: Player[] = [];
   /** In the order that they arrive. */
   readonly queue: Action[] = [];
   readonly held: Held[] = [];
+  /** When the operator ends the pause, if there is one. */
+  resumeAt = Infinity;
+  #pauses = noPauses;
 
   constructor(
     readonly check: Check,
@@ -38,7 +45,7 @@ export class Stage {
     this.tell(player, `FAULT: ${words}`);
   }
 
-  /** Comes to the moment before something happens to a saga, when a cancel or a crash may strike. Returns its name. */
+  /** Comes to the moment before something happens to a saga, when a cancel, a pause or a crash may strike. Returns its name. */
   async approach(player: Player, what: string): Promise<string> {
     const place = this.faults.visit(player.prefix + what);
     const { state } = player.saga;
@@ -46,11 +53,28 @@ export class Stage {
       this.tellFault(player, `a cancel comes just before ${what}`);
       await player.saga.feed({ type: "cancel" });
     }
+    if (this.#pauses === noPauses && !state.end && this.faults.choose(place, ["pause"])) {
+      this.tellFault(player, `an operator pauses ${state.saga} just before ${what}`);
+      this.resumeAt = this.story.now + pauseMs;
+      this.#setPauses(withPause(noPauses, state.saga, { from: this.story.now }));
+    }
     if (this.faults.choose(place, ["crashEngine"])) {
       this.tellFault(player, `the engine crashes just before ${what}, and restarts`);
       for (const { saga } of this.players) saga.restart();
     }
     return place;
+  }
+
+  resume(): void {
+    const [target = ""] = this.#pauses.keys();
+    this.tell(this.players.find(({ definition }) => definition.name === target) as Player, `${target} is resumed`);
+    this.resumeAt = Infinity;
+    this.#setPauses(withResume(this.#pauses, target, this.story.now));
+  }
+
+  #setPauses(pauses: Pauses): void {
+    this.#pauses = pauses;
+    for (const { saga } of this.players) saga.setPauses(pauses);
   }
 
   /** Picks a message's fault. If that is to be overtaken, the message is put behind the others. */

@@ -14,6 +14,8 @@ const events = {
   error: reply({ outcome: "retry", code: "threw", message: "down" }),
   "error for 30s": reply({ outcome: "retry", code: "threw", message: "down", afterMs: 30_000 }),
   "final error": reply({ outcome: "retry", code: "noRow", message: "down", final: true }),
+  pause: { type: "pausesChanged", pausedMs: Infinity },
+  "resume after 100s": { type: "pausesChanged", pausedMs: 100_000 },
   thaw: { type: "outageEnded", lost: "nothing" },
   reconnect: { type: "outageEnded", lost: "messages" },
   "clock step": { type: "outageEnded", lost: "clock" },
@@ -27,7 +29,7 @@ function words({ type, attempt, input }) {
 /** A row is: the second, the event, and then the stage, the second of the next wake-up and the actions. */
 function play(rows, { op = "run", task = {}, ...terms } = {}) {
   const begun = { step: "a", key: "k", kind: "compensable", since: 0, limitMs: 40_000, deferred: false, ...task };
-  const defaults = { address: "shop", stepTimeoutMs: 120_000, warnAfterMs: Infinity, backAt: -1, cappedPauses: true };
+  const defaults = { address: "shop", stepTimeoutMs: 120_000, warnAfterMs: Infinity, backAt: -1, cappedBackoff: true };
   let delivery = beginDelivery(begun, op, { ...defaults, ...terms });
   const played = rows.map(([second, event]) => {
     const next = advance(Object.freeze(delivery), events[event], second * 1000, 1);
@@ -134,6 +136,21 @@ describe("an op with 40 seconds", () => {
       [30, "reconnect", "backingOff", 40],
       [40, "due", "queued", Infinity],
       [40, "turn", "sent", 50, "send 2"],
+    ]));
+
+  test("stands still in a pause, takes replies, and goes on with the time that it had left", () =>
+    play([
+      [0, "turn", "sent", 10, "send 1"],
+      [4, "pause", "paused", Infinity],
+      [5, "error", "paused", Infinity, "failed threw"],
+      [50, "due", "paused", Infinity],
+      [60, "clock step", "paused", Infinity],
+      [104, "resume after 100s", "queued", Infinity],
+      [104, "turn", "sent", 114, "send 2"],
+      [104, "error", "backingOff", 106],
+      [106, "due", "queued", 140],
+      [107, "pause", "paused", Infinity],
+      [108, "done", "paused", Infinity, "replied"],
     ]));
 
   test("is owed one attempt, and no second, when timers run late", () =>

@@ -43,6 +43,7 @@ describe("a saga with groups, signals, a sleep and a pending pivot", () => {
     [["reorder at run sellers[acme].stock"], ["sellers[bolt].stock is done", "sellers[acme].stock is done"]],
     [["reject full at run sellers[bolt].stock"], ["sellers[acme].stock is undone", "run sorry", "compensated"]],
     [["crashEngine at run insure.policy"], ["restarts\n      insure.policy is done", "completed"]],
+    [["pause at run pay"], ["pauses market", "pay is done", "10m  market is resumed", "thanks is done", "completed"]],
     [["crashEngine at signal delivered"], ["the engine crashes", "completed"]],
     [
       ["crashParticipant at run pay, beforeCall"],
@@ -127,7 +128,7 @@ test("a search shows its progress and can be stopped", async () => {
     calling(() => {}),
     { signal: stop.signal, onProgress },
   );
-  expect(seen.at(-1)).toEqual({ faults: 1, done: 2, total: 9 });
+  expect(seen.at(-1)).toEqual({ faults: 1, done: 2, total: 10 });
   expect(report).toMatchObject({ interrupted: true, schedules: 3, exhausted: [1] });
 });
 

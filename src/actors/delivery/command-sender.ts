@@ -133,7 +133,7 @@ export class CommandSender {
       stepTimeoutMs: limits.stepTimeoutMs,
       warnAfterMs,
       backAt: Math.max(this.#openedAt, outages.endedAt),
-      cappedPauses: true,
+      cappedBackoff: true,
     });
     const headers = traceHeadersOf(state, task.step, op);
     const message = commandFor(state, task, op, 0);

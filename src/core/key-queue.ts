@@ -1,0 +1,51 @@
+// Sagas that share a key run one at a time, or a few. The wait for a turn is a task before the saga's own steps.
+import type { Decision } from "./decision.js";
+import type { SagaDefinition } from "./definition.js";
+import { messageOf, SkaldError } from "./errors.js";
+import { cloneJson } from "./json.js";
+import { checkId } from "./names.js";
+import type { SagaState } from "./state.js";
+
+/** No step of a definition can have this name. */
+export const queueStep = "(queue)";
+
+/** The task's input, so a saga keeps its line whatever is deployed later. */
+export type KeyQueue = {
+  readonly name: string;
+  readonly key: string;
+  readonly concurrency: number;
+};
+
+export function keyQueueOf({ tasks: [first] }: SagaState): KeyQueue | undefined {
+  return first?.kind === "queue" ? (first.input as KeyQueue) : undefined;
+}
+
+export function isQueued({ tasks: [first], end }: SagaState): boolean {
+  return first?.kind === "queue" && first.phase === "running" && !end;
+}
+
+/** Part of the decision that starts the saga, so a key that cannot be had refuses the start. */
+export function joinQueue(decision: Decision, { queue }: SagaDefinition): void {
+  if (!queue) return;
+  const { id, input } = decision.state;
+  let key: string;
+  try {
+    key = checkId(queue.key({ id, input: cloneJson(input) }), "the key");
+  } catch (error) {
+    throw new SkaldError("invalid", `the saga cannot be queued: ${messageOf(error)}`);
+  }
+  const { name, concurrency } = queue;
+  decision.emit({ type: "stepStarted", step: queueStep, kind: "queue", input: { name, key, concurrency } });
+}
+
+export function onTurn(decision: Decision): void {
+  if (isQueued(decision.state)) decision.emit({ type: "stepDone", step: queueStep });
+}
+
+/** Whether the saga's steps may go on. One that turns back leaves the queue, unless it has undo-only steps to run. */
+export function passQueue(decision: Decision, { steps }: SagaDefinition): boolean {
+  if (!isQueued(decision.state)) return true;
+  if (!decision.state.failure || steps[0]?.kind === "undoOnly") return false;
+  decision.emit({ type: "stepSkipped", step: queueStep });
+  return true;
+}

@@ -1,0 +1,40 @@
+// When a saga's waits, sleeps and deadline are due, given the pauses and Skald's own outages.
+import type { Expired } from "./inputs.js";
+import { deadlinePausedMs, type Pauses, pausedMs } from "./pauses.js";
+import type { Effect, Timer } from "./pending.js";
+import type { SagaState, Task } from "./state.js";
+
+/** A time in which Skald could take no signals. */
+export interface Outage {
+  readonly from: number;
+  readonly to: number;
+}
+
+/** A signal that was being repeated all through an outage needs this long to come through. */
+const minGivenBackMs = 2000;
+
+/** Infinity while the timer is paused. */
+export function dueAtOf(state: SagaState, { task, dueAt }: Timer, pauses: Pauses): number {
+  return dueAt + (task ? pausedMs(pauses, state.saga, task) : deadlinePausedMs(pauses, state, dueAt));
+}
+
+export function firstTimer(state: SagaState, effects: readonly Effect[], pauses: Pauses): Timer | undefined {
+  let first: Timer | undefined;
+  for (const effect of effects) {
+    if (effect.type !== "timer") continue;
+    const dueAt = dueAtOf(state, effect, pauses);
+    if (!first || dueAt < first.dueAt) first = dueAt === effect.dueAt ? effect : { ...effect, dueAt };
+  }
+  return first;
+}
+
+/** What the saga is told when a timer is due. After an outage, a wait stays open for as long as it lost to it. */
+export function expiryOf({ task }: Pick<Timer, "task">, outages: readonly Outage[]): Expired {
+  if (task?.kind !== "wait") return { type: "expired", step: task?.step };
+  return { type: "expired", step: task.step, notBefore: Math.max(0, ...outages.map((each) => openUntil(task, each))) };
+}
+
+function openUntil({ since, limitMs, extendedAt = -Infinity }: Task, { from, to }: Outage): number {
+  if (to <= since || to <= extendedAt) return 0;
+  return to + Math.max(Math.min(to, since + limitMs) - Math.max(from, since), minGivenBackMs);
+}
