@@ -1,9 +1,9 @@
 // The few JetStream calls that Skald's stores share.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import type { JetStreamManager, MsgRequest, NatsConnection, NatsError, StreamInfo } from "nats";
 import { shareAcrossCopies } from "../../core/copies.js";
 import { SkaldError } from "../../core/errors.js";
+import { retry } from "../../runtime/retry.js";
 import type { Bus } from "../bus.js";
 import { NoAnswer } from "../requester.js";
 
@@ -155,19 +155,15 @@ export function splitToFit(bus: Bus, bytes: Uint8Array): Uint8Array[] {
 }
 
 /** Repeats an operation while the broker is unavailable, until the signal ends it. Any other error is final. */
-export async function retryWhileUnavailable<T>(
+export function retryWhileUnavailable<T>(
   signal: AbortSignal,
   operation: () => Promise<T>,
   onTrouble?: (error: SkaldError) => void,
 ): Promise<T> {
-  for (let pauseMs = 25; ; pauseMs = Math.min(pauseMs * 2, 500)) {
-    signal.throwIfAborted();
-    try {
-      return await operation();
-    } catch (error) {
-      if (!(error instanceof SkaldError && error.retryable)) throw error;
-      onTrouble?.(error);
-    }
-    await sleep(pauseMs);
-  }
+  const mayRepeat = (error: unknown): boolean => {
+    if (!(error instanceof SkaldError && error.retryable)) return false;
+    onTrouble?.(error);
+    return true;
+  };
+  return retry(operation, { mayRepeat, signal, firstPauseMs: 25, maxPauseMs: 500 });
 }
