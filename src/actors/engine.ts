@@ -4,10 +4,11 @@ import type { SagaDefinition } from "../core/definition.js";
 import { type Duration, toPositiveMs } from "../core/duration.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
-import { addToCatalog } from "../persistence/catalog.js";
+import { recordDeploy } from "../persistence/catalog.js";
 import { pruneLetters } from "../persistence/dead-letters.js";
 import { CommitRounds } from "../persistence/log/commit-rounds.js";
-import { type Namespace, type NamespaceOptions, provision } from "../persistence/namespace.js";
+import type { Namespace } from "../persistence/namespace.js";
+import { type NamespaceOptions, provision } from "../persistence/provision.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { announce } from "../telemetry/discovery.js";
 import type { Monitor } from "../telemetry/monitor.js";
@@ -21,6 +22,7 @@ import { Ownership } from "./cluster/ownership.js";
 import type { EngineContext, Observer } from "./context.js";
 import { Definitions } from "./definitions.js";
 import { SendQueues } from "./delivery/send-queue.js";
+import { requireFitsLiveSagas, requireNoOlderEngine } from "./deploy-checks.js";
 import { traceSagas, watchEngine } from "./monitoring.js";
 import { answerSurveys } from "./surveys.js";
 
@@ -33,6 +35,8 @@ export interface EngineOptions {
   readonly retryFor?: Duration;
   /** How long an ended saga keeps its id and its history. It applies to the whole namespace. Default 7 days. */
   readonly retention?: Duration;
+  /** Lets `retention` be shorter than the namespace has, which deletes older ended sagas at once. */
+  readonly shortenRetention?: boolean;
   /** How long a saga may go without progress before it counts as stalled. Default 5 minutes. */
   readonly warnAfter?: Duration;
   /** Fixed when the namespace is made. Default 8. */
@@ -52,6 +56,7 @@ const engineOptions: OptionNames<EngineOptions> = {
   stepTimeout: true,
   retryFor: true,
   retention: true,
+  shortenRetention: true,
   warnAfter: true,
   partitions: true,
   replicas: true,
@@ -81,7 +86,12 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
   const partitions = count(options.partitions, "partitions", 256);
   const replicas = count(options.replicas, "replicas", 5);
   options.monitor?.require("the engine", bus, () => "is waiting for JetStream");
-  const namespace = await prepare(bus, definitions, { partitions, replicas, retentionMs }, signal);
+  const namespace = await prepare(
+    bus,
+    definitions,
+    { partitions, replicas, retentionMs, shortenRetention: options.shortenRetention },
+    signal,
+  );
   const id = processId();
   const observers: Observer[] = [traceSagas(bus)];
   const engine = new Engine({
@@ -98,6 +108,8 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
   });
   if (options.monitor) observers.push(watchEngine(options.monitor, engine));
   try {
+    await engine.ownership.listen(signal);
+    await retryWhileUnavailable(signal, () => recordDeploy(bus, definitions.all));
     await engine.ownership.start(signal);
     await bus.flush();
   } catch (error) {
@@ -121,8 +133,8 @@ function prepare(
   let reported = "";
   const attempt = async (): Promise<Namespace> => {
     if (bus.closed) throw new Error("the connection to NATS was closed");
-    const namespace = await provision(bus, options);
-    await Promise.all(definitions.all.map((definition) => addToCatalog(bus, definition)));
+    const namespace = await provision(bus, { ...options, beforeUpgrade: () => requireNoOlderEngine(bus) });
+    await requireFitsLiveSagas(bus, namespace, definitions.labels);
     return namespace;
   };
   return retryWhileUnavailable(signal, attempt, ({ message }) => {
@@ -203,7 +215,7 @@ export class Engine {
       await pruneLetters(
         bus,
         Date.now() - namespace.retentionMs,
-        (saga, ids) => this.#gateway.endedAmong({ saga, ids }),
+        async (saga, ids) => [...(await this.#gateway.endedAmong({ saga, ids, witnessed: [] })).ended],
         signal,
       ).catch(
         (error) =>

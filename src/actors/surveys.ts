@@ -1,5 +1,6 @@
 // An engine's answers to the questions that operators put to every process.
 import { SkaldError } from "../core/errors.js";
+import { DataLoss } from "../persistence/data-loss.js";
 import { candidates, type Query, type Selected, select } from "../persistence/selection.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { encode } from "../transport/codec.js";
@@ -7,6 +8,7 @@ import { answerSurvey, type FromProcess } from "../transport/survey.js";
 import type { Heartbeat } from "./cluster/membership.js";
 import type { Ownership } from "./cluster/ownership.js";
 import type { EngineContext } from "./context.js";
+import { requireWritable } from "./saga/admission.js";
 
 /** An engine knows which others should answer too. */
 export interface PeerList extends FromProcess {
@@ -21,7 +23,9 @@ export interface EngineReport extends PeerList {
   readonly warnAfterMs: number;
   readonly partitions: readonly PartitionReport[];
   /** Why a partition cannot be opened or written. */
-  readonly troubles: readonly { readonly partition: number; readonly message: string }[];
+  readonly troubles: readonly { readonly partition: number; readonly message: string; readonly held?: true }[];
+  /** Why it takes no partition, if its definitions do not go with another engine's. */
+  readonly conflict?: string;
 }
 
 export interface PartitionReport {
@@ -62,6 +66,7 @@ export function answerSurveys(context: EngineContext, ownership: Ownership, tree
     warnAfterMs,
     partitions: partitionsOf(ownership),
     troubles: troublesOf(ownership),
+    conflict: ownership.conflict,
   });
   const stops = [
     answerSurvey(bus, "status", status),
@@ -89,11 +94,12 @@ function partitionsOf({ owned }: Ownership): PartitionReport[] {
   );
 }
 
-function troublesOf({ owned, faults }: Ownership): EngineReport["troubles"] {
-  const writes = [...owned].map(([number, { store }]) => [number, store.log.trouble?.error ?? store.archive.trouble]);
-  return ([...faults, ...writes] as [number, Error | undefined][]).flatMap(([partition, error]) =>
-    error ? { partition, message: error.message } : [],
-  );
+function troublesOf({ owned }: Ownership): EngineReport["troubles"] {
+  return [...owned].flatMap(([partition, { fault, store, partition: served }]) => {
+    if (fault) return { partition, message: fault.message, held: fault instanceof DataLoss || undefined };
+    const error = store.log.trouble?.error ?? store.archive.trouble ?? (served && store.archive.index.damage);
+    return error ? { partition, message: error.message } : [];
+  });
 }
 
 /** With many partitions the tree goes without its sagas' own actors, whose supervisors still count them. */
@@ -119,6 +125,11 @@ async function list(
   let selected = await select(candidates(store.entries, query), { ...query, limit }, warnAfterMs);
   while (selected.rows.length > 1 && encode(selected).length > bus.maxPayload) {
     selected = { ...selected, rows: selected.rows.slice(0, selected.rows.length / 2), more: true };
+  }
+  // The rows may show decisions that are still being written.
+  if (!store.log.idle || store.log.signal.aborted) {
+    requireWritable(store.log);
+    await store.log.append();
   }
   return selected;
 }

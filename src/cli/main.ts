@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import { registerAbandon } from "./commands/abandon.js";
 import { registerActors } from "./commands/actors.js";
 import { registerCancel } from "./commands/cancel.js";
 // Every command's file is loaded for `--help`, so each imports what is heavy only inside its action.
@@ -44,6 +45,7 @@ registerGraph(program);
 registerRetry(program);
 registerResolve(program);
 registerCancel(program);
+registerAbandon(program);
 registerSignal(program);
 registerConsole(program);
 await runProgram(program);

@@ -163,6 +163,16 @@ export class Client {
     });
   }
 
+  /** Ends a saga whose journal is lost or unreadable. Nothing is done or undone, and its id stays taken. */
+  async abandon<Output = AnyOutput, Saga = unknown>(
+    saga: Typed<Saga, unknown, Output>,
+    id: string | number,
+    options: Author & { readonly reason: string },
+  ): Answered<Saga, Output> {
+    checkOptions("abandon()", options, authorOptions);
+    return this.#ask("admin.abandon", saga, { ...options, id: checkId(id) });
+  }
+
   async #wait<Saga, Output>(
     verb: Verb,
     saga: SagaRef<unknown, unknown>,

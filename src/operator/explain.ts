@@ -4,6 +4,7 @@ import { answerOf, isStalled, summaryOf } from "../core/answer.js";
 import { definitionLabel, type Outline } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import { replay } from "../core/evolve.js";
+import { isLost } from "../core/lost.js";
 import { pending } from "../core/pending.js";
 import { isOpen, opOf, presentTask, type SagaState } from "../core/state.js";
 import { activeDeadline } from "../core/timeouts.js";
@@ -66,6 +67,7 @@ function describe(moment: Moment, outline: readonly Outline[] | undefined, warnA
     headline: headlineOf(state, stalled, span(now - summary.since)),
     stalled,
     held: state.halt?.cause === "definition",
+    lost: isLost(state),
     committed: state.committed,
     since: summary.since,
     steps: stepViews(outline, moment),
@@ -97,6 +99,7 @@ function headlineOf(state: SagaState, stalled: boolean, age: string): string {
   const { end, halt, failure, startedAt } = state;
   const cause = failure && `${failure.code} at ${failure.step}`;
   if (end) return `${end.status} ${age} ago, after ${span(end.at - startedAt)}${cause ? `: ${cause}` : ""}`;
+  if (halt?.cause === "lost") return `stuck for ${age}: its journal is not whole`;
   if (halt?.cause === "definition") return `held for ${age}: its definition is not loaded`;
   if (halt) return `stuck for ${age}: the saga's own code failed`;
   const task = presentTask(state);

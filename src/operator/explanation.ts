@@ -11,6 +11,8 @@ export interface Explanation extends AnswerFields {
   readonly headline: string;
   readonly stalled: boolean;
   readonly held: boolean;
+  /** Whether its journal is lost, behind or unreadable. */
+  readonly lost: boolean;
   readonly committed: boolean;
   readonly since: number;
   readonly steps: readonly StepView[];

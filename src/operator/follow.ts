@@ -4,7 +4,7 @@ import { SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { splitSagaKey } from "../core/names.js";
 import { unpackDecisions } from "../persistence/journal.js";
-import { readLog } from "../persistence/log/reader.js";
+import { followLog } from "../persistence/log/frames.js";
 import type { LogRecord } from "../persistence/log/records.js";
 import { streamName } from "../persistence/namespace.js";
 import type { Bus } from "../transport/bus.js";
@@ -48,8 +48,9 @@ export async function followEvents(bus: Bus, follower: Follower, signal: AbortSi
       const { first_seq } = (await info(partition)).state;
       if (first_seq > from) follower.onGap(partition);
       from = Math.max(from, first_seq);
-      for await (const batches of readLog(bus, partition, { from, to: Infinity, signal })) {
-        from = (batches.at(-1)?.seq ?? from - 1) + 1;
+      for await (const { batches, skipped } of followLog(bus, partition, { from, to: Infinity, signal })) {
+        if (skipped) follower.onGap(partition);
+        from = (batches.at(-1)?.lastSeq ?? from - 1) + 1;
         await follower.onEvents(batches.flatMap(({ records }) => records.flatMap((record) => news.in(record))));
       }
     });
@@ -69,7 +70,7 @@ class News {
   in(record: LogRecord): WatchedEvent[] {
     const key = record[1];
     if (record[0] !== 0) this.#justStarted.delete(key);
-    if (record[0] === 2) return [];
+    if (record[0] === 2 || record[0] === 3) return [];
     if (record[0] === 0 && (record[9] <= this.#since || this.#justStarted.has(key))) return [];
     const [events = [], ...later] = unpackDecisions(record[2].toString("latin1"));
     if (later.length > 0) return [];

@@ -4,6 +4,7 @@ import { endedTopic } from "../choreography/event-type.js";
 import { readFlows } from "../choreography/streams/streams.js";
 import { readLags, readRetryBacklog } from "../choreography/streams/subscriber-lag.js";
 import { SkaldError } from "../core/errors.js";
+import { standInVersion } from "../core/lost.js";
 import type { Bus } from "../transport/bus.js";
 import { eventProblems } from "./events.js";
 import { type Group, groupsOf } from "./list.js";
@@ -40,10 +41,11 @@ export interface Health {
 
 export async function checkHealth(bus: Bus): Promise<Health> {
   const [layout, processes] = await Promise.all([layoutOf(bus), findParticipants(bus)]);
-  const { tallies } = await selectLive(bus, layout, { statuses: liveStatuses, limit: 0 });
+  const { tallies, losses } = await selectLive(bus, layout, { statuses: liveStatuses, limit: 0 });
   const { engines } = layout;
   const labels = new Set([...engines.flatMap(({ definitions }) => definitions), ...tallies.map(({ label }) => label)]);
   const versions = [...labels]
+    .filter((label) => Number(label.split(".")[1]) !== standInVersion)
     .sort((a, b) => a.localeCompare(b, "en", { numeric: true }))
     .map((label) => {
       const [saga, version, fingerprint] = label.split(".") as [string, string, string];
@@ -55,6 +57,7 @@ export async function checkHealth(bus: Bus): Promise<Health> {
   const names = processes.flatMap(({ names }) => names);
   const systemProblems = [
     ...(layout.needsEngine ? engineProblems(layout) : []),
+    ...losses.map((loss) => `${loss}. Run skald audit`),
     ...versionProblems(versions, engines.length),
     ...(await eventProblems(bus)),
     ...(await lagProblems(bus, engines[0]?.warnAfterMs ?? defaultWarnAfterMs)),
@@ -118,13 +121,20 @@ function sum(items: readonly { readonly count: number }[]): number {
 
 function* engineProblems(layout: Layout): Generator<string> {
   const { engines, partitions } = layout;
-  const unowned = Array.from({ length: partitions }, (_, n) => n).filter((n) => ownersOf(layout, n).length === 0);
+  const held = engines.flatMap(({ troubles }) =>
+    troubles.flatMap((trouble) => (trouble.held ? trouble.partition : [])),
+  );
+  const unowned = Array.from({ length: partitions }, (_, n) => n).filter(
+    (n) => ownersOf(layout, n).length === 0 && !held.includes(n),
+  );
   if (engines.length === 0) yield "no engine answers";
   else if (unowned.length > 0) yield `no engine serves partition ${unowned.join(", ")}`;
   for (const id of silentAmong(engines)) yield `engine ${id} does not answer`;
-  for (const { id, state, troubles } of engines) {
+  for (const { id, state, troubles, conflict } of engines) {
+    if (conflict) yield `engine ${id} takes no partition: ${conflict}`;
     if (state === "unfit") yield `engine ${id} cannot write to the log`;
-    for (const { partition, message } of troubles) yield `partition ${partition}: ${message}`;
+    for (const { partition, message } of troubles.filter((trouble) => !trouble.held))
+      yield `partition ${partition}: ${message}`;
   }
 }
 

@@ -4,6 +4,7 @@ import { SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { checkId, checkName, sagaKey } from "../core/names.js";
 import { eventsIn } from "../persistence/journal.js";
+import { readableDecisions } from "../persistence/lost-sagas.js";
 import type { Bus } from "../transport/bus.js";
 import { ask } from "../transport/wire.js";
 import { findStored } from "./stored.js";
@@ -30,7 +31,7 @@ export async function readJournal(bus: Bus, saga: string, id: string): Promise<J
   }
   const entry = await findStored(bus, key);
   if (!entry) throw new SkaldError("notFound", `there is no saga ${key}`);
-  return { saga, id, events: eventsIn(entry.journal), attempts: [] };
+  return { saga, id, events: entry.ended ? eventsIn(entry.journal) : readableDecisions(entry).flat(), attempts: [] };
 }
 
 async function inspect(bus: Bus, saga: string, id: string): Promise<Journal> {

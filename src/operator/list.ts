@@ -2,7 +2,7 @@ import type { Outline } from "../core/definition.js";
 import { pathOf } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import { checkId, checkName, sagaKey } from "../core/names.js";
-import { hashesIn, hashOf, type PageNote } from "../persistence/archive/format.js";
+import type { Note } from "../persistence/archive/notes.js";
 import type { CatalogEntry } from "../persistence/catalog.js";
 import {
   comparePlaces,
@@ -17,7 +17,7 @@ import {
 import type { Bus } from "../transport/bus.js";
 import { findLayout, selectLive } from "./live.js";
 import { endedStatuses, liveStatuses } from "./statuses.js";
-import { entriesOn, findPages, readDefinitions } from "./stored.js";
+import { entriesOn, findPages, type PageNote, readDefinitions } from "./stored.js";
 
 export interface Filter {
   /** Default: those of live sagas. */
@@ -47,6 +47,8 @@ export interface Listing {
   readonly next?: string;
   /** The partitions that were read from their logs, since no engine answered for them. */
   readonly unserved: readonly number[];
+  /** What those logs have lost, if anything. The rows are then not all that there should be. */
+  readonly losses: readonly string[];
   readonly partitions: number;
 }
 
@@ -85,6 +87,7 @@ export async function listSagas(bus: Bus, filter: Filter, limit: number, after?:
     groups,
     next: found.more && last ? Buffer.from(JSON.stringify(placeOf(last))).toString("base64url") : undefined,
     unserved: live.unserved,
+    losses: live.losses,
     partitions: layout.partitions,
   };
 }
@@ -168,8 +171,13 @@ async function addArchived(bus: Bus, query: Query, found: Found): Promise<void> 
     return !!cutOff && comparePlaces(cutOff, [3, -endedAt, ""]) < 0;
   };
   if (isOutdone(Infinity)) return;
-  const pages = (await findPages(bus, mayMatch(query))).sort((a, b) => b[4] - a[4]);
-  for (let start = 0; start < pages.length && !isOutdone((pages[start] as PageNote)[4]); start += pagesAtOnce) {
+  const pages = await findPages(bus, { ref: query.ref, wanted: mayMatch(query) });
+  pages.sort((a, b) => b.lastEndedAt - a.lastEndedAt || b.seq - a.seq);
+  for (
+    let start = 0;
+    start < pages.length && !isOutdone((pages[start] as PageNote).lastEndedAt);
+    start += pagesAtOnce
+  ) {
     const entries = await Promise.all(pages.slice(start, start + pagesAtOnce).map((note) => entriesOn(bus, note)));
     const once = new Map(entries.flat().map((entry) => [`${entry.startedAt} ${entry.key}`, entry]));
     const { rows, more } = await select(once.values(), query, Infinity);
@@ -177,27 +185,14 @@ async function addArchived(bus: Bus, query: Query, found: Found): Promise<void> 
   }
 }
 
-function mayMatch({
-  statuses,
-  saga,
-  step,
-  ref,
-  from = -Infinity,
-  to = Infinity,
-  after,
-}: Query): (note: PageNote) => boolean {
+function mayMatch({ statuses, saga, step, from = -Infinity, to = Infinity, after }: Query): (note: Note) => boolean {
   const newest = Math.min(to, after?.[0] === 3 ? -after[1] : Infinity);
-  const refHash = ref === undefined ? undefined : hashOf(ref);
   const isWanted = (kind: string): boolean => {
     const [name, status] = kind.split(" ") as [string, ListedStatus];
     // A completed saga is at no step.
     return (saga ?? name) === name && statuses.includes(status) && (step === undefined || status !== "completed");
   };
-  return (note) =>
-    note[4] >= from &&
-    note[3] <= newest &&
-    note[2].some(isWanted) &&
-    (refHash === undefined || hashesIn(note, "ref").includes(refHash));
+  return (note) => note.lastEndedAt >= from && note.firstEndedAt <= newest && note.kinds.some(isWanted);
 }
 
 export function groupsOf(tallies: readonly Tally[]): Group[] {

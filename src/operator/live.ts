@@ -3,7 +3,8 @@ import pLimit from "p-limit";
 import { defaultWarnAfterMs } from "../actors/engine.js";
 import type { EngineReport, ListQuestion } from "../actors/surveys.js";
 import { SkaldError } from "../core/errors.js";
-import { peekLog } from "../persistence/log/reader.js";
+import { salvageLog } from "../persistence/log/reader.js";
+import { unreadable } from "../persistence/lost-sagas.js";
 import { partitionOf } from "../persistence/namespace.js";
 import { candidates, type Listed, placeOf, type Query, type Selected, select } from "../persistence/selection.js";
 import type { Bus } from "../transport/bus.js";
@@ -19,6 +20,8 @@ export interface Layout {
 export interface LiveSelection extends Selected {
   /** The partitions that no engine answered for. */
   readonly unserved: number[];
+  /** What those partitions have lost, if anything. */
+  readonly losses: string[];
 }
 
 const listTimeoutMs = 10_000;
@@ -35,6 +38,7 @@ export function ownersOf({ engines }: Layout, partition: number): EngineReport[]
 /** Up to `limit` rows of each partition, in no order. It covers every partition or throws. */
 export async function selectLive(bus: Bus, layout: Layout, query: Query): Promise<LiveSelection> {
   const unserved: number[] = [];
+  const losses: string[] = [];
   const warnAfterMs = layout.engines[0]?.warnAfterMs ?? defaultWarnAfterMs;
   // A log is folded in memory, so few are read at once.
   const fewAtOnce = pLimit(2);
@@ -50,7 +54,15 @@ export async function selectLive(bus: Bus, layout: Layout, query: Query): Promis
     }
     unserved.push(partition);
     return fewAtOnce(async () => {
-      const entries = await reread(() => peekLog(bus, partition));
+      const { entries, loss } = await reread(() => salvageLog(bus, partition));
+      const hold = layout.engines
+        .flatMap(({ troubles }) => troubles)
+        .find((it) => it.partition === partition && it.held);
+      if (hold || loss) losses.push(`partition ${partition} is ${hold ? "held" : "damaged"}: ${hold?.message ?? loss}`);
+      // An owner marks these as it finds them. Without one, it takes a replay to know that they are stuck.
+      for (const entry of query.statuses.includes("stuck") ? candidates(entries, { ...query, keys }) : []) {
+        if (!entry.ended && unreadable(entry)) entry.status = "stuck";
+      }
       return [await select(candidates(entries, { ...query, keys }), query, warnAfterMs)];
     });
   };
@@ -60,6 +72,7 @@ export async function selectLive(bus: Bus, layout: Layout, query: Query): Promis
     tallies: parts.flatMap(({ tallies }) => tallies),
     more: parts.some(({ more }) => more),
     unserved: unserved.sort((a, b) => a - b),
+    losses: losses.sort(),
   };
 }
 

@@ -1,9 +1,9 @@
-// Retry, resolve and cancel, for one saga or for all that a filter matches.
+// Retry, resolve, cancel and abandon, for one saga or for all that a filter matches.
 import { hostname, userInfo } from "node:os";
 import pLimit from "p-limit";
 import { type Client, createClient } from "../client/client.js";
 import { type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
-import type { Cancel, Resolve, Retry } from "../core/inputs.js";
+import type { Abandon, Cancel, Resolve, Retry } from "../core/inputs.js";
 import type { Answer, Status } from "../core/protocol.js";
 import type { Listed } from "../persistence/selection.js";
 import type { Bus } from "../transport/bus.js";
@@ -11,7 +11,7 @@ import { NoAnswer } from "../transport/requester.js";
 import { type Filter, type Group, listSagas, noLimit } from "./list.js";
 import { liveStatuses } from "./statuses.js";
 
-export type Remedy = Retry | Resolve | Cancel;
+export type Remedy = Retry | Resolve | Cancel | Abandon;
 
 export interface Plan {
   readonly targets: readonly Listed[];
@@ -48,6 +48,7 @@ async function send(client: Client, saga: string, id: string, remedy: Remedy): P
   try {
     const author = { by: remedy.by, reason: remedy.reason };
     if (remedy.type === "cancel") return await client.cancel(saga, id, author);
+    if (remedy.type === "abandon") return await client.abandon(saga, id, { ...author, reason: author.reason ?? "" });
     if (remedy.type === "retry") return await client.retry(saga, id, { ...author, step: remedy.step });
     const { step, verdict, output } = remedy;
     return await client.resolve(saga, id, { ...author, step, verdict, output });
@@ -82,7 +83,9 @@ export async function planMending(bus: Bus, type: Remedy["type"], filter: Filter
   return { targets, groups, passedOver };
 }
 
-function obstacleTo(type: Remedy["type"], { status, held, committed, stuckSteps }: Listed): string | undefined {
+function obstacleTo(type: Remedy["type"], { status, held, lost, committed, stuckSteps }: Listed): string | undefined {
+  if (type === "abandon") return lost ? undefined : "whose journals are whole";
+  if (lost) return "whose journals are not whole: look at each, then retry it by its id or abandon it";
   if (held) return "held until their definition is loaded";
   if (status === "compensating") return "being undone already";
   if (type === "cancel" && committed) return "past their point of no return";
@@ -95,7 +98,7 @@ export async function mendAll(bus: Bus, targets: readonly Listed[], remedy: Reme
   let unreachable: NoAnswer | undefined;
   const mend = async ({ saga, id, stuckSteps }: Listed): Promise<Mended> => {
     if (unreachable) return { saga, id, error: { code: "unavailable", message: "not tried, since no engine answers" } };
-    const stepwise = remedy.type !== "cancel" && remedy.step !== undefined && stuckSteps.length > 0;
+    const stepwise = "step" in remedy && remedy.step !== undefined && stuckSteps.length > 0;
     let status: Status | undefined;
     try {
       for (const step of stepwise ? stuckSteps : [undefined]) {

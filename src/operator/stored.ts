@@ -1,12 +1,21 @@
 // Reads the streams themselves, which needs no engine and disturbs none.
+import pLimit from "p-limit";
 import { SkaldError } from "../core/errors.js";
-import { hashesIn, hashOf, type PageNote, readIndex, readPage } from "../persistence/archive/format.js";
-import { type CatalogEntry, readCatalog } from "../persistence/catalog.js";
-import { peekLog } from "../persistence/log/reader.js";
+import type { ArchiveHead } from "../persistence/archive/links.js";
+import { hashOf, type Note, pagesWith } from "../persistence/archive/notes.js";
+import { readPage } from "../persistence/archive/pages.js";
+import { readNotes, scanArchive } from "../persistence/archive/readers.js";
+import { ArchiveWindow } from "../persistence/archive/retention.js";
+import { type CatalogEntry, readCatalog, readLabels } from "../persistence/catalog.js";
+import { DataLoss } from "../persistence/data-loss.js";
+import { readHead } from "../persistence/heads.js";
+import { salvageLog } from "../persistence/log/reader.js";
 import { entryFrom, type StoredSaga } from "../persistence/log/records.js";
-import { partitionOf, readNamespace, streamName } from "../persistence/namespace.js";
+import { partitionOf, readNamespace, requireStream, streamName } from "../persistence/namespace.js";
+import { readAnyReplica } from "../persistence/replicas.js";
 import type { Bus } from "../transport/bus.js";
-import { api, streamInfo } from "../transport/jetstream/api.js";
+import { Code, fetchMessage, hasCode } from "../transport/jetstream/api.js";
+import { findStream } from "../transport/jetstream/streams.js";
 import { NoAnswer } from "../transport/requester.js";
 
 const maxReads = 4;
@@ -30,41 +39,92 @@ export async function countPartitions(bus: Bus): Promise<number> {
   return (await reread(() => readNamespace(bus))).partitions;
 }
 
-/** The index's notes that pass a test. Read it after the log: a saga leaves the log only once it is in the index. */
-export async function findPages(bus: Bus, wanted: (note: PageNote) => boolean): Promise<PageNote[]> {
-  return reread(async () => {
-    const { messages, last_seq } = (await streamInfo(bus, streamName(bus, "index"))).state;
+/** What the index says of one page of the archive. Its kinds and times are those of all the pages of its note. */
+export interface PageNote extends Pick<Note, "kinds" | "firstEndedAt" | "lastEndedAt"> {
+  readonly seq: number;
+}
+
+export interface PageFilter {
+  readonly partitions?: readonly number[];
+  readonly key?: string;
+  readonly ref?: string;
+  readonly wanted?: (note: Note) => boolean;
+  /** Takes whatever a damaged archive has left, in place of failing. */
+  readonly remains?: boolean;
+}
+
+/**
+ * The pages that may hold what a filter asks for. Read them after the log: a saga leaves the log only once it is in the
+ * index. An index that is not whole is passed over for the archive itself, and an archive that is not whole is an error.
+ */
+export async function findPages(bus: Bus, filter: PageFilter): Promise<PageNote[]> {
+  const partitions = filter.partitions ?? Array.from({ length: await countPartitions(bus) }, (_, number) => number);
+  const found = await pLimit(4).map(partitions, (partition) => reread(() => findPagesOf(bus, partition, filter)));
+  return found.flat();
+}
+
+async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Promise<PageNote[]> {
+  if (filter.remains && !(await findStream(bus, streamName(bus, "archive")))) return [];
+  const { archive: head } = await readHead(bus, partition, "latest");
+  const info = await requireStream(bus, "archive");
+  const window = new ArchiveWindow(info, head?.wholeSince ?? 0);
+  const source = { bus, partition, window };
+  const index = streamName(bus, "index");
+  const fromIndex = async (): Promise<PageNote[]> => {
+    const last = await fetchMessage(bus, index, { last_by_subj: bus.subjects.index(partition) });
     const found: PageNote[] = [];
-    if (messages === 0) return found;
-    for await (const notes of readIndex(bus, "*", last_seq)) {
-      // A note's bytes would keep its whole message alive.
-      for (const note of notes) if (wanted(note)) found.push(note.with(1, new Uint8Array()) as PageNote);
+    for await (const notes of readNotes(source, head as ArchiveHead, last?.seq ?? 0)) {
+      for (const { note } of notes) found.push(...pagesOf(note, filter));
     }
     return found;
+  };
+  try {
+    if (head) return await readAnyReplica(bus, index, fromIndex);
+  } catch (error) {
+    if (!(error instanceof DataLoss || hasCode(error, Code.noStream))) throw error;
+  }
+  const fromArchive = async (required: ArchiveWindow): Promise<PageNote[]> => {
+    const found: PageNote[] = [];
+    for await (const draft of scanArchive({ ...source, window: required }, head?.newest ?? [0, 0])) {
+      found.push(...pagesOf(draft.finish(), filter));
+    }
+    return found;
+  };
+  return readAnyReplica(bus, info.config.name, () => fromArchive(window)).catch((error) => {
+    if (!(error instanceof DataLoss && filter.remains)) throw error;
+    return fromArchive(new ArchiveWindow(info, Infinity));
   });
 }
 
-export async function entriesOn(bus: Bus, [seq]: PageNote): Promise<StoredSaga[]> {
+function pagesOf(note: Note, { key, ref, wanted }: PageFilter): PageNote[] {
+  if (wanted && !wanted(note)) return [];
+  const { kinds, firstEndedAt, lastEndedAt } = note;
+  let { pages } = note;
+  if (key !== undefined) pages = pagesWith(note, "keyHashes", hashOf(key));
+  else if (ref !== undefined) pages = pagesWith(note, "refHashes", hashOf(ref));
+  return pages.map((seq) => ({ seq, kinds, firstEndedAt, lastEndedAt }));
+}
+
+export async function entriesOn(bus: Bus, { seq }: PageNote): Promise<StoredSaga[]> {
   return (await reread(() => readPage(bus, seq))).map(entryFrom);
 }
 
-/** The latest run of one saga. */
+/** The latest run of one saga. A log that is not whole cannot say that there is none. */
 export async function findStored(bus: Bus, key: string): Promise<StoredSaga | undefined> {
   const partition = partitionOf(key, await countPartitions(bus));
-  const live = (await reread(() => peekLog(bus, partition))).get(key);
+  const { entries, loss } = await reread(() => salvageLog(bus, partition));
+  const live = entries.get(key);
   if (live) return live;
-  const hash = hashOf(key);
-  const pages = await findPages(bus, (note) => hashesIn(note, "key").includes(hash));
-  const entries = (await Promise.all(pages.map((note) => entriesOn(bus, note)))).flat();
-  return entries.filter((entry) => entry.key === key).sort((a, b) => b.since - a.since)[0];
+  const pages = await findPages(bus, { partitions: [partition], key });
+  const archived = (await Promise.all(pages.map((note) => entriesOn(bus, note)))).flat();
+  const [latest] = archived.filter((entry) => entry.key === key).sort((a, b) => b.since - a.since);
+  if (!latest && loss) throw new DataLoss(`saga ${key} is not in what is left of its log: ${loss}`);
+  return latest;
 }
 
 /** Every definition that an engine has ever loaded, by its label, oldest version first. */
 export async function readDefinitions(bus: Bus): Promise<Map<string, CatalogEntry>> {
-  const filter = { subjects_filter: bus.subjects.catalog("*.*.*") };
-  type Info = { state: { subjects?: Record<string, number> } };
-  const { state } = await reread(() => api<Info>(bus, `STREAM.INFO.${streamName(bus, "catalog")}`, filter));
-  const labels = Object.keys(state.subjects ?? {}).map((subject) => subject.slice(bus.subjects.catalog("").length));
+  const labels = await reread(() => readLabels(bus));
   labels.sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   const entries = await Promise.all(labels.map((label) => reread(() => readCatalog(bus, label))));
   return new Map(entries.flatMap((entry, index) => (entry ? [[labels[index] as string, entry] as const] : [])));

@@ -2,6 +2,7 @@ import type { Summary } from "../core/answer.js";
 import type { SagaEvent } from "../core/events.js";
 import type { SagaState } from "../core/state.js";
 import { unpackDecisions } from "./journal.js";
+import { readableDecisions } from "./lost-sagas.js";
 import type { PartitionStore } from "./partition-store.js";
 
 /** What a saga's actor persists. Replay gives back the events alone. */
@@ -25,7 +26,9 @@ export class JournalEngine {
   }
 
   events(key: string): Replayed[] {
-    const decisions = unpackDecisions(this.#store.entries.get(key)?.journal ?? "");
+    const entry = this.#store.entries.get(key);
+    // An unreadable saga is marked stuck when that is found out, so no other pays for the trial.
+    const decisions = entry?.status === "stuck" ? readableDecisions(entry) : unpackDecisions(entry?.journal ?? "");
     return decisions.map((events, index) => ({ data: { events }, sequenceNumber: index + 1 }));
   }
 

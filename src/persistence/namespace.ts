@@ -1,26 +1,31 @@
+// A namespace's streams and settings. Each stream carries the settings, so that none depends on another for them.
+import { setTimeout as sleep } from "node:timers/promises";
 import { crc32 } from "node:zlib";
-import type { StreamInfo } from "nats";
 import { SkaldError } from "../core/errors.js";
 import type { Bus } from "../transport/bus.js";
-import { api, fetchMessage, requireFormat, StorageFault, store } from "../transport/jetstream/api.js";
-import { checkServer, ensureStream, findStream, type StreamPlan } from "../transport/jetstream/streams.js";
+import { requireFormat, store } from "../transport/jetstream/api.js";
+import { findStream, type StreamInfo } from "../transport/jetstream/streams.js";
+import { NoAnswer } from "../transport/requester.js";
+import { DataLoss } from "./data-loss.js";
 
-const namespaceFormat = 1;
-const defaultPartitions = 8;
-const defaultRetentionMs = 7 * 24 * 3_600_000;
+export const namespaceFormat = 2;
 
-export interface NamespaceOptions {
-  readonly partitions?: number;
-  readonly replicas?: number;
-  readonly retentionMs?: number;
+export type StreamRole = "catalog" | "heads" | "archive" | "index" | "deadletters" | `log_${number}`;
+
+export interface Settings {
+  /** Random, and empty only in format 1. */
+  readonly id: string;
+  readonly partitions: number;
+  /** Whether it was made in format 1, so that participants may have rows of it that name no namespace. */
+  readonly upgraded: boolean;
 }
 
-export interface Namespace {
-  readonly partitions: number;
+export interface Namespace extends Settings {
+  readonly replicas: number;
   readonly retentionMs: number;
 }
 
-export function streamName(bus: Bus, role: "catalog" | "archive" | "index" | "deadletters" | `log_${number}`): string {
+export function streamName(bus: Bus, role: StreamRole): string {
   return `${bus.subjects.namespace}_${role}`;
 }
 
@@ -29,67 +34,71 @@ export function partitionOf(sagaKey: string, partitions: number): number {
   return crc32(sagaKey) % partitions;
 }
 
+/** In format 1, only the catalog has them. */
+export function settingsOf({ config }: StreamInfo): Settings | undefined {
+  const { "skald.format": format, "skald.id": id = "", ...metadata } = config.metadata ?? {};
+  if (format === undefined) return undefined;
+  if (format !== "1") requireFormat(Number(format), namespaceFormat, `stream ${config.name}`);
+  return { id, partitions: Number(metadata["skald.partitions"]), upgraded: metadata["skald.upgraded"] === "true" };
+}
+
+export function settingsMetadata({ id, partitions, upgraded }: Settings): Record<string, string> {
+  return {
+    "skald.format": String(namespaceFormat),
+    "skald.id": id,
+    "skald.partitions": String(partitions),
+    "skald.upgraded": String(upgraded),
+  };
+}
+
+/** The catalog, or if that is gone another stream of the namespace. */
+export async function findAnyStream(bus: Bus): Promise<StreamInfo | undefined> {
+  for (const role of ["catalog", "heads", "archive", "index", "deadletters", "log_0"] as const) {
+    const info = await findStream(bus, streamName(bus, role));
+    if (info && (settingsOf(info) || info.state.last_seq > 0)) return info;
+  }
+  return undefined;
+}
+
 /** Reads a namespace's settings and changes nothing. Throws `notFound` if no engine has ever run in it. */
 export async function readNamespace(bus: Bus): Promise<Namespace> {
-  const [catalog, archive] = await Promise.all([
-    findStream(bus, streamName(bus, "catalog")),
-    findStream(bus, streamName(bus, "archive")),
-  ]);
-  if (!catalog || !archive) {
+  const [found, archive] = await Promise.all([findAnyStream(bus), findStream(bus, streamName(bus, "archive"))]);
+  if (!found) {
     throw new SkaldError("notFound", `no engine has ever run in namespace ${bus.subjects.namespace} on this server`);
   }
-  return { partitions: partitionsOf(catalog), retentionMs: archive.config.max_age / 1e6 };
+  const settings = settingsOf(found);
+  if (!settings) throw catalogGone(bus);
+  const retentionMs = (archive?.config.max_age ?? 0) / 1e6 || Infinity;
+  return { ...settings, replicas: found.config.num_replicas, retentionMs };
 }
 
-/** Makes the streams that are missing and checks the others. Any number of engines may do so at once. */
-export async function provision(bus: Bus, options: NamespaceOptions): Promise<Namespace> {
-  checkServer(bus);
-  const { subjects } = bus;
-  const catalog = await ensureStream(bus, {
-    name: streamName(bus, "catalog"),
-    subjects: [subjects.catalog(">")],
-    num_replicas: options.replicas,
-    max_msgs_per_subject: 1,
-    metadata: {
-      "skald.format": String(namespaceFormat),
-      "skald.partitions": String(options.partitions ?? defaultPartitions),
-    },
-  });
-  const partitions = partitionsOf(catalog);
-  const { num_replicas } = catalog.config;
-  if (partitions !== (options.partitions ?? partitions)) {
-    throw new StorageFault(
-      `namespace ${subjects.namespace} was made with ${partitions} partitions, and that cannot change`,
-    );
-  }
-  if (num_replicas < (options.replicas ?? 0)) {
-    throw new StorageFault(
-      `namespace ${subjects.namespace} has ${num_replicas} replicas: raise them on each of its streams first`,
-    );
-  }
-  const made = subjects.catalog("made");
-  const mustExist = (await fetchMessage(bus, catalog.config.name, { last_by_subj: made })) !== undefined;
-  const ensure = (config: StreamPlan): Promise<StreamInfo> => ensureStream(bus, { num_replicas, ...config }, mustExist);
-  const max_age = (options.retentionMs ?? defaultRetentionMs) * 1e6;
-  const [archive, index] = await Promise.all([
-    ensure({ name: streamName(bus, "archive"), subjects: [subjects.archive("*")], max_age, deny_delete: true }),
-    ensure({ name: streamName(bus, "index"), subjects: [subjects.index("*")], max_age, deny_delete: true }),
-    ensure({ name: streamName(bus, "deadletters"), subjects: [subjects.deadLetter("*")] }),
-    ...Array.from({ length: partitions }, (_, partition) =>
-      ensure({ name: streamName(bus, `log_${partition}`), subjects: [subjects.log(partition)], deny_delete: true }),
-    ),
-  ]);
-  if (!mustExist) await store(bus, made, new Uint8Array());
-  // An engine started without the option must not shorten what another was told to keep.
-  const retention = options.retentionMs === undefined ? archive.config.max_age : max_age;
-  for (const { config } of [index, archive]) {
-    if (config.max_age !== retention)
-      await api(bus, `STREAM.UPDATE.${config.name}`, { ...config, max_age: retention, duplicate_window: 0 });
-  }
-  return { partitions, retentionMs: retention / 1e6 || Infinity };
+export function catalogGone(bus: Bus): DataLoss {
+  const advice = "restore it from a backup, or start an engine with the number of partitions that it was made with";
+  return new DataLoss(`stream ${streamName(bus, "catalog")} is gone: ${advice}`);
 }
 
-function partitionsOf({ config }: StreamInfo): number {
-  requireFormat(Number(config.metadata?.["skald.format"]), namespaceFormat, `stream ${config.name}`);
-  return Number(config.metadata?.["skald.partitions"]);
+/** Throws `DataLoss` for a stream that stays missing. A server that is catching up can deny one for a moment. */
+export async function requireStream(bus: Bus, role: StreamRole): Promise<StreamInfo> {
+  const name = streamName(bus, role);
+  for (const giveUpAt = performance.now() + bus.timings.streamGoneAfterMs; ; await sleep(100)) {
+    const info = await findStream(bus, name);
+    if (info) return info;
+    if (performance.now() > giveUpAt) throw new DataLoss(`${name} is gone`);
+  }
+}
+
+/** A write to a stream that was deleted fails as it does during an election, and would be repeated for ever. */
+export async function storeUnlessGone(
+  bus: Bus,
+  role: StreamRole,
+  subject: string,
+  data: Uint8Array,
+  after?: number,
+): Promise<number> {
+  try {
+    return await store(bus, subject, data, after);
+  } catch (error) {
+    if (error instanceof NoAnswer && error.why === "noResponders") await requireStream(bus, role);
+    throw error;
+  }
 }

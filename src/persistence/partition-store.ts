@@ -1,21 +1,32 @@
 import type { Summary } from "../core/answer.js";
 import { definitionLabel } from "../core/definition.js";
+import { SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
+import { isStandIn } from "../core/lost.js";
+import type { LogPosition } from "../core/protocol.js";
 import type { SagaState } from "../core/state.js";
 import type { Bus } from "../transport/bus.js";
-import { api, retryWhileUnavailable, streamInfo } from "../transport/jetstream/api.js";
+import { retryWhileUnavailable } from "../transport/jetstream/api.js";
 import { Archive } from "./archive/archive.js";
+import type { ArchiveHead } from "./archive/links.js";
+import { readHeadPositions } from "./heads.js";
 import { packDecision } from "./journal.js";
+import { nextEpoch, type Release, withEnd, withEpoch } from "./log/checkpoint.js";
 import { CommitRounds } from "./log/commit-rounds.js";
 import { Log } from "./log/log.js";
-import { replayLog } from "./log/reader.js";
-import { decisionRecord, recordOverheadBytes, StoredSaga, wholeRecord } from "./log/records.js";
+import { lossShownBy, type Replay, replayLog } from "./log/reader.js";
+import { decisionRecord, StoredSaga, wholeRecord } from "./log/records.js";
+import { Trimmer } from "./log/trimmer.js";
+import { type Forgotten, markLost, setAside } from "./lost-sagas.js";
+import { type Namespace, requireStream } from "./namespace.js";
+import { ensureRole } from "./provision.js";
 
-/** Below this much waste, copying sagas forward costs more than it saves. */
-const slackBytes = 1024 * 1024;
-/** Copies go out in slices, so that live sagas' decisions never queue behind many of them. */
-const copySliceBytes = 128 * 1024;
-const slicesPerPurge = 32;
+/** An operator's order to go on with what a held partition has left. */
+export interface ReleaseOrder extends Pick<Release, "by" | "reason" | "loss"> {
+  /** The sagas of which participants know more than the log. */
+  readonly forgotten: readonly Forgotten[];
+  readonly witnessed: readonly LogPosition[];
+}
 
 /** Everything that one partition has stored, as its owner sees it. */
 export class PartitionStore {
@@ -24,30 +35,65 @@ export class PartitionStore {
   /** Live sagas, and ended ones that the log still holds. An entry runs ahead of the log while its write is under way. */
   entries = new Map<string, StoredSaga>();
   readonly #bus: Bus;
-  #trimmedAtSeq = 0;
+  readonly #namespace: Namespace;
+  readonly #trimmer: Trimmer;
 
-  constructor(bus: Bus, partition: number, retentionMs: number, rounds = new CommitRounds(bus)) {
+  constructor(bus: Bus, namespace: Namespace, partition: number, rounds = new CommitRounds(bus)) {
     this.#bus = bus;
-    this.log = new Log(bus, rounds, partition);
-    this.archive = new Archive(bus, this.log, retentionMs, (entry) => this.entries.delete(entry.key));
+    this.#namespace = namespace;
+    this.log = new Log(bus, rounds, namespace.id, partition);
+    this.archive = new Archive(bus, this.log, namespace.retentionMs, (entry) => this.entries.delete(entry.key));
+    this.#trimmer = new Trimmer(bus, this.log, (entry) => this.archive.isForgetting(entry));
   }
 
-  /** Fences the previous owner and reads all that it wrote. */
-  async open(): Promise<void> {
-    const { partition, signal } = this.log;
-    const fenceSeq = await this.log.fence();
-    const replay = async (): Promise<Map<string, StoredSaga>> => {
-      try {
-        return await replayLog(this.#bus, partition, fenceSeq, signal);
-      } catch (error) {
-        // A later owner may have trimmed our fence away, and then no replay would ever reach it.
-        await this.log.append();
-        throw error;
-      }
-    };
-    [this.entries] = await Promise.all([retryWhileUnavailable(signal, replay), this.archive.load()]);
-    // Had a later owner trimmed the log before we began, we would have read too little. This write would then fail.
-    await this.log.append();
+  /**
+   * Fences the previous owner and reads all that it wrote. Throws `DataLoss` unless that is whole, and contains all that
+   * the participants have `witnessed`.
+   */
+  async open(witnessed: Promise<readonly LogPosition[]> = Promise.resolve([])): Promise<void> {
+    const [replay, heads] = await this.#replay();
+    const positions = [...heads, ...(await witnessed)];
+    const loss = replay.loss ?? lossShownBy(this.#bus, replay.checkpoint, this.log, positions);
+    if (loss) {
+      // A later owner may have trimmed the log, or be the one that the witnesses have seen. This write would then fail.
+      await this.log.append();
+      throw loss;
+    }
+    this.entries = replay.entries;
+    const archive = await this.archive.index.load(replay.checkpoint?.archive);
+    // Written anew, the sagas are whole on the damaged replica too.
+    if (replay.readAround) this.#trimmer.rewrite();
+    await this.#begin(replay, replay.checkpoint?.floor ?? replay.firstSeq, archive, []);
+  }
+
+  /** In place of `open`. Returns how many sagas it made stuck. Until its last write, the partition stays held. */
+  async release({ forgotten, witnessed, ...order }: ReleaseOrder): Promise<number> {
+    const { log, archive } = this;
+    await log.retry(() => ensureRole(this.#bus, this.#namespace, log.role));
+    await log.retry(() => ensureRole(this.#bus, this.#namespace, "archive"));
+    const [replay, heads] = await this.#replay();
+    const floor = log.headSeq;
+    this.entries = replay.entries;
+    const head = await archive.index.loadRemains();
+    const stuck = await markLost(this, [...replay.doubtful.map((key) => ({ key })), ...forgotten], order.loss);
+    await log.append();
+    await this.#trimmer.copyForward(this.entries, false);
+    const seen = [...heads, ...witnessed];
+    const others = [...(replay.checkpoint?.release?.namespaceIds ?? []), ...seen.map(({ namespaceId }) => namespaceId)];
+    const namespaceIds = [...new Set(others)].filter((id) => id !== log.namespaceId);
+    await this.#begin(replay, floor, head, seen, { ...order, namespaceIds, at: Date.now() });
+    return stuck;
+  }
+
+  /** Closes the log with a `DataLoss`, and throws it, unless the log contains these positions. */
+  async requireContains(positions: readonly LogPosition[]): Promise<void> {
+    const { log } = this;
+    const loss = lossShownBy(this.#bus, withEnd(log.checkpoint, log.lastSeq), log, positions);
+    if (!loss) return;
+    // They may be a later owner's, and then this write fails.
+    await log.append();
+    log.close(loss);
+    throw loss;
   }
 
   /** Journals one decision. `state` is what it leads to. */
@@ -65,62 +111,65 @@ export class PartitionStore {
       entry.firstSeq = this.log.headSeq;
       this.entries.set(entry.key, entry);
     }
+    const replaced = known && isStandIn(state) && setAside(entry);
     entry.journal += bytes.toString("latin1");
     entry.summarize(summary);
-    return this.log.append(known ? decisionRecord(entry, bytes) : wholeRecord(entry, bytes));
+    const record = replaced ? wholeRecord(entry) : known ? decisionRecord(entry, bytes) : wholeRecord(entry, bytes);
+    const written = this.log.append(record);
+    entry.batch = this.log.batchesBegun;
+    return written;
   }
 
-  /** Periodic upkeep: notices a fence that no write has run into yet, and keeps the log in proportion to its sagas. */
+  /** Whether all of an entry is in the log. Nobody may be told of one that is not. */
+  isDurable(entry: StoredSaga): boolean {
+    return entry.batch <= this.log.batchesAcknowledged;
+  }
+
+  /** Periodic upkeep: notices a fence or a loss that no write has run into yet, and keeps the log in proportion. */
   async maintain(): Promise<void> {
     const { log } = this;
-    const { state } = await streamInfo(this.#bus, log.stream);
+    const { state } = await requireStream(this.#bus, log.role);
     if (log.idle && state.last_seq !== log.lastSeq) await log.append();
-    await this.archive.expire();
-    if (log.lastSeq === this.#trimmedAtSeq) return;
-    const seq = log.lastSeq;
-    const liveBytes = await this.#purge(state.first_seq);
-    const { bytes, first_seq } = (await streamInfo(this.#bus, log.stream)).state;
-    if (bytes > 2 * liveBytes + slackBytes && !log.trouble) {
-      await this.#copyForward();
-      await this.#purge(first_seq);
-    }
-    this.#trimmedAtSeq = seq;
+    await this.#trimmer.trim(this.entries, state);
+    await this.archive.index.review(log.checkpoint.archive.newest);
   }
 
-  /** Drops what no saga needs, and returns the size of what they do need. The head stays: writes compare against it. */
-  async #purge(firstSeq: number): Promise<number> {
-    let seq = this.log.headSeq;
-    let liveBytes = 0;
-    for (const entry of this.entries.values()) {
-      seq = Math.min(seq, entry.firstSeq);
-      liveBytes += entry.journal.length + recordOverheadBytes;
-    }
-    this.log.signal.throwIfAborted();
-    if (seq > firstSeq) await api(this.#bus, `STREAM.PURGE.${this.log.stream}`, { seq });
-    return liveBytes;
-  }
-
-  /** Copies pass through the same queue as decisions, so each holds exactly the decisions before it in the log. */
-  async #copyForward(): Promise<void> {
-    const before = this.log.headSeq;
-    const entries = this.entries.values();
-    for (let done = false, slices = 1; !done; slices++) {
-      const copied: StoredSaga[] = [];
-      const written = new Set<Promise<void>>();
-      const seq = this.log.headSeq;
-      for (let bytes = 0; bytes < copySliceBytes && !done; ) {
-        const entry: StoredSaga | undefined = entries.next().value;
-        done = !entry;
-        // A copy behind the record that forgets a saga would bring it back.
-        if (!entry || entry.firstSeq >= before || (entry.ended && this.archive.isForgetting(entry))) continue;
-        copied.push(entry);
-        written.add(this.log.append(wholeRecord(entry)));
-        bytes += entry.journal.length + recordOverheadBytes;
+  async #replay(): Promise<[Replay, LogPosition[]]> {
+    const { log } = this;
+    const { partition, signal } = log;
+    await log.retry(async () => {
+      await requireStream(this.#bus, log.role);
+      await Promise.all(
+        ([log.role, "heads", "index"] as const).map((role) => ensureRole(this.#bus, this.#namespace, role)),
+      );
+    });
+    const heads = await log.retry(() => readHeadPositions(this.#bus, partition));
+    const options = { to: await log.fence(heads), fencedBy: log.writer, signal };
+    const replay = await retryWhileUnavailable(signal, async () => {
+      try {
+        return await replayLog(this.#bus, partition, options);
+      } catch (error) {
+        // A later owner may have trimmed our fence away, and then no replay would ever reach it.
+        if (error instanceof SkaldError)
+          this.#bus.logger.warn({ partition, error: error.message }, "the log could not be replayed");
+        await log.append();
+        throw error;
       }
-      await Promise.all(written);
-      for (const entry of copied) entry.firstSeq = seq;
-      // On a nearly full broker the copies need the room that the originals leave.
-      if (slices % slicesPerPurge === 0) await this.#purge(0);
-    }
+    });
+    return [replay, heads];
+  }
+
+  /** Had a later owner trimmed the log before we began, we would have read too little. This write would then fail. */
+  #begin(
+    { checkpoint }: Replay,
+    floor: number,
+    archive: ArchiveHead,
+    seen: readonly LogPosition[],
+    release?: Omit<Release, "epoch">,
+  ): Promise<void> {
+    const before = checkpoint?.epochs ?? [];
+    const epoch = nextEpoch([...before.map(([known]) => known), ...seen.map((position) => position.epoch)]);
+    const epochs = withEpoch(before, epoch);
+    return this.log.begin({ floor, epochs, archive, release: release ? { ...release, epoch } : checkpoint?.release });
   }
 }

@@ -2,11 +2,12 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { isStalled } from "../core/answer.js";
 import { pathOf } from "../core/definition.js";
+import { isLost } from "../core/lost.js";
 import { splitSagaKey } from "../core/names.js";
-import type { Status } from "../core/protocol.js";
+import { hasEnded, type Status } from "../core/protocol.js";
 import { isOpen, presentTask, type SagaState } from "../core/state.js";
-import { stateIn } from "./journal.js";
 import type { StoredSaga } from "./log/records.js";
+import { readableState } from "./lost-sagas.js";
 
 export type ListedStatus = Status | "stalled";
 
@@ -49,6 +50,8 @@ export interface Listed {
   readonly committed: boolean;
   /** Whether it is stuck because its definition is not loaded. */
   readonly held: boolean;
+  /** Whether it is stuck because its journal is lost, behind or unreadable. */
+  readonly lost: boolean;
   /** Those of its stuck steps that the filter matches. */
   readonly stuckSteps: readonly string[];
 }
@@ -143,19 +146,20 @@ function stepMatched(entry: StoredSaga, status: ListedStatus, query: Query): str
   if (saga !== undefined && !(entry.label[saga.length] === "." && entry.label.startsWith(saga))) return undefined;
   if (isStep(entry.step, step)) return entry.step;
   if (entry.ended || !query.branched?.includes(entry.label)) return undefined;
-  const { tasks } = stateIn(entry);
+  const { tasks } = readableState(entry);
   return tasks.find((task) => (status === "stuck" ? task.stuck : isOpen(task)) && isStep(task.step, step))?.step;
 }
 
 type Snapshot = Pick<StoredSaga, "key" | "journal" | "status" | "step" | "since" | "planned" | "startedAt" | "ref">;
 
 function rowOf(entry: Snapshot, stalled: boolean, wanted: string | undefined): Listed {
-  const { status, step, since, planned, startedAt, ref } = entry;
-  const state = stateIn(entry);
+  const { step, since, planned, startedAt, ref } = entry;
+  const state = readableState(entry);
+  const lost = isLost(state) && !hasEnded(entry.status);
   return {
     ...splitSagaKey(entry.key),
     version: state.version,
-    status,
+    status: lost ? "stuck" : entry.status,
     stalled,
     planned,
     step: step || undefined,
@@ -165,6 +169,7 @@ function rowOf(entry: Snapshot, stalled: boolean, wanted: string | undefined): L
     reason: reasonOf(state, step),
     committed: state.committed,
     held: state.halt?.cause === "definition",
+    lost,
     stuckSteps: state.tasks.filter((task) => task.stuck && isStep(task.step, wanted)).map((task) => task.step),
   };
 }

@@ -26,6 +26,17 @@ export const defaultTimings = {
   logBehindMs: 20_000,
   /** How often an owner trims its log and its archive. */
   maintainEveryMs: 3000,
+  /** How soon an owner notes in another stream how far its log has come. */
+  recordHeadEveryMs: 250,
+  /** A server that is catching up with its cluster can deny a stream for a moment. One missing for this long is gone. */
+  streamGoneAfterMs: 5000,
+  /** How long a stream is given to elect another leader. */
+  stepDownMs: 500,
+  /** The first pause before a held partition is looked at again. It doubles four times. */
+  reopenAfterMs: 4000,
+  /** How long a new owner waits for the participants to say how far they have seen its log reach. */
+  hearWitnessesMs: 250,
+  askWitnessesEveryMs: 10_000,
 
   /** A saga's actor is stopped when it has had no message between two sweeps. */
   idleSweepEveryMs: 5000,

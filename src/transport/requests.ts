@@ -1,10 +1,11 @@
 // Reads what callers send. The saga's own schemas are applied later, by its actor.
 import { SkaldError } from "../core/errors.js";
-import type { Cancel, Replied, Resolve, Retry, Signalled } from "../core/inputs.js";
-import { type Json, toOptionalPayload, toPayload } from "../core/json.js";
-import { checkId } from "../core/names.js";
+import type { Abandon, Cancel, Replied, Resolve, Retry, Signalled } from "../core/inputs.js";
+import { isMap, type Json, toOptionalPayload, toPayload } from "../core/json.js";
+import { checkId, checkName } from "../core/names.js";
+import type { LogPosition } from "../core/protocol.js";
 import type { Verb } from "./subjects.js";
-import { readReply } from "./wire.js";
+import { readPosition, readReply } from "./wire.js";
 
 export const maxWaitMs = 3_600_000;
 const maxTextLength = 2000;
@@ -19,7 +20,8 @@ export type Action =
   | Signalled
   | Replied
   | Retry
-  | Resolve;
+  | Resolve
+  | Abandon;
 
 export interface SagaRequest {
   readonly saga: string;
@@ -34,7 +36,29 @@ export interface SagaRequest {
 export interface EndedRequest {
   readonly saga: string;
   readonly ids: readonly string[];
+  /** What the asker has seen of the logs. A log that lacks one of these cannot answer for any saga. */
+  readonly witnessed: readonly LogPosition[];
 }
+
+export interface EndedAnswer {
+  readonly ended: readonly string[];
+  /** The present head of each partition that the ids lie in. */
+  readonly positions: readonly LogPosition[];
+  /** Present if the namespace was made in format 1. */
+  readonly upgraded?: true;
+}
+
+/** One page of an operator's order to serve a held partition again. */
+export interface ReleaseRequest {
+  readonly page: number;
+  readonly last: boolean;
+  readonly by: string;
+  readonly reason: string;
+  readonly forgotten: readonly { readonly saga: string; readonly id: string; readonly message?: string }[];
+  readonly witnessed: readonly LogPosition[];
+}
+
+export type PartitionRequest = SagaRequest | EndedRequest | ReleaseRequest;
 
 export function readRequest(verb: Verb, saga: string, body: Record<string, unknown>, trace?: string): SagaRequest {
   const id = checkId(body.id);
@@ -90,16 +114,47 @@ function readAction(verb: Verb, body: Record<string, unknown>, trace: string | u
         reason: text(body, "reason"),
       };
     }
+    case "admin.abandon":
+      return { type: "abandon", by: text(body, "by"), reason: requiredText(body, "reason") };
     case "admin.inspect":
       return { type: "inspect", from: Number.isSafeInteger(body.from) ? Math.max(0, body.from as number) : 0 };
   }
 }
 
-export function readEndedRequest(saga: string, { ids }: Record<string, unknown>): EndedRequest {
-  if (!Array.isArray(ids) || ids.length > maxIdsPerQuestion) {
-    throw new SkaldError("invalid", `ids must be a list of up to ${maxIdsPerQuestion} ids`);
-  }
-  return { saga, ids: ids.map((id) => checkId(id)) };
+export function readEndedRequest(saga: string, body: Record<string, unknown>): EndedRequest {
+  const ids = list(body.ids, "ids").map((id) => checkId(id));
+  return { saga, ids, witnessed: list(body.witnessed ?? [], "witnessed").map(readPosition) };
+}
+
+export function readReleaseRequest(body: Record<string, unknown>): ReleaseRequest {
+  const page = body.page ?? 0;
+  if (!Number.isSafeInteger(page)) throw new SkaldError("invalid", "page must be a whole number");
+  const forgotten = list(body.forgotten, "forgotten").map((item) => {
+    if (!isMap(item)) throw new SkaldError("invalid", "each forgotten saga must have a saga and an id");
+    return { saga: checkName(item.saga, "saga"), id: checkId(item.id), message: text(item, "message") };
+  });
+  return {
+    page: page as number,
+    last: body.last === true,
+    by: text(body, "by") ?? "",
+    reason: requiredText(body, "reason"),
+    forgotten,
+    witnessed: list(body.witnessed ?? [], "witnessed").map(readPosition),
+  };
+}
+
+function list(value: unknown, field: string): unknown[] {
+  if (Array.isArray(value) && value.length <= maxIdsPerQuestion) return value;
+  throw new SkaldError(
+    "invalid",
+    `${field} must be a list of up to ${maxIdsPerQuestion} ${field === "ids" ? "ids" : "items"}`,
+  );
+}
+
+function requiredText(body: Record<string, unknown>, field: string): string {
+  const value = text(body, field);
+  if (value?.trim()) return value;
+  throw new SkaldError("invalid", `${field} is required`);
 }
 
 function text(body: Record<string, unknown>, field: string): string | undefined {

@@ -3,11 +3,11 @@ import type { Op } from "../core/protocol.js";
 
 /** Requests about one saga. Any engine takes them, and passes them to the owner of the saga's partition. */
 export type Verb = "start" | "get" | "cancel" | "signal" | "complete" | `admin.${AdminVerb}`;
-export type AdminVerb = "retry" | "resolve" | "inspect";
+export type AdminVerb = "retry" | "resolve" | "abandon" | "inspect";
 
 /** The second tokens of Skald's subjects. */
 const areas = new Set(
-  "start get cancel signal complete ended admin cmd reply deadletter event log archive index catalog engine part replicas".split(
+  "start get cancel signal complete ended admin cmd reply deadletter event log archive index catalog head engine part replicas".split(
     " ",
   ),
 );
@@ -89,6 +89,15 @@ export class Subjects {
 
   index(partition: number | "*"): string {
     return `${this.namespace}.index.${partition}`;
+  }
+
+  head(partition: number | "*", kind: string): string {
+    return `${this.namespace}.head.${partition}.${token(kind)}`;
+  }
+
+  /** An operator's order to serve a held partition again. */
+  release(partition: number | "*"): string {
+    return `${this.namespace}.admin.release.${partition}`;
   }
 
   /** One message per saga definition, under `<saga>.<version>.<fingerprint>`. */

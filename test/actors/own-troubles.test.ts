@@ -5,6 +5,7 @@ import { expect, test } from "vitest";
 import { z } from "zod";
 import { listSagas } from "../../src/operator/list.js";
 import { decisionRecord } from "../../src/persistence/log/records.js";
+import { readNamespace } from "../../src/persistence/namespace.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { decode, msgpack } from "../../src/transport/codec.js";
 import { api, JetStreamError, streamInfo } from "../../src/transport/jetstream/api.js";
@@ -108,7 +109,7 @@ test("outcome waits through an outage that began before it, unless it was given 
   expect((await outcome).status).toBe("completed");
 });
 
-test("a log that has lost acknowledged writes is closed with the cause, and not passed to another engine", async () => {
+test("a log that has lost acknowledged writes is held with the cause, and not passed to another engine", async () => {
   const w = await world({
     timings: { maintainEveryMs: 100, logBehindMs: 1000, unfitAfterMs: 500, holdRequestMs: 500 },
   });
@@ -119,9 +120,9 @@ test("a log that has lost acknowledged writes is closed with the cause, and not 
   await api(w.bus, "STREAM.DELETE.skald_log_0");
   await api(w.bus, "STREAM.CREATE.skald_log_0", config);
   const fault = await until("the fault", () =>
-    engines.find(({ ownership }) => ownership.faults.has(0))?.ownership.faults.get(0),
+    engines.map(({ ownership }) => ownership.owned.get(0)?.fault).find(Boolean),
   );
-  expect(fault.message).toContain("the broker lost acknowledged writes");
+  expect(fault.message).toContain("skald_log_0 has lost acknowledged writes");
   const answers = await Promise.all(
     ids(6).map((id) =>
       w.once.get(nap, id).then(
@@ -138,7 +139,7 @@ test("a saga whose journal cannot be replayed is stuck with a dead letter, and t
   const first = await w.engine({ partitions: 1 });
   await w.client.start(nap, { id: "a", input: "1h" });
   await first.stop();
-  const store = new PartitionStore(w.bus, 0, 60_000);
+  const store = new PartitionStore(w.bus, await readNamespace(w.bus), 0);
   await store.open();
   const entry = Object.assign(store.entries.get("nap/a"), { wakeAt: 0 });
   await store.log.append(decisionRecord(entry, msgpack.pack([Date.now(), [99]])));

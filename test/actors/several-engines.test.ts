@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { assign } from "../../src/actors/cluster/assignment.js";
+import { readNamespace } from "../../src/persistence/namespace.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { decode } from "../../src/transport/codec.js";
 import { until } from "../support/index.js";
@@ -75,7 +76,7 @@ test("an idle owner that was fenced does not answer notFound for a saga started 
   const engine = await w.engine({ partitions: 1 });
   await w.client.run(approval, { id: "a", input: {}, until: "hold" });
   engine.ownership.owned.get(0).store.entries.clear();
-  const rival = new PartitionStore(w.bus, 0, 60_000);
+  const rival = new PartitionStore(w.bus, await readNamespace(w.bus), 0);
   await rival.open();
   rival.log.close();
   expect(await w.client.get(approval, "a")).toMatchObject({ status: "running", step: "approved" });

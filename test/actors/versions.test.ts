@@ -12,27 +12,24 @@ const changed = (version) =>
     .pivot("pay", shop.pay, () => ({}))
     .returns();
 
-test.each([1, 2])(
-  "a saga whose definition is gone is held, and goes on once it is back (now version %i)",
-  async (version) => {
-    const w = await world();
-    w.stand.script = () => down;
-    const first = await w.engine({ sagas: [order] });
-    await w.client.start(order, { id: "a", input: {} });
-    await first.stop();
-    await w.bus.flush();
-    w.stand.seen = [];
-    w.stand.heal();
-    const second = await w.engine({ sagas: [changed(version)] });
-    expect((await w.reaches(order, "a", "stuck")).reason).toContain("version 1 of saga order is not loaded");
-    expect(await until("the letter", async () => (await w.letters())[0])).toMatchObject({ id: "a", next: "operator" });
-    expect(w.stand.ops("a")).toEqual([]);
-    await second.stop();
-    await w.engine({ sagas: [order, changed(2)] });
-    await w.reaches(order, "a", "completed");
-    expect(w.stand.standing("a")).toEqual(["hold", "pay", "ship"]);
-  },
-);
+test("a saga whose definition is gone is held, and goes on once it is back", async () => {
+  const w = await world();
+  w.stand.script = () => down;
+  const first = await w.engine({ sagas: [order] });
+  await w.client.start(order, { id: "a", input: {} });
+  await first.stop();
+  await w.bus.flush();
+  w.stand.seen = [];
+  w.stand.heal();
+  const second = await w.engine({ sagas: [changed(2)] });
+  expect((await w.reaches(order, "a", "stuck")).reason).toContain("version 1 of saga order is not loaded");
+  expect(await until("the letter", async () => (await w.letters())[0])).toMatchObject({ id: "a", next: "operator" });
+  expect(w.stand.ops("a")).toEqual([]);
+  await second.stop();
+  await w.engine({ sagas: [order, changed(2)] });
+  await w.reaches(order, "a", "completed");
+  expect(w.stand.standing("a")).toEqual(["hold", "pay", "ship"]);
+});
 
 test("a rolling deploy starts the new version only when every engine has it, and strands nothing", async () => {
   const w = await world();

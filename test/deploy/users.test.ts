@@ -23,7 +23,7 @@ import { serving } from "../../src/participants/implement.js";
 import { readCatalog } from "../../src/persistence/catalog.js";
 import { pruneLetters, readLetters } from "../../src/persistence/dead-letters.js";
 import { peekLog } from "../../src/persistence/log/reader.js";
-import { provision } from "../../src/persistence/namespace.js";
+import { provision } from "../../src/persistence/provision.js";
 import { encode } from "../../src/transport/codec.js";
 import { streamInfo } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
@@ -107,7 +107,9 @@ describe("each user can do its job", () => {
     expect((await client.outcome(permit, "cancelled")).status).toBe("compensated");
 
     await prune(buses.participant, clerk, { keepMs: 1000 });
-    for await (const page of clerk.store.rows.unended("desk.file", "skald", 10)) expect(page).toEqual([]);
+    expect(
+      await clerk.store.ledger.marked({ command: "desk.file", namespace: "skald" }, { endedAt: 0, key: "" }, 0, 10),
+    ).toEqual([]);
     expect(refusals).toEqual([]);
   });
 
@@ -133,7 +135,7 @@ describe("each user can do its job", () => {
       await store.archive.flush();
       await store.maintain();
     }
-    await provision(buses.engine, { retentionMs: 3_600_000 });
+    await provision(buses.engine, { retentionMs: 3_600_000, shortenRetention: true });
     await pruneLetters(buses.engine, Infinity, async (_, ids) => ids, new AbortController().signal);
     expect((await streamInfo(bus, "skald_deadletters")).state.first_seq).toBeGreaterThan(1);
     expect(refusals).toEqual([]);

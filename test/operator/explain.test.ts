@@ -116,11 +116,12 @@ test("a held saga is drawn by the definition that it started under, and code tha
   const broken = saga("broken", { version: 1, input: Any })
     .sleep("nap", () => JSON.parse("{"))
     .returns();
+  const next = saga("market", { version: 2, input: Any }).sleep("nap", 1).returns();
   const world = await openMarket();
   await world.client.start("market", { id: "m", input: {} });
   await world.reach("market", "m", "approval");
   await world.engine.stop();
-  await world.startEngine({ sagas: [broken] });
+  await world.startEngine({ sagas: [broken, next] });
   await until("the hold", async () => (await look(world, "market", "m")).held);
   const held = await look(world, "market", "m");
   expect(flat(held.steps)).toEqual(expect.arrayContaining(["approval held", "payment ahead"]));

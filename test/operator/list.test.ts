@@ -101,7 +101,7 @@ test("the partitions of an engine that has frozen are read from their logs", asy
   const world = await openMarket();
   await world.run("order", ids(40));
   await world.engine.stop();
-  const frozen = world.spawn("serve", "bookstore", "--role", "engine");
+  const frozen = world.spawn("serve", `${import.meta.dirname}/next-order.ts`, "--role", "engine");
   await frozen.printed('"serving"');
   frozen.freeze();
   const listing = await listSagas(world.bus, {}, noLimit);

@@ -1,19 +1,27 @@
-import { crc32 } from "node:zlib";
 import { expect, test } from "vitest";
 import { KeyIndex } from "../../src/persistence/archive/key-index.js";
 
-test("the index finds every page of a hash as it grows, and none that has expired", () => {
+const perNote = 1000;
+/** Distinct for distinct numbers, since the factor is odd. */
+const hash = (number) => Math.imul(number, 0x9e3779b1) >>> 0;
+const bytesOf = (hashes) => Buffer.from(Uint32Array.from(hashes).buffer);
+const note = (seq) => ({ seq, firstPage: [seq, 0], lastPageSeq: seq });
+
+test("the index finds every note of a hash in open and sealed segments, and none that has expired", () => {
   const index = new KeyIndex();
-  const hash = (number) => crc32(`order/${number}`);
-  for (let number = 1; number <= 20_000; number++) {
-    index.add(hash(number), number);
-    if (number === 10_000) index.expireBefore(5001);
+  for (let seq = 1; seq <= 1200; seq++) {
+    index.add(note(seq), bytesOf(Array.from({ length: perNote }, (_, at) => hash(seq * perNote + at))));
   }
-  index.add(hash(20_000), 2 ** 40);
-  const wrong = Array.from({ length: 19_999 }, (_, at) => at + 1).filter(
-    (number) => String(index.find(hash(number))) !== (number > 5000 ? String(number) : ""),
-  );
+  index.expireBefore(601);
+  index.add(note(2 ** 40), bytesOf([hash(700 * perNote)]));
+  const found = (number) => index.find(hash(number)).map(({ seq }) => seq);
+  const wrong = [];
+  for (let number = 1; number < 1300 * perNote; number += 7) {
+    const seq = Math.floor(number / perNote);
+    if (number !== 700 * perNote && String(found(number)) !== (seq > 600 && seq <= 1200 ? String(seq) : ""))
+      wrong.push(number);
+  }
   expect(wrong).toEqual([]);
-  expect(index.find(hash(20_000)).sort((a, b) => a - b)).toEqual([20_000, 2 ** 40]);
-  expect(index.find(hash(0))).toEqual([]);
+  expect(found(700 * perNote)).toEqual([700, 2 ** 40]);
+  expect(index.oldest(({ seq }) => seq > 1100).seq).toBe(1101);
 });

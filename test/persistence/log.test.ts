@@ -1,8 +1,9 @@
 import { expect, test } from "vitest";
 import { eventsIn } from "../../src/persistence/journal.js";
-import { packFrame, peekLog } from "../../src/persistence/log/reader.js";
-import { provision } from "../../src/persistence/namespace.js";
+import { packFrame } from "../../src/persistence/log/frames.js";
+import { peekLog } from "../../src/persistence/log/reader.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
+import { provision } from "../../src/persistence/provision.js";
 import { msgpack } from "../../src/transport/codec.js";
 import { api, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ids, open } from "../actors/world.js";
@@ -13,9 +14,9 @@ const summary = { status: "running", step: "x", since: 1, planned: false, wakeAt
 
 async function partition() {
   const bus = await open((await startBroker()).url);
-  await provision(bus, { partitions: 1 });
+  const namespace = await provision(bus, { partitions: 1 });
   const own = async () => {
-    const owner = new PartitionStore(bus, 0, 60_000);
+    const owner = new PartitionStore(bus, namespace, 0);
     cleanUp(() => owner.log.close());
     await owner.open();
     const write = (id, output) =>
@@ -51,7 +52,8 @@ test("after a fence the old owner can write nothing, and the new one has all tha
 test("a batch that a fence cut short counts for nothing", async () => {
   const { bus, own } = await partition();
   await (await own()).write("a", 1);
-  await store(bus, "skald.log.0", packFrame({ writer: "gone", part: 0, parts: 2, bytes: Buffer.from([0x91]) }));
+  for (const parts of [0, 2])
+    await store(bus, "skald.log.0", packFrame({ writer: "gone", part: 0, parts, bytes: Buffer.from([0x91]) }));
   await (await own()).write("a", 2);
   expect((await own()).outputs("a")).toEqual([1, 2]);
 });
@@ -79,8 +81,7 @@ test("copying forward while sagas go on loses and repeats nothing, and lets the 
 });
 
 test.each([
-  ["a newer format", msgpack.pack([2, "later"]), "has format 2"],
-  ["foreign bytes", Buffer.from('{"hello":1}'), "is not in a format"],
+  ["a newer format", msgpack.pack([3, "later"]), "has format 3"],
   [
     "an unknown record",
     packFrame({ writer: "w", part: 0, parts: 1, bytes: msgpack.pack([[9, "s/a"]]) }),
@@ -98,5 +99,26 @@ test("a log that has lost the beginning of a saga is refused", async () => {
   await owner.write("a", 1);
   await owner.write("a", 2);
   await api(bus, "STREAM.PURGE.skald_log_0", { keep: 1 });
-  await expect(own()).rejects.toThrow("has lost the beginning of 1 sagas");
+  await expect(own()).rejects.toThrow("skald_log_0 has lost messages");
+});
+
+test("someone else's message on the log's subject stops nothing", async () => {
+  const { bus, own } = await partition();
+  const first = await own();
+  await first.write("a", 1);
+  await store(bus, "skald.log.0", Buffer.from('{"type":"io.nats.jetstream.api.v1.stream_info_response"}'));
+  await expect(first.write("a", "lost")).rejects.toMatchObject({ code: "unavailable" });
+  await (await own()).write("a", 2);
+  expect((await own()).outputs("a")).toEqual([1, 2]);
+});
+
+test("a frame with one bit flipped is missed, even where the broker took it for whole", async () => {
+  const { bus, own } = await partition();
+  const owner = await own();
+  await owner.write("a", 1);
+  const frame = (records) => packFrame({ writer: owner.log.writer, part: 0, parts: 1, bytes: msgpack.pack(records) });
+  const flipped = Buffer.from(frame([[2, "s/a"]]));
+  flipped[flipped.indexOf("s/a") + 2] ^= 1;
+  for (const message of [flipped, frame([])]) await store(bus, "skald.log.0", message);
+  await expect(own()).rejects.toThrow("skald_log_0 has lost messages");
 });

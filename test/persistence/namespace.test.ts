@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { provision, readNamespace } from "../../src/persistence/namespace.js";
+import { readNamespace } from "../../src/persistence/namespace.js";
+import { provision } from "../../src/persistence/provision.js";
 import { api } from "../../src/transport/jetstream/api.js";
 import { open } from "../actors/world.js";
 import { startBroker } from "../support/index.js";
@@ -21,18 +22,37 @@ test.each([
 test("engines that start at once make one namespace, whose partitions are then fixed", async () => {
   const bus = await fresh();
   await expect(readNamespace(bus)).rejects.toMatchObject({ code: "notFound" });
-  await Promise.all([provision(bus, { partitions: 3 }), provision(bus, { partitions: 3 })]);
-  expect(await provision(bus, {})).toEqual({ partitions: 3, retentionMs: 7 * 24 * 3_600_000 });
+  const [one, other] = await Promise.all([provision(bus, { partitions: 3 }), provision(bus, { partitions: 3 })]);
+  expect(one).toEqual({ id: other.id, partitions: 3, replicas: 1, retentionMs: 7 * 24 * 3_600_000, upgraded: false });
+  expect(await provision(bus, {})).toEqual(one);
   await expect(provision(bus, { partitions: 4 })).rejects.toThrow("made with 3 partitions");
-  await provision(bus, { retentionMs: 5000 });
-  expect(await readNamespace(bus)).toEqual({ partitions: 3, retentionMs: 5000 });
+});
+
+test("a shorter retention is refused unless it is meant, and a longer one is taken", async () => {
+  const bus = await fresh();
+  await provision(bus, { partitions: 1 });
+  await expect(provision(bus, { retentionMs: 5000 })).rejects.toThrow(/keeps ended sagas for 7d.*--shorten-retention/);
+  expect((await readNamespace(bus)).retentionMs).toBe(7 * 24 * 3_600_000);
+  await provision(bus, { retentionMs: 5000, shortenRetention: true });
+  expect((await readNamespace(bus)).retentionMs).toBe(5000);
+  await provision(bus, { retentionMs: 6000 });
+  expect((await readNamespace(bus)).retentionMs).toBe(6000);
+});
+
+test("the streams that Skald never purges deny it", async () => {
+  const bus = await fresh();
+  await provision(bus, { partitions: 1 });
+  for (const role of ["catalog", "heads", "archive", "index", "deadletters"]) {
+    await expect(api(bus, `STREAM.PURGE.skald_${role}`)).rejects.toThrow("purge not permitted");
+  }
 });
 
 test("a log that has gone is not quietly made again", async () => {
   const bus = await fresh();
   await provision(bus, { partitions: 1 });
   await api(bus, "STREAM.DELETE.skald_log_0");
-  await expect(provision(bus, {})).rejects.toThrow("skald_log_0 is gone");
+  await provision(bus, {});
+  await expect(api(bus, "STREAM.INFO.skald_log_0")).rejects.toThrow("not found");
 });
 
 test("an old server is refused with the reason, and so are replicas on a single one", async () => {

@@ -8,12 +8,19 @@ import { Tally } from "../../telemetry/tally.js";
 import type { Message, Subscription } from "../../transport/bus.js";
 import { decode } from "../../transport/codec.js";
 import { NoAnswer } from "../../transport/requester.js";
-import { type EndedRequest, readEndedRequest, readRequest, type SagaRequest } from "../../transport/requests.js";
+import {
+  type EndedAnswer,
+  type EndedRequest,
+  type PartitionRequest,
+  readEndedRequest,
+  readReleaseRequest,
+  readRequest,
+  type SagaRequest,
+} from "../../transport/requests.js";
 import type { Verb } from "../../transport/subjects.js";
 import { traceOf } from "../../transport/trace-context.js";
 import { answer, ask, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
-import { handle } from "./owned-partition.js";
 import type { Ownership } from "./ownership.js";
 
 const verbs: readonly Verb[] = [
@@ -24,8 +31,13 @@ const verbs: readonly Verb[] = [
   "complete",
   "admin.retry",
   "admin.resolve",
+  "admin.abandon",
   "admin.inspect",
 ];
+type Topic = Verb | "ended" | "admin.release";
+
+/** A release writes all of its partition's sagas again. */
+const releaseTimeoutMs = 120_000;
 const holdPollMs = 50;
 const maxOpenRequests = 100_000;
 const maxDrainMs = 1000;
@@ -43,7 +55,7 @@ export class Gateway {
     const { bus } = context;
     this.#context = context;
     this.#ownership = ownership;
-    const listen = (subject: string, verb: Verb | "ended"): Subscription => {
+    const listen = (subject: string, verb: Topic): Subscription => {
       const tally = new Tally(verb, subject, "engines");
       this.tallies.push(tally);
       return bus.subscribe(subject, (message) => this.#take(verb, message, tally), tally.queue);
@@ -51,6 +63,7 @@ export class Gateway {
     this.#subscriptions = [
       ...verbs.map((verb) => listen(bus.subjects.request(verb, "*"), verb)),
       listen(bus.subjects.ended("*"), "ended"),
+      listen(bus.subjects.release("*"), "admin.release"),
     ];
   }
 
@@ -59,16 +72,21 @@ export class Gateway {
   }
 
   /** The ids among these whose sagas are not live. */
-  async endedAmong({ saga, ids }: EndedRequest): Promise<string[]> {
+  async endedAmong({ saga, ids, witnessed }: EndedRequest): Promise<EndedAnswer> {
     const groups = new Map<number, string[]>();
     for (const id of ids) {
       const number = this.#partitionOf(saga, id);
       groups.set(number, [...(groups.get(number) ?? []), id]);
     }
     const asked = [...groups].map(
-      ([number, ids]) => this.#route(number, { saga, ids }) as Promise<{ ended: string[] }>,
+      ([number, ids]) => this.#route(number, { saga, ids, witnessed }) as Promise<EndedAnswer>,
     );
-    return (await Promise.all(asked)).flatMap(({ ended }) => ended);
+    const answers = await Promise.all(asked);
+    return {
+      ended: answers.flatMap(({ ended }) => ended),
+      positions: answers.flatMap(({ positions }) => positions),
+      upgraded: this.#context.namespace.upgraded || undefined,
+    };
   }
 
   /** Takes no more requests, and leaves the rest to the other engines. */
@@ -87,19 +105,13 @@ export class Gateway {
     this.#open.clear();
   }
 
-  async #take(verb: Verb | "ended", message: Message, tally: Tally): Promise<void> {
+  async #take(verb: Topic, message: Message, tally: Tally): Promise<void> {
     const { bus } = this.#context;
     const began = performance.now();
     this.#open.add(message);
     try {
       if (this.#open.size > maxOpenRequests) throw new SkaldError("busy", "too many requests are waiting for answers");
-      const { subject } = message;
-      const saga = checkName(subject.slice(subject.lastIndexOf(".") + 1), "the saga's name");
-      const body = decode(message.data);
-      const result =
-        verb === "ended"
-          ? { ended: await this.endedAmong(readEndedRequest(saga, body)) }
-          : await this.#serve(readRequest(verb, saga, body, traceOf(message)));
+      const result = await this.#carryOut(verb, message);
       if (this.#open.delete(message)) answer(bus, message, result);
       tally.count(performance.now() - began);
     } catch (error) {
@@ -107,6 +119,23 @@ export class Gateway {
       refuse(bus, message, error);
       tally.count(performance.now() - began, error instanceof SkaldError ? error.code : "unavailable");
     }
+  }
+
+  #carryOut(verb: Topic, message: Message): Promise<object> {
+    const { subject } = message;
+    const last = subject.slice(subject.lastIndexOf(".") + 1);
+    if (verb === "admin.release")
+      return this.#route(this.#partitionNamed(last), readReleaseRequest(decode(message.data)));
+    const saga = checkName(last, "the saga's name");
+    const body = decode(message.data);
+    if (verb === "ended") return this.endedAmong(readEndedRequest(saga, body));
+    return this.#serve(readRequest(verb, saga, body, traceOf(message)));
+  }
+
+  #partitionNamed(token: string): number {
+    const { partitions } = this.#context.namespace;
+    if (/^\d+$/.test(token) && Number(token) < partitions) return Number(token);
+    throw new SkaldError("invalid", `the partitions are numbered from 0 to ${partitions - 1}`);
   }
 
   async #serve(request: SagaRequest): Promise<object> {
@@ -131,24 +160,25 @@ export class Gateway {
     return partitionOf(sagaKey(saga, id), this.#context.namespace.partitions);
   }
 
-  #route(number: number, request: SagaRequest | EndedRequest): Promise<object> {
-    const partition = this.#ownership.owned.get(number)?.partition;
-    return partition ? handle(partition, request) : this.#forward(number, request);
+  #route(number: number, request: PartitionRequest): Promise<object> {
+    const owned = this.#ownership.owned.get(number);
+    return owned?.answering ? owned.handle(request) : this.#forward(number, request);
   }
 
   /** Tries again only while nobody has heard the request, so that it is carried out at most once. */
-  async #forward(number: number, request: SagaRequest | EndedRequest): Promise<object> {
+  async #forward(number: number, request: PartitionRequest): Promise<object> {
     const { bus } = this.#context;
     const { holdRequestMs, forwardTimeoutMs, waitSliceMs } = bus.timings;
     const waitMs = "waitMs" in request ? Math.min(request.waitMs, waitSliceMs) : 0;
+    const timeoutMs = "forgotten" in request ? releaseTimeoutMs : forwardTimeoutMs + waitMs;
     for (const giveUpAt = performance.now() + holdRequestMs; performance.now() < giveUpAt; await sleep(holdPollMs)) {
       const owned = this.#ownership.owned.get(number);
-      if (owned?.partition) return handle(owned.partition, request);
-      const cause = this.#ownership.faults.get(number) ?? owned?.store.log.trouble?.error;
+      if (owned?.answering) return owned.handle(request);
+      const cause = owned?.store.log.trouble?.error;
       if (cause) throw new SkaldError("unavailable", `partition ${number} cannot be opened: ${cause.message}`);
-      if (owned && !owned.released) continue;
+      if (owned && !owned.handingOver) continue;
       try {
-        return await ask(bus, bus.subjects.forward(number), { ...request, waitMs }, forwardTimeoutMs + waitMs);
+        return await ask(bus, bus.subjects.forward(number), { ...request, waitMs }, timeoutMs);
       } catch (error) {
         if (!(error instanceof NoAnswer && error.why === "noResponders") || this.#stopping) throw error;
       }

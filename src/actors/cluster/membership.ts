@@ -10,6 +10,8 @@ export interface Heartbeat {
   readonly claimed: readonly number[];
   /** The labels of its definitions. */
   readonly definitions: readonly string[];
+  /** Of two engines that cannot share a namespace, the one that started later gives way. */
+  readonly startedAt: number;
   /** Asks the others to answer at once. */
   readonly hello?: boolean;
 }

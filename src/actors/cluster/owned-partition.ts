@@ -1,98 +1,248 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { messageOf } from "../../core/errors.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import { sagaKey } from "../../core/names.js";
+import type { LogPosition } from "../../core/protocol.js";
+import { DataLoss } from "../../persistence/data-loss.js";
+import { probeWrite, storeHead } from "../../persistence/heads.js";
+import type { Forgotten } from "../../persistence/lost-sagas.js";
 import { PartitionStore } from "../../persistence/partition-store.js";
 import type { Message, Subscription } from "../../transport/bus.js";
 import { decode } from "../../transport/codec.js";
-import type { EndedRequest, SagaRequest } from "../../transport/requests.js";
+import { StorageFault } from "../../transport/jetstream/api.js";
+import type { PartitionRequest, ReleaseRequest } from "../../transport/requests.js";
 import { answer, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
 import { Partition } from "../saga/partition.js";
 import { endedAmong, serve } from "../saga/saga-requests.js";
+import { findUnreadable, keepMaintaining, keepRecordingHead, recordHead } from "./upkeep.js";
+import type { Witnesses } from "./witnesses.js";
 
 const maxHandoverMs = 1500;
 
-/** One engine's hold on one partition, from its fence to the closing of its log. */
+type Opening = (store: PartitionStore) => Promise<unknown>;
+
+/**
+ * One engine's ownership of one partition. It lasts until the partition is handed over or taken. A partition whose storage
+ * cannot be used stays owned, since another engine would do no better, and is tried again now and then.
+ */
 export class OwnedPartition {
-  readonly store: PartitionStore;
+  readonly number: number;
+  store!: PartitionStore;
   /** Present while requests are served. */
   partition: Partition | undefined;
+  /** Why they are not, if a person must look. A `DataLoss` holds the partition. */
+  fault: StorageFault | undefined;
+  /** Why the ownership has ended, once it has. */
+  end: { readonly cause: unknown } | undefined;
   readonly #context: EngineContext;
+  readonly #witnesses: Witnesses;
+  readonly #onChange: () => void;
+  readonly #probes: NodeJS.Timeout;
   #forwarded: Subscription | undefined;
-  #released: Promise<void> | undefined;
+  #handedOver: Promise<void> | undefined;
+  #nextTry: NodeJS.Timeout | undefined;
+  #tries = 0;
+  #probedAt = 0;
+  #releasing: { pages: number; forgotten: Forgotten[]; writing: boolean } | undefined;
 
-  constructor(context: EngineContext, number: number, onChange: () => void) {
+  constructor(context: EngineContext, witnesses: Witnesses, number: number, onChange: () => void) {
+    this.number = number;
     this.#context = context;
-    this.store = new PartitionStore(context.bus, number, context.namespace.retentionMs, context.rounds);
-    const { log } = this.store;
-    log.signal.addEventListener("abort", () => {
-      this.#stopServing();
-      // After every other listener, so that the partition is closed before anyone is told.
-      queueMicrotask(onChange);
-    });
-    this.#run(onChange).catch((error) => log.close(error));
+    this.#witnesses = witnesses;
+    this.#onChange = onChange;
+    this.#probes = setInterval(() => void this.#probe(), context.bus.timings.logPatienceMs);
+    this.#tryOpening();
   }
 
-  /** How long writes have been failing for a reason that another engine might not share. */
+  /** How long this engine has been unable to write anything, so that another might do better. */
   get cutOffForMs(): number {
     const { trouble } = this.store.log;
-    return trouble && !trouble.shared ? performance.now() - trouble.since : 0;
+    if (!trouble || trouble.shared || this.store.log.signal.aborted) return 0;
+    return performance.now() - Math.max(trouble.since, this.#probedAt);
   }
 
-  get released(): boolean {
-    return this.#released !== undefined;
+  /** Whether it is served, or waits for something that is the partition's own. */
+  get settled(): boolean {
+    const { trouble } = this.store.log;
+    const { unfitAfterMs } = this.#context.bus.timings;
+    return !!(this.partition ?? this.fault) || (!!trouble && this.#probedAt - trouble.since > unfitAfterMs);
   }
 
-  /** Hands the partition on. Nothing depends on this finishing: it only spares callers a retry and the archive a repeat. */
-  release(): Promise<void> {
-    this.#released ??= (async () => {
-      const { log, archive } = this.store;
-      if (this.partition && this.#context.bus.connected) {
-        this.#stopServing();
-        const settled = log.append().then(() => archive.flush());
+  get handingOver(): boolean {
+    return this.#handedOver !== undefined;
+  }
+
+  /** Whether `handle` has an answer, even if that is a refusal. */
+  get answering(): boolean {
+    return this.#forwarded !== undefined;
+  }
+
+  handle(request: PartitionRequest): Promise<object> {
+    const { partition, fault, number } = this;
+    if ("forgotten" in request) return this.#release(request);
+    if (partition) return "ids" in request ? endedAmong(partition, request) : serve(partition, request);
+    const state = fault instanceof DataLoss ? "is held" : "cannot be opened";
+    const cause = fault?.message ?? "it is changing hands";
+    return Promise.reject(new SkaldError("unavailable", `partition ${number} ${state}: ${cause}`));
+  }
+
+  /** Holds the partition if its log lacks what a participant has seen. */
+  witness(positions: readonly LogPosition[]): void {
+    if (this.partition) this.store.requireContains(positions).catch(() => {});
+  }
+
+  /** Nothing depends on this finishing: it only spares callers a retry and the archive a repeat. */
+  handOver(): Promise<void> {
+    this.#handedOver ??= (async () => {
+      const { store } = this;
+      const { log, archive } = store;
+      const serving = this.partition !== undefined;
+      this.#stopAnswering();
+      if (serving && this.#context.bus.connected) {
+        const settled = log
+          .append()
+          .then(() => archive.flush())
+          .then(() => recordHead(this.#context.bus, store));
         await Promise.race([settled, sleep(maxHandoverMs, undefined, { signal: log.signal })]).catch(() => {});
       }
       log.close();
+      this.#finish(undefined);
     })();
-    return this.#released;
+    return this.#handedOver;
   }
 
-  async #run(onServing: () => void): Promise<void> {
-    const { bus } = this.#context;
-    const { partition: number, signal } = this.store.log;
+  #tryOpening(): void {
+    this.#open((store) => store.open(this.#witnesses.ask())).catch(() => {});
+  }
+
+  async #open(opening: Opening): Promise<void> {
+    const { bus, namespace, rounds } = this.#context;
+    const store = new PartitionStore(bus, namespace, this.number, rounds);
+    const { log } = store;
     const began = performance.now();
-    await this.store.open();
-    const partition = new Partition(this.#context, this.store);
-    this.partition = partition;
-    this.#forwarded = bus.subscribe(bus.subjects.forward(number), (message) =>
-      this.#serveForwarded(partition, message),
-    );
-    const tookMs = Math.round(performance.now() - began);
-    bus.logger.debug({ partition: number, sagas: this.store.entries.size, tookMs }, "serving a partition");
-    onServing();
-    for (;;) {
-      await sleep(bus.timings.maintainEveryMs * (0.75 + Math.random() / 2), undefined, { signal });
-      await this.store.maintain().catch((error) => {
-        if (signal.aborted || !bus.connected) return;
-        bus.logger.warn({ partition: number, error: messageOf(error) }, "the log could not be trimmed");
-      });
+    const earlier = this.store;
+    this.store = store;
+    earlier?.log.close();
+    clearTimeout(this.#nextTry);
+    log.signal.addEventListener("abort", () => {
+      if (this.store !== store) return;
+      this.partition = undefined;
+      // After every other listener, so that the partition is closed before anyone is told.
+      queueMicrotask(() => this.#onClosed(store));
+    });
+    try {
+      await opening(store);
+      const partition = new Partition(this.#context, store);
+      if (this.fault) bus.logger.info({ partition: this.number }, "a partition is served again");
+      this.partition = partition;
+      this.fault = undefined;
+      this.#tries = 0;
+      this.#startAnswering();
+      const tookMs = Math.round(performance.now() - began);
+      bus.logger.debug({ partition: this.number, sagas: store.entries.size, tookMs }, "serving a partition");
+      const upkeep = [keepMaintaining(this.#context, store), keepRecordingHead(bus, store), findUnreadable(partition)];
+      Promise.all(upkeep).catch((error) => log.close(error));
+    } catch (error) {
+      log.close(error);
+      throw error;
     }
   }
 
-  async #serveForwarded(partition: Partition, message: Message): Promise<void> {
+  #onClosed({ log }: PartitionStore): void {
+    const { reason } = log.signal;
+    if (log.position) this.#witnesses.remember(log.position);
+    if (this.handingOver) return;
+    if (reason instanceof StorageFault) this.#onFault(reason);
+    else this.#finish(reason);
+  }
+
+  #onFault(reason: StorageFault): void {
+    const { bus } = this.#context;
+    const held = reason instanceof DataLoss;
+    if (reason.message !== this.fault?.message) {
+      const words = held ? "a partition is held: run skald audit" : "a partition cannot be opened";
+      bus.logger.error({ partition: this.number, error: messageOf(reason) }, words);
+    }
+    // The witness may be away when the next owner asks. If this write fails, the next try makes it.
+    if (held && reason.positions.length > 0)
+      storeHead(bus, this.number, "lost", { positions: reason.positions }).catch(() => {});
+    this.fault = reason;
+    this.#startAnswering();
+    // A replica that is whole may come back, or a person may restore the stream.
+    const pauseMs = bus.timings.reopenAfterMs * 2 ** Math.min(this.#tries++, 4);
+    this.#nextTry = setTimeout(() => this.#tryOpening(), pauseMs);
+  }
+
+  /** The pages are gathered first, so that a release is made whole or not at all. */
+  async #release({ page, last, forgotten, witnessed, by, reason }: ReleaseRequest): Promise<object> {
+    const { fault, number } = this;
+    if (!(fault instanceof DataLoss)) throw new SkaldError("conflict", `partition ${number} is not held`);
+    if (this.#releasing?.writing) throw new SkaldError("conflict", `partition ${number} is being released`);
+    const releasing = page === 0 ? { pages: 0, forgotten: [], writing: false } : this.#releasing;
+    if (releasing?.pages !== page) {
+      throw new SkaldError("conflict", `partition ${number} has not had the pages before this one: start again`);
+    }
+    this.#releasing = releasing;
+    releasing.pages++;
+    for (const { saga, id, message } of forgotten) releasing.forgotten.push({ key: sagaKey(saga, id), message });
+    let stuck = 0;
+    if (!last) return { partition: number, stuck };
+    releasing.writing = true;
+    try {
+      await this.#open(async (store) => {
+        const seen = [...witnessed, ...fault.positions, ...(await this.#witnesses.ask())];
+        stuck = await store.release({
+          by,
+          reason,
+          loss: fault.message,
+          forgotten: releasing.forgotten,
+          witnessed: seen,
+        });
+      });
+    } finally {
+      this.#releasing = undefined;
+    }
+    this.#context.bus.logger.warn({ partition: number, by, stuck }, "a held partition was released");
+    return { partition: number, stuck };
+  }
+
+  async #probe(): Promise<void> {
+    const { log } = this.store;
+    if (!log.trouble || log.signal.aborted) return;
+    try {
+      await probeWrite(this.#context.bus, this.number);
+      this.#probedAt = performance.now();
+    } catch {
+      // Then the trouble may be this engine's own.
+    }
+  }
+
+  #startAnswering(): void {
+    const { bus } = this.#context;
+    this.#forwarded ??= bus.subscribe(bus.subjects.forward(this.number), (message) => this.#serveForwarded(message));
+    this.#onChange();
+  }
+
+  async #serveForwarded(message: Message): Promise<void> {
     const { bus } = this.#context;
     try {
-      answer(bus, message, await handle(partition, decode(message.data) as unknown as SagaRequest | EndedRequest));
+      answer(bus, message, await this.handle(decode(message.data) as unknown as PartitionRequest));
     } catch (error) {
       refuse(bus, message, error);
     }
   }
 
-  #stopServing(): void {
+  #stopAnswering(): void {
     this.partition = undefined;
     this.#forwarded?.unsubscribe();
+    this.#forwarded = undefined;
+    clearTimeout(this.#nextTry);
   }
-}
 
-export function handle(partition: Partition, request: SagaRequest | EndedRequest): Promise<object> {
-  return "ids" in request ? endedAmong(partition, request) : serve(partition, request);
+  #finish(cause: unknown): void {
+    this.#stopAnswering();
+    clearInterval(this.#probes);
+    this.end = { cause };
+    this.#onChange();
+  }
 }

@@ -1,21 +1,24 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { messageOf } from "../../core/errors.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
 import { PartitionLost } from "../../persistence/log/log.js";
-import { StorageFault } from "../../transport/jetstream/api.js";
 import type { EngineContext } from "../context.js";
+import { conflictBetween } from "../deploy-checks.js";
 import { assign } from "./assignment.js";
 import { type Heartbeat, Membership } from "./membership.js";
 import { OwnedPartition } from "./owned-partition.js";
+import { Witnesses } from "./witnesses.js";
 
 const reviewEveryMs = 100;
 
 /** Takes the partitions that the live engines' assignment gives this one, and lets the others go. */
 export class Ownership {
   readonly owned = new Map<number, OwnedPartition>();
-  /** Partitions whose stored data this engine cannot use. They stay closed until it is restarted. */
-  readonly faults = new Map<number, StorageFault>();
+  /** Why this engine takes no partition: an engine that was here first has definitions that do not go with its own. */
+  conflict: string | undefined;
   readonly membership: Membership;
   readonly #context: EngineContext;
+  readonly #witnesses: Witnesses;
+  readonly #startedAt = Date.now();
   readonly #timer = setInterval(() => this.#review(), reviewEveryMs);
   /** When each partition that is ours, but not open, may be taken. */
   readonly #takeAt = new Map<number, number>();
@@ -27,6 +30,9 @@ export class Ownership {
 
   constructor(context: EngineContext) {
     this.#context = context;
+    this.#witnesses = new Witnesses(context.bus, (positions) => {
+      for (const owned of this.owned.values()) owned.witness(positions);
+    });
     this.membership = new Membership(
       context,
       () => this.heartbeat(),
@@ -34,14 +40,22 @@ export class Ownership {
     );
   }
 
-  /** Resolves once every partition assigned to this engine is being served. */
-  async start(signal: AbortSignal): Promise<void> {
+  /** Hears who else is there. Throws if this engine must not join them. */
+  async listen(signal: AbortSignal): Promise<void> {
     await this.#context.bus.flush();
     await sleep(this.#context.bus.timings.listenForPeersMs, undefined, { signal });
+    // Whoever already has partitions was here first, whatever the clocks say.
+    const peers = this.membership.peers();
+    const conflict = this.#conflictWith(peers.filter((peer) => peer.claimed.length > 0 || this.#isOlder(peer)));
+    if (conflict) throw new SkaldError("invalid", conflict);
+  }
+
+  /** Resolves once every partition assigned to this engine is being served, or has shown that it cannot be. */
+  async start(signal: AbortSignal): Promise<void> {
     this.#listening = false;
     this.#review();
     while (!this.ready) {
-      for (const fault of this.faults.values()) throw fault;
+      if (this.conflict) throw new SkaldError("invalid", this.conflict);
       if (this.#context.bus.closed) throw new Error("the connection to NATS was closed");
       await sleep(10, undefined, { signal });
     }
@@ -49,24 +63,31 @@ export class Ownership {
 
   get ready(): boolean {
     const { id, bus } = this.#context;
-    const served = (owner: string, number: number): boolean => owner !== id || !!this.owned.get(number)?.partition;
-    return bus.connected && !this.#leaving && this.#owners.length > 0 && this.#owners.every(served);
+    const settled = (owner: string, number: number): boolean => owner !== id || !!this.owned.get(number)?.settled;
+    return bus.connected && !this.#leaving && !this.conflict && this.#owners.length > 0 && this.#owners.every(settled);
   }
 
   heartbeat(): Heartbeat {
     const { id, definitions } = this.#context;
     const state = this.#leaving ? "leaving" : performance.now() < this.#unfitUntil ? "unfit" : "up";
-    return { engine: id, state, claimed: [...this.owned.keys()], definitions: definitions.labels };
+    return {
+      engine: id,
+      state,
+      claimed: [...this.owned.keys()],
+      definitions: definitions.labels,
+      startedAt: this.#startedAt,
+    };
   }
 
   async stop(): Promise<void> {
     this.#leaving = true;
     clearInterval(this.#timer);
     this.membership.beat();
-    await Promise.all([...this.owned.values()].map((owned) => owned.release()));
+    await Promise.all([...this.owned.values()].map((owned) => owned.handOver()));
     this.owned.clear();
     this.membership.beat();
     this.membership.stop();
+    this.#witnesses.stop();
   }
 
   #review(): void {
@@ -76,7 +97,11 @@ export class Ownership {
     const { unfitAfterMs, unfitForMs } = bus.timings;
     for (const owned of this.owned.values()) if (owned.cutOffForMs > unfitAfterMs) this.#unfitUntil = now + unfitForMs;
     const peers = this.membership.peers();
-    const staying = [this.heartbeat(), ...peers].filter(({ state }) => state !== "leaving");
+    // An engine that is still listening may yet be refused, so one that does not go with us counts for nothing until it
+    // has partitions. Two that did not hear each other at the start must not then fence each other for ever.
+    this.conflict = this.#conflictWith(peers.filter((peer) => peer.claimed.length > 0 && this.#isOlder(peer)));
+    const fellows = this.conflict ? peers : [this.heartbeat(), ...peers.filter((peer) => !this.#conflictWith([peer]))];
+    const staying = fellows.filter(({ state }) => state !== "leaving");
     const fit = staying.filter(({ state }) => state === "up");
     const members = (fit.length > 0 ? fit : staying).map(({ engine }) => engine).sort();
     definitions.agreeWith(staying.map((member) => member.definitions));
@@ -90,29 +115,40 @@ export class Ownership {
       if (owner === id) this.#take(number, peers, now);
       else {
         this.#takeAt.delete(number);
-        void this.owned.get(number)?.release();
+        void this.owned.get(number)?.handOver();
       }
     });
   }
 
+  #isOlder({ startedAt, engine }: Heartbeat): boolean {
+    return startedAt < this.#startedAt || (startedAt === this.#startedAt && engine < this.#context.id);
+  }
+
+  #conflictWith(peers: readonly Heartbeat[]): string | undefined {
+    const { labels } = this.#context.definitions;
+    return peers
+      .filter(({ state }) => state !== "leaving")
+      .map(({ engine, definitions }) => conflictBetween(labels, definitions, `engine ${engine} has`))
+      .find(Boolean);
+  }
+
   #take(number: number, peers: readonly Heartbeat[], now: number): void {
-    if (this.owned.has(number) || this.faults.has(number)) return;
-    const held = peers.some(({ claimed }) => claimed.includes(number));
+    if (this.owned.has(number)) return;
+    const claimed = peers.some((peer) => peer.claimed.includes(number));
     const takeAt = this.#takeAt.get(number) ?? now;
     this.#takeAt.set(number, takeAt);
-    if (now < takeAt + (held ? this.#context.bus.timings.handoverWaitMs : 0)) return;
+    if (now < takeAt + (claimed ? this.#context.bus.timings.handoverWaitMs : 0)) return;
     this.#takeAt.delete(number);
-    const owned = new OwnedPartition(this.#context, number, () => this.#onChange(number, owned));
+    const owned = new OwnedPartition(this.#context, this.#witnesses, number, () => this.#onChange(number, owned));
     this.owned.set(number, owned);
   }
 
   #onChange(number: number, owned: OwnedPartition): void {
     const { logger } = this.#context.bus;
-    const { aborted, reason } = owned.store.log.signal;
-    if (aborted && this.owned.get(number) === owned) {
+    if (owned.end && this.owned.get(number) === owned) {
+      const reason = owned.end.cause;
       this.owned.delete(number);
-      if (reason instanceof StorageFault) this.faults.set(number, reason);
-      if (!owned.released) {
+      if (!owned.handingOver) {
         const fenced = reason instanceof PartitionLost;
         if (fenced) logger.warn({ partition: number }, "another engine took a partition");
         else logger.error({ partition: number, error: messageOf(reason) }, "a partition had to be closed");

@@ -6,7 +6,7 @@ import type { SagaInput } from "../../core/inputs.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import { type Effect, pending } from "../../core/pending.js";
 import type { SagaState } from "../../core/state.js";
-import { hashOf } from "../../persistence/archive/format.js";
+import { hashOf } from "../../persistence/archive/notes.js";
 import { PartitionLost } from "../../persistence/log/log.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import { JournalEngine } from "../../persistence/nact-engine.js";

@@ -7,12 +7,16 @@ import type { Draft } from "../../core/drafts.js";
 import { SkaldError } from "../../core/errors.js";
 import type { SagaEvent } from "../../core/events.js";
 import type { SagaInput } from "../../core/inputs.js";
+import { isLost } from "../../core/lost.js";
 import { sagaKey } from "../../core/names.js";
-import type { Answer } from "../../core/protocol.js";
+import type { Answer, LogPosition } from "../../core/protocol.js";
+import { DataLoss } from "../../persistence/data-loss.js";
 import { eventsIn, packDecision, stateIn } from "../../persistence/journal.js";
+import { PartitionLost } from "../../persistence/log/log.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
+import { readableDecisions, readableState, unreadable } from "../../persistence/lost-sagas.js";
 import { beginTrace } from "../../telemetry/tracer.js";
-import type { EndedRequest, SagaRequest } from "../../transport/requests.js";
+import type { EndedAnswer, EndedRequest, SagaRequest } from "../../transport/requests.js";
 import type { Attempts } from "../delivery/command-delivery.js";
 import { requireRoom, requireWritable } from "./admission.js";
 import type { Partition } from "./partition.js";
@@ -35,7 +39,7 @@ export async function serve(partition: Partition, request: SagaRequest): Promise
   const { store, sagas } = partition;
   const known = (): boolean => store.entries.has(key) || sagas.isActive(key);
   // From the end of this look-up to the actor's first message nothing may wait, or two starts could both find nothing.
-  const archived = !known() && store.archive.mayHold(key) ? await store.archive.find(key) : undefined;
+  const archived = !known() && store.archive.index.mayHold(key) ? await store.archive.index.find(key) : undefined;
   const decided = await apply(partition, key, request, known() ? store.entries.get(key) : archived);
   let { state } = decided;
   if (state.runId === "") return notFound(partition, key);
@@ -75,8 +79,11 @@ function apply(
     if (!awake) requireRoom(partition, definition);
     return tell(partition, key, input);
   }
-  // Only an actor's write can put an entry ahead of the log, so an entry without an actor is durable.
-  const state = awake ? sagas.stateOf(key) : entry && stateIn(entry);
+  // An entry that is ahead of the log and has no actor was left by a partition that closed during the write.
+  if (!awake && entry && !partition.store.isDurable(entry)) throw new PartitionLost(partition.partition);
+  const state = awake ? sagas.stateOf(key) : entry && (entry.ended ? stateIn(entry) : readableState(entry));
+  if (state && isLost(state) && entry?.status !== "stuck")
+    partition.quarantine(key, unreadable(entry as StoredSaga) ?? "");
   if (!state && !awake) return notFound(partition, key);
   if (state?.runId) {
     checkUntil(partition.rulesFor(state).definition, until);
@@ -113,10 +120,14 @@ async function notFound({ store }: Partition, key: string): Promise<never> {
 
 /** The durable events of a saga. */
 async function journalOf(partition: Partition, key: string): Promise<SagaEvent[]> {
-  const { store, sagas } = partition;
-  if (sagas.isActive(key)) await tell(partition, key, { type: "woke" });
-  const entry = store.entries.get(key) ?? (await store.archive.find(key));
-  return entry ? eventsIn(entry.journal) : notFound(partition, key);
+  const { store } = partition;
+  const entry = store.entries.get(key) ?? (await store.archive.index.find(key));
+  if (!entry) return notFound(partition, key);
+  const events = entry.ended ? eventsIn(entry.journal) : readableDecisions(entry).flat();
+  if (store.isDurable(entry)) return events;
+  requireWritable(store.log);
+  await store.log.append();
+  return events;
 }
 
 function inspect(
@@ -136,10 +147,15 @@ function inspect(
   return { events, eventCount: all.length, attempts, engine: context.id, partition };
 }
 
-export async function endedAmong({ store }: Partition, { saga, ids }: EndedRequest): Promise<{ ended: string[] }> {
-  const ended = ids.filter((id) => store.entries.get(sagaKey(saga, id))?.ended ?? true);
+/** An unknown saga counts as ended only because the log has proved whole, and contains all that the asker has seen. */
+export async function endedAmong({ store, context }: Partition, request: EndedRequest): Promise<EndedAnswer> {
+  const { saga, ids, witnessed } = request;
   requireWritable(store.log);
+  await store.requireContains(witnessed).catch((error) => {
+    throw error instanceof DataLoss ? new SkaldError("unavailable", `the partition is held: ${error.message}`) : error;
+  });
+  const ended = ids.filter((id) => store.entries.get(sagaKey(saga, id))?.ended ?? true);
   // Makes the ends that we have just seen durable, and proves that no other owner knows better.
   await store.log.append();
-  return { ended };
+  return { ended, positions: [store.log.position as LogPosition], upgraded: context.namespace.upgraded || undefined };
 }

@@ -3,7 +3,7 @@ import { answerOf } from "../../core/answer.js";
 import type { Json } from "../../core/json.js";
 import { splitSagaKey } from "../../core/names.js";
 import type { Status } from "../../core/protocol.js";
-import { readPage } from "../../persistence/archive/format.js";
+import { readPage } from "../../persistence/archive/pages.js";
 import { stateIn } from "../../persistence/journal.js";
 import { entryFrom } from "../../persistence/log/records.js";
 import type { Bus } from "../../transport/bus.js";

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { allStatuses } from "../../operator/statuses.js";
 import { type ConnectionFlags, withBus, withConnection } from "../connection.js";
+import { exitCodes } from "../exit.js";
 import { type FilterFlags, filterOf, limitOption, withFilter } from "../operate/filter.js";
 import { type JsonFlag, jsonOption } from "../options.js";
 import { jsonLine } from "../render/output.js";
@@ -32,4 +33,5 @@ async function list(saga: string | undefined, flags: ListFlags): Promise<void> {
   if (flags.json) console.log(jsonLine(listing.rows));
   else if (listing.rows.length > 0) console.log(rowLines(listing.rows).join("\n"));
   for (const line of listRemarks(listing, filter, flags)) console.error(line);
+  if (listing.losses.length > 0) process.exitCode = exitCodes.failed;
 }

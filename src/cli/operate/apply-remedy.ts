@@ -20,7 +20,7 @@ import { outcomeOf } from "../render/trace.js";
 import { filterOf } from "./filter.js";
 import type { RemedyFlags } from "./remedy-options.js";
 
-const done = { retry: "retried", resolve: "resolved", cancel: "cancel accepted" };
+const done = { retry: "retried", resolve: "resolved", cancel: "cancel accepted", abandon: "given up" };
 const previewRows = 5;
 const maxErrorsShown = 10;
 
@@ -39,7 +39,7 @@ export async function applyRemedy(
     if (!picks && step === undefined) throw new SkaldError("invalid", "give a saga and its id, a filter, or --all");
     return withBus(flags, (bus) => inBulk(bus, filter, flags, remedy));
   }
-  if (picks || dryRun || (remedy.type === "cancel" && step !== undefined)) {
+  if (picks || dryRun || ((remedy.type === "cancel" || remedy.type === "abandon") && step !== undefined)) {
     throw new SkaldError("invalid", "filters, --all and --dry-run are for acting in bulk: leave out the id, or them");
   }
   const answer = await withBus(flags, (bus) => mendOne(bus, saga, id, remedy));

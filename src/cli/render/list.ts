@@ -39,18 +39,20 @@ export function noEngineFor(unserved: readonly number[], partitions: number): st
 export function* listRemarks(listing: Listing, filter: Filter, flags: ConnectionFlags & JsonFlag): Generator<string> {
   const { rows, total, next, groups, unserved, partitions } = listing;
   if (unserved.length > 0) yield `${noEngineFor(unserved, partitions)}, so this was read from the journals.`;
+  for (const loss of listing.losses) yield `This list is not whole, since ${printable(loss)}`;
   if (next) {
     const of = total === undefined ? " shown, and there are more" : ` of ${total.toLocaleString("en")} shown`;
     yield `${rows.length.toLocaleString("en")}${of}. Add --limit all, or for the next page --after ${next}`;
   }
   if (flags.json) return;
-  if (rows.length === 0) yield filter.statuses ? "No saga matches." : "No live saga matches. --all adds ended ones.";
+  if (rows.length === 0 && listing.losses.length === 0)
+    yield filter.statuses ? "No saga matches." : "No live saga matches. --all adds ended ones.";
   if (next) yield* groupLines(groups);
   const first = rows.find(({ status, stalled }) => status === "stuck" || stalled);
   if (!first) return;
   yield `Explain one:  ${commandLine({ verb: "show", operands: [first.saga, first.id] }, flags)}`;
   const [largest] = groups;
-  if (largest?.status === "stuck" && largest.count > 1 && !first.held) {
+  if (largest?.status === "stuck" && largest.count > 1 && !first.held && !first.lost) {
     const { ref, olderThanMs, newerThanMs } = filter;
     const narrowing = [
       ["--step", largest.step],

@@ -7,6 +7,7 @@ export interface EngineFlags {
   readonly stepTimeout?: number;
   readonly retryFor?: number;
   readonly retention?: number;
+  readonly shortenRetention?: boolean;
   readonly warnAfter?: number;
   readonly partitions?: number;
   readonly replicas?: number;
@@ -32,7 +33,8 @@ export function withService(command: Command): Command {
   for (const [flags, description, parse] of engineOptions) {
     command.addOption(new Option(flags, description).argParser(parse).helpGroup("Engine:"));
   }
-  return command;
+  const shorten = "let --retention be shorter than the namespace has, which deletes older ended sagas at once";
+  return command.addOption(new Option("--shorten-retention", shorten).helpGroup("Engine:"));
 }
 
 export function dataDirOf(module: string, { data }: ServiceFlags): string {
@@ -40,7 +42,15 @@ export function dataDirOf(module: string, { data }: ServiceFlags): string {
 }
 
 export function engineOptionsOf(flags: EngineFlags): EngineFlags {
-  const { stepTimeout, retryFor, retention, warnAfter, partitions, replicas } = flags;
-  const options = Object.entries({ stepTimeout, retryFor, retention, warnAfter, partitions, replicas });
+  const { stepTimeout, retryFor, retention, shortenRetention, warnAfter, partitions, replicas } = flags;
+  const options = Object.entries({
+    stepTimeout,
+    retryFor,
+    retention,
+    shortenRetention,
+    warnAfter,
+    partitions,
+    replicas,
+  });
   return Object.fromEntries(options.filter(([, value]) => value !== undefined));
 }

@@ -1,7 +1,7 @@
 // Throughput and latency of the last minutes, from the archive: it has every ended saga with its start and end.
 import { build, type Histogram } from "hdr-histogram-js";
 import { messageOf } from "../../core/errors.js";
-import { readPage } from "../../persistence/archive/format.js";
+import { readPage } from "../../persistence/archive/pages.js";
 import { entryFrom, type StoredSaga } from "../../persistence/log/records.js";
 import { streamName } from "../../persistence/namespace.js";
 import type { Bus } from "../../transport/bus.js";
@@ -99,7 +99,7 @@ export class Activity {
       latency: build({ numberOfSignificantValueDigits: 2 }),
     };
     this.#buckets.set(at, bucket);
-    bucket[status === "completed" ? "completed" : "compensated"]++;
+    if (status === "completed" || status === "compensated") bucket[status]++;
     bucket.latency.recordValue(Math.max(0, since - startedAt));
   }
 }

@@ -43,7 +43,7 @@ const FilterInput = z.object({
   after: text,
 });
 const SagaInput = z.object({ saga: z.string(), id: z.string() });
-const Type = z.enum(["retry", "resolve", "cancel"]);
+const Type = z.enum(["retry", "resolve", "cancel", "abandon"]);
 const Details = z.object({ reason: text, verdict: z.enum(["done", "failed"]).optional(), output: text });
 
 function route<S extends z.ZodType, Answer>(schema: S, handle: (input: z.infer<S>) => Promise<Answer>): Route<Answer> {

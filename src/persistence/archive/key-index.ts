@@ -1,54 +1,118 @@
-const minSlots = 1024;
-const maxLoad = 0.7;
+import type { PageLink } from "./links.js";
+
+const bucketCount = 2 ** 16;
+/** Sealing this many takes a few milliseconds, and the buckets' table adds half a byte to each. */
+const sagasPerSegment = 2 ** 19;
+const notesPerSegment = 2 ** 16;
+
+/** What is kept in memory of a note of the index. */
+export interface NoteRef {
+  /** In the index. */
+  readonly seq: number;
+  readonly firstPage: PageLink;
+  readonly lastPageSeq: number;
+}
 
 /**
- * Which archive messages may hold a saga, by the hash of its key: 12 bytes a slot, where a Map of keys would take ten
- * times that. A miss is certain, so a new saga starts without asking the broker.
+ * A hash table of bounded size. A hash's upper half picks the bucket, and a slot holds its lower half and a note's
+ * number. While it fills, a bucket's slots are linked. Once it is sealed they lie side by side, and need no links.
+ */
+class Segment {
+  readonly notes: NoteRef[] = [];
+  size = 0;
+  #slots = new Uint32Array(1024);
+  /** Open: each bucket's newest slot, counted from 1. Sealed: where each bucket begins. */
+  readonly #buckets = new Uint32Array(bucketCount + 1);
+  #links: Uint32Array | undefined = new Uint32Array(1024);
+
+  add(note: NoteRef, hashes: Buffer): void {
+    const number = this.notes.push(note) - 1;
+    const needed = this.size + hashes.length / 4;
+    if (needed > this.#slots.length) {
+      const length = Math.max(needed, Math.min(2 * needed, sagasPerSegment));
+      this.#slots = resized(this.#slots, length);
+      this.#links = resized(this.#links as Uint32Array, length);
+    }
+    const [slots, links, buckets] = [this.#slots, this.#links as Uint32Array, this.#buckets];
+    for (let offset = 0; offset < hashes.length; offset += 4) {
+      const hash = hashes.readUInt32LE(offset);
+      slots[this.size] = (hash << 16) | number;
+      links[this.size] = buckets[hash >>> 16] as number;
+      buckets[hash >>> 16] = ++this.size;
+    }
+  }
+
+  seal(): void {
+    const [slots, links, buckets] = [this.#slots, this.#links as Uint32Array, this.#buckets];
+    const sorted = new Uint32Array(this.size);
+    let next = 0;
+    for (let bucket = 0; bucket <= bucketCount; bucket++) {
+      let link = buckets[bucket] as number;
+      buckets[bucket] = next;
+      for (; link !== 0; link = links[link - 1] as number) sorted[next++] = slots[link - 1] as number;
+    }
+    this.#slots = sorted;
+    this.#links = undefined;
+  }
+
+  find(hash: number, found: NoteRef[]): void {
+    const links = this.#links;
+    const head = this.#buckets[hash >>> 16] as number;
+    if (links) {
+      for (let link = head; link !== 0; link = links[link - 1] as number) this.#match(link - 1, hash, found);
+    } else {
+      const end = this.#buckets[(hash >>> 16) + 1] as number;
+      for (let place = head; place < end; place++) this.#match(place, hash, found);
+    }
+  }
+
+  #match(place: number, hash: number, found: NoteRef[]): void {
+    const slot = this.#slots[place] as number;
+    if (slot >>> 16 === (hash & 0xffff)) found.push(this.notes[slot & 0xffff] as NoteRef);
+  }
+}
+
+function resized(array: Uint32Array, length: number): Uint32Array<ArrayBuffer> {
+  const larger = new Uint32Array(length);
+  larger.set(array);
+  return larger;
+}
+
+/**
+ * Which notes of the index may name a saga, by the hash of its key. A miss is certain, so a new saga starts without
+ * asking the broker. It grows and expires a segment at a time, so it never has to be rebuilt.
  */
 export class KeyIndex {
-  #hashes = new Uint32Array(minSlots);
-  /** 0 marks a free slot. */
-  #seqs = new Float64Array(minSlots);
-  #used = 0;
-  #firstSeq = 1;
+  #segments: Segment[] = [];
+  #firstPageSeq = 0;
 
-  add(hash: number, seq: number): void {
-    if (seq < this.#firstSeq) return;
-    if (this.#used >= this.#seqs.length * maxLoad) this.#rebuild();
-    let slot = this.#home(hash);
-    while (this.#seqs[slot] !== 0) slot = (slot + 1) % this.#seqs.length;
-    this.#hashes[slot] = hash;
-    this.#seqs[slot] = seq;
-    this.#used++;
-  }
-
-  find(hash: number): number[] {
-    const found: number[] = [];
-    for (let slot = this.#home(hash); this.#seqs[slot] !== 0; slot = (slot + 1) % this.#seqs.length) {
-      const seq = this.#seqs[slot] as number;
-      if (this.#hashes[slot] === hash && seq >= this.#firstSeq) found.push(seq);
+  /** `hashes` are those of the note's keys, as it stores them. */
+  add(note: NoteRef, hashes: Buffer): void {
+    let open = this.#segments.at(-1);
+    if (!open || open.size + hashes.length / 4 > sagasPerSegment || open.notes.length === notesPerSegment) {
+      open?.seal();
+      open = new Segment();
+      this.#segments.push(open);
     }
-    return found;
+    open.add(note, hashes);
   }
 
-  /** The archive has dropped everything before this sequence. The slots are freed when the table next fills. */
-  expireBefore(seq: number): void {
-    this.#firstSeq = Math.max(this.#firstSeq, seq);
+  find(hash: number): NoteRef[] {
+    const found: NoteRef[] = [];
+    for (const segment of this.#segments) segment.find(hash, found);
+    return found.length === 0 ? found : found.filter(({ lastPageSeq }) => lastPageSeq >= this.#firstPageSeq);
   }
 
-  /** A partition's hashes are all alike modulo the number of partitions, so they are mixed first. */
-  #home(hash: number): number {
-    return Math.floor(((Math.imul(hash, 0x9e3779b1) >>> 0) / 2 ** 32) * this.#seqs.length);
+  /** The oldest note that passes a test. */
+  oldest(wanted: (note: NoteRef) => boolean): NoteRef | undefined {
+    return this.#segments.find(({ notes }) => wanted(notes.at(-1) as NoteRef))?.notes.find(wanted);
   }
 
-  #rebuild(): void {
-    const hashes = this.#hashes;
-    const seqs = this.#seqs;
-    const kept = seqs.reduce((count, seq) => (seq >= this.#firstSeq ? count + 1 : count), 0);
-    const slots = Math.max(minSlots, Math.ceil((2 * kept) / maxLoad));
-    this.#hashes = new Uint32Array(slots);
-    this.#seqs = new Float64Array(slots);
-    this.#used = 0;
-    for (let slot = 0; slot < seqs.length; slot++) this.add(hashes[slot] as number, seqs[slot] as number);
+  /** The archive's pages before this sequence have expired. */
+  expireBefore(pageSeq: number): void {
+    this.#firstPageSeq = pageSeq;
+    const open = this.#segments.at(-1);
+    const isLive = ({ notes }: Segment): boolean => notes.some(({ lastPageSeq }) => lastPageSeq >= pageSeq);
+    this.#segments = this.#segments.filter((segment) => segment === open || isLive(segment));
   }
 }

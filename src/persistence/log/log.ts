@@ -9,14 +9,15 @@ import {
   hasCode,
   JetStreamError,
   retryWhileUnavailable,
-  StorageFault,
   splitToFit,
-  store,
   streamInfo,
 } from "../../transport/jetstream/api.js";
-import { streamName } from "../namespace.js";
+import { DataLoss } from "../data-loss.js";
+import { storeUnlessGone, streamName } from "../namespace.js";
+import { preferWholeLeader } from "../replicas.js";
+import type { Checkpoint } from "./checkpoint.js";
 import type { Commit, CommitRounds } from "./commit-rounds.js";
-import { packFrame } from "./reader.js";
+import { packFrame } from "./frames.js";
 import { type LogRecord, sizeOf } from "./records.js";
 
 /** This owner may write no more. What it had not seen acknowledged may or may not be in the log. */
@@ -53,28 +54,43 @@ const maxBatchBytes = 256 * 1024;
  * by compare-and-set on the previous sequence, so the first write after another engine's fence fails.
  */
 export class Log {
+  readonly namespaceId: string;
   readonly partition: number;
+  readonly role: `log_${number}`;
   readonly stream: string;
+  readonly writer = randomBytes(6).toString("base64url");
+  /** Batches are acknowledged in the order that they were begun. */
+  batchesBegun = 0;
+  batchesAcknowledged = 0;
+  /** Not counting checkpoints. */
+  recordsAppended = 0;
+  /** The broker's time of the last message before this owner's fence, if there was one. */
+  previousWriteAt: number | undefined;
+  /** The floor of the last checkpoint that was acknowledged. */
+  durableFloor = 0;
   /** Why writes fail at present, if they do. */
   trouble: Trouble | undefined;
   onStorageFull: ((error: SkaldError) => void) | undefined;
   onWritableAgain: (() => void) | undefined;
   readonly #bus: Bus;
   readonly #rounds: CommitRounds;
-  readonly #writer = randomBytes(6).toString("base64url");
   readonly #lifetime = new AbortController();
   readonly #queue: OpenBatch[] = [];
   #sending: OpenBatch | undefined;
+  #checkpoint!: Checkpoint;
+  #epoch = 0;
   #lastSeq = 0;
   #headSeq = 0;
   #queuedBytes = 0;
   #behindSince: number | undefined;
 
-  constructor(bus: Bus, rounds: CommitRounds, partition: number) {
+  constructor(bus: Bus, rounds: CommitRounds, namespaceId: string, partition: number) {
     this.#bus = bus;
     this.#rounds = rounds;
     this.partition = partition;
-    this.stream = streamName(bus, `log_${partition}`);
+    this.namespaceId = namespaceId;
+    this.role = `log_${partition}`;
+    this.stream = streamName(bus, this.role);
   }
 
   /** Aborted once the log is closed, with the cause as its reason. */
@@ -93,9 +109,15 @@ export class Log {
     return this.#lastSeq;
   }
 
-  /** The durable head, which commands carry. Absent while the namespace has no id. */
+  /** The durable head, which commands carry. There is none before `begin`. */
   get position(): LogPosition | undefined {
-    return undefined;
+    const { namespaceId, partition } = this;
+    return this.#epoch ? { namespaceId, partition, epoch: this.#epoch, seq: this.#lastSeq } : undefined;
+  }
+
+  /** The latest, which may not be acknowledged yet. */
+  get checkpoint(): Checkpoint {
+    return this.#checkpoint;
   }
 
   /** Where the last acknowledged batch begins. Everything appended from now on lies behind it. */
@@ -112,12 +134,29 @@ export class Log {
     return !this.#sending && this.#queue.length === 0;
   }
 
-  /** Takes the log from its previous owner, and returns the sequence to replay to. */
-  async fence(): Promise<number> {
-    const fence = packFrame({ writer: this.#writer, part: 0, parts: 0, bytes: new Uint8Array() });
-    await this.#retryWhileUnavailable(() => store(this.#bus, this.#bus.subjects.log(this.partition), fence));
+  /** Takes the log from its previous owner, and returns the sequence to replay to. `heads` say how far it should reach. */
+  async fence(heads: readonly LogPosition[] = []): Promise<number> {
+    const fence = packFrame({ writer: this.writer, part: 0, parts: 0, bytes: new Uint8Array() });
+    const own = heads.filter(({ namespaceId }) => namespaceId === this.namespaceId);
+    const reached = Math.max(0, ...own.map(({ seq }) => seq));
+    const { state } = await this.retry(() => preferWholeLeader(this.#bus, this.stream, reached));
+    this.previousWriteAt = state.messages > 0 ? Date.parse(state.last_ts) : undefined;
+    this.#lastSeq = await this.retry(() => this.#store(fence));
     this.#headSeq = this.#lastSeq;
     return this.#lastSeq;
+  }
+
+  /** Starts this owner's epoch, which is the checkpoint's last. */
+  async begin(checkpoint: Checkpoint): Promise<void> {
+    await this.writeCheckpoint(checkpoint);
+    this.#epoch = checkpoint.epochs.at(-1)?.[0] as number;
+  }
+
+  async writeCheckpoint(changes: Partial<Checkpoint>): Promise<void> {
+    const checkpoint = { ...this.#checkpoint, ...changes };
+    this.#checkpoint = checkpoint;
+    await this.append([3, "", checkpoint]);
+    this.durableFloor = checkpoint.floor;
   }
 
   /** Resolves when the record is durable. Without a record it proves that this engine still owned the log just now. */
@@ -128,10 +167,12 @@ export class Log {
       if (this.idle) this.#rounds.join(this.#flush);
       batch = new OpenBatch();
       this.#queue.push(batch);
+      this.batchesBegun++;
     }
     if (record) {
       const bytes = sizeOf(record);
       batch.records.push(record);
+      if (record[0] !== 3) this.recordsAppended++;
       batch.bytes += bytes;
       this.#queuedBytes += bytes;
     }
@@ -152,8 +193,8 @@ export class Log {
       const firstSeq = this.#lastSeq + 1;
       const parts = splitToFit(this.#bus, msgpack.pack(batch.records));
       for (const [part, bytes] of parts.entries()) {
-        const frame = packFrame({ writer: this.#writer, part, parts: parts.length, bytes });
-        await this.#retryWhileUnavailable(() => this.#write(frame));
+        const frame = packFrame({ writer: this.writer, part, parts: parts.length, bytes });
+        this.#lastSeq = await this.retry(() => this.#write(frame));
       }
       this.#headSeq = firstSeq;
     } catch (error) {
@@ -162,15 +203,16 @@ export class Log {
     await finished();
     if (this.signal.aborted) return;
     this.#sending = undefined;
+    this.batchesAcknowledged++;
     this.#queuedBytes -= batch.bytes;
     if (this.#queue.length > 0) this.#rounds.join(this.#flush);
     batch.resolve();
   };
 
-  /** A write that timed out may land later, so the same bytes go again with the same expectation until there is a verdict. */
-  async #retryWhileUnavailable(write: () => Promise<number>): Promise<void> {
+  /** Repeats what the log needs of the broker until there is a verdict, and shows the wait as the log's trouble. */
+  async retry<T>(operation: () => Promise<T>): Promise<T> {
     const { logger } = this.#bus;
-    this.#lastSeq = await retryWhileUnavailable(this.signal, write, (error) => {
+    const result = await retryWhileUnavailable(this.signal, operation, (error) => {
       if (this.signal.aborted) return;
       if (!this.trouble)
         logger.warn({ partition: this.partition, error: messageOf(error) }, "the log cannot be written");
@@ -190,28 +232,34 @@ export class Log {
     }
     this.trouble = undefined;
     this.#behindSince = undefined;
+    return result;
   }
 
+  #store(frame: Uint8Array, after?: number): Promise<number> {
+    return storeUnlessGone(this.#bus, this.role, this.#bus.subjects.log(this.partition), frame, after);
+  }
+
+  /** A write that timed out may land later, so the same bytes go again with the same expectation. */
   async #write(frame: Uint8Array): Promise<number> {
     try {
-      return await store(this.#bus, this.#bus.subjects.log(this.partition), frame, this.#lastSeq);
+      return await this.#store(frame, this.#lastSeq);
     } catch (error) {
       if (!hasCode(error, Code.wrongLastSequence)) throw error;
     }
     const seq = this.#lastSeq + 1;
     const next = await fetchMessage(this.#bus, this.stream, { seq });
     if (next && Buffer.compare(next.data, frame) === 0) return seq;
-    const { first_seq, last_seq } = (await streamInfo(this.#bus, this.stream)).state;
-    if (next || first_seq > seq) this.close();
+    const { state, config } = await streamInfo(this.#bus, this.stream);
+    if (next || state.first_seq > seq) this.close();
     this.signal.throwIfAborted();
-    if (last_seq < this.#lastSeq && this.#behindSince === undefined) {
-      const fields = { partition: this.partition, acknowledged: this.#lastSeq, stored: last_seq };
-      this.#bus.logger.error(fields, "the log seems to have lost acknowledged writes");
-    }
-    this.#behindSince = last_seq < this.#lastSeq ? (this.#behindSince ?? performance.now()) : undefined;
-    if (performance.now() - (this.#behindSince ?? Infinity) > this.#bus.timings.logBehindMs) {
-      const advice = "the broker lost acknowledged writes; check the participants, then restart the engine to go on";
-      throw new StorageFault(`${this.stream} went back from sequence ${this.#lastSeq} to ${last_seq}: ${advice}`);
+    this.#behindSince = state.last_seq < this.#lastSeq ? (this.#behindSince ?? performance.now()) : undefined;
+    if (this.#behindSince !== undefined) {
+      if (config.num_replicas === 1 || performance.now() - this.#behindSince > this.#bus.timings.logBehindMs) {
+        const { position } = this;
+        const message = `${this.stream} has lost acknowledged writes: it went back from sequence ${this.#lastSeq} to ${state.last_seq}`;
+        throw new DataLoss(message, position && [position]);
+      }
+      await preferWholeLeader(this.#bus, this.stream, this.#lastSeq);
     }
     throw new SkaldError("unavailable", `${this.stream} refused a write`);
   }

@@ -1,103 +1,173 @@
-// A log's messages are `[format, writer, part, parts, bytes]`. The parts of one batch join into a list of records.
-// A message of no parts is a fence.
+// Replays a log, and proves that what was read is whole: that it starts at its floor, has no gap, and has its end.
 import { SkaldError } from "../../core/errors.js";
+import type { LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
-import { msgpack } from "../../transport/codec.js";
-import { asBuffer, requireFormat, StorageFault, streamInfo } from "../../transport/jetstream/api.js";
-import { type Range, readStream } from "../../transport/jetstream/read-stream.js";
+import { Code, hasCode, StorageFault, streamInfo } from "../../transport/jetstream/api.js";
+import { readStream } from "../../transport/jetstream/read-stream.js";
+import { DataLoss } from "../data-loss.js";
+import { readHeadPositions } from "../heads.js";
 import { streamName } from "../namespace.js";
-import { type LogRecord, type StoredSaga, Table } from "./records.js";
+import { readAnyReplica } from "../replicas.js";
+import { type Checkpoint, describeMissing, missingFrom, withEnd } from "./checkpoint.js";
+import { type Batch, FrameReader } from "./frames.js";
+import { entryFrom, extend, type StoredSaga } from "./records.js";
 
-const logFormat = 1;
-
-export interface Frame {
-  readonly writer: string;
-  readonly part: number;
-  readonly parts: number;
-  readonly bytes: Uint8Array;
+/** What a log holds, whole or not. */
+export interface Replay {
+  readonly entries: Map<string, StoredSaga>;
+  readonly checkpoint: Checkpoint | undefined;
+  /** Where a log that has no checkpoint yet begins. */
+  readonly firstSeq: number;
+  readonly loss: DataLoss | undefined;
+  /** After a loss: the sagas that may have had decisions in what is missing. */
+  readonly doubtful: readonly string[];
+  /** Whether another replica was found damaged first. */
+  readonly readAround: boolean;
 }
 
-export function packFrame({ writer, part, parts, bytes }: Frame): Uint8Array {
-  return msgpack.pack([logFormat, writer, part, parts, bytes]);
+export interface ReplayOptions {
+  readonly to: number;
+  /** The writer of the fence at `to`, if the reader wrote one. */
+  readonly fencedBy?: string;
+  readonly signal?: AbortSignal;
 }
 
-export function unpackFrame(data: Uint8Array, stream: string): Frame {
-  const [, writer, part, parts, bytes] = unpackStored(data, `a message of ${stream}`, logFormat);
-  return { writer, part, parts, bytes } as Frame;
-}
-
-/** Every stored message is a list that begins with its format. */
-export function unpackStored(data: Uint8Array, what: string, format: number): unknown[] {
-  let fields: unknown;
+/** Takes the first replica that is whole, or else the one that has the most left. */
+export async function replayLog(bus: Bus, partition: number, options: ReplayOptions): Promise<Replay> {
+  const stream = streamName(bus, `log_${partition}`);
+  let best: Replay | undefined;
   try {
-    fields = msgpack.unpack(asBuffer(data));
-  } catch {
-    fields = undefined;
+    return await readAnyReplica(bus, stream, async () => {
+      const replay = await replayReplica(bus, partition, options);
+      if (!replay.loss) return { ...replay, readAround: best !== undefined };
+      if (!best || replay.entries.size > best.entries.size) best = replay;
+      throw replay.loss;
+    });
+  } catch (error) {
+    if (best && error instanceof DataLoss) return best;
+    throw error;
   }
-  if (!Array.isArray(fields)) throw new StorageFault(`${what} is not in a format that this release of Skald reads`);
-  requireFormat(fields[0], format, what);
-  return fields;
 }
 
-export interface Batch {
-  /** The sequence of its first part. */
-  readonly seq: number;
-  readonly records: readonly LogRecord[];
-}
-
-/** Yields the complete batches of a log, a chunk at a time. */
-export async function* readLog(bus: Bus, partition: number, range: Range): AsyncGenerator<Batch[]> {
+async function replayReplica(bus: Bus, partition: number, { to, fencedBy, signal }: ReplayOptions): Promise<Replay> {
   const stream = streamName(bus, `log_${partition}`);
-  let last = range.from === undefined ? undefined : range.from - 1;
-  let parts: Uint8Array[] = [];
-  for await (const chunk of readStream(bus, stream, range)) {
-    const batches: Batch[] = [];
-    for (const { seq, data } of chunk) {
-      if (last !== undefined && seq !== last + 1) await explainGap(bus, stream, last);
-      last = seq;
-      const frame = unpackFrame(data, stream);
-      // A batch that a fence cut short was never acknowledged, so nothing was done about it.
-      if (frame.part === 0) parts = [];
-      if (frame.parts === 0 || frame.part !== parts.length || parts.push(frame.bytes) < frame.parts) continue;
-      const bytes = parts.length === 1 ? asBuffer(frame.bytes) : Buffer.concat(parts);
-      batches.push({ seq: seq - frame.part, records: msgpack.unpack(bytes) });
+  const frames = new FrameReader(bus, partition);
+  const table = new Table();
+  let firstSeq = 0;
+  for await (const chunk of readStream(bus, stream, { to, signal })) {
+    for (const message of chunk) {
+      firstSeq ||= message.seq;
+      const batch = frames.read(message);
+      if (batch) table.apply(batch, frames.missingSeq);
     }
-    yield batches;
   }
-  if (last !== range.to) await explainGap(bus, stream, last ?? 0);
+  const ended = frames.lastSeq === to && (fencedBy ?? frames.writer) === frames.writer;
+  const missingSeq = ended ? frames.missingSeq : to;
+  const { entries, checkpoint, cut, onlyFormat1 } = table;
+  // Format 1 had no checkpoints. Its trims always left a batch, and the beginning of every live saga.
+  const floor = checkpoint?.floor ?? (onlyFormat1 ? firstSeq : 1);
+  const beheaded = [...cut].flatMap(([key, seq]) => (seq >= floor ? [key] : []));
+  const before = [...entries.values()].filter((entry) => entry.firstSeq <= missingSeq).map(({ key }) => key);
+  let problem: string | undefined;
+  if (missingSeq >= floor) problem = `has lost messages between sequences ${floor} and ${missingSeq}`;
+  else if (beheaded.length > 0) problem = `has lost the beginning of ${beheaded.length} sagas`;
+  // These began before the floor, so they are archived, and the record that says so is among what was trimmed.
+  else for (const key of before) entries.delete(key);
+  return {
+    entries,
+    checkpoint: checkpoint && withEnd(checkpoint, table.ownerLastSeq),
+    firstSeq,
+    loss: problem ? new DataLoss(`${stream} ${problem}`) : undefined,
+    doubtful: problem ? [...new Set([...beheaded, ...before])] : [],
+    readAround: false,
+  };
 }
 
-async function explainGap(bus: Bus, stream: string, last: number): Promise<never> {
-  const { state } = await streamInfo(bus, stream);
-  if (!state.num_deleted) throw new SkaldError("unavailable", `${stream} was trimmed while it was being read`);
-  throw new StorageFault(`${stream} has lost messages after sequence ${last}: restore it from a backup`);
+/** Folds a log's records. */
+class Table {
+  readonly entries = new Map<string, StoredSaga>();
+  /** Sagas with a decision whose journal so far is missing, and where. A later copy, or their archiving, clears each. */
+  readonly cut = new Map<string, number>();
+  checkpoint: Checkpoint | undefined;
+  /** The last message of the checkpoint's writer. Those who fenced after it and never served do not count. */
+  ownerLastSeq = 0;
+  onlyFormat1: boolean | undefined;
+  #owner: string | undefined;
+
+  apply({ seq, lastSeq, writer, format, records }: Batch, missingSeq: number): void {
+    if (format === 1) this.onlyFormat1 ??= true;
+    else if (records.length > 0) this.onlyFormat1 = false;
+    for (const record of records) {
+      const key = record[1];
+      if (record[0] === 1) {
+        const entry = this.entries.get(key);
+        if (entry && entry.firstSeq > missingSeq) extend(entry, record);
+        else this.cut.set(key, seq);
+        continue;
+      }
+      if (this.cut.size > 0) this.cut.delete(key);
+      if (record[0] === 0) {
+        const entry = entryFrom(record);
+        entry.firstSeq = seq;
+        this.entries.set(entry.key, entry);
+      } else if (record[0] === 2) {
+        this.entries.delete(key);
+      } else if (record[0] === 3) {
+        this.checkpoint = record[2];
+        this.#owner = writer;
+      } else {
+        throw new StorageFault(`the log holds a record of kind ${record[0]}, which this release of Skald cannot read`);
+      }
+    }
+    if (writer === this.#owner) this.ownerLastSeq = lastSeq;
+  }
 }
 
-/** The sagas that a log holds up to the fence at `to`. Throws `unavailable` if a trim overtakes the replay. */
-export async function replayLog(
+/** The loss that witnesses show, if the log does not contain all that they have seen of it. */
+export function lossShownBy(
   bus: Bus,
-  partition: number,
-  to: number,
-  signal?: AbortSignal,
-): Promise<Map<string, StoredSaga>> {
-  const table = new Table();
-  await foldLog(bus, partition, table, { to, signal });
-  table.requireWhole(streamName(bus, `log_${partition}`));
-  return table.entries;
+  checkpoint: Checkpoint | undefined,
+  log: Pick<LogPosition, "namespaceId" | "partition">,
+  witnessed: readonly LogPosition[],
+): DataLoss | undefined {
+  const missing = missingFrom(checkpoint, log, witnessed);
+  if (missing.length === 0) return undefined;
+  return new DataLoss(describeMissing(streamName(bus, `log_${log.partition}`), log.namespaceId, missing), missing);
 }
 
-/** The sagas that a log holds now, for a reader who fences nobody. Throws `unavailable` if a trim overtakes it. */
-export async function peekLog(bus: Bus, partition: number, signal?: AbortSignal): Promise<Map<string, StoredSaga>> {
+export interface Salvage {
+  readonly entries: Map<string, StoredSaga>;
+  readonly checkpoint?: Checkpoint;
+  /** Present if these are not all the sagas that the log should hold, or not as they should be. */
+  readonly loss?: string;
+}
+
+/** What a log holds now, for a reader who fences nobody. Throws `unavailable` if a trim overtakes it. */
+export async function salvageLog(bus: Bus, partition: number, signal?: AbortSignal): Promise<Salvage> {
   const stream = streamName(bus, `log_${partition}`);
-  const { first_seq, last_seq } = (await streamInfo(bus, stream)).state;
-  const table = new Table();
-  if (last_seq > 0) await foldLog(bus, partition, table, { from: first_seq, to: last_seq, signal });
-  table.requireWhole(stream);
-  return table.entries;
+  // Before the log's end is taken, so that the log must have reached them.
+  const witnessed = await readHeadPositions(bus, partition);
+  const before = await streamInfo(bus, stream).catch((error) => {
+    if (!hasCode(error, Code.noStream)) throw error;
+  });
+  if (!before) return { entries: new Map(), loss: `${stream} is gone` };
+  const { messages, first_seq, last_seq } = before.state;
+  if (messages === 0 && last_seq > 0) return { entries: new Map(), loss: `${stream} has lost all of its messages` };
+  const { entries, checkpoint, loss } = await replayLog(bus, partition, { to: last_seq, signal });
+  if (loss && (await streamInfo(bus, stream)).state.first_seq !== first_seq) {
+    throw new SkaldError("unavailable", `${stream} was trimmed while it was being read`);
+  }
+  const namespaceId = before.config.metadata?.["skald.id"] ?? "";
+  return {
+    entries,
+    checkpoint,
+    loss: (loss ?? lossShownBy(bus, checkpoint, { namespaceId, partition }, witnessed))?.message,
+  };
 }
 
-async function foldLog(bus: Bus, partition: number, table: Table, range: Range): Promise<void> {
-  for await (const batches of readLog(bus, partition, range)) {
-    for (const { seq, records } of batches) for (const record of records) table.apply(record, seq);
-  }
+/** As `salvageLog`, for a reader who has no use for a part. */
+export async function peekLog(bus: Bus, partition: number, signal?: AbortSignal): Promise<Map<string, StoredSaga>> {
+  const { entries, loss } = await salvageLog(bus, partition, signal);
+  if (loss) throw new DataLoss(loss);
+  return entries;
 }

@@ -1,8 +1,8 @@
-// The records of a partition's log, and the table of sagas that they add up to.
+// The records of a partition's log, and the stored sagas that they add up to.
 import type { Summary } from "../../core/answer.js";
-import type { Status } from "../../core/protocol.js";
-import { StorageFault } from "../../transport/jetstream/api.js";
+import { hasEnded, type Status } from "../../core/protocol.js";
 import { journalBytes, type PackedJournal } from "../journal.js";
+import type { Checkpoint } from "./checkpoint.js";
 
 /** One saga as it is stored: its journal, and enough beside it to list and to wake it without reading that. */
 export class StoredSaga implements Summary {
@@ -19,6 +19,8 @@ export class StoredSaga implements Summary {
   wakeAt = 0;
   /** The log must keep everything from this sequence on. */
   firstSeq = 0;
+  /** The number of this owner's batch that has its latest decision. */
+  batch = 0;
   /** Its place in the timeout supervisor's heap. */
   heapIndex = -1;
 
@@ -30,7 +32,7 @@ export class StoredSaga implements Summary {
   }
 
   get ended(): boolean {
-    return this.status === "completed" || this.status === "compensated";
+    return hasEnded(this.status);
   }
 
   /** Ended, with no dead letter left to send. */
@@ -66,7 +68,11 @@ function shared(name: string): string {
   return known;
 }
 
-const statuses: readonly Status[] = ["running", "compensating", "stuck", "completed", "compensated"];
+const statuses: readonly Status[] = ["running", "compensating", "stuck", "completed", "compensated", "abandoned"];
+
+export function statusIn(record: WholeRecord | DecisionRecord): Status {
+  return statuses[record[3]] as Status;
+}
 
 type Head = [key: string, bytes: Buffer, status: number, step: string, since: number, planned: boolean, wakeAt: number];
 /** A whole journal: a saga's first decision, a copy made to trim the log, or an ended saga in the archive. */
@@ -75,7 +81,8 @@ export type WholeRecord = [kind: 0, ...Head, label: string, startedAt: number, r
 export type DecisionRecord = [kind: 1, ...Head];
 /** The saga is in the archive. */
 export type ForgetRecord = [kind: 2, key: string];
-export type LogRecord = WholeRecord | DecisionRecord | ForgetRecord;
+export type CheckpointRecord = [kind: 3, key: "", Checkpoint];
+export type LogRecord = WholeRecord | DecisionRecord | ForgetRecord | CheckpointRecord;
 
 export function wholeRecord(entry: StoredSaga, bytes: Buffer = journalBytes(entry.journal)): WholeRecord {
   const { key, status, step, since, planned, wakeAt, label, startedAt, ref } = entry;
@@ -93,7 +100,7 @@ export function decisionRecord(
 export const recordOverheadBytes = 100;
 
 export function sizeOf(record: LogRecord): number {
-  return recordOverheadBytes + record[1].length + (record[0] === 2 ? 0 : record[2].length);
+  return recordOverheadBytes + record[1].length + (record[0] === 0 || record[0] === 1 ? record[2].length : 0);
 }
 
 export function entryFrom(record: WholeRecord): StoredSaga {
@@ -102,47 +109,13 @@ export function entryFrom(record: WholeRecord): StoredSaga {
   return entry;
 }
 
-function extend(entry: StoredSaga, record: WholeRecord | DecisionRecord): void {
+export function extend(entry: StoredSaga, record: WholeRecord | DecisionRecord): void {
   entry.journal += record[2].toString("latin1");
   entry.summarize({
-    status: statuses[record[3]] as Status,
+    status: statusIn(record),
     step: record[4],
     since: record[5],
     planned: record[6],
     wakeAt: record[7],
   });
-}
-
-/** Folds a log's records. */
-export class Table {
-  readonly entries = new Map<string, StoredSaga>();
-  /** Sagas whose beginning was trimmed. A later copy, or their archiving, must account for each. */
-  readonly #headless = new Set<string>();
-
-  apply(record: LogRecord, batchSeq: number): void {
-    const key = record[1];
-    if (record[0] === 1) {
-      const entry = this.entries.get(key);
-      if (entry) extend(entry, record);
-      else this.#headless.add(key);
-      return;
-    }
-    if (this.#headless.size > 0) this.#headless.delete(key);
-    if (record[0] === 0) {
-      const entry = entryFrom(record);
-      entry.firstSeq = batchSeq;
-      this.entries.set(entry.key, entry);
-    } else if (record[0] === 2) {
-      this.entries.delete(key);
-    } else {
-      throw new StorageFault(`the log holds a record of kind ${record[0]}, which this release of Skald cannot read`);
-    }
-  }
-
-  requireWhole(stream: string): void {
-    if (this.#headless.size === 0) return;
-    throw new StorageFault(
-      `${stream} has lost the beginning of ${this.#headless.size} sagas: restore it from a backup`,
-    );
-  }
 }

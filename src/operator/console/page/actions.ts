@@ -1,4 +1,4 @@
-// Retry, resolve and cancel. Each says what it will do, and asks first.
+// Retry, resolve, cancel and abandon. Each says what it will do, and asks first.
 import type { Explanation } from "../../explanation.js";
 import type { Remedy } from "../../mend.js";
 import { type Fields, messageOf, post, refresh } from "./data.js";
@@ -12,6 +12,7 @@ const verbs: Record<Remedy["type"], readonly [verb: string, done: string, meanin
     "Your verdict is recorded and the participant is not asked. Find out first what really happened.",
   ],
   cancel: ["Cancel", "cancelled", "What was done is undone. A saga whose pivot is in flight may still complete."],
+  abandon: ["Abandon", "abandoned", "The saga ends as it is. Nothing is done or undone, so see to its effects first."],
 };
 const toastMs = 10_000;
 
@@ -134,7 +135,7 @@ function ask(
       h(
         "label",
         "Reason, for the journal",
-        h("input", { name: "reason", required: type === "resolve", maxlength: 2000 }),
+        h("input", { name: "reason", required: type === "resolve" || type === "abandon", maxlength: 2000 }),
       ),
       problem,
       h("span.end", h("button", { type: "button", onclick: () => dialog.close() }, "Close"), confirm),

@@ -31,15 +31,16 @@ export function sagaPanel(address: Fields): Element {
 }
 
 function buttons(saga: Explanation): Element {
-  const { status, held, committed, failure, endedAt, stuckSteps } = saga;
+  const { status, held, lost, version, committed, failure, endedAt, stuckSteps } = saga;
   const button = (type: Remedy["type"], label: string): Element =>
     h(`button.${type === "retry" ? "primary" : ""}`, { "data-key": type, onclick: () => mendOne(type, saga) }, label);
   return h(
     "span.end",
     !held && [
-      status === "stuck" && button("retry", "Retry…"),
-      stuckSteps.length > 0 && button("resolve", "Resolve…"),
-      !committed && !failure && !endedAt && button("cancel", "Cancel…"),
+      status === "stuck" && version > 0 && button("retry", "Retry…"),
+      !lost && stuckSteps.length > 0 && button("resolve", "Resolve…"),
+      !lost && !committed && !failure && !endedAt && button("cancel", "Cancel…"),
+      lost && button("abandon", "Abandon…"),
     ],
   );
 }

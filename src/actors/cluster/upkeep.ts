@@ -1,0 +1,73 @@
+// What a partition's owner does beside serving it. Each loop ends when the log closes.
+import { setTimeout as sleep } from "node:timers/promises";
+import { messageOf } from "../../core/errors.js";
+import { recordDeploy } from "../../persistence/catalog.js";
+import { storeHead } from "../../persistence/heads.js";
+import { unreadable } from "../../persistence/lost-sagas.js";
+import { streamName } from "../../persistence/namespace.js";
+import type { PartitionStore } from "../../persistence/partition-store.js";
+import { ensureRole } from "../../persistence/provision.js";
+import type { Bus } from "../../transport/bus.js";
+import { StorageFault } from "../../transport/jetstream/api.js";
+import { findStream } from "../../transport/jetstream/streams.js";
+import type { EngineContext } from "../context.js";
+import type { Partition } from "../saga/partition.js";
+
+const sliceMs = 3;
+const pauseBetweenSlicesMs = 12;
+
+export async function keepMaintaining(context: EngineContext, store: PartitionStore): Promise<never> {
+  const { bus } = context;
+  const { partition, signal } = store.log;
+  for (;;) {
+    await sleep(bus.timings.maintainEveryMs * (0.75 + Math.random() / 2), undefined, { signal });
+    await Promise.all([store.maintain(), partition === 0 && remakeStreams(context)]).catch((error) => {
+      if (error instanceof StorageFault) throw error;
+      if (signal.aborted || !bus.connected) return;
+      bus.logger.warn({ partition, error: messageOf(error) }, "the log could not be trimmed");
+    });
+  }
+}
+
+/** The streams that hold no saga's only copy are made again when they go. One engine is enough for this. */
+async function remakeStreams({ bus, namespace, definitions }: EngineContext): Promise<void> {
+  for (const role of ["catalog", "heads", "deadletters"] as const) {
+    if (await findStream(bus, streamName(bus, role))) continue;
+    bus.logger.warn({ stream: streamName(bus, role) }, "a stream is gone, and is made again");
+    await ensureRole(bus, namespace, role);
+    if (role === "catalog") await recordDeploy(bus, definitions.all);
+  }
+}
+
+export async function recordHead(bus: Bus, { log }: PartitionStore): Promise<void> {
+  const { position, partition } = log;
+  if (position) await storeHead(bus, partition, "latest", { positions: [position], archive: log.checkpoint.archive });
+}
+
+export async function keepRecordingHead(bus: Bus, store: PartitionStore): Promise<never> {
+  const { log } = store;
+  for (let recorded = 0; ; await sleep(bus.timings.recordHeadEveryMs, undefined, { signal: log.signal })) {
+    const { lastSeq } = log;
+    if (lastSeq === recorded) continue;
+    // What keeps this from being written either keeps the log from being written too, or is mended by `remakeStreams`.
+    recorded = await recordHead(bus, store).then(
+      () => lastSeq,
+      () => 0,
+    );
+  }
+}
+
+/** A saga that waits is not replayed until it wakes, and nobody should learn only then that it cannot be. */
+export async function findUnreadable(partition: Partition): Promise<void> {
+  const { entries, log } = partition.store;
+  let pauseAt = 0;
+  for (const entry of entries.values()) {
+    if (performance.now() > pauseAt) {
+      await sleep(pauseBetweenSlicesMs, undefined, { signal: log.signal });
+      pauseAt = performance.now() + sliceMs;
+    }
+    // Those that this owner has written, it has replayed.
+    const problem = entry.batch === 0 && !entry.ended ? unreadable(entry) : undefined;
+    if (problem !== undefined) partition.quarantine(entry.key, problem);
+  }
+}

@@ -1,0 +1,63 @@
+// Mistakes in a deploy, which are refused before the engine takes any partition.
+import { setTimeout as sleep } from "node:timers/promises";
+import { SkaldError } from "../core/errors.js";
+import { standInVersion } from "../core/lost.js";
+import { readLastDeploy } from "../persistence/catalog.js";
+import { salvageLog } from "../persistence/log/reader.js";
+import type { Namespace } from "../persistence/namespace.js";
+import type { Bus } from "../transport/bus.js";
+import { decode, encode } from "../transport/codec.js";
+
+const sagaOf = (label: string): string => label.slice(0, label.indexOf("."));
+const versionOf = (label: string): string => label.slice(0, label.lastIndexOf("."));
+
+/** Why an engine with the definitions `own` must not take over from one with the `others`. Both are labels. */
+export function conflictBetween(own: readonly string[], others: readonly string[], whose: string): string | undefined {
+  const changed = own.find(
+    (label) => !others.includes(label) && others.some((it) => versionOf(it) === versionOf(label)),
+  );
+  if (changed) {
+    const [saga, version] = changed.split(".");
+    return (
+      `the steps of saga ${saga} have changed under version ${version}, and ${whose} the earlier ones: ` +
+      "give the new steps a new version, and keep the earlier definition loaded beside it"
+    );
+  }
+  if (others.length === 0 || others.some((label) => own.some((it) => sagaOf(it) === sagaOf(label)))) return undefined;
+  return (
+    `this namespace belongs to another application: ${whose} ${[...new Set(others.map(sagaOf))].join(", ")}, ` +
+    "and this engine has none of them. Give it a namespace of its own, or load those sagas too"
+  );
+}
+
+/** The logs are read unless this deploy goes with the last one that was let in. */
+export async function requireFitsLiveSagas(bus: Bus, namespace: Namespace, own: readonly string[]): Promise<void> {
+  const last = await readLastDeploy(bus);
+  if (last?.length && !conflictBetween(own, last, "")) return;
+  const live = new Set<string>();
+  for (let partition = 0; partition < namespace.partitions; partition++) {
+    for (const { label, ended } of (await salvageLog(bus, partition)).entries.values()) if (!ended) live.add(label);
+  }
+  const labels = [...live].filter((label) => !versionOf(label).endsWith(`.${standInVersion}`));
+  const conflict = conflictBetween(own, labels, "live sagas have");
+  if (conflict) throw new SkaldError("invalid", conflict);
+}
+
+/** An engine that writes format 1 would stop at the first message of format 2, in every partition that it took. */
+export async function requireNoOlderEngine(bus: Bus): Promise<void> {
+  let older: unknown;
+  const subscription = bus.subscribe(bus.subjects.heartbeat(), ({ data }) => {
+    const { engine, state, startedAt } = decode(data);
+    if (startedAt === undefined && state !== "leaving") older = engine;
+  });
+  await bus.flush();
+  const hello = { engine: "upgrade", state: "leaving", claimed: [], definitions: [], hello: true };
+  bus.publish(bus.subjects.heartbeat(), encode(hello));
+  await sleep(2 * bus.timings.heartbeatEveryMs);
+  subscription.unsubscribe();
+  if (older === undefined) return;
+  throw new SkaldError(
+    "invalid",
+    `engine ${older} runs Skald 0.1, which cannot share a namespace with this release: stop every 0.1 engine, then start this one`,
+  );
+}

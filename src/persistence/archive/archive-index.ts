@@ -1,0 +1,218 @@
+import pLimit from "p-limit";
+import { SkaldError } from "../../core/errors.js";
+import type { Bus } from "../../transport/bus.js";
+import { Code, hasCode, retryWhileUnavailable, streamInfo } from "../../transport/jetstream/api.js";
+import { DataLoss } from "../data-loss.js";
+import type { Log } from "../log/log.js";
+import { entryFrom, type StoredSaga } from "../log/records.js";
+import { requireStream, streamName } from "../namespace.js";
+import { fetchFromAnyReplica, readAnyReplica } from "../replicas.js";
+import { KeyIndex, type NoteRef } from "./key-index.js";
+import type { ArchiveHead, PageLink } from "./links.js";
+import { hashOf, type Note, packMarker, packNote, pagesWith, unpackNote } from "./notes.js";
+import { fetchPage, type Page } from "./pages.js";
+import { type ArchiveSource, lostPage, readNotes, requirePage, scanArchive } from "./readers.js";
+import { ArchiveWindow } from "./retention.js";
+
+const cachedMessages = 16;
+
+/** An owner's knowledge of which sagas its partition has archived. */
+export class ArchiveIndex {
+  /** The page that a look-up last found lost, if any. The ids on it are refused until it would have expired. */
+  #damage: { readonly loss: DataLoss; readonly at: number } | undefined;
+  readonly #bus: Bus;
+  readonly #log: Log;
+  readonly #storeInIndex: (message: Uint8Array) => Promise<number>;
+  readonly #notes = new Map<number, Promise<Note | undefined>>();
+  readonly #pages = new Map<number, Promise<Page | undefined>>();
+  readonly #fewAtOnce = pLimit(4);
+  #keys = new KeyIndex();
+  #window!: ArchiveWindow;
+  #wholeSince = 0;
+
+  constructor(bus: Bus, log: Log, storeInIndex: (message: Uint8Array) => Promise<number>) {
+    this.#bus = bus;
+    this.#log = log;
+    this.#storeInIndex = storeInIndex;
+  }
+
+  get window(): ArchiveWindow {
+    return this.#window;
+  }
+
+  get damage(): DataLoss | undefined {
+    return this.#damage && this.#window.mustKeep(this.#damage.at) ? this.#damage.loss : undefined;
+  }
+
+  /** Call after the log's fence. Reads the index, or rebuilds it, and returns the head for the next checkpoint. */
+  load(head: ArchiveHead | undefined): Promise<ArchiveHead> {
+    this.#wholeSince = head?.wholeSince ?? 0;
+    return retryWhileUnavailable(this.#log.signal, async () => {
+      await this.#look();
+      const loaded = head && (await this.#read(head)) ? head : await this.#rebuild(head?.newest ?? [0, 0]);
+      await requirePage(this.#source, loaded.newest);
+      await this.#expire();
+      return loaded;
+    });
+  }
+
+  /** As `load`, with whatever the archive has left. */
+  async loadRemains(): Promise<ArchiveHead> {
+    await retryWhileUnavailable(this.#log.signal, () => this.#look());
+    return this.load({ newest: [0, 0], indexFrom: 0, wholeSince: this.#window.now });
+  }
+
+  /** Forgets what has expired. Throws `DataLoss` if more than that has gone. */
+  async review(newest: PageLink): Promise<void> {
+    this.#notes.clear();
+    this.#pages.clear();
+    await this.#look();
+    if (this.#window.lastSeq < newest[0]) await requirePage(this.#source, newest);
+    await this.#expire();
+  }
+
+  async add(note: Note): Promise<void> {
+    this.#learn(await this.#storeInIndex(packNote(note)), note);
+  }
+
+  async hasPage(link: PageLink): Promise<boolean> {
+    try {
+      await retryWhileUnavailable(this.#log.signal, () => requirePage(this.#source, link));
+      return true;
+    } catch (error) {
+      if (error instanceof DataLoss) return false;
+      throw error;
+    }
+  }
+
+  /** False is certain. */
+  mayHold(key: string): boolean {
+    return this.#keys.find(hashOf(key)).length > 0;
+  }
+
+  async find(key: string): Promise<StoredSaga | undefined> {
+    const hash = hashOf(key);
+    const read = new Set<NoteRef>();
+    let found: StoredSaga | undefined;
+    // The index is asked again after each wait, in which the saga may have run and been archived.
+    for (;;) {
+      const ref = this.#keys.find(hash).find((candidate) => !read.has(candidate));
+      if (!ref) return found;
+      read.add(ref);
+      for (const { records } of await this.#pagesWith(hash, ref)) {
+        const record = records.findLast((candidate) => candidate[1] === key);
+        const entry = record && entryFrom(record);
+        if (entry && !(found && found.since > entry.since)) found = entry;
+      }
+    }
+  }
+
+  get #source(): ArchiveSource {
+    return { bus: this.#bus, partition: this.#log.partition, window: this.#window, signal: this.#log.signal };
+  }
+
+  async #look(): Promise<void> {
+    this.#window = new ArchiveWindow(await requireStream(this.#bus, "archive"), this.#wholeSince);
+  }
+
+  /** False if no replica of the index is whole. */
+  async #read(head: ArchiveHead): Promise<boolean> {
+    if (head.indexFrom === 0) return false;
+    const stream = streamName(this.#bus, "index");
+    const to = await this.#storeInIndex(packMarker());
+    try {
+      // An index that was made again has started its sequences again.
+      if (to < head.indexFrom) throw new DataLoss(`${stream} has lost its end`);
+      await readAnyReplica(this.#bus, stream, async () => {
+        this.#keys = new KeyIndex();
+        for await (const notes of readNotes(this.#source, head, to)) {
+          for (const { seq, note } of notes) this.#learn(seq, note);
+        }
+      });
+      return true;
+    } catch (error) {
+      if (!(error instanceof DataLoss)) throw error;
+      const fields = { partition: this.#log.partition, error: error.message };
+      this.#bus.logger.warn(fields, "the index is being rebuilt from the archive");
+      return false;
+    }
+  }
+
+  #rebuild(required: PageLink): Promise<ArchiveHead> {
+    return readAnyReplica(this.#bus, streamName(this.#bus, "archive"), async () => {
+      const indexFrom = await this.#storeInIndex(packMarker());
+      let newest: PageLink = [0, 0];
+      this.#keys = new KeyIndex();
+      for await (const draft of scanArchive(this.#source, required)) {
+        await this.add(draft.finish());
+        ({ newest } = draft);
+      }
+      return { newest, indexFrom, wholeSince: this.#wholeSince };
+    });
+  }
+
+  #learn(seq: number, { pages, at, keyHashes }: Note): void {
+    this.#keys.add({ seq, firstPage: [pages[0] as number, at], lastPageSeq: pages.at(-1) as number }, keyHashes);
+  }
+
+  async #expire(): Promise<void> {
+    const window = this.#window;
+    const oldest = this.#keys.oldest(({ firstPage: [, at] }) => window.mustKeep(at))?.firstPage;
+    // The leader may be the one damaged replica.
+    if (oldest && oldest[0] < window.firstSeq) await requirePage(this.#source, oldest);
+    this.#keys.expireBefore(Math.min(window.firstSeq, oldest?.[0] ?? Infinity));
+  }
+
+  async #pagesWith(hash: number, { seq, firstPage: [, at] }: NoteRef): Promise<Page[]> {
+    const note = await this.#cached(this.#notes, seq, () => this.#fetchNote(seq));
+    const seqs = note ? pagesWith(note, "keyHashes", hash) : [];
+    if (seqs.length === 0 && (await this.#isMissed(at))) {
+      // The next owner, which may be this engine again, rebuilds the index.
+      const damaged = new SkaldError("unavailable", `${streamName(this.#bus, "index")} has lost message ${seq}`);
+      this.#log.close(damaged);
+      throw damaged;
+    }
+    const pages: Page[] = [];
+    for (const pageSeq of seqs) {
+      if (pageSeq < this.#window.firstSeq && !this.#window.mustKeep(at)) continue;
+      const page = await this.#cached(this.#pages, pageSeq, () => fetchPage(this.#bus, pageSeq));
+      // After a lost tail, another page may have taken this sequence.
+      if (page?.records.some((record) => hashOf(record[1]) === hash)) pages.push(page);
+      else if (await this.#isMissed(at)) this.#refuseLost(pageSeq, at);
+    }
+    return pages;
+  }
+
+  #refuseLost(pageSeq: number, at: number): never {
+    const loss = lostPage(this.#bus, pageSeq);
+    if (!this.damage) this.#bus.logger.error({ error: loss.message }, "the archive is damaged");
+    this.#damage = { loss, at: Math.max(at, this.#damage?.at ?? 0) };
+    this.#pages.delete(pageSeq);
+    throw new SkaldError("unavailable", `${loss.message}, so this id is refused`);
+  }
+
+  /** Whether a message of that time should be there, even under a retention that was shortened a moment ago. */
+  async #isMissed(at: number): Promise<boolean> {
+    const info = await streamInfo(this.#bus, streamName(this.#bus, "archive"));
+    return new ArchiveWindow(info, this.#wholeSince).mustKeep(at);
+  }
+
+  async #fetchNote(seq: number): Promise<Note | undefined> {
+    const stream = streamName(this.#bus, "index");
+    const stored = await fetchFromAnyReplica(this.#bus, stream, seq).catch((error) => {
+      if (!hasCode(error, Code.noStream)) throw error;
+    });
+    return stored ? unpackNote(stored.data, stream) : undefined;
+  }
+
+  #cached<T>(cache: Map<number, Promise<T>>, seq: number, fetch: () => Promise<T>): Promise<T> {
+    let value = cache.get(seq);
+    if (!value) {
+      if (cache.size >= cachedMessages) cache.delete(cache.keys().next().value as number);
+      value = this.#fewAtOnce(fetch);
+      value.catch(() => cache.delete(seq));
+      cache.set(seq, value);
+    }
+    return value;
+  }
+}

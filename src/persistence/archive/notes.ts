@@ -1,0 +1,134 @@
+// The index says which page of the archive holds which saga. Each of its messages is a note on a run of pages.
+import { hash } from "node:crypto";
+import { splitSagaKey } from "../../core/names.js";
+import { asBuffer } from "../../transport/jetstream/api.js";
+import { statusIn, type WholeRecord } from "../log/records.js";
+import { seal, storedFormat, unseal } from "../stored-message.js";
+import type { PageLink } from "./links.js";
+
+export interface Note {
+  /** The page before the first of these. */
+  readonly before: PageLink;
+  /** When the first of these pages was written. */
+  readonly at: number;
+  /** The pages' sequences, and how many sagas each holds. */
+  readonly pages: readonly number[];
+  readonly counts: readonly number[];
+  /** For each saga, in the pages' order, 32 bits, little-endian. `refHashes` is empty if no saga has a ref. */
+  readonly keyHashes: Buffer;
+  readonly refHashes: Buffer;
+  /** Each `<saga> <status>` that occurs. */
+  readonly kinds: readonly string[];
+  readonly firstEndedAt: number;
+  readonly lastEndedAt: number;
+}
+
+/** Not the CRC-32 that picks the partition: within one partition, that has fewer bits left to tell keys apart. */
+export function hashOf(text: string): number {
+  return Number.parseInt(hash("sha256", text).slice(0, 8), 16);
+}
+
+/** Gathers pages into a note. */
+export class NoteDraft {
+  readonly #before: PageLink;
+  readonly #pages: number[] = [];
+  readonly #counts: number[] = [];
+  readonly #keyHashes: number[] = [];
+  readonly #refHashes: number[] = [];
+  readonly #kinds = new Set<string>();
+  #at = 0;
+  #firstEndedAt = Infinity;
+  #lastEndedAt = 0;
+  /** The newest page so far. */
+  newest: PageLink;
+
+  constructor(before: PageLink) {
+    this.#before = before;
+    this.newest = before;
+  }
+
+  get sagas(): number {
+    return this.#keyHashes.length;
+  }
+
+  add(page: PageLink, records: readonly WholeRecord[]): void {
+    if (this.#pages.push(page[0]) === 1) this.#at = page[1];
+    this.#counts.push(records.length);
+    this.newest = page;
+    for (const record of records) {
+      const [, key, , , , endedAt, , , , , ref] = record;
+      this.#keyHashes.push(hashOf(key));
+      this.#refHashes.push(ref === null ? 0 : hashOf(ref));
+      this.#kinds.add(`${splitSagaKey(key).saga} ${statusIn(record)}`);
+      this.#firstEndedAt = Math.min(this.#firstEndedAt, endedAt);
+      this.#lastEndedAt = Math.max(this.#lastEndedAt, endedAt);
+    }
+  }
+
+  finish(): Note {
+    return {
+      before: this.#before,
+      at: this.#at,
+      pages: this.#pages,
+      counts: this.#counts,
+      keyHashes: hashBytes(this.#keyHashes),
+      refHashes: hashBytes(this.#refHashes.some(Boolean) ? this.#refHashes : []),
+      kinds: [...this.#kinds],
+      firstEndedAt: this.#firstEndedAt,
+      lastEndedAt: this.#lastEndedAt,
+    };
+  }
+}
+
+function hashBytes(hashes: readonly number[]): Buffer {
+  const bytes = Buffer.alloc(4 * hashes.length);
+  for (const [index, value] of hashes.entries()) bytes.writeUInt32LE(value, 4 * index);
+  return bytes;
+}
+
+/** The pages of a note that hold a saga whose key or ref has this hash. */
+export function pagesWith(note: Note, of: "keyHashes" | "refHashes", wanted: number): number[] {
+  const { pages, counts, [of]: hashes } = note;
+  if (hashes.length === 0) return [];
+  let offset = 0;
+  return pages.filter((_, index) => {
+    let found = false;
+    for (const end = offset + 4 * (counts[index] as number); offset < end; offset += 4) {
+      found ||= hashes.readUInt32LE(offset) === wanted;
+    }
+    return found;
+  });
+}
+
+/** A message with no note. An owner writes one and reads up to it, which proves that no replica's lag hid anything. */
+export function packMarker(): Uint8Array {
+  return seal([]);
+}
+
+export function packNote(note: Note): Uint8Array {
+  const { before, at, pages, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt } = note;
+  const steps = pages.map((seq, index) => seq - (pages[index - 1] ?? 0));
+  return seal([before, at, steps, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt]);
+}
+
+type NoteFields = [PageLink, number, number[], number[], Uint8Array, Uint8Array, string[], number, number];
+
+/** An index of format 1 is not read. It proves nothing, so it is rebuilt from the archive. */
+export function unpackNote(data: Uint8Array, stream: string): Note | undefined {
+  const message = unseal(data, stream);
+  if (message?.format !== storedFormat || message.fields.length === 0) return undefined;
+  const [before, at, pages, counts, keys, refs, kinds, firstEndedAt, lastEndedAt] = message.fields as NoteFields;
+  for (let index = 1; index < pages.length; index++)
+    pages[index] = (pages[index] as number) + (pages[index - 1] as number);
+  return {
+    before,
+    at,
+    pages,
+    counts,
+    keyHashes: asBuffer(keys),
+    refHashes: asBuffer(refs),
+    kinds,
+    firstEndedAt,
+    lastEndedAt,
+  };
+}

@@ -1,0 +1,90 @@
+// A log's messages are frames: `writer, part, parts, bytes`. The parts of one batch join into a list of records.
+// A frame of no parts is a fence.
+import type { Bus } from "../../transport/bus.js";
+import { msgpack } from "../../transport/codec.js";
+import { asBuffer, type StoredMessage } from "../../transport/jetstream/api.js";
+import { type Range, readStream } from "../../transport/jetstream/read-stream.js";
+import { streamName } from "../namespace.js";
+import { seal, unseal } from "../stored-message.js";
+import type { LogRecord } from "./records.js";
+
+export interface Frame {
+  readonly writer: string;
+  readonly part: number;
+  readonly parts: number;
+  readonly bytes: Uint8Array;
+}
+
+export function packFrame({ writer, part, parts, bytes }: Frame): Uint8Array {
+  return seal([writer, part, parts, bytes]);
+}
+
+export interface Batch {
+  /** The sequences of its first and its last part. */
+  readonly seq: number;
+  readonly lastSeq: number;
+  readonly writer: string;
+  readonly format: number;
+  readonly records: readonly LogRecord[];
+}
+
+/** Joins frames into batches, and notes where a message is missing. */
+export class FrameReader {
+  /** The last sequence at which something is missing. Before the log's floor, that is only a trim. */
+  missingSeq = 0;
+  lastSeq: number;
+  /** Whose frame the last message is. */
+  writer: string | undefined;
+  readonly #stream: string;
+  readonly #subject: string;
+  #parts: Uint8Array[] = [];
+
+  constructor(bus: Bus, partition: number, from = 1) {
+    this.#stream = streamName(bus, `log_${partition}`);
+    this.#subject = bus.subjects.log(partition);
+    this.lastSeq = from - 1;
+  }
+
+  read({ seq, subject, data }: StoredMessage): Batch | undefined {
+    const follows = seq === this.lastSeq + 1;
+    const previousWriter = this.writer;
+    // Whoever may make a consumer can have it deliver bytes of their choice into the stream, but not under our subject.
+    const { format = 0, fields = [] } = (subject === this.#subject && unseal(data, this.#stream)) || {};
+    const [writer, part, parts, bytes] = fields as [string | undefined, number, number, Uint8Array];
+    this.lastSeq = seq;
+    this.writer = writer;
+    // A batch is written by compare-and-set, so the message before it was its writer's own.
+    const displaced = format > 1 && parts > 0 && writer !== previousWriter;
+    if (!follows || displaced) this.missingSeq = seq - 1;
+    // A batch that a fence cut short was never acknowledged, so nothing was done about it.
+    if (part === 0 || this.missingSeq === seq - 1) this.#parts = [];
+    if (writer === undefined || !parts || part !== this.#parts.length || this.#parts.push(bytes) < parts) return;
+    const records = unpackRecords(this.#parts);
+    if (records) return { seq: seq - part, lastSeq: seq, writer, format, records };
+    this.missingSeq = seq;
+    return undefined;
+  }
+}
+
+function unpackRecords(parts: readonly Uint8Array[]): LogRecord[] | undefined {
+  try {
+    const records = msgpack.unpack(parts.length === 1 ? asBuffer(parts[0] as Uint8Array) : Buffer.concat(parts));
+    return Array.isArray(records) ? records : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Yields a log's batches for someone who only watches. `skipped` says that messages before them are gone. */
+export async function* followLog(
+  bus: Bus,
+  partition: number,
+  range: Range & { readonly from: number },
+): AsyncGenerator<{ batches: Batch[]; skipped: boolean }> {
+  const stream = streamName(bus, `log_${partition}`);
+  const frames = new FrameReader(bus, partition, range.from);
+  for await (const chunk of readStream(bus, stream, range)) {
+    const skipped = chunk.at(-1)?.seq !== frames.lastSeq + chunk.length;
+    yield { batches: chunk.flatMap((message) => frames.read(message) ?? []), skipped };
+  }
+}

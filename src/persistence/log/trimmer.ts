@@ -1,0 +1,100 @@
+import type { Bus } from "../../transport/bus.js";
+import { streamInfo } from "../../transport/jetstream/api.js";
+import { type StreamInfo, trimStream } from "../../transport/jetstream/streams.js";
+import type { Log } from "./log.js";
+import { recordOverheadBytes, type StoredSaga, wholeRecord } from "./records.js";
+
+/** Below this much waste, copying sagas forward costs more than it saves. */
+const slackBytes = 1024 * 1024;
+/** Copies go out in slices, so that live sagas' decisions never queue behind many of them. */
+const copySliceBytes = 128 * 1024;
+const slicesPerPurge = 32;
+
+type Entries = ReadonlyMap<string, StoredSaga>;
+
+/** Keeps a log in proportion to its sagas, and writes them again from memory when the log has lost some. */
+export class Trimmer {
+  readonly #bus: Bus;
+  readonly #log: Log;
+  readonly #isForgetting: (entry: StoredSaga) => boolean;
+  #trimmedAtRecord = -1;
+  #damaged = false;
+
+  constructor(bus: Bus, log: Log, isForgetting: (entry: StoredSaga) => boolean) {
+    this.#bus = bus;
+    this.#log = log;
+    this.#isForgetting = isForgetting;
+  }
+
+  /** Has the next trim write every saga again. */
+  rewrite(): void {
+    this.#damaged = true;
+  }
+
+  async trim(entries: Entries, { first_seq, num_deleted }: StreamInfo["state"]): Promise<void> {
+    const log = this.#log;
+    const holed = first_seq > log.checkpoint.floor || num_deleted > 0;
+    if (holed || this.#damaged) {
+      // Fails if it was a later owner's trim. Otherwise it gives the log a head again.
+      await log.append();
+      if (holed)
+        this.#bus.logger.error({ stream: log.stream }, "a log has lost messages, and is written again from memory");
+      await this.copyForward(entries);
+      await this.#purge(entries, 0);
+      this.#damaged = false;
+    } else if (log.recordsAppended !== this.#trimmedAtRecord) {
+      const appended = log.recordsAppended;
+      const liveBytes = await this.#purge(entries, first_seq);
+      const { bytes } = (await streamInfo(this.#bus, log.stream)).state;
+      if (bytes > 2 * liveBytes + slackBytes && !log.trouble) {
+        await this.copyForward(entries);
+        await this.#purge(entries, 0);
+      }
+      this.#trimmedAtRecord = appended;
+    }
+  }
+
+  /** Copies pass through the same queue as decisions, so each holds exactly the decisions before it in the log. */
+  async copyForward(all: Entries, purging = true): Promise<void> {
+    const log = this.#log;
+    const before = log.headSeq;
+    const entries = all.values();
+    for (let done = false, slices = 1; !done; slices++) {
+      const copied: StoredSaga[] = [];
+      const written = new Set<Promise<void>>();
+      const seq = log.headSeq;
+      for (let bytes = 0; bytes < copySliceBytes && !done; ) {
+        const entry: StoredSaga | undefined = entries.next().value;
+        done = !entry;
+        // A copy behind the record that forgets a saga would bring it back.
+        if (!entry || entry.firstSeq >= before || (entry.ended && this.#isForgetting(entry))) continue;
+        copied.push(entry);
+        written.add(log.append(wholeRecord(entry)));
+        bytes += entry.journal.length + recordOverheadBytes;
+      }
+      await Promise.all(written);
+      for (const entry of copied) entry.firstSeq = seq;
+      // On a nearly full broker the copies need the room that the originals leave.
+      if (purging && slices % slicesPerPurge === 0) await this.#purge(all, 0);
+    }
+  }
+
+  /** Drops what no saga needs, and returns the size of what they do need. */
+  async #purge(entries: Entries, firstSeq: number): Promise<number> {
+    const log = this.#log;
+    let floor = log.headSeq;
+    let liveBytes = 0;
+    for (const entry of entries.values()) {
+      floor = Math.min(floor, entry.firstSeq);
+      liveBytes += entry.journal.length + recordOverheadBytes;
+    }
+    const purge = (seq: number): Promise<unknown> => trimStream(this.#bus, log.stream, seq);
+    // A full broker takes no checkpoint, so first goes whatever an earlier one allows.
+    if (firstSeq > 0 && log.durableFloor > firstSeq) await purge(log.durableFloor);
+    if (floor > log.checkpoint.floor) {
+      await log.writeCheckpoint({ floor });
+      await purge(floor);
+    }
+    return liveBytes;
+  }
+}

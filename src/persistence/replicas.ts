@@ -1,0 +1,58 @@
+// Reads around a damaged replica. NATS puts each reader on a random one, and does not know which of them are whole.
+import { setTimeout as sleep } from "node:timers/promises";
+import { SkaldError } from "../core/errors.js";
+import type { Bus } from "../transport/bus.js";
+import { fetchMessage, type Stored, streamInfo } from "../transport/jetstream/api.js";
+import { readStream } from "../transport/jetstream/read-stream.js";
+import { type StreamInfo, stepDown } from "../transport/jetstream/streams.js";
+import { DataLoss } from "./data-loss.js";
+
+/** With one good replica of three, this many tries miss it once in 130 times, and a held partition tries again. */
+const maxTries = 12;
+
+/** Repeats a read that proves its own wholeness, until one does. Throws `DataLoss` only if some try found one. */
+export async function readAnyReplica<T>(bus: Bus, stream: string, read: () => Promise<T>): Promise<T> {
+  let loss: DataLoss | undefined;
+  for (let tries = 1; ; tries++) {
+    try {
+      const result = await read();
+      if (loss) bus.logger.warn({ stream, error: loss.message }, "a damaged replica was read around");
+      return result;
+    } catch (error) {
+      if (error instanceof DataLoss) loss = error;
+      else if (!(error instanceof SkaldError && error.retryable)) throw error;
+      if ((await streamInfo(bus, stream)).config.num_replicas === 1) throw error;
+      if (tries === maxTries) throw loss ?? error;
+    }
+  }
+}
+
+/** One message that should exist, from the leader or else from whichever replica has it. */
+export async function fetchFromAnyReplica(bus: Bus, stream: string, seq: number): Promise<Stored | undefined> {
+  const found = await fetchMessage(bus, stream, { seq });
+  if (found) return found;
+  const { config, state } = await streamInfo(bus, stream);
+  if (config.num_replicas === 1 || state.last_seq < seq) return undefined;
+  const read = async (): Promise<Stored> => {
+    for await (const [message] of readStream(bus, stream, { from: seq, to: seq })) if (message) return message;
+    throw new DataLoss(`${stream} has lost message ${seq}`);
+  };
+  return readAnyReplica(bus, stream, read).catch((error) => {
+    if (error instanceof DataLoss) return undefined;
+    throw error;
+  });
+}
+
+const maxStepDowns = 4;
+
+/** A leader that lacks the stream's end would give its sequences out again, so it is asked to let another lead. */
+export async function preferWholeLeader(bus: Bus, stream: string, lastSeq: number): Promise<StreamInfo> {
+  for (let stepDowns = 0; ; stepDowns++) {
+    const info = await streamInfo(bus, stream);
+    const { config, state, cluster } = info;
+    if (state.last_seq >= lastSeq || config.num_replicas === 1 || stepDowns === maxStepDowns) return info;
+    bus.logger.warn({ stream, server: cluster?.leader }, "a stream's leader lacks its end, and is asked to step down");
+    await stepDown(bus, stream);
+    await sleep(bus.timings.stepDownMs);
+  }
+}

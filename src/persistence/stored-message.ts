@@ -1,0 +1,69 @@
+// How stored messages carry their format. Those of the logs, the archive and the index are `[format, ...fields, checksum]`.
+import { crc32 } from "node:zlib";
+import type { Bus } from "../transport/bus.js";
+import { decode, msgpack } from "../transport/codec.js";
+import { asBuffer, Code, fetchMessage, hasCode, requireFormat } from "../transport/jetstream/api.js";
+
+export const storedFormat = 2;
+const checksumBytes = 4;
+
+export interface Unsealed {
+  /** Format 1 has no checksum. */
+  readonly format: 1 | typeof storedFormat;
+  readonly fields: unknown[];
+}
+
+/** The checksum is the message's last four bytes, and covers all before them. */
+export function seal(fields: readonly unknown[]): Buffer {
+  const message = msgpack.pack([storedFormat, ...fields, Buffer.alloc(checksumBytes)]);
+  const end = message.length - checksumBytes;
+  message.writeUInt32LE(crc32(message.subarray(0, end)), end);
+  return message;
+}
+
+/**
+ * Gives nothing for a message that is damaged, or that someone else published on the stream's subject. The readers'
+ * proofs tell which it was: they miss the first, and not the second. Throws for the format of a later release.
+ */
+export function unseal(data: Uint8Array, stream: string): Unsealed | undefined {
+  const message = asBuffer(data);
+  let list: unknown;
+  try {
+    list = msgpack.unpack(message);
+  } catch {
+    return undefined;
+  }
+  if (!Array.isArray(list) || !Number.isInteger(list[0])) return undefined;
+  if (list[0] === 1) return { format: 1, fields: list.slice(1) };
+  requireFormat(list[0], storedFormat, `a message of ${stream}`);
+  const end = message.length - checksumBytes;
+  const intact = end > 0 && message.readUInt32LE(end) === crc32(message.subarray(0, end));
+  return intact ? { format: storedFormat, fields: list.slice(1, -1) } : undefined;
+}
+
+/** The fields of one of Skald's JSON messages. One that is no map with a format is someone else's, and counts as absent. */
+export function fieldsOf(data: Uint8Array, known: number, what: string): Record<string, unknown> | undefined {
+  let body: Record<string, unknown>;
+  try {
+    body = decode(data);
+  } catch {
+    return undefined;
+  }
+  const { format, ...fields } = body;
+  if (format === undefined) return undefined;
+  requireFormat(format, known, what);
+  return fields;
+}
+
+/** The JSON message that a subject last had, in a stream that can be made again if it is gone. */
+export async function readLatest(
+  bus: Bus,
+  stream: string,
+  subject: string,
+  format: number,
+): Promise<Record<string, unknown> | undefined> {
+  const stored = await fetchMessage(bus, stream, { last_by_subj: subject }).catch((error) => {
+    if (!hasCode(error, Code.noStream)) throw error;
+  });
+  return stored ? fieldsOf(stored.data, format, subject) : undefined;
+}

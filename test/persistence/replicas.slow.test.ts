@@ -1,0 +1,44 @@
+import { rmSync } from "node:fs";
+import { expect, test } from "vitest";
+import { streamInfo } from "../../src/transport/jetstream/api.js";
+import { stepDown } from "../../src/transport/jetstream/streams.js";
+import { approval, order } from "../actors/sagas.js";
+import { ids, world } from "../actors/world.js";
+import { startCluster, until } from "../support/index.js";
+import { damage } from "./damage.js";
+
+test.each([
+  ["truncate", "follows"],
+  ["truncate", "leads"],
+  ["empty", "leads"],
+  ["flip", "leads"],
+  ["wipe", "follows"],
+])("one replica of three is damaged (%s) and %s: nothing is lost, and nothing runs twice", async (harm, role) => {
+  const cluster = await startCluster();
+  const w = await world({ timings: { maintainEveryMs: 300, reopenAfterMs: 500 } }, cluster);
+  const [waiting, ended] = [ids(20, "w"), ids(20, "e")];
+  let engine = await w.engine();
+  for (const id of waiting) await w.client.run(approval, { id, input: {}, until: "hold" });
+  for (const id of ended) await w.client.run(order, { id, input: {} });
+  await engine.stop();
+
+  const victim = cluster.nodes[2];
+  await victim.stop();
+  if (harm === "wipe") rmSync(`${victim.dataDir}/jetstream`, { recursive: true });
+  else expect(damage(victim.dataDir, "log_\\d|index|archive", harm)).toBeGreaterThan(3);
+  await victim.restart();
+  await cluster.ready();
+  for (const stream of role === "leads" ? ["log_0", "log_1", "index", "archive"] : []) {
+    // The server may have noticed the damage, and then it does not stand for election until it has caught up.
+    const leads = async () =>
+      (await streamInfo(w.bus, `skald_${stream}`)).cluster.leader === "n2" || stepDown(w.bus, `skald_${stream}`);
+    await until(`n2 to lead ${stream}`, leads, 10_000).catch(() => {});
+  }
+
+  for (let restarts = 0; restarts < 4; restarts++) {
+    engine = await w.engine();
+    for (const id of waiting) expect((await w.client.get(approval, id)).status).toBe("running");
+    for (const id of ended) expect((await w.client.start(order, { id, input: {} })).started.created).toBe(false);
+    await engine.stop();
+  }
+});
