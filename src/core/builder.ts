@@ -1,6 +1,14 @@
 import type { EmptySaga, StepOptions } from "./builder-types.js";
 import type { Command } from "./contract.js";
-import { type CommandStep, define, isSaga, type Node, type SagaCode, type SagaDefinition } from "./definition.js";
+import {
+  type CommandStep,
+  cannotFail,
+  define,
+  isSaga,
+  type Node,
+  type SagaCode,
+  type SagaDefinition,
+} from "./definition.js";
 import { type Duration, toMs, toPositiveMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { checkName } from "./names.js";
@@ -135,8 +143,7 @@ class Steps {
       `compensable step ${name} needs a command declared undoable`,
     );
     const mayReject = Object.keys(command.rejects).length > 0;
-    const mustSucceed = kind === "retryable" || kind === "undoOnly";
-    this.#require(!(mustSucceed && mayReject), `${kind} step ${name} needs a command that declares no rejections`);
+    this.#require(!(cannotFail(kind) && mayReject), `${kind} step ${name} needs a command that declares no rejections`);
     const { when, accept, expose } = options;
     for (const code of accept ?? []) {
       this.#require(

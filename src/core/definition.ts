@@ -35,6 +35,11 @@ export interface CommandStep extends Named {
   readonly expose?: (output: unknown) => unknown;
 }
 
+/** Such a step has no way to fail: it declares no rejections, and is repeated until it is done or its saga is stuck. */
+export function cannotFail(kind: string | undefined): boolean {
+  return kind === "retryable" || kind === "undoOnly";
+}
+
 export interface WaitStep extends Named {
   readonly kind: "wait";
   readonly schema: Schema;

@@ -5,6 +5,7 @@ import prettyMs from "pretty-ms";
 import { Misfit } from "./admit.js";
 import { attemptMs, backoffMs, pollMs } from "./backoff.js";
 import type { CauseCode } from "./causes.js";
+import { cannotFail } from "./definition.js";
 import { messageOf } from "./errors.js";
 import type { Expired, Failed, Replied } from "./inputs.js";
 import type { Op, Reply, RetryReply } from "./protocol.js";
@@ -102,7 +103,7 @@ const nothing: readonly DeliveryAction[] = [];
 
 export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Delivery {
   const { step, key, since, limitMs, note, deferred } = task;
-  const mustSucceed = op !== "run" || task.kind === "retryable" || task.kind === "undoOnly";
+  const mustSucceed = op !== "run" || cannotFail(task.kind);
   return {
     step,
     key,

@@ -7,7 +7,7 @@ import type { Cancel, Resolve, Retry } from "./inputs.js";
 import { forCallers } from "./reasons.js";
 import { applyVerdict } from "./replies.js";
 import { presentTask, type SagaState, statusOf, type Task } from "./state.js";
-import { turnBack } from "./timeouts.js";
+import { settleOrCompensate } from "./timeouts.js";
 
 /** Whether a cancel would change anything. Throws `tooLate` past the point of no return. */
 export function mayCancel(state: SagaState): boolean {
@@ -21,7 +21,7 @@ export function mayCancel(state: SagaState): boolean {
 export function onCancel(decision: Decision, definition: SagaDefinition, { by, reason }: Cancel): void {
   const { state } = decision;
   decision.emit({ type: "intervened", action: "cancel", by, reason });
-  turnBack(decision, definition, state.halt?.step ?? (presentTask(state) as Task).step, "cancelled");
+  settleOrCompensate(decision, definition, state.halt?.step ?? (presentTask(state) as Task).step, "cancelled");
 }
 
 export function requireStuck(state: SagaState): void {

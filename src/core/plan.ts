@@ -4,6 +4,7 @@ import { commandName } from "./contract.js";
 import { refuseRepeat } from "./conversions.js";
 import type { Decision } from "./decision.js";
 import type { ChildStep, CommandStep, EachStep, Node, SagaCode, SagaDefinition, Step } from "./definition.js";
+import { cannotFail } from "./definition.js";
 import { type Duration, toMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { type Json, toOptionalPayload, toPayload } from "./json.js";
@@ -32,7 +33,7 @@ export function plan(decision: Decision, definition: SagaDefinition): void {
   const walk = new Walk(decision);
   try {
     if (failure) {
-      if (walk.retreat(root)) decision.emit({ type: "ended", status: "compensated" });
+      if (walk.compensate(root)) decision.emit({ type: "ended", status: "compensated" });
     } else if (walk.advance(root)) {
       walk.step = "returns";
       decision.emit({
@@ -61,8 +62,8 @@ class Walk {
     return scope.nodes.every((node, index) => this.#advance(node, { scope, index }));
   }
 
-  retreat(scope: Scope): boolean {
-    return scope.nodes.findLast((node, index) => !this.#retreat(node, { scope, index })) === undefined;
+  compensate(scope: Scope): boolean {
+    return scope.nodes.findLast((node, index) => !this.#compensate(node, { scope, index })) === undefined;
   }
 
   output({ returns }: SagaDefinition, scope: Scope): unknown {
@@ -108,8 +109,7 @@ class Walk {
   #send(node: CommandStep, step: string, place: Place): void {
     const { kind } = node;
     const { stepTimeoutMs, retryForMs } = this.#decision.rules;
-    const persistent = kind === "retryable" || kind === "undoOnly";
-    const limitMs = persistent ? (node.retryForMs ?? retryForMs) : (node.timeoutMs ?? stepTimeoutMs);
+    const limitMs = cannotFail(kind) ? (node.retryForMs ?? retryForMs) : (node.timeoutMs ?? stepTimeoutMs);
     const input = this.#inputFor(node.command.input, node.input, place);
     this.#decision.emit({ type: "stepStarted", step, kind, limitMs, command: commandName(node.command), input });
   }
@@ -161,10 +161,10 @@ class Walk {
     return true;
   }
 
-  #retreat(node: Node, place: Place): boolean {
+  #compensate(node: Node, place: Place): boolean {
     if (node.kind === "parallel") {
       const { steps } = node;
-      return together(steps.length, node.concurrency, (index) => this.#retreat(steps.at(-1 - index) as Node, place));
+      return together(steps.length, node.concurrency, (index) => this.#compensate(steps.at(-1 - index) as Node, place));
     }
     const step = place.scope.prefix + node.name;
     const task = this.#decision.task(step);
@@ -174,11 +174,11 @@ class Walk {
       return task?.phase === "done";
     }
     if (!task || task.phase === "skipped") return true;
-    if (node.kind === "saga") return this.retreat(childScope(this.#decision.state.id, node, task));
+    if (node.kind === "saga") return this.compensate(childScope(this.#decision.state.id, node, task));
     if (node.kind === "each") {
       const count = task.keys?.length ?? 0;
       return together(count, node.concurrency, (index) =>
-        this.retreat(itemScope(place, node, task, count - 1 - index)),
+        this.compensate(itemScope(place, node, task, count - 1 - index)),
       );
     }
     if (node.kind !== "compensable" || task.phase === "rejected" || task.phase === "undone") return true;

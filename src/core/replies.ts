@@ -1,7 +1,7 @@
 // What a participant's answer means, by the kind of step and the op.
 
 import type { Decision } from "./decision.js";
-import { findStep, type SagaDefinition } from "./definition.js";
+import { cannotFail, findStep, type SagaDefinition } from "./definition.js";
 import type { Failed, Replied } from "./inputs.js";
 import type { Parsing } from "./kept.js";
 import type { LetterCause, Verdict } from "./protocol.js";
@@ -39,7 +39,7 @@ export function applyVerdict(
       code: "fenced",
       message: `${task.command} answered fenced to ${opOf(task)}, which only a settle may get`,
     });
-  } else if (phase === "undoing" || kind === "retryable" || kind === "undoOnly") {
+  } else if (phase === "undoing" || cannotFail(kind)) {
     getStuckOnce(decision, task, "rejected", {
       code: "rejected",
       message: `${task.command} rejected ${opOf(task)} with ${verdict.code}, but it must succeed`,

@@ -49,11 +49,11 @@ export function onExpiry(decision: Decision, definition: SagaDefinition, input: 
 
 function timeOut(decision: Decision, definition: SagaDefinition, task: Task, reason: Reason): void {
   decision.raiseLetter(task.step, "timedOut", task.kind === "pivot" ? "settling" : "compensating", reason);
-  turnBack(decision, definition, task.step, "timedOut");
+  settleOrCompensate(decision, definition, task.step, "timedOut");
 }
 
 /** Compensates, unless the pivot is in flight: that may have landed, and only its participant can say. */
-export function turnBack(
+export function settleOrCompensate(
   decision: Decision,
   definition: SagaDefinition,
   step: string,
