@@ -16,7 +16,8 @@ INSERT INTO skald_format (name, version) VALUES ('barrier', 2);
 UPDATE skald_format SET version = 2 WHERE name = 'barrier';
 
 -- name: createTable
--- command is participant.command. input and reply hold JSON. Times are milliseconds since 1970.
+-- command is participant.command. input and reply hold JSON, after "typed:" if it is in the form of docs/values.md.
+-- Times are milliseconds since 1970.
 -- state is claimed (never committed), intent, pending, done, rejected, fenced or undone.
 CREATE TABLE skald_barrier (
   command TEXT NOT NULL,
@@ -39,10 +40,12 @@ CREATE INDEX skald_barrier_ended ON skald_barrier (command, namespace, ended_at,
 
 -- name: upgrade
 -- A position is the four values namespaceId, partition, epoch and seq. All are NULL for a command without one.
+-- seen holds what the schemas made of input and output, for the undo. A participant without such schemas leaves it NULL.
 ALTER TABLE skald_barrier ADD COLUMN namespace_id TEXT;
 ALTER TABLE skald_barrier ADD COLUMN log_partition INTEGER;
 ALTER TABLE skald_barrier ADD COLUMN log_epoch BIGINT;
 ALTER TABLE skald_barrier ADD COLUMN log_seq BIGINT;
+ALTER TABLE skald_barrier ADD COLUMN seen TEXT;
 CREATE INDEX skald_barrier_position ON skald_barrier (namespace, namespace_id, log_partition, log_epoch, log_seq)
 WHERE namespace_id IS NOT NULL;
 CREATE TABLE skald_horizon (
@@ -68,13 +71,13 @@ SELECT ?, ?, ?, ?, ?, ?, 'claimed', ?, ?, ?, ?, ?, ? WHERE NOT EXISTS (
 -- name: find (command, key)
 -- On PostgreSQL add FOR UPDATE. On SQLite begin the transaction with BEGIN IMMEDIATE.
 -- If it finds no row, the command is older than what was pruned: roll back and answer retry.
-SELECT namespace, saga, saga_id, step, state, input, reply, started_at, undo_started_at,
+SELECT namespace, saga, saga_id, step, state, input, reply, seen, started_at, undo_started_at,
   namespace_id, log_partition, log_epoch, log_seq
 FROM skald_barrier WHERE command = ? AND key = ?;
 
--- name: update (new state, reply, undo_started_at, position, command, key, previous state)
+-- name: update (new state, reply, seen, undo_started_at, position, command, key, previous state)
 -- The position is the later of the row's and the command's. If it changes no row, roll back and answer retry.
-UPDATE skald_barrier SET state = ?, reply = ?, undo_started_at = ?,
+UPDATE skald_barrier SET state = ?, reply = ?, seen = ?, undo_started_at = ?,
   namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?
 WHERE command = ? AND key = ? AND state = ?;
 

@@ -150,7 +150,7 @@ func (b *Barrier) decide(tx *sql.Tx, name string, handler Handler, c Command) (v
 	var input, stored []byte
 	var unused any
 	var at positionColumns
-	err = tx.QueryRow(b.sql["find"], name, c.Key).Scan(&unused, &unused, &unused, &unused, &state, &input, &stored, &unused, &unused, &at.namespaceID, &at.partition, &at.epoch, &at.seq)
+	err = tx.QueryRow(b.sql["find"], name, c.Key).Scan(&unused, &unused, &unused, &unused, &state, &input, &stored, &unused, &unused, &unused, &at.namespaceID, &at.partition, &at.epoch, &at.seq)
 	if errors.Is(err, sql.ErrNoRows) {
 		err = errors.New("this attempt is older than rows that have been pruned, so it may be a repeat")
 	}
@@ -174,11 +174,11 @@ func (b *Barrier) decide(tx *sql.Tx, name string, handler Handler, c Command) (v
 			}
 		}
 		if stored, err = json.Marshal(verdict); err == nil {
-			_, err = tx.Exec(b.sql["update"], flat(verdict.Outcome, string(stored), nil, position, name, c.Key, state)...)
+			_, err = tx.Exec(b.sql["update"], flat(verdict.Outcome, string(stored), nil, nil, position, name, c.Key, state)...)
 		}
 	case state == "done" && c.Op == "undo":
 		if err = handler.Undo(tx, input); err == nil {
-			_, err = tx.Exec(b.sql["update"], flat("undone", string(stored), nil, position, name, c.Key, state)...)
+			_, err = tx.Exec(b.sql["update"], flat("undone", string(stored), nil, nil, position, name, c.Key, state)...)
 		}
 	case state == "undone":
 		verdict = fenced

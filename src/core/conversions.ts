@@ -47,9 +47,13 @@ export function* refuseRepeat(
   sent: Json | undefined,
   conversions: readonly Conversion[],
   label: string,
+  { allowOriginals = false } = {},
 ): Stepwise<void> {
+  const isSample = (value: Json | undefined, side: 0 | 1): boolean =>
+    conversions.some((each) => sameJson(each[side], value));
   const parsed = yield* tryParse(schema, sent);
   for (const change of parsed ? changesOf(sent, parsed.value) : []) {
+    if (allowOriginals && isSample(change.from, 0) && !isSample(change.from, 1)) continue;
     for (const conversion of conversions) {
       if (!(yield* repeats(schema, sent, change, conversion))) continue;
       throw new SkaldError(

@@ -1,5 +1,5 @@
 // Takes a payload's values out of an error's text. Drivers quote them: Drizzle lists every parameter of a query.
-import { holds, isBytes, isDate } from "./json.js";
+import { isBytes, isDate, isMap } from "./json.js";
 
 /** A value that is quoted only in part, as PostgreSQL does with long ones, is known by this many first characters. */
 const prefixLength = 10;
@@ -11,10 +11,12 @@ export type Mask = (text: string) => string;
 
 export function maskFor(payloads: readonly unknown[]): Mask {
   const secrets = new Set<string>();
-  holds(payloads, (leaf) => {
-    for (const spelling of spellingsOf(leaf)) if (spelling) secrets.add(fold(spelling));
-    return false;
-  });
+  // A set visits what is added on the way, once each, so a value that contains itself does no harm.
+  const values = new Set<unknown>(payloads);
+  for (const value of values) {
+    if (Array.isArray(value) || isMap(value)) for (const part of Object.values(value)) values.add(part);
+    else for (const spelling of spellingsOf(value)) if (spelling) secrets.add(fold(spelling));
+  }
   return (whole) => {
     const text = whole.slice(0, maxTextLength);
     const folded = fold(text);

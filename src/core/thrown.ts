@@ -12,10 +12,29 @@ const ownFolder = /([^\s(]*[/\\])core[/\\]thrown\.[cm]?[jt]s/
   .exec(new Error().stack ?? "")?.[1]
   ?.replace("file://", "");
 
+/** Stands for something thrown that is not an object. */
+class Primitive {
+  readonly message: string;
+
+  constructor(value: unknown) {
+    this.message = String(value);
+  }
+}
+
+/** Beside the error and not in a wrapper, since the stores that it passes on its way up know errors by their fields. */
+const quotable = new WeakMap<object, readonly unknown[]>();
+
+/** Notes payloads that whoever describes this error will not have at hand. Returns what to throw on. */
+export function mayQuote(thrown: unknown, payloads: readonly unknown[]): object {
+  const error = Object(thrown) === thrown ? (thrown as object) : new Primitive(thrown);
+  quotable.set(error, payloads);
+  return error;
+}
+
 /** One line, such as `TypeError: fetch failed (at /app/pay.js:8:3); caused by Error [ECONNREFUSED]: connect …` */
 export function describeThrown(thrown: unknown, payloads: readonly unknown[]): string {
   try {
-    return clip(new Description(maskFor(payloads)).of(thrown), maxDetailLength);
+    return clip(new Description(maskFor([payloads, quotable.get(thrown as object)])).of(thrown), maxDetailLength);
   } catch {
     return "a value that has no text";
   }
@@ -35,7 +54,7 @@ class Description {
     if (this.#seen.has(thrown) || this.#seen.size >= maxErrors) return "…";
     this.#seen.add(thrown);
     const fields = thrown as Record<string, unknown>;
-    let text = thrown instanceof AttemptError ? thrown.message : this.#headline(fields) + this.#place(fields);
+    let text = thrown instanceof AttemptError ? this.#ownWords(thrown) : this.#headline(fields) + this.#place(fields);
     if (Array.isArray(fields.errors) && fields.errors.length > 0) {
       const shown = fields.errors.slice(0, 3).map((error) => this.of(error));
       const more = fields.errors.length - shown.length;
@@ -45,10 +64,15 @@ class Description {
     return cause === undefined || cause === null ? text : `${text}; caused by ${this.of(cause)}`;
   }
 
+  /** Only the reason that a handler gives to `retryAfter` is not Skald's own. */
+  #ownWords({ code, message }: AttemptError): string {
+    return code === "retryAfter" ? this.#quote(message) : message;
+  }
+
   #headline(fields: Record<string, unknown>): string {
     const { message, name } = fields;
     const said = this.#quote(typeof message === "string" ? message : summaryOf(fields));
-    if (fields instanceof SkaldError) return said;
+    if (fields instanceof SkaldError || fields instanceof Primitive) return said;
     // A subclass that sets no name of its own is called "Error", and a DOMException is known only by its name.
     const kind = typeof name === "string" && name !== "Error" && "stack" in fields ? name : fields.constructor?.name;
     const code = [fields.code, fields.status, fields.statusCode].find((each) => /^(string|number)$/.test(typeof each));

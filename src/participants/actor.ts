@@ -190,7 +190,7 @@ export class ParticipantActor {
       this.#counts.retry++;
       this.meter.refused(command, "malformed");
       this.#logger.warn({ command, error: messageOf(error) }, "a command is malformed");
-      this.#answer(request, { outcome: "retry", message: messageOf(error) });
+      this.#answer(request, { outcome: "retry", code: "malformed", message: messageOf(error) });
       return undefined;
     }
   }
@@ -215,7 +215,7 @@ export class ParticipantActor {
     for (const [name, job] of this.#jobs) {
       if (job.began + this.#limits.handlerTimeoutMs > now) return;
       const message = `the handler has not finished after ${this.#limits.handlerTimeoutMs} ms`;
-      this.#finish(name, job, { outcome: "retry", message });
+      this.#finish(name, job, { outcome: "retry", code: "hung", message });
       job.aborter.abort(message);
     }
   }
@@ -224,7 +224,10 @@ export class ParticipantActor {
     this.#counts[reply.outcome]++;
     this.meter.answered(command, op, reply.outcome, performance.now() - began);
     if (reply.outcome === "retry") {
-      this.#logger.warn({ saga, id, step, command, op, attempt, error: reply.message }, "a command failed");
+      this.#logger.warn(
+        { saga, id, step, command, op, attempt, code: reply.code, error: reply.message },
+        "a command failed",
+      );
     } else if (this.#logger.isLevelEnabled("debug")) {
       this.#logger.debug({ saga, id, step, command, op, attempt, outcome: reply.outcome }, "a command was answered");
     }
@@ -248,7 +251,10 @@ export class ParticipantActor {
   #fit(reply: Reply, encoding: Encoding): Uint8Array {
     const data = encode(reply, encoding);
     if (data.length <= this.#bus.maxPayload) return data;
-    return encode({ outcome: "retry", message: "the reply is larger than the NATS server's max_payload" }, encoding);
+    return encode(
+      { outcome: "retry", code: "tooLarge", message: "the reply is larger than the NATS server's max_payload" },
+      encoding,
+    );
   }
 }
 

@@ -1,9 +1,10 @@
 import { type Reacting, reacting } from "../choreography/reacting.js";
 import { EventRegistry } from "../choreography/registry.js";
 import { type Command, type Contract, commandName } from "../core/contract.js";
-import { messageOf, SkaldError } from "../core/errors.js";
+import { SkaldError } from "../core/errors.js";
 import { checkName } from "../core/names.js";
 import type { CommandMessage, Reply } from "../core/protocol.js";
+import { retryReply } from "../core/retry-reply.js";
 import { isSchema } from "../core/schema.js";
 import { type MaybePromise, orElse } from "../runtime/maybe-promise.js";
 import type { Bus } from "../transport/bus.js";
@@ -91,12 +92,19 @@ function build<C extends Contract, Tx>(
   }
 
   const reply = (command: string, message: CommandMessage, options: HandleOptions): MaybePromise<Reply> =>
-    orElse(() => {
-      const entry = entries.get(command);
-      if (!entry) throw new Error(`${name} has no command ${command}`);
-      const now = Math.floor((options.now ?? Date.now)());
-      return entry.barrier.handle(message, claim(entry.fullName, message, options.namespace ?? "skald", now), options);
-    }, retry);
+    orElse(
+      () => {
+        const entry = entries.get(command);
+        if (!entry) throw new Error(`${name} has no command ${command}`);
+        const now = Math.floor((options.now ?? Date.now)());
+        return entry.barrier.handle(
+          message,
+          claim(entry.fullName, message, options.namespace ?? "skald", now),
+          options,
+        );
+      },
+      (error) => retryReply(error, [message.input, message.failure?.data]),
+    );
 
   return {
     name,
@@ -113,10 +121,6 @@ function build<C extends Contract, Tx>(
     },
     [serving]: { reply, buses, registry },
   };
-}
-
-function retry(error: unknown): Reply {
-  return { outcome: "retry", message: messageOf(error) };
 }
 
 function participantOf(contract: Contract): string {

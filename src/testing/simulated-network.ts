@@ -5,7 +5,7 @@ import { type CommandStep, findStep } from "../core/definition.js";
 import { expiresAt, wakeAt } from "../core/delivery.js";
 import { SkaldError } from "../core/errors.js";
 import { commandFor } from "../core/pending.js";
-import type { CommandMessage, Op, Reply } from "../core/protocol.js";
+import type { CommandMessage, Op, Reply, RetryReply } from "../core/protocol.js";
 import type { Checkpoint } from "../participants/barrier/barrier.js";
 import type { Participant } from "../participants/implement.js";
 import { decode, encode } from "../transport/codec.js";
@@ -33,7 +33,7 @@ const moments: Record<Checkpoint, string> = {
 
 export class SimulatedNetwork {
   /** By step: the errors that its participant has answered with since the step's last outage. */
-  readonly errors = new Map<string, string[]>();
+  readonly errors = new Map<string, RetryReply[]>();
   readonly #stage: Stage;
   readonly #player: Player;
   /** Ops whose attempts are all lost until their time is up. */
@@ -180,8 +180,7 @@ export class SimulatedNetwork {
         (await participant.handle(command.name, copy, { now: () => stage.story.now, checkpoint }));
       if (crashed) return;
       player.witness.answered(message, reply);
-      if (reply.outcome === "retry")
-        this.errors.set(message.step, [...(this.errors.get(message.step) ?? []), reply.message]);
+      if (reply.outcome === "retry") this.errors.set(message.step, [...(this.errors.get(message.step) ?? []), reply]);
       await onReply(reply);
     };
     const handling = Promise.resolve().then(handle);

@@ -34,7 +34,6 @@ export interface Result {
 
 const maxFreezeMs = 3_600_000;
 const maxRealMs = 60_000;
-const forgottenKey = /^the provider may have forgotten/;
 
 export async function simulate(check: Check, cast: Cast, faults: Faults, coverage: Coverage): Promise<Result> {
   const story = new Story();
@@ -198,7 +197,7 @@ class Simulation {
       const told = saga.letters.some((letter) => letter.step === step && letter.next === "operator");
       // A key also grows old while its handler keeps throwing, and that is the handler's bug.
       const errors = network.errors.get(step) ?? [];
-      const ownError = errors.findLast((error) => !forgottenKey.test(error));
+      const ownError = errors.findLast(({ code }) => code !== "keyExpired")?.message;
       if (status !== "stuck" || !told) {
         problems.push(`${id} is ${status} at ${step}, with nothing to do and no dead letter`);
       } else if (errors.length > 0 && ownError === undefined) needsOperator = true;

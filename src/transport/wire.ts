@@ -1,8 +1,9 @@
 import { toCauseCode } from "../core/causes.js";
-import { type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
+import { clip, type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
 import { isMap, toPayload } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
 import type { CommandMessage, Failure, LogPosition, Reply } from "../core/protocol.js";
+import { maxDetailLength } from "../core/thrown.js";
 import type { Bus, Headers, Message } from "./bus.js";
 import { decode, encode, encodingOf } from "./codec.js";
 import type { IsAnswer } from "./requester.js";
@@ -71,7 +72,7 @@ export function readReply(body: unknown): Reply {
       return {
         outcome,
         code: toCauseCode(code),
-        message: typeof message === "string" ? messageOf(message) : "the participant asked for a retry",
+        message: typeof message === "string" ? clip(message, maxDetailLength) : "the participant asked for a retry",
         ...(final === true && { final }),
         ...(typeof afterMs === "number" && afterMs > 0 && { afterMs }),
       };

@@ -160,7 +160,7 @@ test("each in-memory bookstore is new, and work left over from one cannot reach 
 
   const [second, third] = [await open({ inMemory: true }), await open({ inMemory: true })];
   held.open();
-  expect(await late).toEqual({ outcome: "retry", message: expect.stringMatching(/closed|ended/) });
+  expect(await late).toEqual({ outcome: "retry", code: "threw", message: expect.stringMatching(/closed|ended/) });
   expect(await second.state()).toEqual(fresh);
   await second.databases.transaction(inventoryDatabase, (tx) => query(tx, "CREATE TABLE extra (a TEXT)"));
   await orderAt(second, "a", [line("Dune", 2)]).play();

@@ -7,7 +7,7 @@ import { until } from "../support/index.js";
 import { describeStores, sql } from "./backends.js";
 import { crashAt, done, fenced, gate, message, shopOn, short, undone } from "./fixtures.js";
 
-const retry = (text) => ({ outcome: "retry", message: expect.stringContaining(text) });
+const retry = (text) => ({ outcome: "retry", code: expect.any(String), message: expect.stringContaining(text) });
 
 describeStores((open, rollsBack) => {
   test("every order of three messages gets the table's replies and effects", async () => {

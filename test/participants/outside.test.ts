@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { describeStores } from "./backends.js";
 import { capturedLogger, crashAt, done, fenced, gate, shopOn, short, undone } from "./fixtures.js";
 
-const retry = (text) => ({ outcome: "retry", message: expect.stringContaining(text) });
+const retry = (text) => ({ outcome: "retry", code: expect.any(String), message: expect.stringContaining(text) });
 const pending = { outcome: "pending" };
 const hoursLater = (hours) => ({ now: () => Date.now() + hours * 3_600_000 });
 

@@ -102,7 +102,7 @@ describeStores((open) => {
     for (const day of [0, 31]) await prune(bus, shop, onDay(day));
     // Also a later attempt than the one that made the row.
     for (const sent of [position(2, 5), position(2, 8), position(1, 50)]) {
-      const refusal = { outcome: "retry", message: expect.stringContaining("pruned") };
+      const refusal = { outcome: "retry", code: "stale", message: expect.stringContaining("pruned") };
       expect(await replica.send("run", "ended", { position: sent })).toMatchObject(refusal);
     }
     expect(await replica.send("run", "live", { position: position(2, 5) })).toEqual(done);

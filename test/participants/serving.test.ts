@@ -55,7 +55,11 @@ test("it replies to an engine's reply subject, and to no other subject of Skald'
 test("a malformed command is told why, and an undo needs no input", async () => {
   const { request, send, counts } = await serve();
   expect(decode((await request(Buffer.from("{oops"))).data).message).toContain("JSON");
-  expect(await send("dance")).toEqual({ outcome: "retry", message: "op must be run, undo or settle" });
+  expect(await send("dance")).toEqual({
+    outcome: "retry",
+    code: "malformed",
+    message: "op must be run, undo or settle",
+  });
   expect([await send("undo", "k", { input: undefined }), await send("run")]).toEqual([undone, fenced]);
   expect(counts()).toMatchObject({ inFlight: 0, retry: 2, done: 1, fenced: 1 });
 });

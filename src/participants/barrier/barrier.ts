@@ -4,8 +4,8 @@ import type { CommandMessage, Reply } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { AttemptContext, CommandContext, TransactionContext, UndoContext } from "../handlers.js";
 import type { Session } from "../stores/store.js";
-import { parseStored } from "./handler-outcome.js";
 import type { Row } from "./row.js";
+import { recall } from "./seen.js";
 
 /**
  * The moments at which a crash leaves something different behind.
@@ -33,8 +33,13 @@ export interface Barrier {
   handle(message: CommandMessage, claim: Row, options: HandleOptions): MaybePromise<Reply>;
 }
 
-export function commandContext(command: Command, { input, key, saga, id, step }: Row): MaybePromise<CommandContext> {
-  return andThen(parseStored(command.input, input, "input"), (parsed) => ({ input: parsed, key, saga, id, step }));
+export function contextWith({ key, saga, id, step }: Row, input: unknown): CommandContext {
+  return { input, key, saga, id, step };
+}
+
+export function commandContext(command: Command, row: Row, exactly = false): MaybePromise<CommandContext> {
+  const recalled = recall(command.input, row.input, row.seen?.input, "input", exactly);
+  return andThen(recalled, (input) => contextWith(row, input));
 }
 
 /** From the row, not the message: the saga may never have seen the reply. */
@@ -45,8 +50,10 @@ export function undoContext(
 ): MaybePromise<Omit<UndoContext, keyof AttemptContext>> {
   if (!command.undoable) throw new Error(`${row.command} is done, and its contract does not declare it undoable`);
   const stored = row.reply?.outcome === "done" ? row.reply.output : undefined;
-  return andThen(commandContext(command, row), (context) =>
-    andThen(parseStored(command.output, stored, "output"), (output) => Object.assign(context, { output, failure })),
+  return andThen(commandContext(command, row, true), (context) =>
+    andThen(recall(command.output, stored, row.seen?.output, "output", true), (output) =>
+      Object.assign(context, { output, failure }),
+    ),
   );
 }
 

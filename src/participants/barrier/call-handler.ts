@@ -1,9 +1,10 @@
 import type { Logger } from "pino";
-import { messageOf } from "../../core/errors.js";
+import { describeThrown, mayQuote } from "../../core/thrown.js";
 import { HandlerScope } from "../../runtime/handler-scope.js";
-import type { MaybePromise } from "../../runtime/maybe-promise.js";
+import { type MaybePromise, orElse } from "../../runtime/maybe-promise.js";
 import type { Session } from "../stores/store.js";
 import type { Row } from "./row.js";
+import { payloadsIn } from "./seen.js";
 
 const strayMessage = "work that a handler left running has failed";
 
@@ -16,11 +17,16 @@ export function callHandler<T>(
 ): MaybePromise<T> {
   const onStray = (thrown: unknown): void => {
     const { saga, id, step, command, key } = row;
-    const error = messageOf(thrown);
+    const error = describeThrown(thrown, payloadsIn(row));
     if (logger) logger.error({ saga, id, step, command, key, error }, strayMessage);
     else process.emitWarning(`${command}: ${strayMessage}: ${error}`);
   };
-  if (!session?.guard) return new HandlerScope(onStray).run(hook);
+  const guard = session?.guard;
   // The state tells a run from an undo, which are different code.
-  return session.guard.call(`${row.command} ${row.state}`, hook, onStray);
+  return orElse(
+    () => (guard ? guard.call(`${row.command} ${row.state}`, hook, onStray) : new HandlerScope(onStray).run(hook)),
+    (thrown) => {
+      throw mayQuote(thrown, payloadsIn(row));
+    },
+  );
 }

@@ -1,7 +1,8 @@
 import type { Command } from "../../core/contract.js";
 import { SkaldError } from "../../core/errors.js";
-import { cloneJson, type Json, toPayload } from "../../core/json.js";
+import { cloneJson, toPayload } from "../../core/json.js";
 import type { Verdict } from "../../core/protocol.js";
+import { refusingMisfit } from "../../core/retry-reply.js";
 import { parse, type Schema } from "../../core/schema.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 
@@ -41,23 +42,18 @@ export class HandlerOutcomes {
     if (!(result instanceof HandlerOutcome)) {
       // `if (short) reject(...)` without its `return` must not pass for success.
       if (this.#made) throw new Error(`the handler ruled "${this.#made.outcome}" but did not return that ruling`);
-      return checkOutput(command, result);
+      return refusingMisfit(result, () => checkOutput(command, result));
     }
     const { outcome, code, data } = result as HandlerOutcome;
-    return outcome === "rejected" ? checkRejection(command, code, data) : { outcome };
+    return outcome === "rejected" ? refusingMisfit(data, () => checkRejection(command, code, data)) : { outcome };
   }
-}
-
-/** A copy goes to the schema, since what comes back may share parts with it, and handlers may change that. */
-export function parseStored(schema: Schema, value: Json | undefined, label: string): MaybePromise<unknown> {
-  return parse(schema, cloneJson(value), label);
 }
 
 /** The schema only checks. What was returned is sent, and each receiver applies defaults and transforms itself. */
 export function checkOutput(command: Command, returned: unknown): MaybePromise<Verdict> {
   const output = returned === undefined ? undefined : toPayload(returned, "output");
   return andThen(
-    parse(command.output, output, "output"),
+    parse(command.output, cloneJson(output), "output"),
     (): Verdict => (output === undefined ? { outcome: "done" } : { outcome: "done", output }),
   );
 }
@@ -68,7 +64,7 @@ export function checkRejection(command: Command, code: unknown, returned: unknow
   }
   const data = returned === undefined ? undefined : toPayload(returned, "data");
   return andThen(
-    parse(command.rejects[code] as Schema, data, "data"),
+    parse(command.rejects[code] as Schema, cloneJson(data), "data"),
     (): Verdict => (data === undefined ? { outcome: "rejected", code } : { outcome: "rejected", code, data }),
   );
 }

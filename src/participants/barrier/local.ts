@@ -4,11 +4,12 @@ import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { LocalRun, LocalUndo } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
 import { inAttempt } from "./attempt.js";
-import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
+import { type Barrier, contextWith, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
 import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
 import { decided, fenced, type Row } from "./row.js";
 import { lossOf, nextMove, replyOf } from "./rules.js";
+import { seeInput, seeVerdict } from "./seen.js";
 
 export type LocalHandler = LocalRun<Command, unknown> & LocalUndo<Command, unknown>;
 
@@ -51,24 +52,19 @@ export class LocalBarrier implements Barrier {
     return andThen(stored, (row) => replyOf(message.op, row));
   }
 
-  #run(row: Row, session: Session<unknown>, message: CommandMessage, options: HandleOptions): MaybePromise<Row> {
+  #run(claimed: Row, session: Session<unknown>, message: CommandMessage, options: HandleOptions): MaybePromise<Row> {
     const outcomes = new HandlerOutcomes();
     const ready = this.#mayReject ? session.savepoint() : undefined;
-    const context = andThen(ready, () => commandContext(this.#command, row));
-    const result = andThen(context, (known) =>
-      callHandler(row, options.logger, session, () =>
-        this.#handler.run(
-          inTransaction(
-            inAttempt(Object.assign(known, { reject: outcomes.reject }), message.attempt, options),
-            session,
-          ),
-        ),
-      ),
-    );
-    const ruled = andThen(result, (returned) => outcomes.read(this.#command, returned) as MaybePromise<Verdict>);
-    return andThen(ruled, (verdict) =>
-      verdict.outcome === "done" ? decided(row, verdict) : andThen(session.rollBack(), () => decided(row, verdict)),
-    );
+    const seeing = andThen(ready, () => seeInput(this.#command, claimed));
+    return andThen(seeing, ({ row, input }) => {
+      const known = Object.assign(contextWith(row, input), { reject: outcomes.reject });
+      const context = inTransaction(inAttempt(known, message.attempt, options), session);
+      const result = callHandler(row, options.logger, session, () => this.#handler.run(context));
+      const ruled = andThen(result, (returned) => outcomes.read(this.#command, returned) as MaybePromise<Verdict>);
+      return andThen(ruled, (verdict) =>
+        andThen(verdict.outcome === "done" || session.rollBack(), () => seeVerdict(this.#command, row, verdict)),
+      );
+    });
   }
 
   #undo(row: Row, session: Session<unknown>, message: CommandMessage, options: HandleOptions): MaybePromise<Row> {

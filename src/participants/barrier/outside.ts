@@ -1,7 +1,9 @@
 import type { Logger } from "pino";
+import { AttemptError } from "../../core/causes.js";
 import { type Command, commandName } from "../../core/contract.js";
 import { toMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
+import { cloneJson } from "../../core/json.js";
 import type { CommandMessage, Reply, Verdict } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { OutsideRun, OutsideUndo, RecordContext } from "../handlers.js";
@@ -12,6 +14,7 @@ import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
 import { decided, fenced, inDoubt, type Row, undone } from "./row.js";
 import { lossOf, nextMove, replyOf } from "./rules.js";
+import { seeInput, seeVerdict } from "./seen.js";
 
 export type OutsideHandler = OutsideRun<Command, unknown> & OutsideUndo<Command, unknown>;
 
@@ -41,7 +44,7 @@ export class OutsideBarrier implements Barrier {
       if (move === "fence") return decided(found, fenced);
       if (move !== "run") return found;
       // An input that does not parse must leave no intent behind, or nothing could ever resolve it.
-      return andThen(commandContext(this.#command, found), (): Row => ({ ...found, state: "intent" }));
+      return andThen(seeInput(this.#command, found), ({ row }): Row => ({ ...row, state: "intent" }));
     });
     return this.#finish(message, { ...row, position: claim.position }, options);
   }
@@ -78,7 +81,9 @@ export class OutsideBarrier implements Barrier {
       if (!inDoubt(found)) return found;
       if (finding.outcome === "pending") return found.state === "pending" ? found : { ...found, state: "pending" };
       stored = true;
-      return andThen(this.#record(found, finding, session, logger), () => decided(found, finding));
+      return andThen(seeVerdict(this.#command, found, finding), (next) =>
+        andThen(this.#record({ ...next, state: found.state }, finding, session, logger), () => next),
+      );
     });
     if (finding.outcome === "done" && row.reply?.outcome !== "done") {
       const { saga, id, step, command, key, state } = row;
@@ -95,9 +100,7 @@ export class OutsideBarrier implements Barrier {
     const context = andThen(session.reclaim(), () => commandContext(this.#command, row));
     return andThen(context, (known) =>
       callHandler(row, logger, session, () =>
-        this.#handler.record?.(
-          inTransaction({ ...known, verdict: structuredClone(verdict) } as RecordContext, session),
-        ),
+        this.#handler.record?.(inTransaction({ ...known, verdict: cloneJson(verdict) } as RecordContext, session)),
       ),
     );
   }
@@ -107,7 +110,10 @@ export class OutsideBarrier implements Barrier {
     if (row.state === "pending") return this.#handler.status ? this.#ask("status", row, message, options) : row;
     if (this.#remembered(row.startedAt, options)) return this.#ask("run", row, message, options);
     if (this.#handler.reconcile) return this.#ask("reconcile", row, message, options);
-    throw new Error(`the provider may have forgotten this key, and ${row.command} has no reconcile hook to ask it`);
+    throw new AttemptError(
+      "keyExpired",
+      `the provider may have forgotten this key, and ${row.command} has no reconcile hook to ask it`,
+    );
   }
 
   /** Gets a verdict for a settle or an undo, or throws. It never guesses. */
@@ -147,7 +153,10 @@ export class OutsideBarrier implements Barrier {
     if (row.state !== "done") return;
     const call = this.#remembered(row.undoStartedAt ?? now, options) ? this.#handler.undo : this.#handler.reconcileUndo;
     if (!call) {
-      throw new Error(`the provider may have forgotten the undo's key, and ${row.command} has no reconcileUndo hook`);
+      throw new AttemptError(
+        "keyExpired",
+        `the provider may have forgotten the undo's key, and ${row.command} has no reconcileUndo hook`,
+      );
     }
     await options.checkpoint?.("beforeCall");
     await callHandler(row, options.logger, undefined, () =>

@@ -1,5 +1,6 @@
 import { AttemptError } from "../../core/causes.js";
 import type { Json } from "../../core/json.js";
+import type { Kept } from "../../core/kept.js";
 import type { CommandMessage, LogPosition, Verdict } from "../../core/protocol.js";
 
 /**
@@ -7,6 +8,9 @@ import type { CommandMessage, LogPosition, Verdict } from "../../core/protocol.j
  * effects: the provider may have been called, or has promised a verdict for later.
  */
 export type RowState = "claimed" | "intent" | "pending" | "done" | "rejected" | "fenced" | "undone";
+
+/** What a schema made of a payload. */
+export type Seen = "asSent" | Kept;
 
 /** All that the barrier knows about one command key. */
 export interface Row {
@@ -23,6 +27,8 @@ export interface Row {
   readonly input: Json;
   /** The verdict on `run`. An undone row keeps it. */
   readonly reply: Verdict | undefined;
+  /** Absent in a row of format 1, whose payloads can only be parsed again. */
+  readonly seen: { readonly input?: Seen; readonly output?: Seen } | undefined;
   /** A provider's memory of the key, and of the undo's key, runs from these times. */
   readonly startedAt: number;
   readonly undoStartedAt: number | undefined;
@@ -45,6 +51,7 @@ export function claim(command: string, message: CommandMessage, namespace: strin
     state: "claimed",
     input: message.op === "run" ? message.input : null,
     reply: undefined,
+    seen: undefined,
     startedAt: now,
     undoStartedAt: undefined,
     position: message.position,

@@ -1,5 +1,5 @@
 // All of the barrier's SQL, the same on SQLite and PostgreSQL. Each `?` is a parameter.
-// `input` and `reply` hold JSON text. Times are milliseconds since 1970.
+// `input`, `reply` and `seen` hold what `toStoredText` writes. Times are milliseconds since 1970.
 
 export const barrierFormat = 2;
 
@@ -34,6 +34,7 @@ const toFormat2 = [
   "ALTER TABLE skald_barrier ADD COLUMN log_partition INTEGER",
   "ALTER TABLE skald_barrier ADD COLUMN log_epoch BIGINT",
   "ALTER TABLE skald_barrier ADD COLUMN log_seq BIGINT",
+  "ALTER TABLE skald_barrier ADD COLUMN seen TEXT",
   `CREATE INDEX skald_barrier_position ON skald_barrier (namespace, namespace_id, log_partition, log_epoch, log_seq)
     WHERE namespace_id IS NOT NULL`,
   `CREATE TABLE skald_horizon (
@@ -70,9 +71,9 @@ export const barrierSql = {
       WHERE namespace = ? AND namespace_id = ? AND log_partition = ? AND (log_epoch, log_seq) > (?, ?))
     ON CONFLICT (command, key) DO NOTHING`,
   /** PostgreSQL adds FOR UPDATE. On SQLite, BEGIN IMMEDIATE has locked the whole database. */
-  find: `SELECT namespace, saga, saga_id, step, state, input, reply, started_at, undo_started_at, ${position}
+  find: `SELECT namespace, saga, saga_id, step, state, input, reply, seen, started_at, undo_started_at, ${position}
     FROM skald_barrier WHERE command = ? AND key = ?`,
-  update: `UPDATE skald_barrier SET state = ?, reply = ?, undo_started_at = ?, ${setPosition}
+  update: `UPDATE skald_barrier SET state = ?, reply = ?, seen = ?, undo_started_at = ?, ${setPosition}
     WHERE command = ? AND key = ? AND state = ?`,
   savepoint: "SAVEPOINT skald_handler",
   rollBack: "ROLLBACK TO SAVEPOINT skald_handler",

@@ -1,8 +1,8 @@
 import { nothingOutgoing } from "../../choreography/outgoing.js";
 import { SqlEvents } from "../../choreography/stores/sql.js";
-import { messageOf } from "../../core/errors.js";
 import { fromStoredText, toStoredText } from "../../core/json-form.js";
 import type { LogPosition } from "../../core/protocol.js";
+import { describeThrown } from "../../core/thrown.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import { laterOf } from "../barrier/position.js";
 import { behindHorizon, type Row, type RowState } from "../barrier/row.js";
@@ -26,7 +26,7 @@ export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
 }
 
 function warn(error: unknown): void {
-  process.emitWarning(`work that a transaction left running has failed: ${messageOf(error)}`);
+  process.emitWarning(`work that a transaction left running has failed: ${describeThrown(error, [])}`);
 }
 
 class SqlRows<Tx> implements Rows<Tx> {
@@ -88,6 +88,7 @@ function update<Tx>({ run }: Connection<Tx>, from: Row, to: Row, position: LogPo
     barrierSql.update,
     to.state,
     reply,
+    to.seen ? toStoredText(to.seen) : null,
     to.undoStartedAt ?? null,
     ...positionParameters(position),
     to.command,
@@ -115,6 +116,7 @@ function readRow({ command, key }: Row, found: Columns | undefined): Row {
     state: found.state as RowState,
     input: fromStoredText(found.input as string),
     reply: found.reply === null ? undefined : fromStoredText(found.reply as string),
+    seen: found.seen === null ? undefined : fromStoredText<Row["seen"]>(found.seen as string),
     startedAt: Number(found.started_at),
     undoStartedAt: found.undo_started_at === null ? undefined : Number(found.undo_started_at),
     position: positionIn(found),

@@ -19,6 +19,7 @@ ALTER TABLE skald_barrier ADD COLUMN namespace_id TEXT;
 ALTER TABLE skald_barrier ADD COLUMN log_partition INTEGER;
 ALTER TABLE skald_barrier ADD COLUMN log_epoch BIGINT;
 ALTER TABLE skald_barrier ADD COLUMN log_seq BIGINT;
+ALTER TABLE skald_barrier ADD COLUMN seen TEXT;
 CREATE INDEX skald_barrier_position ON skald_barrier (namespace, namespace_id, log_partition, log_epoch, log_seq)
 WHERE namespace_id IS NOT NULL;
 CREATE TABLE skald_horizon (

@@ -1,0 +1,181 @@
+// What saga code gets from a schema, and what it may pass on to the next one.
+import { randomUUID } from "node:crypto";
+import { describe, expect, test } from "vitest";
+import { z } from "zod";
+import { fullAnswerOf } from "../../src/core/answer.js";
+import { defaultLimits } from "../../src/core/decision.js";
+import { contract, saga } from "../../src/index.js";
+import { SimulatedSaga } from "../../src/testing/simulated-saga.js";
+import { Story } from "../../src/testing/story.js";
+import { Decimal, decimal, eurosToCents } from "../support/money.js";
+
+const Any = z.any();
+const command = (input, output = Any) => contract("shop", { act: { input, output, undoable: true } }).act;
+const begin = (input) => saga("order", { version: 1, input });
+const passOn = ({ input }) => input;
+
+async function started(definition, input) {
+  const run = new SimulatedSaga(definition, "o1", defaultLimits, new Story());
+  await run.start(input, "run");
+  return run;
+}
+
+/** Replays the journal's bytes before each input, and answers each command with `output`. */
+async function finish(run, output = {}) {
+  const sent = [];
+  const restart = async () => {
+    run.restart();
+    await run.feed({ type: "woke" });
+  };
+  for (await restart(); run.sends.length > 0; await restart()) {
+    const [{ task, op }] = run.sends;
+    sent.push(task.input);
+    await run.feed({ type: "replied", key: task.key, op, reply: { outcome: "done", output } });
+  }
+  return { ...fullAnswerOf(run.state), sent };
+}
+
+const play = async (definition, input, output?) => finish(await started(definition, input), output);
+
+describe("a schema may parse into anything", () => {
+  const slow = (schema) => schema.refine(async () => true);
+
+  test.each([
+    ["synchronous", (schema) => schema],
+    ["asynchronous", slow],
+  ])("in an input, a signal and an output, if it is %s", async (_, wrap) => {
+    const Price = wrap(z.object({ price: decimal, tags: z.array(z.string()).transform((tags) => new Set(tags)) }));
+    const definition = begin(Price)
+      .check("quote", command(Any, Price), () => ({}), { expose: ({ tags }) => tags.has("b") })
+      .waitFor("tip", Price, { timeout: "1d" })
+      .check("last", command(Any), () => ({}))
+      .returns(({ input, results }) => input.price.plus(results.quote.price).plus(results.tip.price).toJSON());
+    const run = await started(definition, { price: "1.5", tags: [] });
+    await run.feed({ type: "signal", name: "tip", signalId: "s", data: { price: "0.25", tags: [] } });
+    expect(await finish(run, { price: "10", tags: ["b"] })).toMatchObject({
+      output: "11.75",
+      exposed: { quote: true },
+    });
+  });
+
+  test("in the items of each, and in what a child saga takes and returns", async () => {
+    const child = saga("double", { version: 1, input: decimal })
+      .check("wait", command(Any), () => ({}))
+      .returns(({ input }) => ({ twice: input.plus(input) }));
+    const definition = begin(z.array(z.object({ price: decimal })))
+      .each("lines", passOn, (line) => line.saga("kid", child, ({ item }) => item.price.toJSON()), {
+        key: ({ price }) => price.toJSON(),
+        concurrency: 1,
+      })
+      .returns(({ results }) => results.lines.map(({ kid }) => kid.twice.plus(new Decimal("1")).toJSON()));
+    expect((await play(definition, [{ price: "1" }, { price: "2" }])).output).toEqual(["3.00", "5.00"]);
+  });
+
+  test("and a random default beside it is made once", async () => {
+    const definition = begin(z.object({ price: decimal, ref: z.string().default(() => randomUUID()) }))
+      .check("a", command(Any), ({ input }) => input.ref)
+      .check("b", command(Any), ({ input }) => input.ref)
+      .returns();
+    const { sent } = await play(definition, { price: "1" });
+    expect(sent).toEqual([expect.stringMatching(/^[\da-f-]{36}$/), sent[0]]);
+  });
+
+  test.each([
+    ["survives a new required field", z.object({ price: decimal, vat: z.number() }), { output: "7.00" }],
+    ["halts only the code that reads it", z.number().transform(BigInt), { status: "stuck", step: "returns" }],
+  ])("and after a deploy it %s", async (_, today, outcome) => {
+    const release = (output) =>
+      begin(Any)
+        .check("quote", command(Any, output), () => ({}))
+        .check("b", command(Any), () => ({}))
+        .check("c", command(Any), ({ results }) => results.b)
+        .returns(({ results }) => results.quote.price.toJSON());
+    const run = await started(release(z.object({ price: decimal })), {});
+    const reply = { outcome: "done", output: { price: "7" } };
+    await run.feed({ type: "replied", key: run.sends[0].task.key, op: "run", reply });
+    run.definition = release(today);
+    expect(await finish(run)).toMatchObject(outcome);
+  });
+});
+
+describe("a transform is not applied twice", () => {
+  const Order = z.object({ amount: eurosToCents });
+  const charge = command(Order);
+  const twice = { status: "stuck", reason: expect.stringContaining("would be transformed twice") };
+  const shared = (schema) => begin(schema).pivot("pay", command(schema), passOn).returns();
+
+  test.each([
+    ["a shared schema", shared(Order), { amount: 12 }],
+    [
+      "a bound that its result breaks",
+      shared(
+        z.object({
+          n: z
+            .number()
+            .max(5000)
+            .transform((n) => n * 100),
+        }),
+      ),
+      { n: 12 },
+    ],
+    ["a prefault", shared(z.object({ amount: eurosToCents.prefault(5) })), {}],
+    ["a coercion", shared(z.coerce.number().transform((n) => n * 100)), "12"],
+    ["a list that grows", shared(z.array(z.string()).transform((tags) => [...tags, "new"])), ["a"]],
+    ["a list that is turned", shared(z.array(z.number()).transform((list) => list.toReversed())), [1, 2, 3]],
+    ["a salted hash", shared(z.string().transform((text) => text + randomUUID())), "secret"],
+    ["bigints", shared(z.bigint().transform((n) => n * 100n)), 12n],
+    [
+      "a sum, under another name",
+      begin(z.object({ day: z.iso.date().transform((day) => new Date(day)), prices: z.array(eurosToCents) }))
+        .pivot("pay", charge, ({ input }) => ({ amount: input.prices[0] + input.prices[1] }))
+        .returns(),
+      { day: "2026-03-01", prices: [1, 2] },
+    ],
+    [
+      "a child saga",
+      begin(Order).saga("kid", begin(Order).sleep("nap", 1).returns(), passOn).returns(),
+      { amount: 12 },
+    ],
+    ["a child saga's own step", begin(Any).saga("kid", shared(Order), passOn).returns(), { amount: 12 }],
+    [
+      "each",
+      begin(z.array(Order))
+        .each("all", passOn, (line) => line.check("pay", charge, ({ item }) => item))
+        .returns(),
+      [{ amount: 0 }, { amount: 12 }],
+    ],
+  ])("with %s", async (_, definition, input) => {
+    expect(await play(definition, input)).toMatchObject({ ...twice, sent: [] });
+  });
+
+  test("to an output or a signal that is passed on", async () => {
+    const pay = (builder) => builder.pivot("pay", charge, ({ results }) => results.quote).returns();
+    const fromOutput = pay(begin(Any).check("quote", command(Any, Order), () => ({})));
+    expect(await play(fromOutput, {}, { amount: 12 })).toMatchObject({ ...twice, sent: [{}] });
+    const run = await started(pay(begin(Any).waitFor("quote", Order, { timeout: "1d" })), {});
+    await run.feed({ type: "signal", name: "quote", signalId: "s", data: { amount: 12 } });
+    expect(await finish(run)).toMatchObject({ ...twice, sent: [] });
+  });
+
+  test("unseen, where the schema is asynchronous", async () => {
+    const { reason, sent } = await play(shared(Order.refine(async () => true)), { amount: 12 });
+    expect([reason, sent]).toEqual([expect.stringContaining("cannot be checked"), []]);
+  });
+
+  const Tidy = z.object({ email: z.string().trim().toLowerCase(), at: z.coerce.date(), n: z.number().default(1) });
+  test.each([
+    ["only the saga has it", Order, z.object({ amount: z.int() }), { amount: 12 }, { amount: 1200 }],
+    ["only the command has it", Any, Order, { amount: 12 }, { amount: 12 }],
+    [
+      "the command has another",
+      Order,
+      z.object({ amount: z.number().transform((n) => -n) }),
+      { amount: 1 },
+      { amount: 100 },
+    ],
+    ["it leaves its result alone", Tidy, Tidy, { email: " A@b.c", at: 5 }, { email: "a@b.c", at: new Date(5), n: 1 }],
+  ])("but is applied once if %s", async (_, ofSaga, ofCommand, input, sent) => {
+    const definition = begin(ofSaga).pivot("pay", command(ofCommand), passOn).returns();
+    expect(await play(definition, input)).toMatchObject({ status: "completed", sent: [sent] });
+  });
+});
