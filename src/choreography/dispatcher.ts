@@ -1,12 +1,17 @@
 import type { Logger } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { within } from "../runtime/maybe-promise.js";
+import type { EventMeter } from "../telemetry/event-meter.js";
+import { inEventSpan } from "../telemetry/event-span.js";
 import type { Bus } from "../transport/bus.js";
 import { decode } from "../transport/codec.js";
 import type { Delivery } from "../transport/jetstream/consumer.js";
+import { traceHeaders } from "../transport/trace-context.js";
 import { ask } from "../transport/wire.js";
 import {
   attemptsWithin,
+  digest,
+  type Envelope,
   type EventInfo,
   type EventLetter,
   eventPauseMs,
@@ -14,15 +19,19 @@ import {
   startTopic,
 } from "./event-type.js";
 import type { EventRegistry } from "./registry.js";
-import { type EventMessage, queueRetry, storeEventLetter, unpackRetry } from "./streams/letters.js";
-import { digest, type HandlerFailure } from "./subscription.js";
+import type { OutboxRow } from "./stores/outbox-row.js";
+import { type EventMessage, envelopeIn, unpackRetry } from "./streams/letters.js";
+import type { HandlerFailure, Subscription } from "./subscription.js";
+import type { Failures } from "./witness/failures.js";
 
 export interface DispatchLimits {
   readonly maxHops: number;
   readonly handlerTimeoutMs: number;
 }
 
-type Failure = HandlerFailure & Partial<Pick<EventInfo, "eventId" | "source" | "correlationId">>;
+export type LetterDraft = Omit<EventLetter, "participant" | "at">;
+
+type Failure = HandlerFailure & Partial<Pick<EventInfo, "eventId" | "correlationId">>;
 
 const startWithinMs = 2000;
 const defaultMaxAttempts = attemptsWithin(3_600_000);
@@ -32,108 +41,133 @@ const defaultMaxAttempts = attemptsWithin(3_600_000);
  * retries, so that it holds up neither the events behind it nor the other sagas of its page.
  */
 export class Dispatcher {
-  readonly counts = { delivered: 0, handled: 0, failed: 0, deadLetters: 0 };
   readonly #bus: Bus;
   readonly #registry: EventRegistry;
   readonly #limits: DispatchLimits;
+  readonly #failures: Failures;
+  readonly #meter: EventMeter;
   readonly #logger: Logger;
 
-  constructor(bus: Bus, registry: EventRegistry, limits: DispatchLimits) {
+  constructor(bus: Bus, registry: EventRegistry, limits: DispatchLimits, failures: Failures, meter: EventMeter) {
     this.#bus = bus;
     this.#registry = registry;
     this.#limits = limits;
+    this.#failures = failures;
+    this.#meter = meter;
     this.#logger = bus.logger.child({ participant: registry.name });
   }
 
-  /** Resolves once the parcel is handled, or is safe somewhere else. */
-  async first(parcel: EventMessage): Promise<undefined> {
-    const failure = await this.#attempt(parcel);
-    if (failure && !(await this.#givesUp(parcel, failure, 1))) {
-      await queueRetry(this.#bus, { ...parcel, participant: this.#registry.name, attempts: 1 });
+  /** Resolves once the message is handled, or is safe somewhere else. */
+  async first(message: EventMessage): Promise<void> {
+    const failure = await this.#attempt(message, 1);
+    if (failure && !(await this.#givesUp(message, failure, 1))) {
+      await this.#failures.queue(this.#letterIdOf(message), {
+        ...message,
+        participant: this.#registry.name,
+        attempts: 1,
+      });
     }
   }
 
   /** Takes a message of the queue of retries. Resolves with a pause if it is to come again. */
-  async again({ data, times }: Delivery): Promise<number | undefined> {
+  async again({ data, times, seq }: Delivery): Promise<number | undefined> {
     const retry = unpackRetry(data);
+    const letterId = this.#letterIdOf(retry);
+    if (times === 1) await this.#failures.noteRetry(letterId, retry, seq);
     const attempts = retry.attempts + times;
-    const failure = await this.#attempt(retry);
+    const failure = await this.#attempt(retry, attempts);
+    if (!failure) await this.#failures.forget(letterId);
     if (!failure || (await this.#givesUp(retry, failure, attempts))) return undefined;
     return eventPauseMs(attempts - 1) * (0.75 + Math.random() / 2);
   }
 
-  /** Starts a saga from the outbox. Rejects while no engine answers: the row then waits, however long that takes. */
-  async start(saga: string, body: Uint8Array): Promise<void> {
-    try {
-      await this.#askToStart(saga, body);
-    } catch (error) {
-      if (!(error instanceof SkaldError) || error.retryable) throw error;
-      await this.first({ topic: startTopic(saga), body });
-    }
+  /** Those of a subscription's events that have neither had their effect nor failed. */
+  async unknownAmong(subscription: Subscription, messages: readonly EventMessage[]): Promise<EventMessage[]> {
+    const events = messages.map((message) => {
+      const envelope = envelopeIn(message.body);
+      const key = envelope ? subscription.keyOf(envelope, this.#bus.subjects.namespace) : "";
+      return { message, key, letterId: this.#letterIdOf(message, envelope) };
+    });
+    // Failures first: a retry that succeeds writes its row, and only then drops its note.
+    const failed = new Set(await this.#failures.among(events.map(({ letterId }) => letterId)));
+    const keys = events.map(({ key }) => key);
+    const handled = new Set(await this.#registry.store.events.witness.handledAmong(subscription.command, keys));
+    return events
+      .filter(({ key, letterId }) => !handled.has(key) && !failed.has(letterId))
+      .map(({ message }) => message);
   }
 
-  async raise(letter: Omit<EventLetter, "participant" | "at">, body?: Uint8Array): Promise<void> {
-    await storeEventLetter(this.#bus, { ...letter, participant: this.#registry.name, at: Date.now() }, body);
-    this.counts.deadLetters++;
+  askToStart(saga: string, body: Uint8Array): Promise<unknown> {
+    const { trace, ...request } = decode(body);
+    const headers = typeof trace === "string" ? traceHeaders(trace) : undefined;
+    return ask(this.#bus, this.#bus.subjects.request("start", saga), request, startWithinMs, headers);
+  }
+
+  async raise(letter: LetterDraft, body?: Uint8Array, row?: OutboxRow): Promise<void> {
+    await this.#failures.raise({ ...letter, participant: this.#registry.name, at: Date.now() }, body, row);
+    this.#meter.gaveUp(letter.topic, letter.cause);
     const { message: error, ...rest } = letter;
     this.#logger.error({ ...rest, error }, "an event became a dead letter");
   }
 
-  async #givesUp({ topic, body }: EventMessage, { source, ...failure }: Failure, attempts: number): Promise<boolean> {
-    this.counts.failed++;
+  #letterIdOf({ topic, body }: EventMessage, envelope = envelopeIn(body)): string {
+    return digest(this.#registry.name, topic, envelope?.source ?? "", envelope?.eventId ?? body).slice(0, 16);
+  }
+
+  async #givesUp(message: EventMessage, failure: Failure, attempts: number): Promise<boolean> {
+    const { topic, body } = message;
     const { cause, message: error, eventId, correlationId } = failure;
     if (cause === "failed" && attempts < (this.#registry.subscriptions.get(topic)?.maxAttempts ?? defaultMaxAttempts)) {
       this.#logger.warn({ topic, eventId, correlationId, attempts, error }, "an event's handler failed");
       return false;
     }
-    const letterId = digest(this.#registry.name, topic, source ?? "", eventId ?? body).slice(0, 16);
-    await this.raise({ letterId, topic, ...failure, attempts }, body);
+    await this.raise({ letterId: this.#letterIdOf(message), topic, ...failure, attempts }, body);
     return true;
   }
 
-  #attempt(parcel: EventMessage): Promise<Failure | undefined> {
-    const saga = parcel.topic.startsWith(startTopic("")) && parcel.topic.slice(startTopic("").length);
-    return saga ? this.#attemptStart(saga, parcel.body) : this.#attemptEvent(parcel);
+  async #attempt(message: EventMessage, attempt: number): Promise<Failure | undefined> {
+    const { topic, body } = message;
+    if (topic.startsWith(startTopic(""))) return this.#attemptStart(topic.slice(startTopic("").length), body);
+    const began = performance.now();
+    const failure = await this.#attemptEvent(message, attempt);
+    this.#meter.attempted(topic, failure ? "failed" : "handled", performance.now() - began);
+    return failure;
   }
 
-  async #attemptEvent({ topic, body, despite }: EventMessage): Promise<Failure | undefined> {
-    this.counts.delivered++;
-    let envelope: ReturnType<typeof readEnvelope>;
+  async #attemptEvent({ topic, body, despite }: EventMessage, attempt: number): Promise<Failure | undefined> {
+    let envelope: Envelope;
     try {
       envelope = readEnvelope(decode(body));
     } catch (error) {
       return { cause: "invalid", message: messageOf(error) };
     }
-    const { eventId, source, correlationId, hops } = envelope;
+    const { eventId, correlationId, hops, trace } = envelope;
     const { maxHops, handlerTimeoutMs } = this.#limits;
-    const about = { eventId, source, correlationId };
+    const { name: participant, subscriptions } = this.#registry;
+    const about = { eventId, correlationId };
     if (hops > maxHops && !despite) {
       return { ...about, cause: "hopLimit", message: `${hops} events led up to this one, and the limit is ${maxHops}` };
     }
     // In a rolling deploy, the next attempt may reach a replica that has the handler.
-    const subscription = this.#registry.subscriptions.get(topic);
-    if (!subscription)
-      return { ...about, cause: "failed", message: `${this.#registry.name} has no handler for ${topic}` };
+    const subscription = subscriptions.get(topic);
+    if (!subscription) return { ...about, cause: "failed", message: `${participant} has no handler for ${topic}` };
     const options = { namespace: this.#bus.subjects.namespace, logger: this.#logger, despiteAge: despite === "tooOld" };
-    const failure = await within(subscription.deliver(envelope, options), handlerTimeoutMs, "the handler").catch(
-      (error): HandlerFailure => ({ cause: "failed", message: messageOf(error) }),
+    const failure = await inEventSpan({ participant, topic, attempt, ...about, trace }, () =>
+      within(subscription.deliver(envelope, options), handlerTimeoutMs, "the handler").catch(
+        (error): HandlerFailure => ({ cause: "failed", message: messageOf(error) }),
+      ),
     );
-    if (!failure) this.counts.handled++;
     return failure && { ...about, ...failure };
   }
 
   async #attemptStart(saga: string, body: Uint8Array): Promise<Failure | undefined> {
     try {
-      await this.#askToStart(saga, body);
+      await this.askToStart(saga, body);
       return undefined;
     } catch (error) {
       // A saga that no engine knows may be on its way in a deploy.
       const final = error instanceof SkaldError && !error.retryable && error.code !== "notFound";
       return { cause: final ? "refused" : "failed", message: messageOf(error), correlationId: String(decode(body).id) };
     }
-  }
-
-  #askToStart(saga: string, body: Uint8Array): Promise<unknown> {
-    return ask(this.#bus, this.#bus.subjects.request("start", saga), decode(body), startWithinMs);
   }
 }

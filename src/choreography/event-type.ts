@@ -1,4 +1,5 @@
 // The events that participants publish to each other. A saga's own journal events are in events.ts.
+import { createHash } from "node:crypto";
 import { SkaldError } from "../core/errors.js";
 import type { Json } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
@@ -41,11 +42,13 @@ export interface EventInfo {
 export interface Envelope extends EventInfo {
   readonly format: typeof eventFormat;
   readonly data: Json;
+  /** The span that published it, in the form that a journal keeps. */
+  readonly trace?: string;
 }
 
 /** Checks the shape of an event. Its data is checked against each subscriber's schema later. */
 export function readEnvelope(body: Record<string, unknown>): Envelope {
-  const { format, causationId, hops = 0, at, data = null } = body;
+  const { format, causationId, hops = 0, at, data = null, trace } = body;
   if (format !== eventFormat) {
     const found = typeof format === "number" ? `format ${format}` : "no format";
     throw new SkaldError("invalid", `the event has ${found}, and this release of Skald reads format ${eventFormat}`);
@@ -66,6 +69,7 @@ export function readEnvelope(body: Record<string, unknown>): Envelope {
     hops: hops as number,
     at: at as number,
     data: data as Json,
+    ...(typeof trace === "string" && { trace }),
   };
 }
 
@@ -75,7 +79,13 @@ export type Topic = string;
 export const endedTopic = (saga: string): Topic => `ended.${saga}`;
 export const startTopic = (saga: string): Topic => `start.${saga}`;
 
-export type EventLetterCause = "failed" | "invalid" | "hopLimit" | "tooOld" | "refused" | "missed";
+export type EventLetterCause =
+  "failed" | "invalid" | "hopLimit" | "tooOld" | "refused" | "missed" | "lost" | "unsendable";
+
+/** Letters with these causes report what is gone, and hold nothing to try again. */
+export function isOnlyDiscarded(cause: EventLetterCause): boolean {
+  return cause === "missed" || cause === "lost";
+}
 
 /** Something that one participant could not handle or send, kept until a person retries or discards it. */
 export interface EventLetter {
@@ -106,4 +116,10 @@ export function attemptsWithin(forMs: number): number {
   let leftMs = forMs;
   while (leftMs > 0 && eventPauseMs(attempts) < maxPauseMs) leftMs -= eventPauseMs(attempts++);
   return attempts + Math.max(0, Math.ceil(leftMs / maxPauseMs));
+}
+
+export function digest(...parts: (string | Uint8Array)[]): string {
+  const hash = createHash("sha256");
+  for (const part of parts) hash.update(part).update("\n");
+  return hash.digest("hex").slice(0, 32);
 }

@@ -13,6 +13,21 @@ export interface Reaction {
 export interface Flow {
   readonly participant: string;
   readonly reactions: readonly Reaction[];
+  /** Once it has been served. */
+  readonly progress?: readonly Progress[];
+}
+
+/** How far one subscription has verified its stream. */
+export interface Progress {
+  readonly topic: Topic;
+  /** The random id of the subscriber's database. */
+  readonly database: string;
+  /** Of the note in the subscriber's database that this repeats. */
+  readonly revision: number;
+  readonly streamId: string;
+  readonly seq: number;
+  /** When it last found a loss, or 0. */
+  readonly lostAt: number;
 }
 
 export interface FlowNode {

@@ -3,11 +3,14 @@ import type { StartOptions } from "../client/client.js";
 import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import { cloneJson, type Json, toPayload } from "../core/json.js";
+import { toStoredText } from "../core/json-form.js";
 import { checkId } from "../core/names.js";
 import { parse, type Schema, type Sent } from "../core/schema.js";
 import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
+import { activeTrace } from "../telemetry/tracer.js";
 import { type Envelope, type EventType, eventFormat, isEventType } from "./event-type.js";
-import type { EventTables, OutboxRow } from "./stores/tables.js";
+import { type OutboxRow, startPrefix } from "./stores/outbox-row.js";
+import type { EventTables } from "./stores/tables.js";
 
 /** What a handler may send. Nothing else is let out, so that the drawn flow is the real one. */
 export interface Emits {
@@ -75,6 +78,10 @@ export class Batch implements Outgoing {
     return this.#items.length;
   }
 
+  get kinds(): Set<OutboxRow["kind"]> {
+    return new Set(this.#items.map(({ row }) => row.kind));
+  }
+
   readonly publish: Outgoing["publish"] = (type, given, options) => {
     if (!this.#emits.publishes?.some(({ name }) => name === type?.name)) throw notListed("publishes", type?.name);
     const { source, causationId, hops, correlationId: inherited } = this.#origin;
@@ -82,15 +89,21 @@ export class Batch implements Outgoing {
     const correlationId = checkId(options?.correlationId ?? inherited ?? eventId, "correlationId");
     const data = toPayload(given, type.name);
     const info = { eventId, type: type.name, source, correlationId, causationId, hops, at: Date.now() };
-    const envelope: Envelope = { format: eventFormat, ...info, data };
+    const envelope: Envelope = { format: eventFormat, ...info, data, trace: activeTrace() };
     this.#add({ id: eventId, kind: "event", name: type.name }, envelope, type.data, data);
   };
 
   readonly start: Outgoing["start"] = (saga, { id, input: given, ref }) => {
     if (!this.#emits.starts?.some(({ name }) => name === saga?.name)) throw notListed("starts", saga?.name);
     const input = toPayload(given, "input");
-    const request = { id: checkId(id), input, ref: ref === undefined ? undefined : checkId(ref, "ref") };
-    this.#add({ id: randomUUID(), kind: "start", name: saga.name }, request, saga.input, input);
+    const trace = activeTrace();
+    const request = { id: checkId(id), input, ref: ref === undefined ? undefined : checkId(ref, "ref"), trace };
+    this.#add(
+      { id: startPrefix(saga.name, request.id) + randomUUID(), kind: "start", name: saga.name },
+      request,
+      saga.input,
+      input,
+    );
   };
 
   clear(): void {
@@ -112,7 +125,7 @@ export class Batch implements Outgoing {
   #add(head: Pick<OutboxRow, "id" | "kind" | "name">, body: object, schema: Schema, payload: Json): void {
     if (this.#closed) throw new Error("this transaction has ended, so nothing more can be sent with it");
     const { source, namespace } = this.#origin;
-    const row = { ...head, source, namespace, body: JSON.stringify(body), createdAt: Date.now() };
+    const row = { ...head, source, namespace, body: toStoredText(body), createdAt: Date.now() };
     this.#items.push({ row, check: () => parse(schema, cloneJson(payload), head.name) });
   }
 }

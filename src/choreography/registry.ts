@@ -9,6 +9,7 @@ import type { Topic } from "./event-type.js";
 import type { Flow, Reaction } from "./flow.js";
 import { checkEventHandler } from "./handlers.js";
 import { Batch, checkEmits, type Emits, type Origin, type Outgoing } from "./outgoing.js";
+import type { OutboxRow } from "./stores/outbox-row.js";
 import { type Source, Subscription } from "./subscription.js";
 
 /** Sends events and starts sagas from the service's own code, such as an HTTP route. */
@@ -19,13 +20,13 @@ export interface Outbox<Tx> {
   join(tx: Tx, work: (outgoing: Outgoing) => unknown): Promise<void>;
 }
 
-/** What one participant subscribes to and may send. It is empty, and costs nothing, for one that uses no events. */
+/** What one participant subscribes to and may send. It is empty for one that uses no events. */
 export class EventRegistry {
   readonly name: string;
   readonly store: Store;
   readonly subscriptions = new Map<Topic, Subscription>();
   /** The relays in this process, to be woken by a commit. */
-  readonly relays = new Set<() => void>();
+  readonly relays = new Set<(kind: OutboxRow["kind"]) => void>();
   readonly #reactions: Reaction[] = [];
   readonly #servedIn: () => string[];
 
@@ -86,13 +87,16 @@ export class EventRegistry {
     };
     return {
       transaction: async (work) => {
-        const batch = begin();
+        let batch: Batch | undefined;
         await store.events.open();
-        const result = await store.transaction((tx) =>
-          andThen(work({ tx, publish: batch.publish, start: batch.start }), (value) =>
-            andThen(batch.write(store.events, tx), () => value),
-          ),
-        );
+        // A store may run the work again, and what the attempt that it rolled back had sent must go with it.
+        const result = await store.transaction((tx) => {
+          const own = begin();
+          batch = own;
+          return andThen(work({ tx, publish: own.publish, start: own.start }), (value) =>
+            andThen(own.write(store.events, tx), () => value),
+          );
+        });
         return this.#committed(batch, result);
       },
       // Only the caller knows when it commits, so the relay finds these rows on its next round.
@@ -106,7 +110,7 @@ export class EventRegistry {
   }
 
   #committed<T>(batch: Batch | undefined, result: T): T {
-    if (batch?.size) for (const wake of this.relays) wake();
+    if (batch?.size) for (const kind of batch.kinds) for (const wake of this.relays) wake(kind);
     return result;
   }
 

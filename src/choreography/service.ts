@@ -1,209 +1,215 @@
-import { setMaxListeners } from "node:events";
-import { setTimeout as sleep } from "node:timers/promises";
-import pLimit from "p-limit";
 import type { Logger } from "pino";
 import { messageOf } from "../core/errors.js";
-import { streamName } from "../persistence/namespace.js";
 import type { ActorReport } from "../runtime/worker.js";
+import { EventMeter } from "../telemetry/event-meter.js";
+import type { Monitor } from "../telemetry/monitor.js";
 import type { Bus } from "../transport/bus.js";
-import { encode } from "../transport/codec.js";
-import { Code, hasCode, JetStreamError, StorageFault, store } from "../transport/jetstream/api.js";
-import { type Durable, ensureConsumer, PullConsumer, type Take } from "../transport/jetstream/consumer.js";
+import { Code, hasCode, StorageFault } from "../transport/jetstream/api.js";
+import { consume, ensureConsumer } from "../transport/jetstream/consumer.js";
 import { Dispatcher, type DispatchLimits } from "./dispatcher.js";
+import { eventsAtOnce, Feed, type FeedParts } from "./feed.js";
+import { Loops, type Trouble } from "./loops.js";
+import { pruneEventRows } from "./pruning.js";
 import type { EventRegistry } from "./registry.js";
-import { relay } from "./relay.js";
-import type { OutboxRow } from "./stores/tables.js";
-import { endedIn } from "./streams/ended-sagas.js";
-import {
-  type EventStream,
-  type EventStreamOptions,
-  ensureEventStream,
-  eventStream,
-  storeFlow,
-  trimEvents,
-} from "./streams/streams.js";
-import type { Subscription } from "./subscription.js";
-import { checkPosition, pruneEventRows, releaseDiscarded } from "./upkeep.js";
+import { Relay } from "./relay.js";
+import { sendersFor } from "./senders.js";
+import type { Backlog } from "./stores/outbox-row.js";
+import { type EventStreamOptions, ensureEventStreams, eventStream } from "./streams/streams.js";
+import { trimEvents } from "./streams/trim.js";
+import { settleCopies } from "./witness/copies.js";
+import { Failures } from "./witness/failures.js";
+import { ProgressBoard } from "./witness/progress.js";
+import { Verifier } from "./witness/verifier.js";
 
 export interface EventSettings extends EventStreamOptions, DispatchLimits {
   readonly keepRowsMs: number;
   readonly keepEventsMs: number;
   readonly pruneEveryMs: number;
+  readonly monitor?: Monitor;
 }
 
-const eventsAtOnce = 32;
-const pagesAtOnce = 4;
-const pauseAfterTroubleMs = 500;
-const repeatWarningMs = 60_000;
-const maxPositionIntervalMs = 5000;
+/** What one replica of a participant tells `skald status`. */
+export interface EventReport {
+  readonly participant: string;
+  /** All that waits in its database, also for participants and namespaces that it does not serve. */
+  readonly outbox: readonly Backlog[];
+  readonly troubles: readonly Trouble[];
+}
 
-/** Runs one participant's subscriptions, its relays and their upkeep. Each outlasts any outage by starting again. */
+/** How soon a subscription that is not being fed looks again. */
+const reopenAfterMs = 500;
+
+/**
+ * Runs one participant's relay, its subscriptions and their upkeep. A participant that declares no events has only the
+ * relay, and needs nothing of JetStream unless another process puts an event into its outbox.
+ */
 export class EventService {
-  readonly #bus: Bus;
-  readonly #registry: EventRegistry;
+  readonly #parts: FeedParts;
   readonly #settings: EventSettings;
   readonly #logger: Logger;
-  readonly #dispatcher: Dispatcher;
-  readonly #stopping = new AbortController();
-  readonly #loops: Promise<void>[] = [];
-  readonly #streams: EventStream[] = ["eventretries", "eventletters", "eventactions", "eventflows"];
-  #published = 0;
+  readonly #meter: EventMeter;
+  readonly #failures: Failures;
+  readonly #board: ProgressBoard;
+  readonly #relay: Relay;
+  readonly #feeds: Feed[];
+  #usesStreams: boolean;
+  /** Settled once the streams exist. It is dropped when one turns out to be missing. */
+  #streams: Promise<void> | undefined;
+  #streamProblem: string | undefined;
+  #finishVerifying: () => Promise<unknown> = async () => {};
 
   constructor(bus: Bus, registry: EventRegistry, settings: EventSettings) {
-    this.#bus = bus;
-    this.#registry = registry;
     this.#settings = settings;
     this.#logger = bus.logger.child({ participant: registry.name });
-    this.#dispatcher = new Dispatcher(bus, registry, settings);
-    const subscribes = [...registry.subscriptions.values()].some(({ source }) => !source.saga);
-    if (subscribes || registry.flow.reactions.some(({ publishes }) => publishes.length > 0))
-      this.#streams.push("events");
-    setMaxListeners(0, this.#stopping.signal);
+    this.#meter = new EventMeter(registry.name, settings.monitor);
+    this.#failures = new Failures(bus, registry, settings.keepRowsMs);
+    this.#board = new ProgressBoard(bus, registry);
+    const loops = new Loops(bus, this.#logger);
+    const dispatcher = new Dispatcher(bus, registry, settings, this.#failures, this.#meter);
+    this.#parts = { bus, registry, loops, dispatcher };
+    this.#feeds = [...registry.subscriptions.values()].map((subscription) => new Feed(this.#parts, subscription));
+    this.#usesStreams = registry.flow.reactions.length > 0;
+    const prepareStreams = (): Promise<void> => {
+      if (!this.#usesStreams) this.#startUpkeep();
+      return this.#ensureStreams();
+    };
+    const senders = sendersFor({ ...this.#parts, meter: this.#meter, prepareStreams, makeRoom: () => this.#trim() });
+    this.#relay = new Relay(registry, bus.subjects.namespace, loops, senders);
+  }
+
+  get usesStreams(): boolean {
+    return this.#usesStreams;
+  }
+
+  /** Why no event can flow, for readiness. */
+  get problem(): string | undefined {
+    return this.#streamProblem && `has no streams for its events: ${this.#streamProblem}`;
   }
 
   /** Streams that are unsafe or of an unknown format stop the start. A broker that is only away does not. */
   async prepare(): Promise<void> {
+    if (!this.#usesStreams) return;
     await this.#ensureStreams().catch((error) => {
       if (error instanceof StorageFault) throw error;
     });
   }
 
   start(): void {
-    const bus = this.#bus;
-    const { name, flow, subscriptions } = this.#registry;
-    this.#keep("announcing its events", async () => {
-      await this.#ensureStreams();
-      await storeFlow(bus, flow);
-    });
-    const retries = { stream: eventStream(bus, "eventretries"), name, subject: bus.subjects.eventRetry(name) };
-    this.#feed(retries, eventsAtOnce, (delivery) => this.#dispatcher.again(delivery));
-    for (const subscription of subscriptions.values()) this.#subscribe(subscription);
-    if ([...subscriptions.values()].some(({ handler }) => handler.outside)) {
-      let from = 1;
-      this.#every("releasing the rows of discarded events", async () => {
-        from = await releaseDiscarded(bus, this.#registry, from, this.#stopping.signal);
-      });
-    }
-    if (flow.reactions.some(({ publishes, starts }) => publishes.length + starts.length > 0)) this.#relay();
-    if (this.#streams.includes("events")) this.#every("trimming the stream of events", () => this.#trim());
+    if (this.#usesStreams) this.#startUpkeep();
+    this.#relay.start();
+    this.#meter.watch(() => ({
+      outbox: this.#relay.backlog.filter((each) => this.#relay.isOwn(each)),
+      feeds: this.#feeds,
+    }));
   }
 
   report(): ActorReport {
-    const counts = { published: this.#published, ...this.#dispatcher.counts };
-    return { name: `events-${this.#registry.name}`, mailbox: 0, restarts: 0, counts };
+    return { name: `events-${this.#parts.registry.name}`, mailbox: 0, restarts: 0, counts: { ...this.#meter.counts } };
+  }
+
+  health(): EventReport {
+    const { registry, loops } = this.#parts;
+    return { participant: registry.name, outbox: this.#relay.backlog, troubles: loops.troubles };
   }
 
   async stop(): Promise<void> {
-    this.#stopping.abort();
-    await Promise.all(this.#loops);
+    await this.#parts.loops.stop();
+    await Promise.all(this.#feeds.map((feed) => feed.finished));
+    // A clean stop leaves nothing unverified, which a later trim or expiry would put in doubt.
+    if (this.#parts.bus.connected && this.#feeds.length > 0) await this.#finishVerifying().catch(() => {});
   }
 
-  #subscribe(subscription: Subscription): void {
-    const bus = this.#bus;
-    const { topic, saga } = subscription.source;
-    const { from, status } = subscription.handler;
-    const durable = {
-      stream: saga ? streamName(bus, "archive") : eventStream(bus, "events"),
-      name: `${this.#registry.name}=${saga ?? topic}`,
-      subject: saga ? bus.subjects.archive("*") : bus.subjects.event(topic),
-      since: from === "now" ? new Date() : undefined,
+  #startUpkeep(): void {
+    const { bus, registry, loops, dispatcher } = this.#parts;
+    const { pruneEveryMs, keepRowsMs } = this.#settings;
+    const { verifyEventsEveryMs } = bus.timings;
+    this.#usesStreams = true;
+    this.#startVerifying();
+    const retries = {
+      stream: eventStream(bus, "eventretries"),
+      name: registry.name,
+      subject: bus.subjects.eventRetry(registry.name),
     };
-    const subscribed = { bus, store: this.#registry.store, subscription, durable };
-    const { signal } = this.#stopping;
-    this.#every(`pruning the rows of ${topic}`, () => pruneEventRows(subscribed, this.#settings.keepRowsMs, signal));
-    if (!saga) {
-      this.#feed(durable, eventsAtOnce, ({ data }) => this.#dispatcher.first({ topic, body: data }));
-      return;
-    }
-    const fewAtOnce = pLimit(eventsAtOnce);
-    this.#feed(durable, pagesAtOnce, async (page) => {
-      const ended = await endedIn(bus, page, saga, status);
-      const attempts = ended.map((each) => fewAtOnce(() => this.#dispatcher.first({ topic, body: encode(each) })));
-      await Promise.allSettled(attempts);
-      await Promise.all(attempts);
-      return undefined;
+    loops.keep("reading the queue of retries", async () => {
+      const consumer = await this.#withStreams(() => ensureConsumer(bus, retries));
+      const take = dispatcher.again.bind(dispatcher);
+      await consume(bus, consumer, { maxInFlight: eventsAtOnce, take, signal: loops.signal });
     });
-    this.#keep(`noting its place in ${topic}`, async () => {
-      await ensureConsumer(bus, durable);
-      // Once more after the signal, so that a clean stop leaves little in doubt.
-      for (let last = false; !last && !(signal.aborted && !bus.connected); ) {
-        last = signal.aborted;
-        const retentionMs = await checkPosition(subscribed, this.#dispatcher);
-        await this.#pause(Math.min(retentionMs / 4, maxPositionIntervalMs));
+    let adopted = false;
+    loops.every("checking the retries and dead letters", verifyEventsEveryMs, () =>
+      this.#withStreams(async () => {
+        if (!adopted) await this.#failures.adoptLetters();
+        adopted = true;
+        return this.#failures.heal();
+      }),
+    );
+    loops.every("checking the events that it has sent", verifyEventsEveryMs, () =>
+      this.#withStreams(() => settleCopies(bus, registry)),
+    );
+    loops.every("trimming the stream of events", pruneEveryMs, () => this.#withStreams(() => this.#trim()));
+    for (const feed of this.#feeds) {
+      loops.every(`pruning the rows of ${feed.topic}`, pruneEveryMs, () =>
+        pruneEventRows(this.#parts, feed, this.#board.positions, keepRowsMs),
+      );
+    }
+  }
+
+  #startVerifying(): void {
+    const { bus, loops } = this.#parts;
+    const board = this.#board;
+    const parts = { ...this.#parts, failures: this.#failures, positions: board.positions };
+    const verifiers = this.#feeds.map((feed) => ({ feed, verifier: new Verifier(parts, feed) }));
+    const round = async (): Promise<boolean> => {
+      const announced = await this.#withStreams(() => board.read());
+      const more = await Promise.all(
+        verifiers.map(({ feed, verifier }) =>
+          verifier.verify(announced.find(({ topic }) => topic === feed.topic)).catch((error) => {
+            const missing = hasCode(error, Code.noStream);
+            if (missing && !feed.subscription.source.saga) this.#streams = undefined;
+            // The archive is missing until an engine has run, and `skald status` says that none does.
+            if (!missing) loops.failed(`verifying ${feed.topic}`, error);
+          }),
+        ),
+      );
+      await board.announce();
+      return more.includes(true);
+    };
+    this.#finishVerifying = round;
+    loops.keep("announcing its events", async () => {
+      for (let goOn = true; goOn; ) {
+        const more = await round();
+        const pauses = this.#feeds.map((feed) => (feed.isOpen ? feed.retentionMs / 4 : reopenAfterMs));
+        goOn = await loops.pause(more ? 0 : Math.min(bus.timings.verifyEventsEveryMs, ...pauses));
       }
     });
   }
 
-  #feed(durable: Durable, maxInFlight: number, take: Take): void {
-    this.#keep(`reading ${durable.subject}`, async (again) => {
-      if (again) await this.#ensureStreams();
-      await ensureConsumer(this.#bus, durable);
-      await new PullConsumer(this.#bus, durable, maxInFlight, take).run(this.#stopping.signal);
-    });
-  }
-
-  /** Starts have a relay of their own, so that events do not wait for an engine. */
-  #relay(): void {
-    const bus = this.#bus;
-    const { namespace } = bus.subjects;
-    const { signal } = this.#stopping;
-    const bytesOf = ({ body }: OutboxRow): Uint8Array => encode(JSON.parse(body));
-    const publish = async (row: OutboxRow): Promise<void> => {
-      await store(bus, bus.subjects.event(row.name), bytesOf(row));
-      this.#published++;
-    };
-    this.#keep("publishing from the outbox", async (again) => {
-      if (again) await ensureEventStream(bus, "events", this.#settings);
-      await relay(this.#registry, { namespace, kind: "event" }, publish, signal).catch(async (error) => {
-        if (error instanceof JetStreamError && error.storageFull) await this.#trim();
-        throw error;
-      });
-    });
-    const start = (row: OutboxRow): Promise<void> => this.#dispatcher.start(row.name, bytesOf(row));
-    this.#keep("starting sagas from the outbox", () =>
-      relay(this.#registry, { namespace, kind: "start" }, start, signal),
-    );
-  }
-
   async #trim(): Promise<void> {
-    const consumers = await trimEvents(this.#bus, Date.now() - this.#settings.keepEventsMs);
+    const consumers = await trimEvents(this.#parts.bus, Date.now() - this.#settings.keepEventsMs);
     if (consumers.length > 0)
       this.#logger.warn({ consumers }, "old events are kept for subscribers that lag or are away");
   }
 
-  async #ensureStreams(): Promise<void> {
-    await Promise.all(this.#streams.map((role) => ensureEventStream(this.#bus, role, this.#settings)));
-  }
-
-  #every(task: string, work: () => Promise<void>): void {
-    this.#keep(task, async () => {
-      while (await this.#pause(this.#settings.pruneEveryMs * (0.5 + Math.random()), false)) await work();
+  /** A stream that was deleted is made again, empty. What it held is healed from the databases, or reported as lost. */
+  async #withStreams<T>(work: () => Promise<T>): Promise<T> {
+    await this.#ensureStreams();
+    return work().catch((error) => {
+      this.#streams = undefined;
+      throw error;
     });
   }
 
-  /** Runs the work again until it returns. `again` says that it has failed before. */
-  #keep(task: string, work: (again: boolean) => Promise<void>): void {
-    const loop = async (): Promise<void> => {
-      let warnedAt = -Infinity;
-      for (let again = false; !this.#bus.closed; again = true) {
-        try {
-          return await work(again);
-        } catch (error) {
-          // The archive is missing until an engine has run, and the bus reports its own outages.
-          const expected = hasCode(error, Code.noStream) || !this.#bus.connected || this.#stopping.signal.aborted;
-          if (!expected && performance.now() - warnedAt > repeatWarningMs) {
-            warnedAt = performance.now();
-            this.#logger.warn({ error: messageOf(error) }, `${task} failed, and will be tried again`);
-          }
-        }
-        if (!(await this.#pause(pauseAfterTroubleMs))) return;
-      }
-    };
-    this.#loops.push(loop());
-  }
-
-  /** Resolves with false if the service is stopping. */
-  #pause(ms: number, ref = true): Promise<boolean> {
-    return sleep(Math.min(ms, 2 ** 31 - 1), true, { signal: this.#stopping.signal, ref }).catch(() => false);
+  #ensureStreams(): Promise<void> {
+    this.#streams ??= ensureEventStreams(this.#parts.bus, this.#settings).then(
+      () => {
+        this.#streamProblem = undefined;
+      },
+      (error) => {
+        this.#streams = undefined;
+        this.#streamProblem = messageOf(error);
+        throw error;
+      },
+    );
+    return this.#streams;
   }
 }

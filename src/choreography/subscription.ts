@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import type { Command } from "../core/contract.js";
 import { toMs } from "../core/duration.js";
 import { messageOf } from "../core/errors.js";
@@ -11,7 +10,7 @@ import { claim, type Row } from "../participants/barrier/row.js";
 import type { TransactionContext } from "../participants/handlers.js";
 import type { RowChanger, Store } from "../participants/stores/store.js";
 import { andThen } from "../runtime/maybe-promise.js";
-import { attemptsWithin, type Envelope, type EventLetterCause, type Topic } from "./event-type.js";
+import { attemptsWithin, digest, type Envelope, type EventLetterCause, type Topic } from "./event-type.js";
 import type { EndedFilter, EventHandler } from "./handlers.js";
 import type { Emits, Origin } from "./outgoing.js";
 
@@ -74,8 +73,8 @@ export class Subscription {
   /** Resolves with nothing once the event has had its effect, now or earlier. It never rejects. */
   async deliver(envelope: Envelope, options: DeliverOptions = {}): Promise<HandlerFailure | undefined> {
     const { namespace = "skald", now = Date.now } = options;
-    const { format: _, data: __, ...event } = envelope;
-    const key = this.#keyOf(event, namespace);
+    const { format: _, data: __, trace: ___, ...event } = envelope;
+    const key = this.keyOf(event, namespace);
     let context: object;
     try {
       context = { ...(await this.source.read(envelope)), event, key };
@@ -96,7 +95,7 @@ export class Subscription {
   /** Dates the row of an event that was given up, if it has one. Until it is pruned, a copy still finds its intent. */
   async release(event: EventRef, namespace: string): Promise<void> {
     const { rows, events } = this.#subscriber.store;
-    const key = this.#keyOf(event, namespace);
+    const key = this.keyOf(event, namespace);
     const message: CommandMessage = { op: "run", key, saga: "", id: "", step: event.eventId, attempt: 1, input: null };
     try {
       await rows.change(claim(this.command, message, namespace, event.at), (row, { context }) => {
@@ -108,7 +107,7 @@ export class Subscription {
     }
   }
 
-  #keyOf({ source, eventId }: EventRef, namespace: string): string {
+  keyOf({ source, eventId }: EventRef, namespace: string): string {
     return digest(namespace, this.command, source, eventId);
   }
 
@@ -169,10 +168,4 @@ export class Subscription {
         }),
     };
   }
-}
-
-export function digest(...parts: (string | Uint8Array)[]): string {
-  const hash = createHash("sha256");
-  for (const part of parts) hash.update(part).update("\n");
-  return hash.digest("hex").slice(0, 32);
 }

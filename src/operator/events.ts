@@ -1,15 +1,11 @@
 // What operators see of events. All of it is read from the streams, so no participant or engine need be running.
 
-import { type Envelope, type EventLetter, readEnvelope, startTopic, type Topic } from "../choreography/event-type.js";
+import { type Envelope, type EventLetter, startTopic, type Topic } from "../choreography/event-type.js";
 import type { FlowGraph } from "../choreography/flow.js";
+import { readFlows } from "../choreography/streams/flows.js";
 import { type LetterAction, readLetterActions } from "../choreography/streams/letter-actions.js";
-import {
-  countEventLetters,
-  readEventLetters,
-  readRetries,
-  type StoredEventLetter,
-} from "../choreography/streams/letters.js";
-import { readEventStream, readFlows } from "../choreography/streams/streams.js";
+import { envelopeIn, readEventLetters, readRetries, type StoredEventLetter } from "../choreography/streams/letters.js";
+import { readEventStream } from "../choreography/streams/streams.js";
 import { SkaldError } from "../core/errors.js";
 import { checkId } from "../core/names.js";
 import type { Bus } from "../transport/bus.js";
@@ -17,7 +13,6 @@ import { decode, encodingOf } from "../transport/codec.js";
 import { asBuffer } from "../transport/jetstream/api.js";
 import { type ChartPart, label } from "./mermaid.js";
 import { reread } from "./stored.js";
-import { counted } from "./words.js";
 
 export interface TimelineEvent extends Omit<Envelope, "format"> {
   /** How many of its causes are above it. */
@@ -56,7 +51,7 @@ async function eventsOf(bus: Bus, correlationId: string): Promise<Map<string, En
   for await (const { data } of readEventStream(bus, "events")) {
     // Most events are another flow's, and need no decoding. JSON may have escaped the id.
     if (encodingOf(data) === "msgpack" && !asBuffer(data).includes(idBytes)) continue;
-    const envelope = readable(data);
+    const envelope = envelopeIn(data);
     if (envelope?.correlationId === correlationId) found.set(envelope.eventId, envelope);
   }
   return found;
@@ -65,20 +60,11 @@ async function eventsOf(bus: Bus, correlationId: string): Promise<Map<string, En
 async function retriesOf(bus: Bus, correlationId: string): Promise<EventTimeline["retrying"]> {
   const found = [];
   for await (const { participant, topic, body } of readRetries(bus)) {
-    const envelope = readable(body);
+    const envelope = envelopeIn(body);
     const id = topic.startsWith(startTopic("")) ? decode(body).id : envelope?.correlationId;
     if (id === correlationId) found.push({ participant, topic, eventId: envelope?.eventId });
   }
   return found;
-}
-
-/** An event that cannot be read is its subscribers' dead letter, and belongs to no timeline. */
-function readable(data: Uint8Array): Envelope | undefined {
-  try {
-    return readEnvelope(decode(data));
-  } catch {
-    return undefined;
-  }
 }
 
 function inCausalOrder(found: ReadonlyMap<string, Envelope>): TimelineEvent[] {
@@ -112,7 +98,7 @@ export function listEventLetters(bus: Bus, participant?: string): Promise<Stored
 export function listLetterActions(bus: Bus, participant?: string): Promise<LetterAction[]> {
   return reread(async () => {
     const actions = [];
-    for await (const { action } of readLetterActions(bus, participant)) actions.push(action);
+    for await (const action of readLetterActions(bus, participant)) actions.push(action);
     return actions.reverse();
   });
 }
@@ -128,12 +114,6 @@ export async function withEventLetters<Letter>(
     return [];
   });
   return [ofSagas, (await listEventLetters(bus, participant)).map(({ letter }) => ({ ...letter, state: "open" }))];
-}
-
-/** For a check of health. */
-export async function eventProblems(bus: Bus): Promise<string[]> {
-  const count = await countEventLetters(bus);
-  return count > 0 ? [`${counted(count, "dead letter")} of events: see skald dead-letters`] : [];
 }
 
 const shapes = { event: ["([", "])"], handler: ["[", "]"], saga: ["[[", "]]"] } as const;

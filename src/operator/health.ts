@@ -1,18 +1,17 @@
 import { defaultWarnAfterMs } from "../actors/engine.js";
 import type { EngineReport, PartitionReport } from "../actors/surveys.js";
 import { endedTopic } from "../choreography/event-type.js";
-import { readFlows } from "../choreography/streams/streams.js";
-import { readLags, readRetryBacklog } from "../choreography/streams/subscriber-lag.js";
+import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
 import { standInVersion } from "../core/lost.js";
 import type { Bus } from "../transport/bus.js";
-import { eventProblems } from "./events.js";
+import { checkEvents, type OutboxHealth, surveyEvents } from "./event-health.js";
 import { type Group, groupsOf } from "./list.js";
 import { findLayout, type Layout, ownersOf, selectLive } from "./live.js";
 import { findParticipants, silentAmong } from "./processes.js";
 import { liveStatuses } from "./statuses.js";
 import { reread } from "./stored.js";
-import { counted, span } from "./words.js";
+import { counted } from "./words.js";
 
 export interface VersionInUse {
   readonly saga: string;
@@ -37,10 +36,11 @@ export interface Health {
   /** Live sagas by status, each counted once. */
   readonly sagas: Readonly<Record<string, number>>;
   readonly groups: readonly Group[];
+  readonly outboxes: readonly OutboxHealth[];
 }
 
 export async function checkHealth(bus: Bus): Promise<Health> {
-  const [layout, processes] = await Promise.all([layoutOf(bus), findParticipants(bus)]);
+  const [layout, processes, reports] = await Promise.all([layoutOf(bus), findParticipants(bus), surveyEvents(bus)]);
   const { tallies, losses } = await selectLive(bus, layout, { statuses: liveStatuses, limit: 0 });
   const { engines } = layout;
   const labels = new Set([...engines.flatMap(({ definitions }) => definitions), ...tallies.map(({ label }) => label)]);
@@ -55,12 +55,12 @@ export async function checkHealth(bus: Bus): Promise<Health> {
     });
   const groups = groupsOf(tallies);
   const names = processes.flatMap(({ names }) => names);
+  const events = await checkEvents(bus, reports, engines[0]?.warnAfterMs ?? defaultWarnAfterMs);
   const systemProblems = [
     ...(layout.needsEngine ? engineProblems(layout) : []),
     ...losses.map((loss) => `${loss}. Run skald audit`),
     ...versionProblems(versions, engines.length),
-    ...(await eventProblems(bus)),
-    ...(await lagProblems(bus, engines[0]?.warnAfterMs ?? defaultWarnAfterMs)),
+    ...events.problems,
   ];
   const problems = [
     ...systemProblems,
@@ -84,6 +84,7 @@ export async function checkHealth(bus: Bus): Promise<Health> {
       .map((name) => ({ name, replicas: names.filter((n) => n === name).length })),
     sagas: Object.fromEntries(liveStatuses.map((status) => [status, sum(groups.filter((g) => g.status === status))])),
     groups,
+    outboxes: events.outboxes,
   };
 }
 
@@ -98,21 +99,6 @@ async function layoutOf(bus: Bus): Promise<Layout & { readonly needsEngine: bool
     const needsEngine = reactions.some(({ on, starts }) => starts.length > 0 || on?.startsWith(endedTopic("")));
     return { partitions: 0, engines: [], needsEngine };
   }
-}
-
-/** What `stalled` is for a saga: no dead letter yet, and no progress either. */
-async function lagProblems(bus: Bus, warnAfterMs: number): Promise<string[]> {
-  const [lags, retries] = await reread(() => Promise.all([readLags(bus), readRetryBacklog(bus)]));
-  const now = Date.now();
-  const problems = lags
-    .filter(({ since }) => now - since > warnAfterMs)
-    .map(({ participant, name, ofEnded, since }) => {
-      return `${participant} is ${span(now - since)} behind on ${ofEnded ? `the ends of ${name}` : name}`;
-    });
-  if (retries && now - retries.since > warnAfterMs) {
-    problems.push(`${counted(retries.count, "event")} being retried, the oldest for ${span(now - retries.since)}`);
-  }
-  return problems;
 }
 
 function sum(items: readonly { readonly count: number }[]): number {

@@ -1,4 +1,4 @@
-import { readFlows } from "../choreography/streams/streams.js";
+import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
 import { checkName, sagaKey } from "../core/names.js";
 import type { DeadLetter, Status } from "../core/protocol.js";

@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { start as startActors, stop as stopActors } from "nact";
-import { EventService } from "../choreography/service.js";
+import { type EventReport, EventService } from "../choreography/service.js";
+import { answerEventSurveys } from "../choreography/survey.js";
 import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
@@ -25,7 +26,7 @@ export interface ParticipantOptions {
   readonly pruneEvery?: Duration;
   /** How long an event that every subscriber has handled stays in its stream, for timelines. Default 7 days. */
   readonly keepEventsFor?: Duration;
-  /** The size of the stream of events, if this start makes it. Default 1 GiB. */
+  /** The size of the stream of events, if this start makes it. Default 1 GiB, or less where that does not fit. */
   readonly maxEventBytes?: number;
   /** How many events may lead up to one that is still handled. Default 16. */
   readonly maxHops?: number;
@@ -61,7 +62,7 @@ export async function startParticipants(
 ): Promise<RunningParticipants> {
   checkOptions("startParticipants()", options, participantOptions);
   const { maxInFlight = 1024, handlerTimeout = "1m", keepRowsFor = "30d", pruneEvery = "10m", monitor } = options;
-  const { keepEventsFor = "7d", maxEventBytes = 2 ** 30, maxHops = 16, replicas } = options;
+  const { keepEventsFor = "7d", maxEventBytes, maxHops = 16, replicas } = options;
   checkParticipants(participants);
   for (const [name, count = 1] of Object.entries({ maxInFlight, maxEventBytes, maxHops, replicas })) {
     if (!Number.isSafeInteger(count) || count < 1)
@@ -71,10 +72,8 @@ export async function startParticipants(
   const keepMs = toMs(keepRowsFor, "keepRowsFor");
   const everyMs = toPositiveMs(pruneEvery, "pruneEvery");
   const keeping = { keepRowsMs: keepMs, keepEventsMs: toMs(keepEventsFor, "keepEventsFor"), pruneEveryMs: everyMs };
-  const settings = { ...limits, ...keeping, maxEventBytes, maxHops, replicas };
-  const services = new Map(
-    participants.filter(usesEvents).map((each) => [each, new EventService(bus, each[serving].registry, settings)]),
-  );
+  const settings = { ...limits, ...keeping, maxEventBytes, maxHops, replicas, monitor };
+  const services = new Map(participants.map((each) => [each, new EventService(bus, each[serving].registry, settings)]));
   await Promise.all(participants.map((participant) => openStore(bus, participant)));
   await Promise.all([...services.values()].map((service) => service.prepare()));
   const admitted = await admitReplicas(bus, participants);
@@ -102,17 +101,26 @@ export async function startParticipants(
   }
   const report = (): ActorReport[] => {
     const parts = [...served.values()];
-    return [...parts.map(({ actor }) => actor.report()), ...parts.flatMap(({ service }) => service?.report() ?? [])];
+    return [
+      ...parts.map(({ actor }) => actor.report()),
+      ...parts.flatMap(({ service }) => (service?.usesStreams ? service.report() : [])),
+    ];
   };
   stopping.signal.addEventListener(
     "abort",
     answerParticipantSurveys(bus, () => [...served.keys()], report, keepMs),
   );
+  const registries = participants.map((each) => each[serving].registry);
+  const health = (): EventReport[] => [...served.values()].flatMap(({ service }) => service?.health() ?? []);
+  stopping.signal.addEventListener("abort", answerEventSurveys(bus, registries, health));
   for (const service of services.values()) service.start();
   await bus.flush();
-  for (const [{ name }, replica] of admitted) {
-    const hindrance = (): string | undefined => replica.refusal && "does not share its replicas' database";
-    monitor?.require(`participant ${name}`, bus, () => (stopping.signal.aborted ? "is stopping" : hindrance()));
+  for (const [participant, replica] of admitted) {
+    const hindrance = (): string | undefined =>
+      replica.refusal ? "does not share its replicas' database" : services.get(participant)?.problem;
+    monitor?.require(`participant ${participant.name}`, bus, () =>
+      stopping.signal.aborted ? "is stopping" : hindrance(),
+    );
   }
 
   let stopped: Promise<void> | undefined;
@@ -123,10 +131,6 @@ export async function startParticipants(
     stopActors(system);
   };
   return { stop: () => (stopped ??= stop()), report };
-}
-
-function usesEvents(participant: Participant): boolean {
-  return participant[serving].registry.flow.reactions.length > 0;
 }
 
 function checkParticipants(participants: readonly Participant[]): void {
@@ -143,7 +147,7 @@ async function openStore(bus: Bus, participant: Participant): Promise<void> {
   const { name, store } = participant;
   try {
     await store.rows.open();
-    if (usesEvents(participant)) await store.events.open();
+    await store.events.open();
   } catch (error) {
     if (error instanceof SkaldError) throw error;
     bus.logger.warn({ participant: name, error: messageOf(error) }, "the database cannot be reached yet");

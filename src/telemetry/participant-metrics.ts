@@ -1,10 +1,12 @@
 import type { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { Op, Reply } from "../core/protocol.js";
+import { EventMetrics } from "./event-metrics.js";
 import { Instruments } from "./instruments.js";
 
 export type Unhandled = "busy" | "malformed";
 
 export class ParticipantMetrics {
+  readonly events: EventMetrics;
   readonly #commands: Counter;
   readonly #refused: Counter;
   readonly #duration: Histogram;
@@ -13,6 +15,7 @@ export class ParticipantMetrics {
 
   constructor(registry: Registry) {
     const make = new Instruments(registry);
+    this.events = new EventMetrics(make);
     const by = ["participant", "command"];
     this.#commands = make.counter("participant_commands", "Commands answered.", ...by, "op", "outcome");
     this.#refused = make.counter("participant_refusals", "Commands that reached no handler.", ...by, "reason");
@@ -34,6 +37,7 @@ export class ParticipantMetrics {
   }
 
   read(): void {
+    this.events.read();
     for (const [participant, held] of this.#sources) this.#held.set({ participant }, held());
   }
 }

@@ -36,8 +36,12 @@ export function under(parent: SpanContext | undefined): Context {
 
 /** The headers that name the caller's active span, if there is one. */
 export function activeTraceHeaders(): Headers | undefined {
+  return traceHeaders(activeTrace());
+}
+
+export function activeTrace(): string | undefined {
   const active = trace.getActiveSpan()?.spanContext();
-  return active && isSpanContextValid(active) ? traceHeaders(formatTrace(active)) : undefined;
+  return active && isSpanContextValid(active) ? formatTrace(active) : undefined;
 }
 
 /** Begins a trace for a saga whose caller has none. The sampler's verdict is journaled with it, and holds for good. */

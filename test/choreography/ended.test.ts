@@ -130,8 +130,8 @@ test("a subscriber from now has not missed the sagas that ended before it", asyn
   await until("a later time", () => Date.now() > storedAt + 1);
   const rows = memory();
   const running = await world.serve([subscriber("ear", rows).onEnded(permit, { from: "now", run() {} })]);
-  const mark = { command: "ear.on.ended.permit", namespace: world.bus.subjects.namespace, name: "position" };
-  await until("its position", () => rows.events.readMark(undefined, mark) !== undefined);
+  const scope = { source: "ear", namespace: world.bus.subjects.namespace, kind: "position" };
+  await until("its position", async () => (await rows.events.witness.findNotes(scope, ["ended.permit"])).length);
 
   const manager = await world.bus.nats.jetstreamManager();
   await manager.streams.update(world.stream("archive"), { max_age: 2e8, duplicate_window: 1e8 });

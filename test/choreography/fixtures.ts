@@ -20,6 +20,7 @@ let count = 0;
 /** A namespace of its own on a broker that tests share. */
 export async function worldOn(broker, options = {}) {
   const bus = await busOn(broker, { namespace: `n${++count}`, ...options });
+  bus.timings = { ...bus.timings, verifyEventsEveryMs: 100, surveyParticipantsMs: 200 };
   const stream = (role) => `${bus.subjects.namespace}_${role}`;
   const state = async (role) => (await streamInfo(bus, stream(role))).state;
   return {
@@ -33,7 +34,8 @@ export async function worldOn(broker, options = {}) {
       return { ...running, counted, handled: (n) => until(`${n} handled events`, () => counted("handled") >= n) };
     },
     /** Publishes as a service in another language would. */
-    send: (body) => store(bus, bus.subjects.event("Rang"), body instanceof Uint8Array ? body : encode(body, "json")),
+    send: (body, type) =>
+      store(bus, bus.subjects.event(type?.name ?? "Rang"), body instanceof Uint8Array ? body : encode(body, "json")),
     letters: (n) => until(`${n} dead letters`, () => listEventLetters(bus).then((all) => all.length === n && all)),
     async events() {
       const found = [];

@@ -112,15 +112,12 @@ describeStores((open, rollsBack) => {
   });
 });
 
-test("a handler that lists nothing cannot publish, and its database gets no outbox", async () => {
+test("a handler that lists nothing cannot publish, and needs no streams", async () => {
   const database = await sqliteDatabase(BetterSqlite);
   const participant = shopOn(database, { run: ({ publish }) => publish(Rang, { n: 1 }) });
   const world = await worldOn(broker);
   await world.serve([participant]);
   expect((await participant.send("run")).message).toBe("Rang is not listed in this handler's publishes");
-  expect(await database.store.transaction((tx) => sql(tx, "SELECT name FROM skald_format"))).toEqual([
-    { name: "barrier" },
-  ]);
   await expect(world.state("eventretries")).rejects.toThrow("not found");
 });
 

@@ -10,7 +10,7 @@ const Rang = event("Rang", z.object({ n: z.number() }));
 const store = sqlite(new Libsql(file));
 const bell = subscriber("bell", store);
 bell.outbox({ publishes: [Rang] });
-if (dieAt === "beforeRemove") store.events.remove = () => reach("beforeRemove");
+if (dieAt === "beforeRemove") store.events.witness.keepCopies = () => reach("beforeRemove");
 else {
   bell.on(Rang, {
     run({ data, tx }) {
@@ -21,8 +21,10 @@ else {
 }
 
 const bus = await connect({ server, namespace, logger: pino({ level: "silent" }) });
-const publish = bus.publish.bind(bus);
-bus.publish = (subject, ...rest) => {
+// The client's own acknowledgements go straight to its protocol.
+const { protocol } = bus.nats;
+const publish = protocol.publish.bind(protocol);
+protocol.publish = (subject, ...rest) => {
   if (subject.startsWith("$JS.ACK.")) reach("beforeAck");
   publish(subject, ...rest);
 };

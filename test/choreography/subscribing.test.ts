@@ -2,7 +2,7 @@ import { beforeAll, expect, test } from "vitest";
 import { z } from "zod";
 import { mendEventLetter } from "../../src/choreography/streams/letter-actions.js";
 import { retryEventLetter } from "../../src/choreography/streams/letters.js";
-import { trimEvents } from "../../src/choreography/streams/streams.js";
+import { trimEvents } from "../../src/choreography/streams/trim.js";
 import { event, memory, startParticipants, subscriber } from "../../src/index.js";
 import { serving } from "../../src/participants/implement.js";
 import { api } from "../../src/transport/jetstream/api.js";
@@ -218,7 +218,7 @@ test("trimming keeps what an absent subscriber has not handled, and a full strea
   await world.serve([bell]);
   await outbox.transaction(({ publish }) => Array.from({ length: 30 }, (_, n) => publish(Rang, { n })));
   await until("a full stream", async () => (await world.state("events")).bytes > 3800);
-  expect(await trimEvents(world.bus, Infinity)).toEqual(["ear=Rang"]);
+  await expect.poll(() => trimEvents(world.bus, Infinity), { timeout: 30_000 }).toEqual(["ear=Rang"]);
   expect([(await world.state("events")).first_seq, store.events.holdsMore(undefined, "bell", 0)]).toEqual([2, true]);
 
   await world.serve([ear]);

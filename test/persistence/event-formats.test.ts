@@ -2,9 +2,9 @@
 import { readFileSync } from "node:fs";
 import Database from "better-sqlite3";
 import { expect, test } from "vitest";
+import { readFlows } from "../../src/choreography/streams/flows.js";
 import { mendEventLetter } from "../../src/choreography/streams/letter-actions.js";
 import { retryEventLetter, storeEventLetter, unpackRetry } from "../../src/choreography/streams/letters.js";
-import { readFlows } from "../../src/choreography/streams/streams.js";
 import { sqlite, subscriber } from "../../src/index.js";
 import { listEventLetters, listLetterActions, readEventTimeline } from "../../src/operator/events.js";
 import { decode, encode } from "../../src/transport/codec.js";

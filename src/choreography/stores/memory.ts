@@ -1,6 +1,13 @@
-import type { EventTables, Mark, OutboxRow } from "./tables.js";
+import { type Backlog, type OutboxRow, startPrefix } from "./outbox-row.js";
+import type { EventTables, Mark } from "./tables.js";
+import { MemoryWitness } from "./witness-memory.js";
 
 export class MemoryEvents implements EventTables<undefined> {
+  readonly witness = new MemoryWitness({
+    isHandled: (command, key) => this.#endedAtOf(command).has(key),
+    add: (row) => this.add(undefined, row),
+    remove: (id) => this.#outbox.delete(id),
+  });
   readonly #outbox = new Map<string, { row: OutboxRow; dueAt: number }>();
   readonly #marks = new Map<string, number>();
   readonly #endedAtOf: (command: string) => Map<string, number>;
@@ -19,6 +26,24 @@ export class MemoryEvents implements EventTables<undefined> {
 
   add(_: undefined, row: OutboxRow): void {
     this.#outbox.set(row.id, { row, dueAt: 0 });
+  }
+
+  async backlog(): Promise<Backlog[]> {
+    const groups = new Map<string, Backlog>();
+    for (const { row } of this.#outbox.values()) {
+      const { source, namespace, kind, createdAt } = row;
+      const key = `${source} ${namespace} ${kind}`;
+      const { count = 0, oldestAt = createdAt } = groups.get(key) ?? {};
+      groups.set(key, { source, namespace, kind, count: count + 1, oldestAt });
+    }
+    return [...groups.values()];
+  }
+
+  async holdsStart(saga: string, id: string, namespace: string): Promise<boolean> {
+    const prefix = startPrefix(saga, id);
+    return [...this.#outbox.values()].some(
+      ({ row }) => row.id.startsWith(prefix) && [namespace, ""].includes(row.namespace),
+    );
   }
 
   async lease(
@@ -48,15 +73,11 @@ export class MemoryEvents implements EventTables<undefined> {
     return this.#marks.get(`${command} ${namespace} ${name}`);
   }
 
-  setMark(_: undefined, { command, namespace, name }: Mark, value: number): void {
-    this.#marks.set(`${command} ${namespace} ${name}`, value);
-  }
-
   async raiseHorizon(command: string, namespace: string, before: number): Promise<number> {
     const mark = { command, namespace, name: "horizon" } as const;
     let newest = 0;
     for (const at of this.#endedAtOf(command).values()) if (at <= before) newest = Math.max(newest, at);
-    this.setMark(undefined, mark, Math.max(newest, this.readMark(undefined, mark) ?? 0));
+    this.#marks.set(`${command} ${namespace} horizon`, Math.max(newest, this.readMark(undefined, mark) ?? 0));
     return newest;
   }
 }

@@ -1,9 +1,12 @@
-// All of the SQL for events, the same on SQLite and PostgreSQL. These tables are made only where events are used.
+// All of the SQL for events, the same on SQLite and PostgreSQL.
 import { SkaldError } from "../../core/errors.js";
 import { barrierSql, formatSql } from "../../participants/stores/barrier-sql.js";
 import type { Driver } from "../../participants/stores/driver.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
-import type { EventTables, Mark, OutboxRow } from "./tables.js";
+import { type Backlog, type OutboxRow, startPrefix } from "./outbox-row.js";
+import { addRow, removeRows } from "./outbox-sql.js";
+import type { EventTables, Mark } from "./tables.js";
+import { SqlWitness } from "./witness-sql.js";
 
 export const eventsFormat = 1;
 
@@ -30,21 +33,20 @@ export const eventTables = [
 
 /** A lease that ends further off than any could is from before the clock was set back. */
 const isDue = "due_at NOT BETWEEN ? AND ?";
-const upsertMark = `INSERT INTO skald_marks (command, namespace, name, value) VALUES (?, ?, ?, ?)
-  ON CONFLICT (command, namespace, name) DO UPDATE SET value = excluded.value`;
 
 const eventSql = {
-  add: "INSERT INTO skald_outbox (id, source, namespace, kind, name, body, created_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
+  backlog: `SELECT source, namespace, kind, count(*) AS unsent, min(created_at) AS oldest
+    FROM skald_outbox GROUP BY source, namespace, kind`,
+  holdsStart: "SELECT 1 AS found FROM skald_outbox WHERE id LIKE ? AND namespace IN (?, '') LIMIT 1",
   holdsMore: "SELECT 1 AS found FROM skald_outbox WHERE source = ? LIMIT 1 OFFSET ?",
   /** PostgreSQL checks the outer condition again after waiting for a rival, so that only one replica gets a row. */
   lease: `UPDATE skald_outbox SET due_at = ? WHERE ${isDue} AND id IN (
       SELECT id FROM skald_outbox WHERE source = ? AND kind = ? AND namespace IN (?, '') AND ${isDue}
       ORDER BY due_at, created_at LIMIT ?)
     RETURNING id, source, namespace, kind, name, body, created_at`,
-  remove: "DELETE FROM skald_outbox WHERE id = ?",
   findMark: "SELECT value FROM skald_marks WHERE command = ? AND namespace = ? AND name = ?",
-  setMark: upsertMark,
-  raiseMark: `${upsertMark} WHERE skald_marks.value < excluded.value`,
+  raiseMark: `INSERT INTO skald_marks (command, namespace, name, value) VALUES (?, ?, ?, ?)
+    ON CONFLICT (command, namespace, name) DO UPDATE SET value = excluded.value WHERE skald_marks.value < excluded.value`,
   newestHandled:
     "SELECT max(ended_at) AS at FROM skald_barrier WHERE command = ? AND namespace = ? AND ended_at BETWEEN 1 AND ?",
 } as const;
@@ -52,10 +54,12 @@ const eventSql = {
 export class SqlEvents<Tx> implements EventTables<Tx> {
   readonly #driver: Driver<Tx>;
   readonly open: () => MaybePromise<void>;
+  readonly witness: SqlWitness<Tx>;
 
   constructor(driver: Driver<Tx>, open: () => MaybePromise<void>) {
     this.#driver = driver;
     this.open = open;
+    this.witness = new SqlWitness(driver, open);
   }
 
   async admit(tx: Tx): Promise<void> {
@@ -70,8 +74,23 @@ export class SqlEvents<Tx> implements EventTables<Tx> {
     return andThen(this.#driver.connectionOf(tx).all(eventSql.holdsMore, source, count), (found) => found.length > 0);
   }
 
-  add(tx: Tx, { id, source, namespace, kind, name, body, createdAt }: OutboxRow): MaybePromise<unknown> {
-    return this.#driver.connectionOf(tx).run(eventSql.add, id, source, namespace, kind, name, body, createdAt);
+  add(tx: Tx, row: OutboxRow): MaybePromise<unknown> {
+    return addRow(this.#driver.connectionOf(tx), row);
+  }
+
+  async backlog(): Promise<Backlog[]> {
+    await this.open();
+    const found = await this.#driver.transaction(({ all }) => all(eventSql.backlog));
+    return found.map(
+      ({ unsent, oldest, ...of }) => ({ ...of, count: Number(unsent), oldestAt: Number(oldest) }) as Backlog,
+    );
+  }
+
+  async holdsStart(saga: string, id: string, namespace: string): Promise<boolean> {
+    const pattern = `${startPrefix(saga, id)}%`;
+    await this.open();
+    const found = await this.#driver.transaction(({ all }) => all(eventSql.holdsStart, pattern, namespace));
+    return found.length > 0;
   }
 
   async lease(
@@ -91,9 +110,7 @@ export class SqlEvents<Tx> implements EventTables<Tx> {
   }
 
   async remove(ids: readonly string[]): Promise<void> {
-    await this.#driver.transaction(({ run }) =>
-      ids.reduce<MaybePromise<unknown>>((before, id) => andThen(before, () => run(eventSql.remove, id)), undefined),
-    );
+    await this.#driver.transaction((connection) => removeRows(connection, ids));
   }
 
   markHandled(tx: Tx, command: string, key: string, at: number): MaybePromise<unknown> {
@@ -103,10 +120,6 @@ export class SqlEvents<Tx> implements EventTables<Tx> {
   readMark(tx: Tx, { command, namespace, name }: Mark): MaybePromise<number | undefined> {
     const found = this.#driver.connectionOf(tx).all(eventSql.findMark, command, namespace, name);
     return andThen(found, ([row]) => row && Number(row.value));
-  }
-
-  setMark(tx: Tx, { command, namespace, name }: Mark, value: number): MaybePromise<unknown> {
-    return this.#driver.connectionOf(tx).run(eventSql.setMark, command, namespace, name, value);
   }
 
   async raiseHorizon(command: string, namespace: string, before: number): Promise<number> {

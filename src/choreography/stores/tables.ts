@@ -1,24 +1,11 @@
 import type { Row } from "../../participants/barrier/row.js";
 import type { MaybePromise } from "../../runtime/maybe-promise.js";
-
-/** An event or a saga's start that is committed, and may not have been sent yet. */
-export interface OutboxRow {
-  readonly id: string;
-  /** The participant whose relay sends it. */
-  readonly source: string;
-  /** Empty if it is whichever namespace serves that participant. */
-  readonly namespace: string;
-  readonly kind: "event" | "start";
-  /** The event's or the saga's. */
-  readonly name: string;
-  /** The message, as JSON. */
-  readonly body: string;
-  readonly createdAt: number;
-}
+import type { Backlog, OutboxRow } from "./outbox-row.js";
+import type { WitnessTables } from "./witness.js";
 
 /**
  * A number that is kept for a subscription. `horizon` is the time of the newest event whose row has been pruned, and
- * `position` the page of the archive up to which it is known to have handled all.
+ * `position` the page of the archive that it had reached when the witness's notes took over.
  */
 export interface Mark extends Pick<Row, "command" | "namespace"> {
   readonly name: "horizon" | "position";
@@ -26,12 +13,15 @@ export interface Mark extends Pick<Row, "command" | "namespace"> {
 
 /** What events need beside the barrier's rows. A method that takes `tx` works in that transaction. */
 export interface EventTables<Tx> {
+  readonly witness: WitnessTables;
   /** Makes the tables if they are missing, and refuses a format that it does not know. */
   open(): MaybePromise<void>;
   /** Refuses a caller's own transaction if it is none, or if its database has no outbox of this format. */
   admit(tx: Tx): Promise<void>;
   holdsMore(tx: Tx, source: string, count: number): MaybePromise<boolean>;
   add(tx: Tx, row: OutboxRow): MaybePromise<unknown>;
+  backlog(): Promise<Backlog[]>;
+  holdsStart(saga: string, id: string, namespace: string): Promise<boolean>;
   /** Takes the rows that are due, those never taken first, and keeps them from other relays for a time. */
   lease(
     of: Pick<OutboxRow, "source" | "namespace" | "kind">,
@@ -43,7 +33,6 @@ export interface EventTables<Tx> {
   /** Lets a barrier row be pruned by its event's time. */
   markHandled(tx: Tx, command: string, key: string, at: number): MaybePromise<unknown>;
   readMark(tx: Tx, mark: Mark): MaybePromise<number | undefined>;
-  setMark(tx: Tx, mark: Mark, value: number): MaybePromise<unknown>;
   /** Raises the horizon to the newest event that was handled and is not after a time. Returns that event's time, or 0. */
   raiseHorizon(command: string, namespace: string, before: number): Promise<number>;
 }

@@ -29,6 +29,7 @@ export async function endedIn(bus: Bus, page: Stored, saga: string, status: Stat
         hops: 0,
         at: entry.since,
         data,
+        ...(state.trace && { trace: state.trace }),
       };
     });
 }

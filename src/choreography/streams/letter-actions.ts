@@ -1,11 +1,18 @@
 // What operators have done to the dead letters of events, with who and why.
+import { isDeepStrictEqual } from "node:util";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
-import { requireFormat, store } from "../../transport/jetstream/api.js";
-import { type EventInfo, type EventLetter, readEnvelope } from "../event-type.js";
-import { bodyOf, discardEventLetter, retryEventLetter, type StoredEventLetter } from "./letters.js";
-import { actionSubject, readEventStream } from "./streams.js";
+import { fetchMessage, requireFormat, type Stored, store, streamInfo } from "../../transport/jetstream/api.js";
+import type { EventInfo, EventLetter } from "../event-type.js";
+import {
+  discardEventLetter,
+  envelopeIn,
+  requireRetryable,
+  retryEventLetter,
+  type StoredEventLetter,
+} from "./letters.js";
+import { actionSubject, eventStream, maxActionsEach, readEventStream, walkEventStream } from "./streams.js";
 
 const actionFormat = 1;
 const maxTextLength = 1000;
@@ -29,34 +36,68 @@ export async function mendEventLetter(bus: Bus, stored: StoredEventLetter, remed
   if (Math.max(by.length, reason?.length ?? 0) > maxTextLength) {
     throw new SkaldError("invalid", `who and why may each have at most ${maxTextLength} characters`);
   }
-  if (action === "retry") bodyOf(stored);
+  if (action === "retry") requireRetryable(stored.letter);
   const letter = { ...stored.letter, message: stored.letter.message.slice(0, maxTextLength) };
-  const record = { format: actionFormat, action, by, reason, at: Date.now(), letter, event: eventIn(stored) };
-  await store(bus, actionSubject(bus, letter.participant), encode(record, "json"));
+  await storeAction(bus, { action, by, reason, at: Date.now(), letter, event: eventIn(stored) });
   await (action === "retry" ? retryEventLetter : discardEventLetter)(bus, stored);
 }
 
-function eventIn({ letter, body }: StoredEventLetter): LetterAction["event"] {
-  if (!body || !letter.eventId) return undefined;
-  try {
-    const { eventId, source, at } = readEnvelope(decode(body));
-    return { eventId, source, at };
-  } catch {
-    // An event of a later release must still be possible to discard.
-    return undefined;
-  }
+function eventIn({ body }: StoredEventLetter): LetterAction["event"] {
+  const envelope = body && envelopeIn(body);
+  return envelope && { eventId: envelope.eventId, source: envelope.source, at: envelope.at };
 }
 
-/** Yields the actions from a sequence on, oldest first. */
-export async function* readLetterActions(
-  bus: Bus,
-  participant?: string,
-  from?: number,
-): AsyncGenerator<{ seq: number; action: LetterAction }> {
+function storeAction(bus: Bus, action: LetterAction): Promise<number> {
+  return store(bus, actionSubject(bus, action.letter.participant), encode({ format: actionFormat, ...action }, "json"));
+}
+
+function unpackAction({ seq, data }: Stored): LetterAction {
+  const { format, ...action } = decode(data);
+  requireFormat(format, actionFormat, `action ${seq} on an event's dead letter`);
+  return action as unknown as LetterAction;
+}
+
+/** Yields the actions, oldest first. */
+export async function* readLetterActions(bus: Bus, participant?: string): AsyncGenerator<LetterAction> {
   const subject = participant === undefined ? undefined : actionSubject(bus, participant);
-  for await (const { seq, data } of readEventStream(bus, "eventactions", { subject, from })) {
-    const { format, ...action } = decode(data);
-    requireFormat(format, actionFormat, `action ${seq} on an event's dead letter`);
-    yield { seq, action: action as unknown as LetterAction };
+  for await (const stored of readEventStream(bus, "eventactions", subject)) yield unpackAction(stored);
+}
+
+export interface PlacedAction {
+  readonly seq: number;
+  readonly action: LetterAction;
+}
+
+/** A participant's view of the actions on its own letters. */
+export class ActionLog {
+  readonly #bus: Bus;
+  readonly #subject: string;
+  #last: PlacedAction | undefined;
+
+  constructor(bus: Bus, participant: string) {
+    this.#bus = bus;
+    this.#subject = actionSubject(bus, participant);
+  }
+
+  /** Yields the actions since the last call, or all of them if the stream has gone back. */
+  async *news(): AsyncGenerator<PlacedAction> {
+    const from = this.#last && (await this.#holds(this.#last)) ? this.#last.seq + 1 : 1;
+    for await (const stored of walkEventStream(this.#bus, "eventactions", this.#subject, from)) {
+      const placed = { seq: stored.seq, action: unpackAction(stored) };
+      yield placed;
+      this.#last = placed;
+    }
+  }
+
+  /** Stores an action again if the stream has lost it, and then returns its new sequence. */
+  async restore(placed: PlacedAction): Promise<number | undefined> {
+    if (await this.#holds(placed)) return undefined;
+    const { messages } = (await streamInfo(this.#bus, eventStream(this.#bus, "eventactions"))).state;
+    return messages < maxActionsEach ? storeAction(this.#bus, placed.action) : undefined;
+  }
+
+  async #holds({ seq, action }: PlacedAction): Promise<boolean> {
+    const found = await fetchMessage(this.#bus, eventStream(this.#bus, "eventactions"), { seq });
+    return found?.subject === this.#subject && isDeepStrictEqual(unpackAction(found), action);
   }
 }

@@ -4,17 +4,17 @@ import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
 import {
-  api,
   Code,
   fetchMessage,
   hasCode,
+  manage,
   requireFormat,
   type Stored,
   store,
   streamInfo,
 } from "../../transport/jetstream/api.js";
-import type { EventLetter, Topic } from "../event-type.js";
-import { eventStream, readEventStream } from "./streams.js";
+import { type Envelope, type EventLetter, isOnlyDiscarded, readEnvelope, type Topic } from "../event-type.js";
+import { eventStream, readEventStream, walkEventStream } from "./streams.js";
 
 const retryFormat = 1;
 const letterFormat = 1;
@@ -38,6 +38,15 @@ export interface StoredEventLetter {
   readonly body: Uint8Array | undefined;
 }
 
+/** Nothing if the event cannot be read. It is then its subscribers' dead letter, known by its bytes. */
+export function envelopeIn(body: Uint8Array): Envelope | undefined {
+  try {
+    return readEnvelope(decode(body));
+  } catch {
+    return undefined;
+  }
+}
+
 export async function queueRetry(bus: Bus, retry: Retry): Promise<void> {
   await store(bus, bus.subjects.eventRetry(retry.participant), encode({ format: retryFormat, ...retry }));
 }
@@ -48,15 +57,15 @@ export function unpackRetry(data: Uint8Array): Retry {
   return retry as unknown as Retry;
 }
 
-/** Yields what is waiting for another attempt. A work queue takes no reader beside its own, so this asks one by one. */
+/** Yields what is waiting for another attempt. */
 export async function* readRetries(bus: Bus): AsyncGenerator<Retry> {
-  const stream = eventStream(bus, "eventretries");
-  const next = (seq: number): Promise<Stored | undefined> =>
-    fetchMessage(bus, stream, { seq, next_by_subj: bus.subjects.eventRetry("*") }).catch((error) => {
-      if (!hasCode(error, Code.noStream)) throw error;
-      return undefined;
-    });
-  for (let found = await next(1); found; found = await next(found.seq + 1)) yield unpackRetry(found.data);
+  for await (const { data } of walkEventStream(bus, "eventretries", bus.subjects.eventRetry("*")))
+    yield unpackRetry(data);
+}
+
+export async function findRetry(bus: Bus, seq: number): Promise<Retry | undefined> {
+  const found = await fetchMessage(bus, eventStream(bus, "eventretries"), { seq });
+  return found && unpackRetry(found.data);
 }
 
 /** A letter replaces an earlier one with its id. */
@@ -67,11 +76,27 @@ export async function storeEventLetter(bus: Bus, letter: EventLetter, body?: Uin
 
 /** Yields the open letters, oldest first. */
 export async function* readEventLetters(bus: Bus): AsyncGenerator<StoredEventLetter> {
-  for await (const { seq, data } of readEventStream(bus, "eventletters")) {
-    const { format, body, ...letter } = decode(data);
-    requireFormat(format, letterFormat, `event dead letter ${seq}`);
-    yield { seq, letter: letter as unknown as EventLetter, body: body as Uint8Array | undefined };
-  }
+  for await (const stored of readEventStream(bus, "eventletters")) yield unpackLetter(stored);
+}
+
+export async function* readOwnLetters(bus: Bus, participant: string): AsyncGenerator<StoredEventLetter> {
+  const subject = bus.subjects.eventLetter(participant, "*");
+  for await (const stored of walkEventStream(bus, "eventletters", subject)) yield unpackLetter(stored);
+}
+
+export async function findEventLetter(
+  bus: Bus,
+  { participant, letterId }: EventLetter,
+): Promise<StoredEventLetter | undefined> {
+  const last_by_subj = bus.subjects.eventLetter(participant, letterId);
+  const found = await fetchMessage(bus, eventStream(bus, "eventletters"), { last_by_subj });
+  return found && unpackLetter(found);
+}
+
+function unpackLetter({ seq, data }: Stored): StoredEventLetter {
+  const { format, body, ...letter } = decode(data);
+  requireFormat(format, letterFormat, `event dead letter ${seq}`);
+  return { seq, letter: letter as unknown as EventLetter, body: body as Uint8Array | undefined };
 }
 
 export async function countEventLetters(bus: Bus): Promise<number> {
@@ -83,17 +108,23 @@ export async function countEventLetters(bus: Bus): Promise<number> {
   }
 }
 
-/** Refuses a letter that has nothing to retry. */
-export function bodyOf({ body }: StoredEventLetter): Uint8Array {
-  if (!body) throw new SkaldError("tooLate", "what this letter reports has expired, so it can only be discarded");
-  return body;
+export function requireRetryable({ cause }: EventLetter): void {
+  if (isOnlyDiscarded(cause))
+    throw new SkaldError("tooLate", "what this letter reports is gone, so it can only be discarded");
 }
 
-/** Hands the event back to its participant alone. The letter goes last, so a crash loses nothing. */
+export function retryOf({ participant, topic, cause }: EventLetter): Omit<Retry, "body"> {
+  return { participant, topic, despite: cause === "hopLimit" || cause === "tooOld" ? cause : undefined, attempts: 0 };
+}
+
+/**
+ * Hands the event back to its participant alone. The letter goes last, so a crash loses nothing. One without a body is
+ * about a row of the outbox, which the participant has kept and puts back when it reads of the retry.
+ */
 export async function retryEventLetter(bus: Bus, stored: StoredEventLetter): Promise<void> {
-  const { participant, topic, cause } = stored.letter;
-  const despite = cause === "hopLimit" || cause === "tooOld" ? cause : undefined;
-  await queueRetry(bus, { participant, topic, body: bodyOf(stored), despite, attempts: 0 });
+  const { letter, body } = stored;
+  requireRetryable(letter);
+  if (body) await queueRetry(bus, { ...retryOf(letter), body });
   await discardEventLetter(bus, stored);
 }
 
@@ -101,7 +132,7 @@ export async function retryEventLetter(bus: Bus, stored: StoredEventLetter): Pro
 export async function discardEventLetter(bus: Bus, { seq }: StoredEventLetter): Promise<void> {
   const stream = eventStream(bus, "eventletters");
   try {
-    await api(bus, `STREAM.MSG.DELETE.${stream}`, { seq, no_erase: true });
+    await manage(bus, ({ streams }) => streams.deleteMessage(stream, seq, false));
   } catch (error) {
     if (await fetchMessage(bus, stream, { seq })) throw error;
   }

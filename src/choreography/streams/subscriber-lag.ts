@@ -2,9 +2,9 @@
 
 import { streamName } from "../../persistence/namespace.js";
 import type { Bus } from "../../transport/bus.js";
-import { api, Code, hasCode, streamInfo } from "../../transport/jetstream/api.js";
+import { api, Code, fetchMessage, hasCode, streamInfo } from "../../transport/jetstream/api.js";
 import { consumerInfo } from "../../transport/jetstream/consumer.js";
-import { eventStream, fetchTimed } from "./streams.js";
+import { eventStream } from "./streams.js";
 
 export interface Lag {
   readonly participant: string;
@@ -23,6 +23,11 @@ export async function readLags(bus: Bus): Promise<Lag[]> {
   return lags.flat();
 }
 
+/** The names of the consumers of the events. */
+export function readSubscriptions(bus: Bus): Promise<string[]> {
+  return consumersOf(bus, eventStream(bus, "events"));
+}
+
 /** How many events wait for another attempt, and since when the first of them has. */
 export async function readRetryBacklog(bus: Bus): Promise<{ count: number; since: number } | undefined> {
   try {
@@ -38,11 +43,11 @@ async function lagsOn(bus: Bus, stream: string, ofEnded: boolean): Promise<Lag[]
   const lagOf = async (consumer: string): Promise<Lag[]> => {
     const [participant = "", name] = consumer.split("=");
     if (name === undefined) return [];
-    const info = await consumerInfo(bus, { stream, name: consumer, subject: "" });
+    const info = await consumerInfo(bus, { stream, name: consumer });
     if (info.num_pending + info.num_ack_pending === 0) return [];
     const { stream_seq } = info.num_ack_pending > 0 ? info.ack_floor : info.delivered;
     const next = { seq: stream_seq + 1, next_by_subj: info.config.filter_subject };
-    const oldest = await fetchTimed(bus, stream, next);
+    const oldest = await fetchMessage(bus, stream, next);
     // What is older than a new subscription has not been waiting for it.
     return oldest ? [{ participant, name, ofEnded, since: Math.max(oldest.at, Date.parse(info.created)) }] : [];
   };

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import type { OutboxHealth } from "../../operator/event-health.js";
 import type { Health } from "../../operator/health.js";
 import { counted, span } from "../../operator/words.js";
 import { type ConnectionFlags, withBus, withConnection } from "../connection.js";
@@ -45,6 +46,7 @@ function statusText(health: Health, flags: ConnectionFlags): string {
   const answering = participants.map(({ name, replicas }) => (replicas > 1 ? `${name} ×${replicas}` : name));
   const facts = [
     ["Live sagas", statuses.join(", ")],
+    ...health.outboxes.map((outbox, n) => [n === 0 ? "Outboxes" : "", outboxText(outbox)]),
     ["Participants", printable(answering.join(", ")) || "none answers (one in another language would not)"],
     ...(sagas.stuck || sagas.stalled ? [["Next", commandLine({ verb: "list", operands: [] }, flags)]] : []),
   ];
@@ -61,4 +63,12 @@ function statusText(health: Health, flags: ConnectionFlags): string {
     .filter((section) => section.length > 0)
     .map((section) => section.join("\n"))
     .join("\n\n");
+}
+
+function outboxText({ participant, rows, oldestAt }: OutboxHealth): string {
+  const waiting =
+    oldestAt === undefined
+      ? "empty"
+      : `${rows?.toLocaleString("en")} unsent, the oldest for ${span(Date.now() - oldestAt)}`;
+  return printable(`${participant}: ${rows === undefined ? "unknown, since nobody serves it" : waiting}`);
 }

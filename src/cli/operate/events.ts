@@ -4,8 +4,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { type Flow, graphOf } from "../../choreography/flow.js";
+import { readFlows } from "../../choreography/streams/flows.js";
 import { mendEventLetter } from "../../choreography/streams/letter-actions.js";
-import { readFlows } from "../../choreography/streams/streams.js";
 import { SkaldError } from "../../core/errors.js";
 import { cycleLines, flowChart, listEventLetters, readEventTimeline } from "../../operator/events.js";
 import { requireKnownName } from "../../operator/letters.js";
@@ -26,6 +26,7 @@ const previewRows = 5;
 const notInBulk = {
   tooOld: "Such an event may have been handled already: check each, and retry it by its id.",
   missed: "These can only be discarded.",
+  lost: "These can only be discarded, which lets their subscriptions go on.",
 };
 
 export async function showEvents(correlationId: string, flags: ConnectionFlags & JsonFlag): Promise<void> {

@@ -1,5 +1,5 @@
 import prettyMs from "pretty-ms";
-import type { EventLetter } from "../../choreography/event-type.js";
+import { type EventLetter, isOnlyDiscarded } from "../../choreography/event-type.js";
 import type { LetterAction } from "../../choreography/streams/letter-actions.js";
 import type { EventTimeline } from "../../operator/events.js";
 import { counted, relative } from "../../operator/words.js";
@@ -49,7 +49,7 @@ export function letterLines(letters: readonly EventLetter[], now: number): strin
 }
 
 export function retryLine({ participant, letterId, cause }: EventLetter, connection: ConnectionFlags): string {
-  const flags = cause === "missed" ? ["--events", "--discard"] : ["--events"];
+  const flags = isOnlyDiscarded(cause) ? ["--events", "--discard"] : ["--events"];
   return commandLine({ verb: "retry", operands: [participant, letterId], flags }, connection);
 }
 

@@ -17,6 +17,7 @@ export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
   const openEvents = untilDone(async () => {
     await rows.open();
     await ensureTables(driver, tableGroups.events);
+    await ensureTables(driver, tableGroups.witness);
   });
   const events = new SqlEvents(driver, openEvents);
   const ledger = new SqlLedger(driver, rows.open);

@@ -1,4 +1,5 @@
 import { eventsFormat, eventTables } from "../../choreography/stores/sql.js";
+import { witnessFormat, witnessTables } from "../../choreography/stores/witness-sql.js";
 import { SkaldError } from "../../core/errors.js";
 import type { MaybePromise } from "../../runtime/maybe-promise.js";
 import { barrierFormat, barrierTables, barrierUpgrades, formatSql } from "./barrier-sql.js";
@@ -17,6 +18,7 @@ export interface TableGroup {
 export const tableGroups = {
   barrier: { name: "barrier", format: barrierFormat, create: barrierTables, upgrades: barrierUpgrades },
   events: { name: "events", format: eventsFormat, create: eventTables },
+  witness: { name: "witness", format: witnessFormat, create: witnessTables },
 } satisfies Record<string, TableGroup>;
 
 export const tableNames: readonly string[] = [

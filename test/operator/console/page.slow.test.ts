@@ -1,6 +1,6 @@
 import { beforeAll, expect, test } from "vitest";
 import { storeEventLetter } from "../../../src/choreography/streams/letters.js";
-import { ensureEventStream } from "../../../src/choreography/streams/streams.js";
+import { ensureEventStreams } from "../../../src/choreography/streams/streams.js";
 import { startConsole } from "../../../src/operator/console/server.js";
 import { readJournal } from "../../../src/operator/journal.js";
 import { cleanUp, until } from "../../support/index.js";
@@ -67,7 +67,7 @@ describeBrowser("the console's page", () => {
 
   test("the page of dead letters does not pass over those of events", async () => {
     const world = await openMarket({ serve: [] });
-    await ensureEventStream(world.bus, "eventletters", { maxEventBytes: 1 });
+    await ensureEventStreams(world.bus, { maxEventBytes: 2 ** 20 });
     const letter = { participant: "ear", topic: "Rang", cause: "failed", message: "deaf", attempts: 1, at: Date.now() };
     await storeEventLetter(world.bus, { ...letter, letterId: "a" });
     const { sees } = await open(world, "#view=letters");

@@ -1,0 +1,34 @@
+import { digest } from "../event-type.js";
+
+/** One participant in one namespace. */
+export interface Scope {
+  readonly source: string;
+  readonly namespace: string;
+}
+
+/** A message that is committed, and may not have been sent yet. */
+export interface OutboxRow {
+  readonly id: string;
+  /** The participant whose relay sends it. */
+  readonly source: string;
+  /** Empty if it is whichever namespace serves that participant. */
+  readonly namespace: string;
+  /** A `verdict` tells the engine of an outside effect that its saga may no longer be waiting for. */
+  readonly kind: "event" | "start" | "verdict";
+  /** The event's or the saga's. */
+  readonly name: string;
+  /** The message, as stored text. */
+  readonly body: string;
+  readonly createdAt: number;
+}
+
+/** The unsent rows of one kind. */
+export interface Backlog extends Pick<OutboxRow, "source" | "namespace" | "kind"> {
+  readonly count: number;
+  readonly oldestAt: number;
+}
+
+/** What the ids of a saga's starts begin with, so that one is found without reading any body. */
+export function startPrefix(saga: string, id: string): string {
+  return `${digest(saga, id)}-`;
+}
