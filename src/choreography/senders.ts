@@ -14,8 +14,8 @@ import { eventStream } from "./streams/streams.js";
 
 export interface SenderParts extends FeedParts {
   readonly meter: EventMeter;
-  /** Resolves once the streams of events exist, and their upkeep runs. */
-  prepareStreams(): Promise<void>;
+  /** Runs the work once the streams of events exist, and their upkeep runs. */
+  withStreams(work: () => Promise<void>): Promise<void>;
   makeRoom(): Promise<void>;
 }
 
@@ -43,8 +43,7 @@ export function sendersFor(parts: SenderParts): Record<OutboxRow["kind"], Send> 
         sent.push([row, await send(row)]);
       } catch (error) {
         if (!(error instanceof Unsendable)) throw error;
-        await parts.prepareStreams();
-        await dispatcher.raise(letterOn(row, error.message), undefined, row);
+        await parts.withStreams(() => dispatcher.raise(letterOn(row, error.message), undefined, row));
         await events.remove([row.id]);
       }
     };
@@ -92,11 +91,12 @@ export function sendersFor(parts: SenderParts): Record<OutboxRow["kind"], Send> 
 
   return {
     async event(rows) {
-      await parts.prepareStreams();
-      await sendEach(rows, publish, keepCopies).catch(async (error) => {
-        if (error instanceof JetStreamError && error.storageFull) await parts.makeRoom();
-        throw error;
-      });
+      await parts
+        .withStreams(() => sendEach(rows, publish, keepCopies))
+        .catch(async (error) => {
+          if (error instanceof JetStreamError && error.storageFull) await parts.makeRoom();
+          throw error;
+        });
     },
     start: (rows) =>
       sendEach(
@@ -108,8 +108,7 @@ export function sendersFor(parts: SenderParts): Record<OutboxRow["kind"], Send> 
           } catch (error) {
             // While no engine answers, the row waits, however long that takes.
             if (!(error instanceof SkaldError) || error.retryable) throw error;
-            await parts.prepareStreams();
-            await dispatcher.first({ topic: startTopic(row.name), body: bytes });
+            await parts.withStreams(() => dispatcher.first({ topic: startTopic(row.name), body: bytes }));
           }
         },
         remove,

@@ -69,11 +69,11 @@ export class EventService {
     this.#parts = { bus, registry, loops, dispatcher };
     this.#feeds = [...registry.subscriptions.values()].map((subscription) => new Feed(this.#parts, subscription));
     this.#usesStreams = registry.flow.reactions.length > 0;
-    const prepareStreams = (): Promise<void> => {
+    const withStreams = (work: () => Promise<void>): Promise<void> => {
       if (!this.#usesStreams) this.#startUpkeep();
-      return this.#ensureStreams();
+      return this.#withStreams(work);
     };
-    const senders = sendersFor({ ...this.#parts, meter: this.#meter, prepareStreams, makeRoom: () => this.#trim() });
+    const senders = sendersFor({ ...this.#parts, meter: this.#meter, withStreams, makeRoom: () => this.#trim() });
     this.#relay = new Relay(registry, bus.subjects.namespace, loops, senders);
   }
 

@@ -6,7 +6,7 @@ import { mendEventLetter } from "../../src/choreography/streams/letter-actions.j
 import { event, memory, sqlite, startMonitor, startParticipants, subscriber } from "../../src/index.js";
 import { checkEvents, surveyEvents } from "../../src/operator/event-health.js";
 import { checkHealth } from "../../src/operator/health.js";
-import { streamInfo } from "../../src/transport/jetstream/api.js";
+import { api, streamInfo } from "../../src/transport/jetstream/api.js";
 import { describeStores } from "../participants/backends.js";
 import { type Broker, cleanUp, skald, startBroker, until } from "../support/index.js";
 import { Echoed, envelope, Rang, worldOn } from "./fixtures.js";
@@ -110,6 +110,16 @@ test("status and the metrics have an outbox's depth and age, also for rows that 
   expect(problems).toContainEqual(expect.stringContaining("bell fails at starting sagas from the outbox"));
   await running.stop();
   expect((await checkHealth(world.bus)).outboxes).toEqual([{ participant: "bell" }]);
+});
+
+test("a publisher that has no copies left makes its deleted stream again", async () => {
+  const world = await worldOn(broker);
+  const bell = subscriber("bell", memory());
+  const outbox = bell.outbox({ publishes: [Rang] });
+  await world.serve([bell]);
+  await api(world.bus, `STREAM.DELETE.${world.stream("events")}`);
+  await outbox.transaction(({ publish }) => publish(Rang, { n: 1 }));
+  await until("the event", async () => (await world.events()).length);
 });
 
 test("the stream of events fits a small broker, and a size that was asked for and does not is refused", async () => {
