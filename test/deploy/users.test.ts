@@ -2,7 +2,6 @@ import { pino } from "pino";
 import { beforeAll, describe, expect, test } from "vitest";
 import { z } from "zod";
 import { mendEventLetter } from "../../src/choreography/streams/letter-actions.js";
-import { releaseDiscarded } from "../../src/choreography/upkeep.js";
 import {
   connect,
   contract,
@@ -19,7 +18,6 @@ import {
 import { listEventLetters, readEventTimeline } from "../../src/operator/events.js";
 import { checkHealth } from "../../src/operator/health.js";
 import { prune } from "../../src/participants/barrier/pruning.js";
-import { serving } from "../../src/participants/implement.js";
 import { readCatalog } from "../../src/persistence/catalog.js";
 import { pruneLetters, readLetters } from "../../src/persistence/dead-letters.js";
 import { peekLog } from "../../src/persistence/log/reader.js";
@@ -173,8 +171,10 @@ describe("each user can do its job", () => {
     expect((await readEventTimeline(buses.operator, "case-1")).actions).toMatchObject([{ by: "ops" }]);
     await until("the saga", () => createClient(buses.client).cancel(permit, "by-event"));
     await until("its end", () => ended.includes("by-event"));
-    expect(await releaseDiscarded(buses.subscriber, registry[serving].registry, 1, new AbortController().signal)).toBe(
-      2,
+    const actions = { source: "registry", namespace: "skald", kind: "action" };
+    await until(
+      "the action's note",
+      async () => (await registry.store.events.witness.notesAfter(actions, "", 1)).length,
     );
     expect(refusals).toEqual([]);
   });
