@@ -54,12 +54,12 @@ const maxRowsPerAnswer = 4000;
 export function answerSurveys(context: EngineContext, ownership: Ownership, tree: () => ActorReport): () => void {
   const { bus, id, definitions, warnAfterMs } = context;
   const startedAt = Date.now();
-  const roll = (): PeerList => ({
+  const peerList = (): PeerList => ({
     id,
     peers: ownership.membership.peers().flatMap(({ engine, state }) => (state === "leaving" ? [] : [engine])),
   });
   const status = (): EngineReport => ({
-    ...roll(),
+    ...peerList(),
     state: ownership.heartbeat().state,
     startedAt,
     definitions: definitions.labels,
@@ -70,7 +70,7 @@ export function answerSurveys(context: EngineContext, ownership: Ownership, tree
   });
   const stops = [
     answerSurvey(bus, "status", status),
-    answerSurvey(bus, "actors", (): TreeReport => ({ ...roll(), tree: fitTree(tree(), bus.maxPayload / 2) })),
+    answerSurvey(bus, "actors", (): TreeReport => ({ ...peerList(), tree: fitTree(tree(), bus.maxPayload / 2) })),
     answerSurvey(bus, "list", (question) =>
       question.engine === id ? list(context, ownership, question as unknown as ListQuestion) : undefined,
     ),

@@ -9,6 +9,7 @@ import type { AnswerOf, MarksOf, Signal, SignalOf, StepName } from "../core/mark
 import { checkId, checkName } from "../core/names.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
 import type { Answer } from "../core/protocol.js";
+import { retry } from "../runtime/retry.js";
 import { activeTraceHeaders } from "../telemetry/tracer.js";
 import type { Bus } from "../transport/bus.js";
 import { NoAnswer } from "../transport/requester.js";
@@ -208,16 +209,12 @@ export class Client {
     const name = checkName(typeof saga === "string" ? saga : saga?.name, "the saga's name");
     const subject = this.#bus.subjects.request(verb, name);
     const headers = verb === "start" ? activeTraceHeaders() : undefined;
-    const giveUpAt = performance.now() + retryForMs;
-    for (let pauseMs = 50; ; pauseMs = Math.min(2 * pauseMs, 1000)) {
-      signal?.throwIfAborted();
-      try {
-        return await ask(this.#bus, subject, body, this.#timeoutMs + Number(body.waitMs ?? 0), headers);
-      } catch (error) {
-        if (!mayRepeat(verb, error) || this.#bus.closed || performance.now() + pauseMs > giveUpAt) throw error;
-      }
-      await sleep(pauseMs * (0.5 + Math.random() / 2), undefined, { signal });
-    }
+    const timeoutMs = this.#timeoutMs + Number(body.waitMs ?? 0);
+    return retry(() => ask(this.#bus, subject, body, timeoutMs, headers), {
+      mayRepeat: (error) => mayRepeat(verb, error) && !this.#bus.closed,
+      forMs: retryForMs,
+      signal,
+    });
   }
 }
 

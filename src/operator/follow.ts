@@ -5,7 +5,7 @@ import type { SagaEvent } from "../core/events.js";
 import { splitSagaKey } from "../core/names.js";
 import { unpackDecisions } from "../persistence/journal.js";
 import { followLog } from "../persistence/log/frames.js";
-import type { LogRecord } from "../persistence/log/records.js";
+import { Field, Kind, type LogRecord } from "../persistence/log/records.js";
 import { streamName } from "../persistence/namespace.js";
 import type { Bus } from "../transport/bus.js";
 import { streamInfo } from "../transport/jetstream/api.js";
@@ -68,13 +68,13 @@ class News {
   }
 
   in(record: LogRecord): WatchedEvent[] {
-    const key = record[1];
-    if (record[0] !== 0) this.#justStarted.delete(key);
-    if (record[0] === 2 || record[0] === 3) return [];
-    if (record[0] === 0 && (record[9] <= this.#since || this.#justStarted.has(key))) return [];
-    const [events = [], ...later] = unpackDecisions(record[2].toString("latin1"));
+    const key = record[Field.key];
+    if (record[0] !== Kind.whole) this.#justStarted.delete(key);
+    if (record[0] === Kind.forget || record[0] === Kind.checkpoint) return [];
+    if (record[0] === Kind.whole && (record[Field.startedAt] <= this.#since || this.#justStarted.has(key))) return [];
+    const [events = [], ...later] = unpackDecisions(record[Field.bytes].toString("latin1"));
     if (later.length > 0) return [];
-    if (record[0] === 0) this.#justStarted.add(key);
+    if (record[0] === Kind.whole) this.#justStarted.add(key);
     return events.map((event) => ({ ...splitSagaKey(key), ...event }));
   }
 }

@@ -12,7 +12,7 @@ import { presentTask, type SagaState } from "../core/state.js";
 import type { Archive } from "./archive/archive.js";
 import { journalBytes, packDecision, stateIn, unpackDecisions } from "./journal.js";
 import type { Log } from "./log/log.js";
-import { StoredSaga } from "./log/records.js";
+import { Kind, StoredSaga } from "./log/records.js";
 
 export interface Forgotten {
   readonly key: string;
@@ -76,7 +76,7 @@ export async function markLost(
     if (!archive.index.mayHold(entry.key) || (await archive.index.find(entry.key))?.startedAt !== entry.startedAt)
       continue;
     entries.delete(entry.key);
-    await log.append([2, entry.key]);
+    await log.append([Kind.forget, entry.key]);
   }
   let stuck = 0;
   for (const [key, message = `its journal may lack decisions, since ${loss}`] of new Map(

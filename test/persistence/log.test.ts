@@ -2,6 +2,8 @@ import { expect, test } from "vitest";
 import { eventsIn } from "../../src/persistence/journal.js";
 import { packFrame } from "../../src/persistence/log/frames.js";
 import { peekLog } from "../../src/persistence/log/reader.js";
+import { Kind } from "../../src/persistence/log/records.js";
+import { Trimmer } from "../../src/persistence/log/trimmer.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { provision } from "../../src/persistence/provision.js";
 import { msgpack } from "../../src/transport/codec.js";
@@ -121,4 +123,27 @@ test("a frame with one bit flipped is missed, even where the broker took it for 
   flipped[flipped.indexOf("s/a") + 2] ^= 1;
   for (const message of [flipped, frame([])]) await store(bus, "skald.log.0", message);
   await expect(own()).rejects.toThrow("skald_log_0 has lost messages");
+});
+
+test("a copy that is made while the log forgets an archived saga does not bring it back", async () => {
+  const { bus, own } = await partition();
+  const owner = await own();
+  await owner.write("live", 1);
+  await owner.write("ended", 1);
+  await owner.write("live", 2);
+  const ended = owner.entries.get("s/ended");
+  ended.summarize({ ...summary, status: "completed", since: Date.now(), wakeAt: Infinity });
+  const trimmer = new Trimmer(bus, owner.log, (entry) => owner.archive.isForgetting(entry));
+  const append = owner.log.append.bind(owner.log);
+  const copies = [];
+  owner.log.append = (record) => {
+    const written = append(record);
+    if (record?.[0] === Kind.forget) copies.push(trimmer.copyForward(owner.entries, false));
+    return written;
+  };
+  owner.archive.add(ended);
+  await owner.archive.flush();
+  expect(await Promise.all(copies)).toHaveLength(1);
+  const next = await own();
+  expect([[...next.entries.keys()], next.outputs("live")]).toEqual([["s/live"], [1, 2]]);
 });

@@ -4,7 +4,7 @@ import type { Bus } from "../../transport/bus.js";
 import { Code, hasCode, retryWhileUnavailable, streamInfo } from "../../transport/jetstream/api.js";
 import { DataLoss } from "../data-loss.js";
 import type { Log } from "../log/log.js";
-import { entryFrom, type StoredSaga } from "../log/records.js";
+import { entryFrom, Field, type StoredSaga } from "../log/records.js";
 import { requireStream, streamName } from "../namespace.js";
 import { fetchFromAnyReplica, readAnyReplica } from "../replicas.js";
 import { KeyIndex, type NoteRef } from "./key-index.js";
@@ -177,7 +177,7 @@ export class ArchiveIndex {
       if (pageSeq < this.#window.firstSeq && !this.#window.mustKeep(at)) continue;
       const page = await this.#cached(this.#pages, pageSeq, () => fetchPage(this.#bus, pageSeq));
       // After a lost tail, another page may have taken this sequence.
-      if (page?.records.some((record) => hashOf(record[1]) === hash)) pages.push(page);
+      if (page?.records.some((record) => hashOf(record[Field.key]) === hash)) pages.push(page);
       else if (await this.#isMissed(at)) this.#refuseLost(pageSeq, at);
     }
     return pages;

@@ -3,7 +3,7 @@ import type { Bus } from "../../transport/bus.js";
 import { retryWhileUnavailable } from "../../transport/jetstream/api.js";
 import { DataLoss } from "../data-loss.js";
 import type { Log } from "../log/log.js";
-import { recordOverheadBytes, type StoredSaga, wholeRecord } from "../log/records.js";
+import { Kind, recordOverheadBytes, type StoredSaga, wholeRecord } from "../log/records.js";
 import { storeUnlessGone } from "../namespace.js";
 import { ArchiveIndex } from "./archive-index.js";
 import type { ArchiveHead } from "./links.js";
@@ -130,7 +130,7 @@ export class Archive {
     this.#forgetting = new Set(entries);
     // The checkpoint first, so that the log never forgets a saga without naming its page.
     const named = this.#log.writeCheckpoint({ archive: { ...this.#head, newest: draft.newest } });
-    await Promise.all(new Set([named, ...entries.map(({ key }) => this.#log.append([2, key]))]));
+    await Promise.all(new Set([named, ...entries.map(({ key }) => this.#log.append([Kind.forget, key]))]));
     this.#forgetting.clear();
     for (const entry of entries) this.#onForgotten(entry);
     this.#paged = [];

@@ -18,7 +18,7 @@ import { preferWholeLeader } from "../replicas.js";
 import type { Checkpoint } from "./checkpoint.js";
 import type { Commit, CommitRounds } from "./commit-rounds.js";
 import { packFrame } from "./frames.js";
-import { type LogRecord, sizeOf } from "./records.js";
+import { Kind, type LogRecord, sizeOf } from "./records.js";
 
 /** This owner may write no more. What it had not seen acknowledged may or may not be in the log. */
 export class PartitionLost extends SkaldError {
@@ -155,7 +155,7 @@ export class Log {
   async writeCheckpoint(changes: Partial<Checkpoint>): Promise<void> {
     const checkpoint = { ...this.#checkpoint, ...changes };
     this.#checkpoint = checkpoint;
-    await this.append([3, "", checkpoint]);
+    await this.append([Kind.checkpoint, "", checkpoint]);
     this.durableFloor = checkpoint.floor;
   }
 
@@ -172,7 +172,7 @@ export class Log {
     if (record) {
       const bytes = sizeOf(record);
       batch.records.push(record);
-      if (record[0] !== 3) this.recordsAppended++;
+      if (record[0] !== Kind.checkpoint) this.recordsAppended++;
       batch.bytes += bytes;
       this.#queuedBytes += bytes;
     }

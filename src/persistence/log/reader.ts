@@ -10,7 +10,7 @@ import { streamName } from "../namespace.js";
 import { readAnyReplica } from "../replicas.js";
 import { type Checkpoint, describeMissing, missingFrom, withEnd } from "./checkpoint.js";
 import { type Batch, FrameReader } from "./frames.js";
-import { entryFrom, extend, type StoredSaga } from "./records.js";
+import { entryFrom, extend, Field, Kind, type StoredSaga } from "./records.js";
 
 /** What a log holds, whole or not. */
 export interface Replay {
@@ -98,22 +98,22 @@ class Table {
     if (format === 1) this.onlyFormat1 ??= true;
     else if (records.length > 0) this.onlyFormat1 = false;
     for (const record of records) {
-      const key = record[1];
-      if (record[0] === 1) {
+      const key = record[Field.key];
+      if (record[0] === Kind.decision) {
         const entry = this.entries.get(key);
         if (entry && entry.firstSeq > missingSeq) extend(entry, record);
         else this.cut.set(key, seq);
         continue;
       }
       if (this.cut.size > 0) this.cut.delete(key);
-      if (record[0] === 0) {
+      if (record[0] === Kind.whole) {
         const entry = entryFrom(record);
         entry.firstSeq = seq;
         this.entries.set(entry.key, entry);
-      } else if (record[0] === 2) {
+      } else if (record[0] === Kind.forget) {
         this.entries.delete(key);
-      } else if (record[0] === 3) {
-        this.checkpoint = record[2];
+      } else if (record[0] === Kind.checkpoint) {
+        this.checkpoint = record[Field.checkpoint];
         this.#owner = writer;
       } else {
         throw new StorageFault(`the log holds a record of kind ${record[0]}, which this release of Skald cannot read`);

@@ -68,54 +68,91 @@ function shared(name: string): string {
   return known;
 }
 
+/** A record is stored as a list, for its size. Its `Kind` comes first, and these are the places of the rest. */
+export const Field = {
+  key: 1,
+  bytes: 2,
+  checkpoint: 2,
+  status: 3,
+  step: 4,
+  since: 5,
+  planned: 6,
+  wakeAt: 7,
+  label: 8,
+  startedAt: 9,
+  ref: 10,
+} as const;
+export const Kind = { whole: 0, decision: 1, forget: 2, checkpoint: 3 } as const;
+
 const statuses: readonly Status[] = ["running", "compensating", "stuck", "completed", "compensated", "abandoned"];
 
 export function statusIn(record: WholeRecord | DecisionRecord): Status {
-  return statuses[record[3]] as Status;
+  return statuses[record[Field.status]] as Status;
 }
 
 type Head = [key: string, bytes: Buffer, status: number, step: string, since: number, planned: boolean, wakeAt: number];
 /** A whole journal: a saga's first decision, a copy made to trim the log, or an ended saga in the archive. */
-export type WholeRecord = [kind: 0, ...Head, label: string, startedAt: number, ref: string | null];
+export type WholeRecord = [kind: typeof Kind.whole, ...Head, label: string, startedAt: number, ref: string | null];
 /** One more decision. */
-export type DecisionRecord = [kind: 1, ...Head];
+export type DecisionRecord = [kind: typeof Kind.decision, ...Head];
 /** The saga is in the archive. */
-export type ForgetRecord = [kind: 2, key: string];
-export type CheckpointRecord = [kind: 3, key: "", Checkpoint];
+export type ForgetRecord = [kind: typeof Kind.forget, key: string];
+export type CheckpointRecord = [kind: typeof Kind.checkpoint, key: "", Checkpoint];
 export type LogRecord = WholeRecord | DecisionRecord | ForgetRecord | CheckpointRecord;
 
 export function wholeRecord(entry: StoredSaga, bytes: Buffer = journalBytes(entry.journal)): WholeRecord {
   const { key, status, step, since, planned, wakeAt, label, startedAt, ref } = entry;
-  return [0, key, bytes, statuses.indexOf(status), step, since, planned, wakeAt, label, startedAt, ref ?? null];
+  return [
+    Kind.whole,
+    key,
+    bytes,
+    statuses.indexOf(status),
+    step,
+    since,
+    planned,
+    wakeAt,
+    label,
+    startedAt,
+    ref ?? null,
+  ];
 }
 
 export function decisionRecord(
   { key, status, step, since, planned, wakeAt }: StoredSaga,
   bytes: Buffer,
 ): DecisionRecord {
-  return [1, key, bytes, statuses.indexOf(status), step, since, planned, wakeAt];
+  return [Kind.decision, key, bytes, statuses.indexOf(status), step, since, planned, wakeAt];
 }
 
 /** About what a record adds to its journal's bytes. */
 export const recordOverheadBytes = 100;
 
 export function sizeOf(record: LogRecord): number {
-  return recordOverheadBytes + record[1].length + (record[0] === 0 || record[0] === 1 ? record[2].length : 0);
+  return (
+    recordOverheadBytes +
+    record[Field.key].length +
+    (record[0] === Kind.whole || record[0] === Kind.decision ? record[Field.bytes].length : 0)
+  );
 }
 
 export function entryFrom(record: WholeRecord): StoredSaga {
-  const entry = new StoredSaga(record[1], record[8], record[9], record[10] ?? undefined);
+  const entry = new StoredSaga(
+    record[Field.key],
+    record[Field.label],
+    record[Field.startedAt],
+    record[Field.ref] ?? undefined,
+  );
   extend(entry, record);
   return entry;
 }
 
 export function extend(entry: StoredSaga, record: WholeRecord | DecisionRecord): void {
-  entry.journal += record[2].toString("latin1");
+  entry.journal += record[Field.bytes].toString("latin1");
   entry.summarize({
     status: statusIn(record),
-    step: record[4],
-    since: record[5],
-    planned: record[6],
-    wakeAt: record[7],
+    step: record[Field.step],
+    since: record[Field.since],
+    planned: record[Field.planned],
+    wakeAt: record[Field.wakeAt],
   });
 }
