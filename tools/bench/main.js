@@ -10,6 +10,7 @@ import { duration, integer, list } from "../../dist/cli/options.js";
 import { manifest } from "../../dist/cli/program.js";
 import { forgetRealSystems } from "../../dist/cli/stack/serve-process.js";
 import { chart } from "./chart.js";
+import { archive } from "./scenarios/archive.js";
 import { bookstore, databases } from "./scenarios/bookstore.js";
 import { cluster } from "./scenarios/cluster.js";
 import { compare, engineNames, peers } from "./scenarios/compare.js";
@@ -42,6 +43,10 @@ scenario("waiting", "the memory and restart time of an engine with waiting sagas
   .option("--clients <count>", "starts at once", integer(1), 256)
   .option("--sample <count>", "sagas to signal after the restart", integer(1), 1000)
   .addOption(timeOption("--rest <duration>", "idle time before memory is read", "20s"));
+
+scenario("archive", "what a full archive costs an engine, from a generated index", archive)
+  .option("--count <count>", "ended sagas", integer(1), 60_000_000)
+  .option("--refs", "give every saga a ref, which doubles the index");
 
 scenario("soak", "whether memory, storage and restart time level off", soak)
   .option("--minutes <number>", "length of the run", positive(24 * 60), 10)

@@ -85,10 +85,14 @@ export class Skald {
     return { completed: finished, latencyMs };
   }
 
+  killEngine() {
+    return this.#engine.kill();
+  }
+
   /** Kills the engine with SIGKILL and starts another. Returns the seconds from the kill until every partition answers. */
   async restartEngine() {
     const killedAt = performance.now();
-    await this.#engine.kill();
+    await this.killEngine();
     this.#engine = this.#spawnEngine();
     const probes = new Map();
     for (let number = 0; probes.size < this.partitions; number++) {
