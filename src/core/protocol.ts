@@ -119,7 +119,7 @@ export interface HistoryLine {
   readonly code?: string;
 }
 
-export type LetterCause = "timedOut" | "rejected" | "undoFailed" | "settleFailed" | "error" | "lost";
+export type LetterCause = "timedOut" | "rejected" | "undoFailed" | "settleFailed" | "error" | "lost" | "lateEffect";
 
 export interface DeadLetter {
   readonly letterId: string;
@@ -131,6 +131,8 @@ export interface DeadLetter {
   readonly at: number;
   /** In the engine's own words, like an answer's `reason`. */
   readonly message: string;
-  /** Absent in a letter that release 0.1 stored. */
+  /** Absent in a letter that release 0.1 stored, and in a `lateEffect` letter. */
   readonly reasonCode?: ReasonCode;
+  /** On a `lateEffect` letter that a person has closed. */
+  readonly closed?: { readonly by: string; readonly reason: string; readonly at: number };
 }

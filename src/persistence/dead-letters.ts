@@ -2,7 +2,7 @@
 import type { DeadLetter } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
-import { api, fetchMessage, requireFormat, store } from "../transport/jetstream/api.js";
+import { api, fetchMessage, requireFormat, type Stored, store } from "../transport/jetstream/api.js";
 import { readStream } from "../transport/jetstream/read-stream.js";
 import { streamName } from "./namespace.js";
 
@@ -13,8 +13,18 @@ export interface StoredLetter {
   readonly letter: DeadLetter;
 }
 
-export function storeLetter(bus: Bus, letter: DeadLetter): Promise<number> {
-  return store(bus, bus.subjects.deadLetter(letter.saga), encode({ format: letterFormat, ...letter }, "json"));
+export function storeLetter(
+  bus: Bus,
+  letter: DeadLetter,
+  subject = bus.subjects.deadLetter(letter.saga),
+): Promise<number> {
+  return store(bus, subject, encode({ format: letterFormat, ...letter }, "json"));
+}
+
+export function unpackLetter({ seq, data }: Stored): DeadLetter {
+  const { format, ...letter } = decode(data);
+  requireFormat(format, letterFormat, `dead letter ${seq}`);
+  return letter as unknown as DeadLetter;
 }
 
 /** Yields the letters stored so far, oldest first. */
@@ -22,15 +32,14 @@ export async function* readLetters(bus: Bus, signal?: AbortSignal): AsyncGenerat
   const stream = streamName(bus, "deadletters");
   const last = await fetchMessage(bus, stream, { last_by_subj: bus.subjects.deadLetter("*") });
   for await (const chunk of readStream(bus, stream, { to: last?.seq ?? 0, signal })) {
-    yield chunk.map(({ seq, data }) => {
-      const { format, ...letter } = decode(data);
-      requireFormat(format, letterFormat, `dead letter ${seq}`);
-      return { seq, letter: letter as unknown as DeadLetter };
-    });
+    yield chunk.map((stored) => ({ seq: stored.seq, letter: unpackLetter(stored) }));
   }
 }
 
-/** Deletes the letters from before a time whose sagas have ended. Age alone would take a stuck saga's letter. */
+/**
+ * Deletes the letters from before a time whose sagas have ended. Age alone would take a stuck saga's letter.
+ * That of a late effect is the only record of it, and stays.
+ */
 export async function pruneLetters(
   bus: Bus,
   before: number,
@@ -48,7 +57,7 @@ export async function pruneLetters(
         ),
       );
       for (const { seq, letter } of letters) {
-        if (ended.has(letter.id))
+        if (ended.has(letter.id) && letter.cause !== "lateEffect")
           await api(bus, `STREAM.MSG.DELETE.${streamName(bus, "deadletters")}`, { seq, no_erase: true });
       }
     }

@@ -30,6 +30,7 @@ export function registerServe(program: Command): void {
         .argParser(integer(1, 5))
         .helpGroup("Engine:"),
     )
+    .option("--max-event-bytes <bytes>", "size of a new stream of events (default 1 GiB, or what fits)", integer(1))
     .action((module: string, flags: ServeFlags) => withLifetime((lifetime) => serve(module, flags, lifetime)));
 }
 

@@ -15,6 +15,7 @@ export interface EngineFlags {
 
 export interface ServiceFlags extends EngineFlags {
   readonly data?: string;
+  readonly maxEventBytes?: number;
 }
 
 const engineOptions = [

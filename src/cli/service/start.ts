@@ -5,7 +5,7 @@ import type { Monitor } from "../../telemetry/monitor.js";
 import type { Bus } from "../../transport/bus.js";
 import type { Lifetime } from "../lifetime.js";
 import { keepLargeHeapTight } from "./heap.js";
-import { type EngineFlags, engineOptionsOf } from "./options.js";
+import { engineOptionsOf, type ServiceFlags } from "./options.js";
 
 /** Each part is absent if the application has nothing for it. */
 export interface RunningService {
@@ -17,13 +17,14 @@ export interface RunningService {
 export async function startService(
   bus: Bus,
   { sagas = [], participants = [] }: App,
-  flags: EngineFlags,
+  flags: ServiceFlags,
   { signal, defer }: Lifetime,
   monitor?: Monitor,
 ): Promise<RunningService> {
+  const { replicas, maxEventBytes } = flags;
   const service: RunningService = {};
   if (participants.length > 0) {
-    const running = await startParticipants(bus, participants, { monitor, replicas: flags.replicas });
+    const running = await startParticipants(bus, participants, { monitor, replicas, maxEventBytes });
     defer(() => running.stop());
     service.participants = running;
   }

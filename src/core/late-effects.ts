@@ -1,0 +1,32 @@
+// Whether news of an outside effect contradicts what a person has told its saga.
+import type { SagaEvent } from "./events.js";
+
+export interface Landed {
+  readonly step: string;
+  readonly op: "run" | "undo";
+  readonly outcome: "done" | "rejected";
+}
+
+/** Says what is wrong, or nothing if the saga has taken the effect into account. */
+export function contradictionOf(events: readonly SagaEvent[], { step, op, outcome }: Landed): string | undefined {
+  const own = events.filter((event) => "step" in event && event.step === step);
+  const verdicts = op === "undo" ? ["stepUndone"] : ["stepDone", "stepRejected", "stepFenced", "stepUndone"];
+  const index = own.findIndex(({ type }) => verdicts.includes(type));
+  const what =
+    op === "undo"
+      ? `the undo of ${step} took effect`
+      : `${step} ${outcome === "done" ? "took effect" : "was rejected"}`;
+  if (index < 0) {
+    const abandoned = events.some((event) => event.type === "ended" && event.status === "abandoned");
+    return abandoned && outcome === "done" ? `${what} after its saga was abandoned` : undefined;
+  }
+  const before = own[index - 1];
+  if (before?.type !== "intervened" || before.action !== "resolve") return undefined;
+  const resolved = `${what} after ${before.by ?? "a person"} had resolved`;
+  if (own[index]?.type === "stepDone") {
+    return `${resolved} it as done. ${outcome === "done" ? "If it was also done by hand, it was done twice" : "It may never have happened"}`;
+  }
+  if (outcome === "rejected") return undefined;
+  if (op === "undo") return `${resolved} it as done. If it was also undone by hand, it was undone twice`;
+  return `${resolved} ${own[index]?.type === "stepUndone" ? "its undo" : "it as failed"}. Nothing will undo it`;
+}
