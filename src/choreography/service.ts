@@ -104,7 +104,7 @@ export class EventService {
   }
 
   report(): ActorReport {
-    return { name: `events-${this.#parts.registry.name}`, mailbox: 0, restarts: 0, counts: { ...this.#meter.counts } };
+    return { name: `events-${this.#parts.registry.name}`, counts: { ...this.#meter.counts } };
   }
 
   health(): EventReport {

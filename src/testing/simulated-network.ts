@@ -1,7 +1,7 @@
 // Carries one saga's commands to the real participants, through whatever faults the schedule holds.
 
 import type { Command } from "../core/contract.js";
-import { type CommandStep, findStep } from "../core/definition.js";
+import { type CommandStep, cannotFail, findStep } from "../core/definition.js";
 import { expiresAt, wakeAt } from "../core/delivery.js";
 import { SkaldError } from "../core/errors.js";
 import { commandFor } from "../core/pending.js";
@@ -69,7 +69,7 @@ export class SimulatedNetwork {
       if (!message || this.#cutOff.has(sending)) continue;
       const { step, kind } = send.task;
       const { command } = findStep(definition, step) as CommandStep;
-      const timed = send.op === "run" && kind !== "retryable" && kind !== "undoOnly";
+      const timed = send.op === "run" && !cannotFail(kind);
       witness.sent(message);
       this.#stage.queue.push(() => this.#carry({ message, command, sending, timed }));
     }

@@ -1,10 +1,10 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "../../core/contract.js";
 import { type Duration, toMs } from "../../core/duration.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { checkId } from "../../core/names.js";
 import { checkOptions } from "../../core/options.js";
 import type { Verdict } from "../../core/protocol.js";
+import { retry } from "../../runtime/retry.js";
 import type { Bus } from "../../transport/bus.js";
 import { ask } from "../../transport/wire.js";
 import type { VerdictFor } from "../handlers.js";
@@ -68,21 +68,12 @@ async function checkVerdict(command: Command, verdict: VerdictFor<Command>): Pro
 }
 
 async function tell(bus: Bus, { saga, id, step, key, reply }: Row, forMs: number): Promise<boolean> {
-  const deadline = performance.now() + forMs;
-  for (let pauseMs = 50; ; pauseMs = Math.min(pauseMs * 2, 1000)) {
-    try {
-      await ask(bus, bus.subjects.request("complete", saga), { id, key, reply }, answerWithinMs);
-      return true;
-    } catch (error) {
-      const retryable = error instanceof SkaldError && error.retryable && !bus.closed;
-      if (!retryable || performance.now() + pauseMs > deadline) {
-        bus.logger.warn(
-          { saga, id, step, error: messageOf(error) },
-          "a verdict is stored, but the engine was not told",
-        );
-        return false;
-      }
-      await sleep(pauseMs);
-    }
+  const report = () => ask(bus, bus.subjects.request("complete", saga), { id, key, reply }, answerWithinMs);
+  try {
+    await retry(report, { forMs, mayRepeat: (error) => error instanceof SkaldError && error.retryable && !bus.closed });
+    return true;
+  } catch (error) {
+    bus.logger.warn({ saga, id, step, error: messageOf(error) }, "a verdict is stored, but the engine was not told");
+    return false;
   }
 }
