@@ -14,6 +14,7 @@ import { entryFrom, type StoredSaga } from "../persistence/log/records.js";
 import { partitionOf, readNamespace, requireStream, streamName } from "../persistence/namespace.js";
 import { readAnyReplica } from "../persistence/replicas.js";
 import type { Bus } from "../transport/bus.js";
+import { readAccount } from "../transport/jetstream/account.js";
 import { Code, fetchMessage, hasCode } from "../transport/jetstream/api.js";
 import { findStream } from "../transport/jetstream/streams.js";
 import { NoAnswer } from "../transport/requester.js";
@@ -33,9 +34,8 @@ export async function reread<T>(read: () => Promise<T>): Promise<T> {
 }
 
 export async function countPartitions(bus: Bus): Promise<number> {
-  if (bus.nats.info && !bus.nats.info.jetstream) {
-    throw new SkaldError("notFound", "this nats-server runs without JetStream, so it holds no sagas");
-  }
+  // It may be a leaf. If no JetStream is behind it, this says so.
+  if (!bus.nats.info?.jetstream) await reread(() => readAccount(bus));
   return (await reread(() => readNamespace(bus))).partitions;
 }
 

@@ -2,7 +2,7 @@
 import type { Outline, SagaDefinition } from "../core/definition.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
-import { api, store } from "../transport/jetstream/api.js";
+import { manage, store } from "../transport/jetstream/api.js";
 import { streamName } from "./namespace.js";
 import { readLatest } from "./stored-message.js";
 
@@ -28,8 +28,7 @@ export async function readCatalog(bus: Bus, label: string): Promise<CatalogEntry
 /** The label of every definition that an engine has ever loaded. */
 export async function readLabels(bus: Bus): Promise<string[]> {
   const filter = { subjects_filter: bus.subjects.catalog("*.*.*") };
-  type Info = { state: { subjects?: Record<string, number> } };
-  const { state } = await api<Info>(bus, `STREAM.INFO.${streamName(bus, "catalog")}`, filter);
+  const { state } = await manage(bus, ({ streams }) => streams.info(streamName(bus, "catalog"), filter));
   return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(bus.subjects.catalog("").length));
 }
 

@@ -5,7 +5,7 @@ import { SkaldError } from "../core/errors.js";
 import type { Bus } from "../transport/bus.js";
 import { fetchMessage, StorageFault, store } from "../transport/jetstream/api.js";
 import {
-  checkServer,
+  checkBroker,
   ensureStream,
   findStream,
   type StreamInfo,
@@ -44,7 +44,7 @@ type Blueprint = Settings & { readonly replicas: number | undefined; readonly re
  * archive that has gone is not made again here: its partitions are held.
  */
 export async function provision(bus: Bus, options: NamespaceOptions): Promise<Namespace> {
-  checkServer(bus);
+  await checkBroker(bus);
   const found = await findAnyStream(bus);
   const wanted = {
     ...(await settingsFor(bus, found, options)),

@@ -1,14 +1,6 @@
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import {
-  createInbox,
-  Events,
-  headers,
-  type Msg,
-  type MsgHdrs,
-  type NatsConnection,
-  type Status,
-  type Subscription,
-} from "nats";
+import { Events, headers, type Msg, type MsgHdrs, type NatsConnection, type Status, type Subscription } from "nats";
 import type { Logger } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { defaultTimings, type Timings } from "../runtime/timings.js";
@@ -76,8 +68,9 @@ export class Bus {
     return this.#maxPayload;
   }
 
+  /** Unlike the client's own, it cannot be guessed from an earlier one. */
   newInbox(): string {
-    return createInbox(this.inboxPrefix);
+    return `${this.inboxPrefix ?? "_INBOX"}.${randomUUID()}`;
   }
 
   /** Calls back when the connection drops or returns. Returns a function that ends the calls. */

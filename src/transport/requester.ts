@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { Msg } from "nats";
 import { shareAcrossCopies } from "../core/copies.js";
 import { SkaldError } from "../core/errors.js";
@@ -46,7 +47,6 @@ export class Requester {
   readonly inbox: string;
   readonly #publish: Publish;
   readonly #waiters = new Map<string, Waiter>();
-  #count = 0;
   #sweeper: NodeJS.Timeout | undefined;
 
   constructor(inbox: string, publish: Publish) {
@@ -56,7 +56,8 @@ export class Requester {
 
   request(subject: string, data: Uint8Array, timeoutMs: number, fields?: Fields, isAnswer?: IsAnswer): Promise<Msg> {
     return new Promise((resolve, reject) => {
-      const reply = `${this.inbox}.${(this.#count++).toString(36)}`;
+      // Not a counter: whoever has been asked once could then answer the next request, in the broker's place, say.
+      const reply = `${this.inbox}.${randomUUID()}`;
       this.#publish(subject, data, reply, fields);
       this.#waiters.set(reply, { isAnswer, subject, deadline: performance.now() + timeoutMs, resolve, reject });
       this.#sweeper ??= setInterval(() => this.#sweep(), sweepEveryMs);

@@ -1,5 +1,4 @@
 // Makes streams, and refuses a server or a stream whose settings could lose a saga.
-import { setTimeout as sleep } from "node:timers/promises";
 import {
   type ConsumerInfo,
   DiscardPolicy,
@@ -16,9 +15,11 @@ import { faultOfConnectedServer, faultOfServers } from "./servers.js";
 
 export type { ConsumerInfo, StreamInfo };
 
-export function checkServer(bus: Bus): void {
+/** Refuses an old server, or an account without JetStream, before anything is written to it. */
+export async function checkBroker(bus: Bus): Promise<JetStreamAccountStats> {
   const fault = faultOfConnectedServer(bus);
   if (fault) throw new StorageFault(fault);
+  return readAccount(bus);
 }
 
 export async function findStream(bus: Bus, name: string): Promise<StreamInfo | undefined> {
@@ -42,18 +43,9 @@ const tooManyStreams = 10027;
 const finalCodes = [10003, 10025, 10052, 10065, Code.notClustered, 10113, 10120, 10122, 10133, tooManyStreams];
 
 /** Makes a stream that drops nothing but what the plan allows, or checks that the existing one is such a stream. */
-export async function ensureStream(bus: Bus, plan: StreamPlan, mustExist = false): Promise<StreamInfo> {
-  checkServer(bus);
-  const account = await readAccount(bus);
-  let info = await findStream(bus, plan.name);
-  // A server that is catching up with its cluster can deny a stream for a moment.
-  for (let tries = 0; !info && mustExist; tries++) {
-    if (tries === 10)
-      throw new StorageFault(`stream ${plan.name} is gone, and sagas with it: restore it from a backup`);
-    await sleep(500);
-    info = await findStream(bus, plan.name);
-  }
-  info ??= await createStream(bus, plan, account);
+export async function ensureStream(bus: Bus, plan: StreamPlan): Promise<StreamInfo> {
+  const account = await checkBroker(bus);
+  const info = (await findStream(bus, plan.name)) ?? (await createStream(bus, plan, account));
   const danger = dangerIn(info.config, plan);
   if (danger) throw new StorageFault(`stream ${plan.name} is unsafe for sagas: it ${danger}`);
   const fault = await faultOfServers(bus, info);
@@ -72,6 +64,10 @@ async function createStream(bus: Bus, plan: StreamPlan, account: JetStreamAccoun
     // Only JetStream itself knows whether it is a cluster, and this is how it says that it is not.
     if (plan.num_replicas === undefined && hasCode(error, Code.notClustered)) {
       return createStream(bus, { ...plan, num_replicas: 1 }, account);
+    }
+    if (error instanceof SkaldError && error.code === "invalid") {
+      const advice = "the streams of events are made by skald provision-events, run as a user who may";
+      throw new SkaldError("invalid", `stream ${plan.name} is missing, and ${error.message}: ${advice}`);
     }
     if (!(error instanceof JetStreamError)) throw error;
     const doesNotFit = error.storageFull && max_bytes !== plan.max_bytes && max_bytes !== -1;
