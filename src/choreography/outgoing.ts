@@ -1,12 +1,16 @@
 import { randomUUID } from "node:crypto";
 import type { StartOptions } from "../client/client.js";
+import { refuseRepeat } from "../core/conversions.js";
 import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import { cloneJson, type Json, toPayload } from "../core/json.js";
 import { toStoredText } from "../core/json-form.js";
+import type { Conversion } from "../core/kept.js";
 import { checkId } from "../core/names.js";
 import { parse, type Schema, type Sent } from "../core/schema.js";
-import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
+import { drive } from "../core/stepwise.js";
+import { mayQuote } from "../core/thrown.js";
+import { andThen, type MaybePromise, orElse } from "../runtime/maybe-promise.js";
 import { activeTrace } from "../telemetry/tracer.js";
 import { type Envelope, type EventType, eventFormat, isEventType } from "./event-type.js";
 import { type OutboxRow, startPrefix } from "./stores/outbox-row.js";
@@ -62,11 +66,26 @@ export function checkEmits({ publishes = [], starts = [] }: Emits, label: string
   }
 }
 
+function check(
+  schema: Schema,
+  payload: Json,
+  label: string,
+  conversions: readonly Conversion[],
+): MaybePromise<unknown> {
+  const noRepeat = (): unknown => conversions.length > 0 && drive(refuseRepeat(schema, payload, conversions, label));
+  return orElse(
+    () => andThen(parse(schema, cloneJson(payload), label), noRepeat),
+    (error) => {
+      throw mayQuote(error, [payload]);
+    },
+  );
+}
+
 /** Gathers what one transaction sends and writes it at the end, so that a handler has no promise to forget. */
 export class Batch implements Outgoing {
   readonly #emits: Emits;
   readonly #origin: Origin;
-  #items: { row: OutboxRow; check: () => MaybePromise<unknown> }[] = [];
+  #items: { row: OutboxRow; schema: Schema; payload: Json }[] = [];
   #closed = false;
 
   constructor(emits: Emits, origin: Origin) {
@@ -110,14 +129,17 @@ export class Batch implements Outgoing {
     this.#items = [];
   }
 
-  write<Tx>(tables: EventTables<Tx>, tx: Tx): MaybePromise<unknown> {
+  /** `conversions` are the transforms that the sender's own data has been through. */
+  write<Tx>(tables: EventTables<Tx>, tx: Tx, conversions: readonly Conversion[] = []): MaybePromise<unknown> {
     this.#closed = true;
     if (this.size === 0) return;
     const { source } = this.#origin;
     let done: MaybePromise<unknown> = andThen(tables.holdsMore(tx, source, maxOutboxRows - 1), (full) => {
       if (full) throw new SkaldError("busy", `the outbox of ${source} is full, with ${maxOutboxRows} unsent messages`);
     });
-    for (const { check } of this.#items) done = andThen(done, check);
+    for (const { row, schema, payload } of this.#items) {
+      done = andThen(done, () => check(schema, payload, row.name, conversions));
+    }
     for (const { row } of this.#items) done = andThen(done, () => tables.add(tx, row));
     return done;
   }
@@ -126,6 +148,6 @@ export class Batch implements Outgoing {
     if (this.#closed) throw new Error("this transaction has ended, so nothing more can be sent with it");
     const { source, namespace } = this.#origin;
     const row = { ...head, source, namespace, body: toStoredText(body), createdAt: Date.now() };
-    this.#items.push({ row, check: () => parse(schema, cloneJson(payload), head.name) });
+    this.#items.push({ row, schema, payload });
   }
 }

@@ -1,7 +1,9 @@
 import { commandName } from "../core/contract.js";
 import type { SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
+import type { Conversion } from "../core/kept.js";
 import type { Row } from "../participants/barrier/row.js";
+import { conversionsIn } from "../participants/barrier/seen.js";
 import type { TransactionContext } from "../participants/handlers.js";
 import type { RowChanger, Store } from "../participants/stores/store.js";
 import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
@@ -56,8 +58,12 @@ export class EventRegistry {
     return this.sending(emits, ({ id, key }) => ({ correlationId: id, causationId: key, hops: 0 }));
   }
 
-  /** Rows whose transactions also write what the handler sends. */
-  sending(emits: Emits, causeOf: (row: Row) => Omit<Origin, "source" | "namespace">): RowChanger {
+  /** Rows whose transactions also write what the handler sends. An event's row does not know its `conversions`. */
+  sending(
+    emits: Emits,
+    causeOf: (row: Row) => Omit<Origin, "source" | "namespace">,
+    conversions?: readonly Conversion[],
+  ): RowChanger {
     const { rows, events } = this.store;
     return {
       change: (claim, decide) => {
@@ -69,7 +75,9 @@ export class EventRegistry {
             const { tx } = session.context;
             const rollBack = (): MaybePromise<unknown> => andThen(session.rollBack(), () => own.clear());
             const next = decide(row, { ...session, context: { tx, publish: own.publish, start: own.start }, rollBack });
-            return andThen(next, (changed) => andThen(own.write(events, tx), () => changed));
+            return andThen(next, (changed) =>
+              andThen(own.write(events, tx, conversions ?? conversionsIn(changed)), () => changed),
+            );
           }),
         );
         return andThen(stored, (row) => this.#committed(batch, row));

@@ -1,8 +1,9 @@
 import type { Command } from "../core/contract.js";
 import { toMs } from "../core/duration.js";
-import { messageOf } from "../core/errors.js";
+import type { Conversion } from "../core/kept.js";
 import type { CommandMessage } from "../core/protocol.js";
 import type { Schema } from "../core/schema.js";
+import { describeThrown } from "../core/thrown.js";
 import type { Barrier, HandleOptions } from "../participants/barrier/barrier.js";
 import { LocalBarrier } from "../participants/barrier/local.js";
 import { OutsideBarrier } from "../participants/barrier/outside.js";
@@ -29,8 +30,16 @@ export interface Source {
   readonly topic: Topic;
   /** Set if it subscribes to a saga's ends, and not to an event. */
   readonly saga?: string;
-  /** Gives the members of the handler's context that come from the event's data, or throws. */
-  read(envelope: Envelope): Promise<object>;
+  /** Throws if the event's data does not fit. */
+  read(envelope: Envelope): Promise<EventData>;
+}
+
+export interface EventData {
+  /** The members of the handler's context that come from the event's data. */
+  readonly members: object;
+  /** Their values as a payload, which an error's text must not show. */
+  readonly value?: unknown;
+  readonly conversions?: readonly Conversion[];
 }
 
 const anything: Schema = { "~standard": { version: 1, vendor: "skald", validate: (value) => ({ value }) } };
@@ -44,7 +53,11 @@ type EventRef = Pick<Envelope, "eventId" | "source" | "at">;
 interface Subscriber {
   readonly name: string;
   readonly store: Store;
-  sending(emits: Emits, causeOf: (row: Row) => Omit<Origin, "source" | "namespace">): RowChanger;
+  sending(
+    emits: Emits,
+    causeOf: (row: Row) => Omit<Origin, "source" | "namespace">,
+    conversions?: readonly Conversion[],
+  ): RowChanger;
 }
 
 /** One handler of one topic. To the barrier an event is a command that nobody undoes, keyed by the event's id. */
@@ -75,20 +88,21 @@ export class Subscription {
     const { namespace = "skald", now = Date.now } = options;
     const { format: _, data: __, trace: ___, ...event } = envelope;
     const key = this.keyOf(event, namespace);
-    let context: object;
+    let data: EventData;
     try {
-      context = { ...(await this.source.read(envelope)), event, key };
+      data = await this.source.read(envelope);
     } catch (error) {
-      return { cause: "invalid", message: messageOf(error) };
+      return { cause: "invalid", message: describeThrown(error, [envelope.data]) };
     }
+    const payloads = [envelope.data, data.value];
     try {
       const { correlationId: id, eventId: step } = event;
       const message: CommandMessage = { op: "run", key, saga: "", id, step, attempt: 1, input: null };
-      const barrier = this.#barrier(context, this.#rows(envelope, options));
+      const barrier = this.#barrier({ ...data.members, event, key }, this.#rows(envelope, data, options));
       await barrier.handle(message, claim(this.command, message, namespace, Math.floor(now())), options);
       return undefined;
     } catch (error) {
-      return { cause: error instanceof TooOld ? "tooOld" : "failed", message: messageOf(error) };
+      return { cause: error instanceof TooOld ? "tooOld" : "failed", message: describeThrown(error, payloads) };
     }
   }
 
@@ -144,13 +158,17 @@ export class Subscription {
   }
 
   /** Dates each finished row by its event, and takes no event for new whose row may have been pruned. */
-  #rows({ eventId, correlationId, hops, at }: Envelope, { despiteAge }: DeliverOptions): RowChanger {
+  #rows(
+    { eventId, correlationId, hops, at }: Envelope,
+    { conversions }: EventData,
+    { despiteAge }: DeliverOptions,
+  ): RowChanger {
     const { events } = this.#subscriber.store;
-    const rows = this.#subscriber.sending(this.handler, () => ({
-      causationId: eventId,
-      correlationId,
-      hops: hops + 1,
-    }));
+    const rows = this.#subscriber.sending(
+      this.handler,
+      () => ({ causationId: eventId, correlationId, hops: hops + 1 }),
+      conversions,
+    );
     return {
       change: (claimed, decide) =>
         rows.change(claimed, (row, session) => {

@@ -40,10 +40,10 @@ test("a bad request is refused with its cause, in headers too, and starts nothin
     [{ id: "a", input: 1, until: "nowhere" }, "invalid", "hold, pay, ship"],
     [{ id: "a", input: "x".repeat(300_000) }, "tooLarge", "256 KiB"],
     [{ id: "a", input: deep }, "tooLarge", "64 levels"],
-    [encode({ id: "a", input: { when: [new Date()] } }), "invalid", "input.when[0] is a Date"],
+    [encode({ id: "a", input: { when: [new Date(Number.NaN)] } }), "invalid", "input.when[0] is an invalid Date"],
     [encode({ id: "a", input: { n: Number.NaN } }), "invalid", "input.n is NaN"],
-    [encode({ id: "a", input: { n: 2n ** 60n } }), "invalid", "input.n is a bigint"],
-    [encode({ id: "a", input: { bytes: Buffer.from("x") } }), "invalid", "input.bytes is a Buffer"],
+    [encode({ id: "a", input: { n: 10n ** 1000n } }), "invalid", "input.n has over 1000 digits"],
+    [encode({ id: "a", input: JSON.parse('{"__proto__":1}') }), "invalid", 'named "__proto__"'],
   ];
   for (const [body, code, words] of cases) {
     expect((await w.ask("start.order", body)).error).toEqual({ code, message: expect.stringContaining(words) });

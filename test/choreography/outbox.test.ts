@@ -60,10 +60,10 @@ describeStores((open, rollsBack) => {
     const replies = [];
     for (const count of [6, 5, 4, 3, 2, 1, 1]) replies.push(await run(count));
     expect(replies.map(({ outcome, message }) => message ?? outcome)).toEqual([
-      "Echoed is not listed in this handler's publishes",
+      expect.stringContaining("Echoed is not listed in this handler's publishes"),
       expect.stringContaining("output.receipt"),
       expect.stringContaining("Rang.n"),
-      "no",
+      expect.stringContaining("Error: no"),
       "rejected",
       "done",
       "done",
@@ -117,7 +117,7 @@ test("a handler that lists nothing cannot publish, and needs no streams", async 
   const participant = shopOn(database, { run: ({ publish }) => publish(Rang, { n: 1 }) });
   const world = await worldOn(broker);
   await world.serve([participant]);
-  expect((await participant.send("run")).message).toBe("Rang is not listed in this handler's publishes");
+  expect((await participant.send("run")).message).toContain("Rang is not listed in this handler's publishes");
   await expect(world.state("eventretries")).rejects.toThrow("not found");
 });
 

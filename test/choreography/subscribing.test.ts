@@ -128,7 +128,12 @@ test("events that keep failing hold up no other, become dead letters, and are re
   const letters = await world.letters(40);
   await until("the good event", () => heard.length > 0 && overheard.length === 41);
   expect(heard).toEqual([40]);
-  expect(letters[0].letter).toMatchObject({ participant: "ear", topic: "Rang", cause: "failed", message: "deaf" });
+  expect(letters[0].letter).toMatchObject({
+    participant: "ear",
+    topic: "Rang",
+    cause: "failed",
+    message: expect.stringContaining("Error: deaf"),
+  });
   mended = true;
   await Promise.all([...letters, letters[0]].map((letter) => retryEventLetter(world.bus, letter)));
   await until("an empty queue", async () => (await world.state("eventretries")).messages === 0);
@@ -187,7 +192,10 @@ test("the largest event survives a retry and a dead letter, and a larger one is 
   const write = (length) => outbox.transaction(({ publish }) => publish(Wrote, "\u0001".repeat(length)));
   await expect(write(262_140)).rejects.toMatchObject({ code: "tooLarge" });
   await write(262_139);
-  expect((await world.letters(1))[0].letter).toMatchObject({ cause: "failed", message: "262139" });
+  expect((await world.letters(1))[0].letter).toMatchObject({
+    cause: "failed",
+    message: expect.stringContaining("262139"),
+  });
 });
 
 test("a runaway chain stops at the hop limit, and each event names its cause", async () => {

@@ -1,8 +1,10 @@
 // Ended sagas as events. The engine publishes nothing for each saga, so they are read from the archive's pages.
+
 import { answerOf } from "../../core/answer.js";
 import type { Json } from "../../core/json.js";
 import { splitSagaKey } from "../../core/names.js";
 import type { Status } from "../../core/protocol.js";
+import { conversionsOf } from "../../core/state.js";
 import { readPage } from "../../persistence/archive/pages.js";
 import { stateIn } from "../../persistence/journal.js";
 import { entryFrom } from "../../persistence/log/records.js";
@@ -18,7 +20,12 @@ export async function endedIn(bus: Bus, page: Stored, saga: string, status: Stat
     .filter((entry) => entry.status === (status ?? entry.status))
     .map((entry) => {
       const state = stateIn(entry);
-      const data = { answer: answerOf(state), input: state.input } as unknown as Json;
+      const conversions = conversionsOf(state);
+      const data = {
+        answer: answerOf(state),
+        input: state.input,
+        ...(conversions.length > 0 && { conversions }),
+      } as unknown as Json;
       const { runId: eventId, id: correlationId } = state;
       return {
         format: eventFormat,
