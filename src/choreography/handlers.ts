@@ -1,5 +1,6 @@
 import type { Duration } from "../core/duration.js";
 import { SkaldError } from "../core/errors.js";
+import { checkOptions, type OptionNames } from "../core/options.js";
 import type { Answer } from "../core/protocol.js";
 import { needsKeyLifetime, type TransactionContext } from "../participants/handlers.js";
 import type { MaybePromise } from "../runtime/maybe-promise.js";
@@ -65,17 +66,27 @@ const choices: Record<string, readonly unknown[]> = {
 };
 const hooks = ["run", "reconcile", "record"];
 const outsideOnly = ["reconcile", "record", "keyLifetime"];
-const members = [...hooks, ...Object.keys(choices), "keyLifetime", "retryFor", "publishes", "starts"];
+const eventOptions: OptionNames<EventHandler<unknown, unknown>> = {
+  run: true,
+  outside: true,
+  reconcile: true,
+  record: true,
+  keyLifetime: true,
+  from: true,
+  retryFor: true,
+  publishes: true,
+  starts: true,
+};
+const endedOptions: OptionNames<EventHandler<unknown, unknown> & EndedFilter> = { ...eventOptions, status: true };
 
 /** Checks at run time what the types above check for TypeScript callers. */
 export function checkEventHandler(label: string, handler: unknown, ofEnded: boolean): void {
   const refuse = (problem: string): SkaldError => new SkaldError("invalid", `${label} ${problem}`);
   const given = (handler ?? {}) as Record<string, unknown>;
   if (typeof given.run !== "function") throw refuse("needs a handler with a run function");
+  checkOptions<object>(label, given, ofEnded ? endedOptions : eventOptions);
   for (const [name, value] of Object.entries(given)) {
     if (value === undefined) continue;
-    if (!members.includes(name) || (name === "status" && !ofEnded))
-      throw refuse(`has an unknown or mistyped "${name}"`);
     if (!given.outside && outsideOnly.includes(name)) throw refuse(`has ${name}, which needs outside: true`);
     if (hooks.includes(name) && typeof value !== "function") throw refuse(`needs a function for ${name}`);
     if (choices[name]?.includes(value) === false) throw refuse(`needs ${choices[name].join(" or ")} for ${name}`);

@@ -7,6 +7,7 @@ import { cloneJson, type Json, toPayload } from "../core/json.js";
 import { toStoredText } from "../core/json-form.js";
 import type { Conversion } from "../core/kept.js";
 import { checkId } from "../core/names.js";
+import { checkOptions } from "../core/options.js";
 import { parse, type Schema, type Sent } from "../core/schema.js";
 import { drive } from "../core/stepwise.js";
 import { mayQuote } from "../core/thrown.js";
@@ -102,6 +103,7 @@ export class Batch implements Outgoing {
   }
 
   readonly publish: Outgoing["publish"] = (type, given, options) => {
+    checkOptions("publish()", options, { correlationId: true });
     if (!this.#emits.publishes?.some(({ name }) => name === type?.name)) throw notListed("publishes", type?.name);
     const { source, causationId, hops, correlationId: inherited } = this.#origin;
     const eventId = randomUUID();
@@ -112,7 +114,9 @@ export class Batch implements Outgoing {
     this.#add({ id: eventId, kind: "event", name: type.name }, envelope, type.data, data);
   };
 
-  readonly start: Outgoing["start"] = (saga, { id, input: given, ref }) => {
+  readonly start: Outgoing["start"] = (saga, options) => {
+    checkOptions("start()", options, { id: true, input: true, ref: true });
+    const { id, input: given, ref } = options;
     if (!this.#emits.starts?.some(({ name }) => name === saga?.name)) throw notListed("starts", saga?.name);
     const input = toPayload(given, "input");
     const trace = activeTrace();

@@ -2,6 +2,7 @@ import { commandName } from "../core/contract.js";
 import type { SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import type { Conversion } from "../core/kept.js";
+import { checkOptions } from "../core/options.js";
 import type { Row } from "../participants/barrier/row.js";
 import { conversionsIn } from "../participants/barrier/seen.js";
 import type { TransactionContext } from "../participants/handlers.js";
@@ -86,6 +87,7 @@ export class EventRegistry {
   }
 
   outbox(emits: Emits): Outbox<unknown> {
+    checkOptions(`the outbox of ${this.name}`, emits, { publishes: true, starts: true });
     this.#declare(`the outbox of ${this.name}`, {}, emits ?? {});
     const { store } = this;
     const begin = (): Batch => {

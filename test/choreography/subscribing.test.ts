@@ -297,7 +297,7 @@ test.each([
   ["must state keyLifetime", (ear) => ear.on(Rang, { outside: true, from: "now", run() {} })],
   ["must state from", (ear) => ear.on(Rang, { outside: true, keyLifetime: "1h", run() {} })],
   ["must state from", (ear) => ear.onEnded("checkout", { outside: true, keyLifetime: "1h", run() {} })],
-  ['mistyped "publish"', (ear) => ear.on(Rang, { run() {}, publish: [Echoed] })],
+  ["no option publish (did you mean publishes?)", (ear) => ear.on(Rang, { run() {}, publish: [Echoed] })],
   ["a list of what event() returns", (ear) => ear.on(Rang, { run() {}, publishes: Echoed })],
   ["retryFor of ear.on.Rang", (ear) => ear.on(Rang, { run() {}, retryFor: "soon" })],
   ["has two handlers", (ear) => ear.on(Rang, { run() {} }).on(Rang, { run() {} })],

@@ -18,6 +18,8 @@ const run = () => ({});
 const outside = implement(bell, memory(), { ring: { outside: true, keyLifetime: "1h", run } });
 const spec = { saga: call, cases: { one: { input: {} } }, setUp: () => ({ participants: [outside], invariants() {} }) };
 const start = { id: 1, input: {} };
+const Rang = skald.event("Rang", Empty);
+const outbox = skald.subscriber("door", memory()).outbox({ publishes: [Rang], starts: [call] });
 // Options are checked before anything is done with the connection.
 const bus = {};
 const client = createClient(bus);
@@ -35,6 +37,14 @@ test.each([
     "tellFor",
     (wrong) => outside.complete("ring", "key", { outcome: "done", output: {} }, wrong),
   ],
+  ["publish", "correlation", "correlationId", (wrong) => outbox.transaction(({ publish }) => publish(Rang, {}, wrong))],
+  [
+    "an outbox's start",
+    "reference",
+    "ref",
+    (wrong) => outbox.transaction((outgoing) => outgoing.start(call, { ...start, ...wrong })),
+  ],
+  ["an outbox", "start", "starts", (wrong) => outside.outbox(wrong)],
   ["memory", "keepRow", "keepRows", (wrong) => memory(wrong)],
   ["sqlite", "timeOut", "timeout", (wrong) => skald.sqlite(new Database(":memory:"), wrong)],
   ["postgres", "isolationLevel", "isolation", (wrong) => skald.postgres(new pg.Pool(), wrong)],
