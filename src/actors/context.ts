@@ -8,6 +8,7 @@ import type { Bus } from "../transport/bus.js";
 import type { Outages } from "./cluster/outages.js";
 import type { Definitions } from "./definitions.js";
 import type { SendQueues } from "./delivery/send-queue.js";
+import type { FlowControl } from "./flow/flow-control.js";
 
 /** Hears of each decision once it is durable. It must be quick, and must not change what it is given. */
 export type Observer = (state: SagaState, events: readonly SagaEvent[], journal: PackedJournal) => void;
@@ -23,5 +24,6 @@ export interface EngineContext {
   readonly rounds: CommitRounds;
   readonly sendQueues: SendQueues;
   readonly outages: Outages;
+  readonly flow: FlowControl;
   readonly observers: readonly Observer[];
 }

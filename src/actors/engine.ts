@@ -23,6 +23,7 @@ import type { EngineContext, Observer } from "./context.js";
 import { Definitions } from "./definitions.js";
 import { SendQueues } from "./delivery/send-queue.js";
 import { requireFitsLiveSagas, requireNoOlderEngine } from "./deploy-checks.js";
+import { commandsOf, FlowControl } from "./flow/flow-control.js";
 import { traceSagas, watchEngine } from "./monitoring.js";
 import { answerSurveys } from "./surveys.js";
 
@@ -78,8 +79,9 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
     retryForMs: toPositiveMs(retryFor, "retryFor"),
   };
   const warnAfterMs = toPositiveMs(warnAfter, "warnAfter");
-  const sendQueues = new SendQueues(bus, count(options.maxInFlight, "maxInFlight", 1_000_000) ?? 256);
+  const maxInFlight = count(options.maxInFlight, "maxInFlight", 1_000_000) ?? 256;
   const definitions = new Definitions(options.sagas, limits);
+  const commands = commandsOf(definitions.all);
   const retentionMs = retention === undefined ? undefined : toPositiveMs(retention, "the retention");
   if (retentionMs !== undefined && retentionMs < 1000)
     throw new SkaldError("invalid", "the retention must be at least 1s");
@@ -94,6 +96,8 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
   );
   const id = processId();
   const observers: Observer[] = [traceSagas(bus)];
+  const outages = new Outages(bus);
+  const flow = new FlowControl({ bus, id, namespace, outages }, definitions.all, commands);
   const engine = new Engine({
     id,
     bus,
@@ -101,15 +105,17 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
     limits,
     warnAfterMs,
     definitions,
-    sendQueues,
+    sendQueues: new SendQueues(bus, flow, maxInFlight),
+    flow,
     rounds: new CommitRounds(bus),
-    outages: new Outages(bus),
+    outages,
     observers,
   });
   if (options.monitor) observers.push(watchEngine(options.monitor, engine));
   try {
     await engine.ownership.listen(signal);
     await retryWhileUnavailable(signal, () => recordDeploy(bus, definitions.all));
+    await retryWhileUnavailable(signal, () => flow.prepare());
     await engine.ownership.start(signal);
     await bus.flush();
   } catch (error) {
@@ -158,7 +164,6 @@ export class Engine {
     this.context = context;
     this.ownership = new Ownership(context);
     this.#gateway = new Gateway(context, this.ownership);
-    context.outages.onEnd(() => context.sendQueues.pump());
     const stopAnswering = answerSurveys(context, this.ownership, () => this.report());
     this.#lifetime.signal.addEventListener("abort", stopAnswering);
     const service = { name: `${context.bus.subjects.namespace}-engine`, processId: this.id, endpoints: this.tallies };
@@ -200,6 +205,7 @@ export class Engine {
       await this.#gateway.stopListening();
       await this.ownership.stop();
       await this.#gateway.finish();
+      await this.context.flow.stop();
       this.context.outages.stop();
     })();
     return this.#stopped;

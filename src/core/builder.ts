@@ -6,6 +6,7 @@ import {
   define,
   isSaga,
   type Node,
+  type QueueByKey,
   type SagaCode,
   type SagaDefinition,
 } from "./definition.js";
@@ -13,7 +14,7 @@ import { type Duration, toMs, toPositiveMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { checkName } from "./names.js";
 import { checkOptions, type OptionNames } from "./options.js";
-import { isSchema, type Schema } from "./schema.js";
+import { isSchema, type Parsed, type Schema } from "./schema.js";
 import { shapeProblem } from "./shape.js";
 
 export interface SagaOptions<S extends Schema> {
@@ -22,20 +23,31 @@ export interface SagaOptions<S extends Schema> {
   readonly input: S;
   /** Compensates a saga that has not passed its point of no return this long after its start. */
   readonly deadline?: Duration;
+  /** Runs the sagas of one key one at a time, or a few, in the order that they were accepted. */
+  readonly queue?: QueueOptions<Parsed<S>>;
+}
+
+export interface QueueOptions<Input> {
+  readonly key: (context: { readonly id: string; readonly input: Input }) => string | number;
+  /** How many sagas of one key run at once. Default 1, at most 100. */
+  readonly concurrency?: number;
+  /** Sagas that give the same name share their keys. Default: the saga's own name. */
+  readonly name?: string;
 }
 
 /** Begins a saga's definition. Add steps, and end with `.returns()`. */
 export function saga<S extends Schema>(name: string, options: SagaOptions<S>): EmptySaga<S> {
   checkName(name, "the saga's name");
-  checkOptions(`saga ${name}`, options, { version: true, input: true, deadline: true });
+  checkOptions(`saga ${name}`, options, { version: true, input: true, deadline: true, queue: true });
   const { version, input, deadline } = options ?? {};
   if (!Number.isSafeInteger(version) || version < 1) throw misuse(name, "version must be a whole number from 1");
   if (!isSchema(input)) throw misuse(name, "input must be a Standard Schema");
-  const head = { name, version, input, deadlineMs: limit(deadline, `the deadline of saga ${name}`) };
+  const queue = options.queue === undefined ? undefined : readQueue(name, options.queue as QueueOptions<unknown>);
+  const head = { name, version, input, deadlineMs: limit(deadline, `the deadline of saga ${name}`), queue };
   return new Steps(head, []) as unknown as EmptySaga<S>;
 }
 
-type Head = Pick<SagaDefinition, "name" | "version" | "input" | "deadlineMs">;
+type Head = Pick<SagaDefinition, "name" | "version" | "input" | "deadlineMs" | "queue">;
 
 interface Options {
   readonly when?: SagaCode;
@@ -122,6 +134,7 @@ class Steps {
 
   saga(name: string, child: SagaDefinition, input: SagaCode, options: Options = {}): Steps {
     this.#require(isSaga(child), `step ${name} needs a saga's definition, ended with .returns()`);
+    this.#require(child.queue === undefined, `the saga of step ${name} has a queue: give it to the parent`);
     this.#require(child.deadlineMs === undefined, `the saga of step ${name} has a deadline: give it to the parent`);
     this.#require(typeof input === "function", `step ${name} needs a function that builds its input`);
     return this.#add({ kind: "saga", name, child, input, steps: child.steps, when: options.when }, options);
@@ -180,6 +193,19 @@ class Steps {
   #require(holds: boolean, problem: string): void {
     if (!holds) throw misuse(this.#head.name, problem);
   }
+}
+
+/** Each turn reads this many tickets, one by one. */
+const maxQueueConcurrency = 100;
+
+function readQueue(saga: string, options: QueueOptions<unknown>): QueueByKey {
+  checkOptions(`the queue of saga ${saga}`, options, { key: true, concurrency: true, name: true });
+  const { key, concurrency = 1, name = saga } = options;
+  if (typeof key !== "function") throw misuse(saga, "its queue needs a function that gives the key");
+  if (!Number.isInteger(concurrency) || concurrency < 1 || concurrency > maxQueueConcurrency) {
+    throw misuse(saga, `the concurrency of its queue must be a whole number from 1 to ${maxQueueConcurrency}`);
+  }
+  return { name: checkName(name, "the queue's name"), key, concurrency };
 }
 
 function misuse(name: string, problem: string): SkaldError {

@@ -1,3 +1,4 @@
+import { type Duration, toPositiveMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { checkName } from "./names.js";
 import { checkOptions } from "./options.js";
@@ -12,6 +13,23 @@ export interface CommandSpec {
   readonly rejects?: Readonly<Record<string, Schema>>;
   /** Whether the participant can undo the command. A compensable step needs this. */
   readonly undoable?: boolean;
+  /** Holds for the attempts of all ops together, across every engine and replica of the namespace. */
+  readonly limit?: LimitSpec;
+}
+
+export interface LimitSpec {
+  /** No period of that length holds more calls than these. */
+  readonly rate?: { readonly calls: number; readonly per: Duration };
+  /** How many calls may be at work at once. */
+  readonly concurrency?: number;
+  /** How long a call that is never answered counts against `concurrency`. Default 1 min, as `handlerTimeout`. */
+  readonly maxCallTime?: Duration;
+}
+
+export interface CommandLimit {
+  readonly rate: { readonly calls: number; readonly perMs: number } | undefined;
+  readonly concurrency: number | undefined;
+  readonly maxCallMs: number;
 }
 
 /** One command of one participant: all that a saga and that participant have to agree on. */
@@ -28,6 +46,7 @@ export interface Command<
   readonly rejects: Rejects;
   readonly undoable: Undoable;
   readonly encoding: Encoding;
+  readonly limit?: CommandLimit;
 }
 
 export type Contract = Readonly<Record<string, Command>>;
@@ -61,16 +80,42 @@ export function contract<const Specs extends Record<string, CommandSpec>>(
   const commands: Record<string, Command> = {};
   for (const [name, spec] of Object.entries<CommandSpec>(specs)) {
     checkName(name, "the command's name");
-    checkOptions(`command ${participant}.${name}`, spec, { input: true, output: true, rejects: true, undoable: true });
+    checkOptions(`command ${participant}.${name}`, spec, {
+      input: true,
+      output: true,
+      rejects: true,
+      undoable: true,
+      limit: true,
+    });
     const { input, output, rejects = {}, undoable = false } = spec;
     for (const [part, schema] of [["input", input], ["output", output], ...Object.entries(rejects)]) {
       if (!isSchema(schema)) throw refuse(`${name} needs a Standard Schema for ${part}`);
     }
     const reserved = reservedCodes.find((code) => Object.hasOwn(rejects, code));
     if (reserved) throw refuse(`${name} cannot reject with ${reserved}, which is the engine's own code`);
-    commands[name] = { participant, name, input, output, rejects, undoable, encoding };
+    const limit = spec.limit === undefined ? undefined : readLimit(`the limit of ${participant}.${name}`, spec.limit);
+    commands[name] = { participant, name, input, output, rejects, undoable, encoding, limit };
   }
   return commands as { [Name in keyof Specs]: CommandOf<Specs[Name]> };
+}
+
+/** An engine keeps a note of each call that still counts. */
+const maxLimit = 10_000;
+
+function readLimit(owner: string, spec: LimitSpec): CommandLimit {
+  checkOptions(owner, spec, { rate: true, concurrency: true, maxCallTime: true });
+  const { rate, concurrency, maxCallTime = 60_000 } = spec;
+  checkOptions(`${owner}: rate`, rate, { calls: true, per: true });
+  if (!rate && concurrency === undefined) throw new SkaldError("invalid", `${owner} needs a rate or a concurrency`);
+  const count = (value: number, name: string): number => {
+    if (Number.isInteger(value) && value >= 1 && value <= maxLimit) return value;
+    throw new SkaldError("invalid", `${owner}: ${name} must be a whole number from 1 to ${maxLimit}`);
+  };
+  return {
+    rate: rate && { calls: count(rate.calls, "rate.calls"), perMs: toPositiveMs(rate.per, `${owner}: rate.per`) },
+    concurrency: concurrency === undefined ? undefined : count(concurrency, "concurrency"),
+    maxCallMs: toPositiveMs(maxCallTime, `${owner}: maxCallTime`),
+  };
 }
 
 /** `participant.command`, as journals and screens name it. */

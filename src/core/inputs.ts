@@ -49,8 +49,8 @@ export interface Failed {
 export interface Expired {
   readonly type: "expired";
   readonly step?: string;
-  /** For a wait that has lost time in an outage: it stays open until then. */
-  readonly notBefore?: number;
+  /** For a wait that has lost time in an outage: it stays open this much longer. */
+  readonly extendByMs?: number;
   readonly lastError?: string;
   readonly lastCode?: CauseCode;
 }

@@ -29,8 +29,7 @@ export function onExpiry(decision: Decision, definition: SagaDefinition, input: 
   const task = decision.task(step);
   if (!task || !isOpen(task) || task.kind === "queue" || task.stuck || task.since + task.limitMs > now) return;
   const node = findStep(definition, step);
-  const { notBefore = 0 } = input;
-  if (notBefore > now) decision.emit({ type: "stepExtended", step, limitMs: notBefore - task.since });
+  if (input.extendByMs) decision.emit({ type: "stepExtended", step, limitMs: task.limitMs + input.extendByMs });
   else if (task.kind === "sleep") decision.emit({ type: "stepDone", step });
   else if (node?.kind === "wait" && node.optional) decision.emit({ type: "stepSkipped", step });
   else {

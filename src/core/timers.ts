@@ -29,12 +29,15 @@ export function firstTimer(state: SagaState, effects: readonly Effect[], pauses:
 }
 
 /** What the saga is told when a timer is due. After an outage, a wait stays open for as long as it lost to it. */
-export function expiryOf({ task }: Pick<Timer, "task">, outages: readonly Outage[]): Expired {
+export function expiryOf({ task, dueAt }: Omit<Timer, "type">, outages: readonly Outage[], now: number): Expired {
   if (task?.kind !== "wait") return { type: "expired", step: task?.step };
-  return { type: "expired", step: task.step, notBefore: Math.max(0, ...outages.map((each) => openUntil(task, each))) };
+  const until = Math.max(0, ...outages.map((outage) => openUntil(task, dueAt, outage)));
+  return { type: "expired", step: task.step, extendByMs: until > now ? until - dueAt : undefined };
 }
 
-function openUntil({ since, limitMs, extendedAt = -Infinity }: Task, { from, to }: Outage): number {
-  if (to <= since || to <= extendedAt) return 0;
-  return to + Math.max(Math.min(to, since + limitMs) - Math.max(from, since), minGivenBackMs);
+function openUntil({ since, extendedAt }: Task, dueAt: number, { from, to }: Outage): number {
+  // What it lost before its last extension, it has got back.
+  const countedFrom = extendedAt ?? since;
+  if (to <= countedFrom) return 0;
+  return to + Math.max(Math.min(to, dueAt) - Math.max(from, countedFrom), minGivenBackMs);
 }

@@ -5,6 +5,7 @@ import { definitionLabel, type Outline } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import { replay } from "../core/evolve.js";
 import { isLost } from "../core/lost.js";
+import { deadlinePausedMs, noPauses, pausedMs } from "../core/pauses.js";
 import { pending } from "../core/pending.js";
 import { isOpen, opOf, presentTask, type SagaState } from "../core/state.js";
 import { activeDeadline } from "../core/timeouts.js";
@@ -12,6 +13,7 @@ import { readCatalog } from "../persistence/catalog.js";
 import type { Bus } from "../transport/bus.js";
 import { adviceFor } from "./advice.js";
 import type { Explanation, Listener } from "./explanation.js";
+import { explainFlow, findPauses } from "./flow.js";
 import type { Journal } from "./journal.js";
 import { findEngines, findParticipants } from "./processes.js";
 import { type Moment, stepViews } from "./steps.js";
@@ -30,15 +32,16 @@ export async function explain(bus: Bus, journal: Journal, seq?: number): Promise
   const label = definitionLabel(saga, state.version, state.fingerprint);
   const outline = reread(() => readCatalog(bus, label)).then((entry) => entry?.outline);
   if (seq !== undefined) {
-    return describe({ state, attempts: [], now: events[seq - 1]?.at ?? 0 }, await outline, Infinity);
+    return describe({ state, attempts: [], pauses: noPauses, now: events[seq - 1]?.at ?? 0 }, await outline, Infinity);
   }
   const commands = [...new Set(state.tasks.flatMap((task) => (isOpen(task) && task.command) || []))];
-  const [steps, engines, participants] = await Promise.all([
+  const [steps, engines, participants, pauses] = await Promise.all([
     outline,
     engine && !state.end ? findEngines(bus) : [],
     commands.length > 0 ? findParticipants(bus, commands) : [],
+    state.end ? noPauses : findPauses(bus),
   ]);
-  const moment = { state, attempts: journal.attempts, now: Date.now() };
+  const moment = { state, attempts: journal.attempts, pauses, now: Date.now() };
   const warnAfterMs = engines.find(({ id }) => id === engine)?.warnAfterMs ?? defaultWarnAfterMs;
   const listeners = commands.map((command): Listener => {
     if (participants.some(({ commands }) => commands.includes(command))) return { command, listening: "yes" };
@@ -46,7 +49,8 @@ export async function explain(bus: Bus, journal: Journal, seq?: number): Promise
     return { command, listening: unheard ? "no" : "unknown" };
   });
   const explanation = { ...describe(moment, steps, warnAfterMs), listeners, engine };
-  return { ...explanation, next: adviceFor(explanation, state) };
+  const flow = await explainFlow(bus, state, pauses, explanation);
+  return { ...explanation, ...flow, next: (engine && flow.next) || adviceFor(explanation, state) };
 }
 
 function unheardOn(bus: Bus, command: string): string {
@@ -54,11 +58,19 @@ function unheardOn(bus: Bus, command: string): string {
 }
 
 function describe(moment: Moment, outline: readonly Outline[] | undefined, warnAfterMs: number): Explanation {
-  const { state, now } = moment;
+  const { state, pauses, now } = moment;
   const effects = pending(state);
   const summary = summaryOf(state, effects);
   const stalled = isStalled(summary, now, warnAfterMs);
-  const dueAt = effects.reduce((first, effect) => Math.min(first, "dueAt" in effect ? effect.dueAt : first), Infinity);
+  const unpaused = activeDeadline(state) ?? Infinity;
+  const deadlineAt = unpaused + deadlinePausedMs(pauses, state, unpaused);
+  const dueAt = effects.reduce(
+    (first, effect) =>
+      "task" in effect && effect.task
+        ? Math.min(first, effect.dueAt + pausedMs(pauses, state.saga, effect.task))
+        : first,
+    deadlineAt,
+  );
   const standing = ["done", "abandoned", "undoing"];
   const holding = state.tasks.filter(({ kind, phase }) => kind === "compensable" && standing.includes(phase));
   const errors = errorsOf(moment);
@@ -77,7 +89,7 @@ function describe(moment: Moment, outline: readonly Outline[] | undefined, warnA
     lastError: errors.find(({ step }) => step === summary.step) ?? errors[0],
     holding: state.end ? [] : holding.map(({ step }) => step),
     listeners: [],
-    deadlineAt: activeDeadline(state),
+    deadlineAt: deadlineAt === Infinity ? undefined : deadlineAt,
     nextDeadlineAt: dueAt === Infinity ? undefined : dueAt,
   };
 }

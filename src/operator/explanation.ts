@@ -1,3 +1,5 @@
+import type { KeyQueue } from "../core/key-queue.js";
+import type { Pause } from "../core/pauses.js";
 import type { AnswerFields, Op } from "../core/protocol.js";
 import type { StepView } from "./steps.js";
 
@@ -10,6 +12,10 @@ export interface Listener {
 export interface Explanation extends AnswerFields {
   readonly headline: string;
   readonly stalled: boolean;
+  /** The pauses that hold it up. */
+  readonly paused?: readonly (Pause & { readonly target: string })[];
+  /** While it waits for its key: the sagas that have it. */
+  readonly queued?: KeyQueue & { readonly heldBy: readonly { readonly saga: string; readonly id: string }[] };
   readonly held: boolean;
   /** Whether its journal is lost, behind or unreadable. */
   readonly lost: boolean;

@@ -1,6 +1,7 @@
 // A saga's outline and its journal, joined into the tree that `show`, `graph` and the console draw.
 import type { Attempts } from "../actors/delivery/command-delivery.js";
 import { itemPrefix, type Outline } from "../core/definition.js";
+import { type Pauses, pausedMs } from "../core/pauses.js";
 import { isOpen, opOf, type SagaState, type Task } from "../core/state.js";
 import { counted, relative, span, type Tone, toneOf } from "./words.js";
 
@@ -28,6 +29,7 @@ export interface StepView {
 export interface Moment {
   readonly state: SagaState;
   readonly attempts: readonly Attempts[];
+  readonly pauses: Pauses;
   readonly now: number;
 }
 
@@ -39,9 +41,8 @@ export function stepViews(outline: readonly Outline[] | undefined, moment: Momen
 }
 
 /** The order in which its members' states speak for a group. */
-const precedence = "stuck held undoing settling retrying running pending waiting sleeping rejected abandoned".split(
-  " ",
-);
+const precedence =
+  "stuck held paused undoing settling retrying running pending waiting sleeping rejected abandoned".split(" ");
 
 class Joiner {
   readonly #moment: Moment;
@@ -119,18 +120,21 @@ class Joiner {
   }
 
   #started(task: Task): Pick<StepView, "state" | "detail" | "attempts" | "dueAt"> {
-    const { state, now } = this.#moment;
+    const { state, pauses, now } = this.#moment;
     const { phase, kind, rejection } = task;
     if (phase === "rejected") {
       const accepted = state.failure?.step !== task.step;
       return { state: accepted ? "accepted" : phase, detail: `${accepted ? "rejected with " : ""}${rejection?.code}` };
     }
     if (phase === "done") return { state: phase, detail: span(task.since - task.startedAt) };
-    if (phase === "skipped") return { state: phase, detail: kind ? "its signal did not come" : "" };
+    if (phase === "skipped") return { state: phase, detail: kind === "wait" ? "its signal did not come" : "" };
     if (phase === "fenced") return { state: phase, detail: "it never ran, and never will" };
     if (phase === "abandoned") return { state: phase, detail: kind === "compensable" ? "it may have landed" : "" };
     if (phase === "undone") return { state: phase, detail: "" };
-    const dueAt = task.stuck || state.halt ? undefined : task.since + task.limitMs;
+    if (kind === "queue") return { state: "waiting", detail: "for its key" };
+    const stoodMs = task.stuck || state.halt ? 0 : pausedMs(pauses, state.saga, task);
+    if (stoodMs === Infinity) return { state: "paused", detail: "its time stands still" };
+    const dueAt = task.stuck || state.halt ? undefined : task.since + task.limitMs + stoodMs;
     const due = (verb: string): string => (dueAt === undefined ? "paused" : `${verb} ${dueIn(dueAt, now)}`);
     if (kind === "sleep") return { state: "sleeping", detail: due("wakes"), dueAt };
     if (kind === "wait" && !task.stuck)

@@ -1,5 +1,7 @@
 // Wording that the command line and the console share.
+
 import prettyMs from "pretty-ms";
+import type { Pause } from "../core/pauses.js";
 
 /** What a word says about a saga. Each surface has its own colours for these. */
 export type Tone = "good" | "busy" | "warn" | "bad" | "quiet";
@@ -27,4 +29,8 @@ export function relative(time: number, now: number): string {
 
 export function counted(count: number, noun: string): string {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function pauseWords({ target, from, by, reason }: Pause & { readonly target: string }, now: number): string {
+  return `${target} was paused ${span(Math.max(0, now - from))} ago${by ? ` by ${by}` : ""}${reason ? `: ${reason}` : ""}`;
 }

@@ -10,7 +10,7 @@ import { DataLoss } from "./data-loss.js";
 
 export const namespaceFormat = 2;
 
-export type StreamRole = "catalog" | "heads" | "archive" | "index" | "deadletters" | `log_${number}`;
+export type StreamRole = "catalog" | "heads" | "archive" | "index" | "deadletters" | "flow" | `log_${number}`;
 
 export interface Settings {
   /** Random, and empty only in format 1. */

@@ -170,6 +170,12 @@ export class PartitionStore {
     const before = checkpoint?.epochs ?? [];
     const epoch = nextEpoch([...before.map(([known]) => known), ...seen.map((position) => position.epoch)]);
     const epochs = withEpoch(before, epoch);
-    return this.log.begin({ floor, epochs, archive, release: release ? { ...release, epoch } : checkpoint?.release });
+    return this.log.begin({
+      servedAt: checkpoint?.servedAt,
+      floor,
+      epochs,
+      archive,
+      release: release ? { ...release, epoch } : checkpoint?.release,
+    });
   }
 }

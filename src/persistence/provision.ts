@@ -193,6 +193,13 @@ function planOf(bus: Bus, namespace: Blueprint, role: StreamRole): StreamPlan {
         max_age: retentionMs === Infinity ? 0 : retentionMs * 1e6,
         metadata: { ...metadata, ...retentionMetadata({ retentionMs, keptSince: 0 }) },
       };
+    case "flow":
+      return {
+        ...plan,
+        subjects: [subjects.permits("*", "*"), subjects.ticket("*", "*")],
+        max_msgs_per_subject: 1,
+        deny_delete: false,
+      };
     case "deadletters":
       return { ...plan, subjects: [subjects.deadLetter("*")], deny_delete: false };
     default:

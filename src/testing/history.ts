@@ -131,7 +131,7 @@ function causesOf(event: SagaEvent, next: SagaEvent | undefined, state: SagaStat
     case "attemptFailed":
       return task && op ? [{ type: "failed", key: task.key, op, attempt: event.attempt, message: event.message }] : [];
     case "stepExtended":
-      return task ? [{ ...expired, notBefore: Math.max(event.at, task.since + task.limitMs) + 1 }] : [];
+      return task ? [{ ...expired, extendByMs: Math.max(1, event.limitMs - task.limitMs) }] : [];
     case "stepSkipped":
       return task ? [expired] : [];
     case "stepStuck": {

@@ -105,8 +105,12 @@ export class SimulatedSaga {
   }
 
   /** What the saga is told when that timer is due. */
-  expiryOf({ step }: Timer): SagaInput {
-    return expiryOf({ task: this.state.tasks.find((task) => task.step === step) }, this.#outages);
+  expiryOf({ step, dueAt }: Timer): SagaInput {
+    return expiryOf(
+      { task: this.state.tasks.find((task) => task.step === step), dueAt },
+      this.#outages,
+      this.#story.now,
+    );
   }
 
   setPauses(pauses: Pauses): void {

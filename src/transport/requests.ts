@@ -157,7 +157,7 @@ function requiredText(body: Record<string, unknown>, field: string): string {
   throw new SkaldError("invalid", `${field} is required`);
 }
 
-function text(body: Record<string, unknown>, field: string): string | undefined {
+export function text(body: Record<string, unknown>, field: string): string | undefined {
   const value = body[field];
   if (value === undefined || value === null) return undefined;
   if (typeof value === "string" && value.length <= maxTextLength) return toPayload(value, field) as string;

@@ -7,7 +7,7 @@ export type AdminVerb = "retry" | "resolve" | "abandon" | "inspect";
 
 /** The second tokens of Skald's subjects. */
 const areas = new Set(
-  "start get cancel signal complete ended admin cmd reply deadletter event log archive index catalog head engine part replicas".split(
+  "start get cancel signal complete ended admin cmd reply deadletter event log archive index catalog flow head engine part replicas".split(
     " ",
   ),
 );
@@ -103,6 +103,25 @@ export class Subjects {
   /** One message per saga definition, under `<saga>.<version>.<fingerprint>`. */
   catalog(definition: string): string {
     return `${this.namespace}.catalog.${definition}`;
+  }
+
+  /** The ledger that engines share for a command with a limit. */
+  permits(participant: string, command: string): string {
+    return `${this.namespace}.flow.permits.${token(participant)}.${token(command)}`;
+  }
+
+  /** A saga's place in the line for its key. Both parts are base64url, or "*". */
+  ticket(line: string, runId: string): string {
+    return `${this.namespace}.flow.ticket.${line}.${runId}`;
+  }
+
+  /** Tells the engines to read something again. They would find out by themselves, only later. */
+  changed(what: "pauses" | "permits" | "tickets"): string {
+    return `${this.namespace}.engine.${what}`;
+  }
+
+  pause(): string {
+    return `${this.namespace}.admin.pause`;
   }
 
   heartbeat(): string {

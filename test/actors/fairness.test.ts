@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
+import { encode } from "../../src/transport/codec.js";
 import { until } from "../support/index.js";
-import { nap, order } from "./sagas.js";
+import { approval, nap, order } from "./sagas.js";
 import { ids, world } from "./world.js";
 
 test("undos that hang leave slots for the same participant's runs, and refuse no saga that cannot need them", async () => {
@@ -25,8 +26,28 @@ test("a step that never gets its turn times out, and says so", async () => {
   w.stand.script = () => undefined;
   await w.engine({ maxInFlight: 1, stepTimeout: "400ms" });
   await Promise.all(ids(12).map((id) => w.client.start(order, { id, input: {} })));
-  const unsent = ({ message }) => message.includes("its turn to be sent on skald.cmd.shop.hold never came");
+  const unsent = ({ reasonCode }) => reasonCode === "queued";
   const letter = await until("a letter", async () => (await w.letters()).find(unsent));
   expect(letter).toMatchObject({ cause: "timedOut", next: "compensating" });
   expect(w.stand.ops(letter.id)).not.toContain("run hold");
+});
+
+test("callers who wait and go away keep out no start, signal, cancel or outcome", async () => {
+  const w = await world();
+  await w.engine();
+  for (const id of ["watched", "signalled", "cancelled"]) await w.client.start(approval, { id, input: {} });
+  for (let padding = 2 ** 19; padding >= 1; padding /= 8) {
+    const wait = encode({ id: "watched", waitMs: 3_600_000, padding: "x".repeat(padding) });
+    for (let count = 0; count < (padding === 2 ** 19 ? 130 : 16); count++) {
+      w.bus.publish("skald.get.approval", wait, w.bus.newInbox());
+      if (count % 16 === 0) await w.client.get(approval, "watched");
+    }
+  }
+  const { data } = await w.bus.request("skald.get.approval", encode({ id: "watched", waitMs: 1000 }, "json"), 9000);
+  expect(JSON.parse(Buffer.from(data).toString()).error).toMatchObject({ code: "busy" });
+  expect((await w.once.run(order, { id: "new", input: {} })).status).toBe("completed");
+  await w.once.signal(approval, "signalled", { name: "approved", signalId: "1", data: { by: "x" } });
+  await w.once.cancel(approval, "cancelled");
+  expect((await w.once.outcome(approval, "signalled")).status).toBe("completed");
+  expect((await w.once.outcome(approval, "cancelled")).status).toBe("compensated");
 });

@@ -70,7 +70,7 @@ test("a code that the contract does not declare makes no label", async () => {
 });
 
 test("silence shows as commands in flight and queued, and as stalled sagas", async () => {
-  const { bus, monitor, client } = await open([], { warnAfter: 1, maxInFlight: 2 });
+  const { bus, monitor, client } = await open([], { warnAfter: 1, maxInFlight: 3 });
   bus.subscribe("skald.cmd.store.pay", () => {});
   for (const id of [1, 2, 3]) await client.start(order, { id, input: { items: [], card: "" } });
   await until("all to stall", async () => (await scrape(monitor.url))["sagas_stalled{saga=order}"] === 3);

@@ -39,7 +39,10 @@ type Topic = Verb | "ended" | "admin.release";
 /** A release writes all of its partition's sagas again. */
 const releaseTimeoutMs = 120_000;
 const holdPollMs = 50;
+/** Not counting those that wait for a saga, which have a budget of their own. */
 const maxOpenRequests = 100_000;
+const maxWaitingBytes = 64 * 1024 * 1024;
+const bytesPerWait = 1024;
 const maxDrainMs = 1000;
 
 /** Takes any request, and has it answered by the owner of its saga's partition: this engine or another. */
@@ -49,6 +52,8 @@ export class Gateway {
   readonly #ownership: Ownership;
   readonly #subscriptions: Subscription[];
   readonly #open = new Set<Message>();
+  #waiting = 0;
+  #waitingBytes = 0;
   #stopping = false;
 
   constructor(context: EngineContext, ownership: Ownership) {
@@ -110,7 +115,8 @@ export class Gateway {
     const began = performance.now();
     this.#open.add(message);
     try {
-      if (this.#open.size > maxOpenRequests) throw new SkaldError("busy", "too many requests are waiting for answers");
+      if (this.#open.size - this.#waiting > maxOpenRequests)
+        throw new SkaldError("busy", "too many requests are waiting for answers");
       const result = await this.#carryOut(verb, message);
       if (this.#open.delete(message)) answer(bus, message, result);
       tally.count(performance.now() - began);
@@ -129,13 +135,33 @@ export class Gateway {
     const saga = checkName(last, "the saga's name");
     const body = decode(message.data);
     if (verb === "ended") return this.endedAmong(readEndedRequest(saga, body));
-    return this.#serve(readRequest(verb, saga, body, traceOf(message)));
+    return this.#admit(readRequest(verb, saga, body, traceOf(message)), message.data.length);
   }
 
   #partitionNamed(token: string): number {
     const { partitions } = this.#context.namespace;
     if (/^\d+$/.test(token) && Number(token) < partitions) return Number(token);
     throw new SkaldError("invalid", `the partitions are numbered from 0 to ${partitions - 1}`);
+  }
+
+  /** Nothing tells when a caller has gone away, so waits may fill their budget. What a request asks is done all the same. */
+  #admit(request: SagaRequest, size: number): Promise<object> {
+    if (request.waitMs === 0) return this.#serve(request);
+    const bytes = size + bytesPerWait;
+    if (this.#waitingBytes + bytes > maxWaitingBytes) return this.#serveAtOnce(request);
+    this.#waiting++;
+    this.#waitingBytes += bytes;
+    return this.#serve(request).finally(() => {
+      this.#waiting--;
+      this.#waitingBytes -= bytes;
+    });
+  }
+
+  async #serveAtOnce(request: SagaRequest): Promise<object> {
+    const result = (await this.#serve({ ...request, waitMs: 0 })) as Answer;
+    // A caller who is answered asks again at once, and one who is refused pauses first.
+    if (request.action.type !== "get" || endsWait(result)) return result;
+    throw new SkaldError("busy", "too many callers are waiting for sagas");
   }
 
   async #serve(request: SagaRequest): Promise<object> {

@@ -1,8 +1,10 @@
+import type { Outage } from "../../core/timers.js";
 import type { Bus } from "../../transport/bus.js";
 
 const checkEveryMs = 250;
 const maxPauseMs = 1500;
 const maxDriftMs = 1000;
+const maxRecent = 64;
 
 export type OutageKind = "reconnected" | "paused" | "clockStepped" | "journal";
 
@@ -15,6 +17,8 @@ export class Outages {
   epoch = 0;
   /** On the wall clock. */
   endedAt = 0;
+  /** The latest, oldest first. */
+  readonly recent: Outage[] = [];
   readonly #listeners = new Set<(kind: OutageKind) => void>();
   readonly #timer = setInterval(() => this.check(), checkEveryMs);
   readonly #unwatch: () => void;
@@ -22,7 +26,11 @@ export class Outages {
   #offsetMs = Date.now() - performance.now();
 
   constructor(bus: Bus) {
-    this.#unwatch = bus.onConnectionChange((connected) => connected && this.ended("reconnected"));
+    let droppedAt = performance.now();
+    this.#unwatch = bus.onConnectionChange((connected) => {
+      if (connected) this.ended("reconnected", droppedAt);
+      else droppedAt = performance.now();
+    });
   }
 
   /** Call before acting on a timer: after a thaw, that timer may well fire before ours. */
@@ -30,10 +38,11 @@ export class Outages {
     const now = performance.now();
     const offsetMs = Date.now() - now;
     const stepped = Math.abs(offsetMs - this.#offsetMs) > maxDriftMs;
-    const paused = now - this.#checkedAt > maxPauseMs;
+    const checkedAt = this.#checkedAt;
+    const paused = now - checkedAt > maxPauseMs;
     this.#checkedAt = now;
     this.#offsetMs = offsetMs;
-    if (stepped || paused) this.ended(stepped ? "clockStepped" : "paused");
+    if (stepped || paused) this.ended(stepped ? "clockStepped" : "paused", checkedAt);
   }
 
   /** Returns a function that ends the calls. */
@@ -47,9 +56,16 @@ export class Outages {
     this.#unwatch();
   }
 
-  ended(kind: OutageKind): void {
+  /** `since` is on the monotonic clock. */
+  ended(kind: OutageKind, since: number): void {
     this.epoch++;
     this.endedAt = Date.now();
+    const outage = { from: this.endedAt - Math.round(performance.now() - since), to: this.endedAt };
+    // Every partition reports an outage of the journal, and the repeats must not push earlier ones out.
+    const last = this.recent.at(-1);
+    if (last && outage.from <= last.to)
+      this.recent.splice(-1, 1, { from: Math.min(last.from, outage.from), to: outage.to });
+    else if (this.recent.push(outage) > maxRecent) this.recent.shift();
     for (const listener of this.#listeners) listener(kind);
   }
 }

@@ -12,7 +12,7 @@ export interface Attempts {
   readonly step: string;
   readonly op: Op;
   readonly attempts: number;
-  readonly stage: "queued" | "sent" | "waiting";
+  readonly stage: "queued" | "sent" | "waiting" | "paused";
   readonly nextAt?: number;
   readonly lastError?: string;
   readonly lastCode?: CauseCode;
@@ -42,8 +42,8 @@ export class CommandDelivery implements Timed {
       step,
       op,
       attempts,
-      stage: stage === "queued" || stage === "sent" ? stage : "waiting",
-      nextAt: stage === "queued" ? undefined : nextAt,
+      stage: stage === "queued" || stage === "sent" || stage === "paused" ? stage : "waiting",
+      nextAt: stage === "queued" || stage === "paused" ? undefined : nextAt,
       lastError: lastError?.message,
       lastCode: lastError?.code,
       lastErrorAt: lastError?.at,

@@ -11,6 +11,7 @@ import {
 } from "../../core/delivery.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import type { Expired, Failed, Replied, SagaInput } from "../../core/inputs.js";
+import { pausedMs } from "../../core/pauses.js";
 import { commandFor, type Effect, type Send } from "../../core/pending.js";
 import type { Reply } from "../../core/protocol.js";
 import type { SagaState } from "../../core/state.js";
@@ -39,7 +40,7 @@ export class CommandSender {
   readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
   readonly #deliveries = new Map<string, readonly CommandDelivery[]>();
   readonly #subscription: Subscription;
-  readonly #unwatch: () => void;
+  readonly #unwatch: readonly (() => void)[];
   readonly #openedAt = Date.now();
 
   constructor(
@@ -48,13 +49,17 @@ export class CommandSender {
     sagas: SagaSupervisor,
     timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>,
   ) {
-    const { bus, outages } = context;
+    const { bus, outages, flow } = context;
     this.#context = context;
     this.#store = store;
     this.#sagas = sagas;
     this.#timeouts = timeouts;
     this.#subscription = bus.subscribe(bus.subjects.replies(store.log.partition), (message) => this.#receive(message));
-    this.#unwatch = outages.onEnd((kind) => this.#afterOutage(kind));
+    const afterPauses = (): void => {
+      for (const delivery of this.#all())
+        this.drive(delivery, { type: "pausesChanged", pausedMs: this.#pausedMs(delivery) });
+    };
+    this.#unwatch = [outages.onEnd((kind) => this.#afterOutage(kind)), flow.pauses.onChange(afterPauses)];
   }
 
   /** How many sagas have a command in flight. */
@@ -93,7 +98,11 @@ export class CommandSender {
     this.#close(stale);
     if (after.length > 0) this.#deliveries.set(sagaKey, after);
     else if (before.length > 0) this.#deliveries.delete(sagaKey);
-    for (const delivery of fresh) this.#enqueue(delivery);
+    for (const delivery of fresh) {
+      const pausedMs = this.#pausedMs(delivery);
+      if (pausedMs === 0) this.#enqueue(delivery);
+      else this.drive(delivery, { type: "pausesChanged", pausedMs });
+    }
   }
 
   /** Feeds the machine one event, and does what it asks for. */
@@ -118,10 +127,21 @@ export class CommandSender {
   }
 
   stop(): void {
-    this.#unwatch();
+    const { bus, flow } = this.#context;
+    for (const unwatch of this.#unwatch) unwatch();
+    const prefix = bus.subjects.replies(this.#store.log.partition).slice(0, -">".length);
+    for (const limiter of flow.limiters.values()) limiter.listenFor(prefix);
     this.#subscription.unsubscribe();
-    this.#close([...this.#deliveries.values()].flat());
+    this.#close(this.#all());
     this.#deliveries.clear();
+  }
+
+  #all(): CommandDelivery[] {
+    return [...this.#deliveries.values()].flat();
+  }
+
+  #pausedMs({ state: { since, limitMs }, message, queue: { command } }: CommandDelivery): number {
+    return pausedMs(this.#context.flow.pauses.pauses, message.saga, { kind: undefined, command, since, limitMs });
   }
 
   #begin(sagaKey: string, state: SagaState, { task, op }: Send, definition: SagaDefinition): CommandDelivery {
@@ -166,10 +186,12 @@ export class CommandSender {
     const { message, queue, encoding, headers, sagaKey } = delivery;
     message.attempt = attempt;
     message.position = log.position;
+    const reply = bus.subjects.reply(log.partition, message.op, message.key, sagaKey);
+    queue.limiter?.use(reply);
     try {
-      const reply = bus.subjects.reply(log.partition, message.op, message.key, sagaKey);
       bus.publish(queue.subject, encode(message, encoding), reply, headers);
     } catch (error) {
+      queue.limiter?.refund(reply);
       const problem = `the command could not be sent: ${messageOf(error)}`;
       this.drive(delivery, { type: "replied", reply: { outcome: "retry", code: "unsent", message: problem } });
     }
@@ -197,7 +219,7 @@ export class CommandSender {
 
   #afterOutage(kind: OutageKind): void {
     const lost = kind === "reconnected" ? "messages" : kind === "clockStepped" ? "clock" : "nothing";
-    for (const delivery of [...this.#deliveries.values()].flat()) this.#reportOutage(delivery, lost);
+    for (const delivery of this.#all()) this.#reportOutage(delivery, lost);
   }
 
   /** Once for each outage: a repeat frees a slot for a delivery from the queue, which must not be repeated in its turn. */
@@ -213,11 +235,16 @@ export class CommandSender {
     if (!address) return;
     const { sagaKey, commandKey: key, op } = address;
     const delivery = this.deliveriesOf(sagaKey).find(({ state }) => state.key === key && state.op === op);
+    // The delivery may be gone, as after a cancel, while its attempt still holds a permit.
+    const limiters = this.#context.flow.limiters.values();
     if (isNoResponders(message)) {
+      for (const limiter of limiters) limiter.refund(message.subject);
       if (delivery) this.drive(delivery, { type: "unheard" });
       return;
     }
     const reply = replyIn(message);
+    const turnedAway = reply.outcome === "retry" && reply.code === "busy";
+    for (const limiter of limiters) limiter[turnedAway ? "refund" : "answered"](message.subject);
     if (delivery) {
       this.drive(delivery, { type: "replied", reply });
       return;

@@ -3,6 +3,8 @@ import { type Command, commandName } from "../../core/contract.js";
 import { mayTakePlace } from "../../core/fair-share.js";
 import type { Op } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
+import type { CommandLimiter } from "../flow/command-limiter.js";
+import type { FlowControl } from "../flow/flow-control.js";
 
 /** A place in a queue. */
 export interface Place {
@@ -15,7 +17,10 @@ const maxQueuedPerSlot = 16;
 
 /** The attempts that wait to be sent: the runs of one command, or its undos and settles. */
 export class SendQueue {
+  /** `participant.command` */
+  readonly command: string;
   readonly subject: string;
+  readonly limiter: CommandLimiter | undefined;
   inFlight = 0;
   queued = 0;
   /** When it last sent, as a count of its participant's attempts. */
@@ -23,7 +28,9 @@ export class SendQueue {
   readonly #places = new Denque<Place>();
   readonly #pump: () => void;
 
-  constructor(subject: string, pump: () => void) {
+  constructor(command: string, subject: string, limiter: CommandLimiter | undefined, pump: () => void) {
+    this.command = command;
+    this.limiter = limiter;
     this.subject = subject;
     this.#pump = pump;
   }
@@ -56,13 +63,13 @@ export class SendQueue {
 /** Caps the attempts in flight to one participant, so that a recovery is no stampede, and shares the slots fairly. */
 class ParticipantSlots {
   readonly queues: SendQueue[] = [];
-  readonly #bus: Bus;
+  readonly #maySend: () => boolean;
   readonly #cap: number;
   #sent = 0;
   #pumping = false;
 
-  constructor(bus: Bus, cap: number) {
-    this.#bus = bus;
+  constructor(maySend: () => boolean, cap: number) {
+    this.#maySend = maySend;
     this.#cap = cap;
   }
 
@@ -80,7 +87,7 @@ class ParticipantSlots {
     if (this.#pumping) return;
     this.#pumping = true;
     try {
-      for (let queue = this.#next(); queue && this.#bus.connected; queue = this.#next()) {
+      for (let queue = this.#next(); queue && this.#maySend(); queue = this.#next()) {
         queue.servedAt = ++this.#sent;
         queue.sendNext();
       }
@@ -89,12 +96,20 @@ class ParticipantSlots {
     }
   };
 
+  /** How many of a queue's attempts might leave now, but for its command's limit. */
+  sendable({ queued, inFlight }: SendQueue): number {
+    const free = this.#cap - this.inFlight;
+    return this.#maySend() && mayTakePlace(inFlight, free) ? Math.min(queued, free) : 0;
+  }
+
   /** The queue with the fewest in flight, and among equals the one that has waited longest. */
   #next(): SendQueue | undefined {
     let best: SendQueue | undefined;
     for (const queue of this.queues) {
       if (queue.queued === 0) continue;
-      if (!best || (queue.inFlight - best.inFlight || queue.servedAt - best.servedAt) < 0) best = queue;
+      if (queue.limiter?.spare === 0) {
+        if (this.sendable(queue) > 0) queue.limiter.ask();
+      } else if (!best || (queue.inFlight - best.inFlight || queue.servedAt - best.servedAt) < 0) best = queue;
     }
     return best && mayTakePlace(best.inFlight, this.#cap - this.inFlight) ? best : undefined;
   }
@@ -107,11 +122,16 @@ export class SendQueues {
   /** Spares the hot path from building a name. Several versions of a saga may each have their own copy of a command. */
   readonly #byCommand = new Map<Command, readonly [run: SendQueue, back: SendQueue]>();
   readonly #bus: Bus;
+  readonly #flow: FlowControl;
   readonly #cap: number;
 
-  constructor(bus: Bus, cap: number) {
+  constructor(bus: Bus, flow: FlowControl, cap: number) {
     this.#bus = bus;
+    this.#flow = flow;
     this.#cap = cap;
+    flow.onReady = () => {
+      for (const slots of this.byParticipant.values()) slots.pump();
+    };
   }
 
   to(command: Command, op: Op): SendQueue {
@@ -121,10 +141,6 @@ export class SendQueues {
   /** A queue of this command that is too long for more sagas to be started. */
   overfull(command: Command): SendQueue | undefined {
     return this.#queuesOf(command).find(({ queued }) => queued >= this.#cap * maxQueuedPerSlot);
-  }
-
-  pump(): void {
-    for (const slots of this.byParticipant.values()) slots.pump();
   }
 
   #queuesOf(command: Command): readonly [SendQueue, SendQueue] {
@@ -137,12 +153,20 @@ export class SendQueues {
 
   #open(command: Command): readonly [SendQueue, SendQueue] {
     const { participant, name } = command;
-    const slots = this.byParticipant.get(participant) ?? new ParticipantSlots(this.#bus, this.#cap);
-    const subject = this.#bus.subjects.command(participant, name);
-    const queues = [new SendQueue(subject, slots.pump), new SendQueue(subject, slots.pump)] as const;
+    const maySend = (): boolean => this.#bus.connected && this.#flow.pauses.current;
+    const slots = this.byParticipant.get(participant) ?? new ParticipantSlots(maySend, this.#cap);
+    const fullName = commandName(command);
+    const limiter = this.#flow.limiters.get(fullName);
+    const open = (): SendQueue =>
+      new SendQueue(fullName, this.#bus.subjects.command(participant, name), limiter, slots.pump);
+    const queues = [open(), open()] as const;
+    if (limiter) {
+      limiter.demand = () => slots.sendable(queues[0]) + slots.sendable(queues[1]);
+      limiter.onPermits = slots.pump;
+    }
     slots.queues.push(...queues);
     this.byParticipant.set(participant, slots);
-    this.#byName.set(commandName(command), queues);
+    this.#byName.set(fullName, queues);
     return queues;
   }
 }

@@ -2,9 +2,8 @@ import type { Logger } from "pino";
 import { summaryOf } from "../../core/answer.js";
 import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
-import type { SagaInput } from "../../core/inputs.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
-import { type Effect, pending } from "../../core/pending.js";
+import type { Effect } from "../../core/pending.js";
 import type { SagaState } from "../../core/state.js";
 import { hashOf } from "../../persistence/archive/notes.js";
 import { PartitionLost } from "../../persistence/log/log.js";
@@ -16,18 +15,16 @@ import type { ActorReport } from "../../runtime/worker.js";
 import type { EngineContext } from "../context.js";
 import { CommandDelivery } from "../delivery/command-delivery.js";
 import { CommandSender } from "../delivery/command-sender.js";
+import { TurnKeeper } from "../flow/turn-keeper.js";
 import { ActorSystem } from "./actor-system.js";
 import { DeadLetterActor } from "./dead-letter-actor.js";
 import { SagaSupervisor, type Supervised } from "./saga-supervisor.js";
+import { SagaTimers } from "./saga-timers.js";
 import { TimeoutSupervisor } from "./timeout-supervisor.js";
 import { Waiters } from "./waiters.js";
 
 /** Timers wait while this many of them are still in mailboxes. Other messages do not count, or starts could starve them. */
 const maxWaking = 500;
-/** After our own outage, a signal that was being repeated all along gets this long to come through. */
-const signalGraceMs = 2000;
-
-const woke: SagaInput = { type: "woke" };
 
 /** The supervision tree of one partition, from the end of its replay until its log closes. */
 export class Partition implements Supervised {
@@ -38,11 +35,12 @@ export class Partition implements Supervised {
   readonly store: PartitionStore;
   readonly sagas: SagaSupervisor;
   readonly sender: CommandSender;
+  readonly turns: TurnKeeper;
   readonly waiters = new Waiters();
   readonly #system: ActorSystem;
   readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
   readonly #letters: DeadLetterActor;
-  readonly #openedAt = Date.now();
+  readonly #timers: SagaTimers;
 
   constructor(context: EngineContext, store: PartitionStore) {
     const { signal, partition } = store.log;
@@ -60,16 +58,18 @@ export class Partition implements Supervised {
       (item) =>
         item instanceof CommandDelivery
           ? this.sender.drive(item, { type: "due" })
-          : this.sagas.wake(item.key, this.#dueInput),
+          : this.sagas.wake(item.key, this.#timers.dueInput),
       // While the log takes no writes, signals and verdicts are refused, so nobody's time may run out.
-      () => this.sagas.waking >= maxWaking || store.log.trouble !== undefined,
+      () => this.sagas.waking >= maxWaking || store.log.trouble !== undefined || !context.flow.pauses.current,
     );
     this.sender = new CommandSender(context, store, this.sagas, this.#timeouts);
+    this.turns = new TurnKeeper(context.flow.lines, this.sagas);
+    this.#timers = new SagaTimers(context, store, (key) => this.wakeLater(key, 0));
     this.#letters = new DeadLetterActor(this.#system.root, context.bus, signal, ({ saga, id, letterId }) => {
       const forget = (): void => this.#letters.forget(letterId);
       this.sagas.send(sagaKey(saga, id), { input: { type: "letterSent", letterId }, done: forget, refused: forget });
     });
-    store.log.onWritableAgain = () => context.outages.ended("journal");
+    store.log.onWritableAgain = () => context.outages.ended("journal", store.log.trouble?.since ?? performance.now());
     store.log.onStorageFull = (error) => this.sagas.dismissCallers(error);
     signal.addEventListener("abort", () => this.#close());
     for (const entry of store.entries.values()) this.#recover(entry);
@@ -79,15 +79,13 @@ export class Partition implements Supervised {
     return this.context.definitions.rulesFor(state);
   }
 
-  perform(key: string, { state, events }: Decided, effects: readonly Effect[], { definition }: Rules): void {
+  perform(key: string, decided: Decided, effects: readonly Effect[], { definition }: Rules): void {
     const entry = this.store.entries.get(key);
     if (!entry) return;
-    let wakeAt = Infinity;
-    for (const effect of effects) {
-      if (effect.type === "letter") this.#letters.post(effect.letter);
-      else if (effect.type === "timer") wakeAt = Math.min(wakeAt, this.#dueAt(effect));
-    }
-    this.#timeouts.set(entry, wakeAt);
+    const { state, events } = decided;
+    for (const effect of effects) if (effect.type === "letter") this.#letters.post(effect.letter);
+    this.#timeouts.set(entry, this.#timers.nextAt(key, state, effects));
+    this.turns.reconcile(key, decided, effects);
     this.sender.reconcile(key, state, effects, definition);
     // The entry may come from an engine that could not replay this saga.
     if (entry.status === "stuck") entry.summarize(summaryOf(state, effects));
@@ -135,23 +133,10 @@ export class Partition implements Supervised {
     else this.#timeouts.set(entry, entry.wakeAt);
   }
 
-  #dueAt({ task, dueAt }: Extract<Effect, { type: "timer" }>): number {
-    if (task?.kind !== "wait") return dueAt;
-    const backAt = Math.max(this.#openedAt, this.context.outages.endedAt);
-    return task.since < backAt ? Math.max(dueAt, backAt + signalGraceMs) : dueAt;
-  }
-
-  readonly #dueInput = (state: SagaState): SagaInput => {
-    const now = Date.now();
-    const due = pending(state)
-      .filter((effect) => effect.type === "timer")
-      .filter((timer) => this.#dueAt(timer) <= now)
-      .sort((a, b) => a.dueAt - b.dueAt)[0];
-    return due ? { type: "expired", step: due.task?.step } : woke;
-  };
-
   #close(): void {
     this.sender.stop();
+    this.turns.stop();
+    this.#timers.stop();
     this.#timeouts.stop();
     this.#letters.stop();
     this.sagas.close(new PartitionLost(this.partition));

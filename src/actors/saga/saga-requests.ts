@@ -7,9 +7,11 @@ import type { Draft } from "../../core/drafts.js";
 import { SkaldError } from "../../core/errors.js";
 import type { SagaEvent } from "../../core/events.js";
 import type { SagaInput } from "../../core/inputs.js";
+import { isQueued } from "../../core/key-queue.js";
 import { isLost } from "../../core/lost.js";
 import { sagaKey } from "../../core/names.js";
 import type { Answer, LogPosition } from "../../core/protocol.js";
+import type { SagaState } from "../../core/state.js";
 import { DataLoss } from "../../persistence/data-loss.js";
 import { eventsIn, packDecision, stateIn } from "../../persistence/journal.js";
 import { PartitionLost } from "../../persistence/log/log.js";
@@ -43,6 +45,7 @@ export async function serve(partition: Partition, request: SagaRequest): Promise
   const decided = await apply(partition, key, request, known() ? store.entries.get(key) : archived);
   let { state } = decided;
   if (state.runId === "") return notFound(partition, key);
+  if (action.type === "start" && isQueued(state)) state = await placed(partition, key, state);
   if (waitMs > 0 && !hasArrived(state, until)) state = await partition.waiters.wait(key, state, waitMs, until);
   const answer: Draft<Answer> = answerOf(state);
   if (action.type === "start") answer.created = decided.events[0]?.type === "started";
@@ -90,6 +93,18 @@ function apply(
     if (input.type === "woke" || !checkInput(state, input)) return { state, events: [] };
   }
   return tell(partition, key, input);
+}
+
+/** A start is answered only once the saga has its place in line, so that a start which follows it is behind it. */
+async function placed(partition: Partition, key: string, state: SagaState): Promise<SagaState> {
+  const { turns, store } = partition;
+  // A new owner may not have woken the saga yet.
+  if (!turns.has(key)) await tell(partition, key, { type: "woke" });
+  await turns.placed(key);
+  // Its turn may have come meanwhile, and a caller who waits must not miss what happened then.
+  const entry = store.entries.get(key) ?? (await store.archive.index.find(key));
+  if (partition.sagas.isActive(key)) return (await tell(partition, key, { type: "woke" })).state;
+  return entry ? stateIn(entry) : state;
 }
 
 function tell({ sagas, store }: Partition, key: string, input: SagaInput): Promise<Decided> {

@@ -60,7 +60,7 @@ class ActiveSaga implements SagaHost {
 
   perform(decided: Decided, effects: readonly Effect[], rules: Rules): void {
     this.state = decided.state;
-    this.expectsReply = effects.some((effect) => effect.type !== "timer");
+    this.expectsReply = effects.some((effect) => effect.type === "send" || effect.type === "letter");
     this.#supervisor.perform(this, decided, effects, rules);
   }
 

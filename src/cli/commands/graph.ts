@@ -52,7 +52,7 @@ async function graph(saga: string | undefined, id: string | undefined, flags: Gr
     ({ saga, version }) => !wanted.some((other) => other.saga === saga && other.version > version),
   );
   const parts = newest.map(({ saga, version, outline }): ChartPart => {
-    const steps = stepViews(outline, { state: unstarted(saga, ""), attempts: [], now: 0 });
+    const steps = stepViews(outline, { state: unstarted(saga, ""), attempts: [], pauses: new Map(), now: 0 });
     return sagaChart(`${saga} v${version}`, steps, false);
   });
   const mermaid = flowchart(parts);

@@ -21,6 +21,8 @@ export interface Checkpoint {
   readonly epochs: readonly (readonly [epoch: number, lastSeq: number])[];
   readonly archive: ArchiveHead;
   readonly release?: Release;
+  /** When an owner last noted that it was serving. */
+  readonly servedAt?: number;
 }
 
 const maxEpochs = 500;

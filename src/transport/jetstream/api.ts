@@ -4,7 +4,7 @@ import type { JetStreamManager, MsgRequest, NatsConnection, NatsError, StreamInf
 import { shareAcrossCopies } from "../../core/copies.js";
 import { SkaldError } from "../../core/errors.js";
 import { retry } from "../../runtime/retry.js";
-import type { Bus } from "../bus.js";
+import type { Bus, Headers } from "../bus.js";
 import { NoAnswer } from "../requester.js";
 
 /** JetStream's own error codes. */
@@ -106,8 +106,27 @@ function answersAtAll(bus: Bus): Promise<boolean> {
  * A message whose request fails may yet be stored. No message id is set: with one, some servers acknowledge a write
  * that they never stored.
  */
-export async function store(bus: Bus, subject: string, data: Uint8Array, after?: number): Promise<number> {
-  const headers = after === undefined ? undefined : { "Nats-Expected-Last-Sequence": String(after) };
+export function store(bus: Bus, subject: string, data: Uint8Array, after?: number): Promise<number> {
+  return storeIf(
+    bus,
+    subject,
+    data,
+    after === undefined ? undefined : { "Nats-Expected-Last-Sequence": String(after) },
+  );
+}
+
+/** Stores a message only if `after` is still the last on its subject, or 0 for none. Says whether it did. */
+export async function replaceOnSubject(bus: Bus, subject: string, data: Uint8Array, after: number): Promise<boolean> {
+  try {
+    await storeIf(bus, subject, data, { "Nats-Expected-Last-Subject-Sequence": String(after) });
+    return true;
+  } catch (error) {
+    if (hasCode(error, Code.wrongLastSequence)) return false;
+    throw error;
+  }
+}
+
+async function storeIf(bus: Bus, subject: string, data: Uint8Array, headers: Headers | undefined): Promise<number> {
   const receipt = await bus.request(subject, data, requestTimeoutMs, headers).catch(async (error) => {
     if (error instanceof NoAnswer && error.why === "timeout" && (await answersAtAll(bus)))
       error.message += fullDiskAdvice;

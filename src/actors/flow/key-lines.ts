@@ -1,0 +1,135 @@
+import pLimit from "p-limit";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import { sagaKey } from "../../core/names.js";
+import type { Answer } from "../../core/protocol.js";
+import { dropTicket, firstTickets, type Ticket, takeTicket } from "../../persistence/flow.js";
+import { type Namespace, partitionOf } from "../../persistence/namespace.js";
+import type { Bus, Subscription } from "../../transport/bus.js";
+import { asBuffer, retryWhileUnavailable } from "../../transport/jetstream/api.js";
+import { ask } from "../../transport/wire.js";
+import { Rerun } from "./rerun.js";
+
+/** A saga of this engine that waits for its turn. */
+export interface Candidate {
+  readonly line: string;
+  readonly ticket: Ticket;
+  readonly concurrency: number;
+  /** Ends the wait, and leaves the ticket where it is. */
+  readonly signal: AbortSignal;
+  /** Called until the wait is ended. */
+  readonly onTurn: () => void;
+}
+
+interface Line {
+  /** By `runId`. */
+  readonly candidates: Map<string, Candidate>;
+  readonly watching: Rerun;
+  /** When the line was last seen to move. */
+  movedAt: number;
+}
+
+const minPollMs = 1000;
+const maxPollMs = 10_000;
+const maxLooksAtOnce = 32;
+
+/**
+ * Gives sagas their turns. A saga has its turn once its ticket is among the first of its line, and tickets before it
+ * only ever go. A ticket is dropped after its saga's end is durable: by that saga's engine, or else by one that waits.
+ */
+export class KeyLines {
+  readonly #bus: Bus;
+  readonly #namespace: Namespace;
+  readonly #prepare: () => Promise<void>;
+  readonly #lines = new Map<string, Line>();
+  readonly #looks = pLimit(maxLooksAtOnce);
+  readonly #subscription: Subscription;
+
+  constructor(bus: Bus, namespace: Namespace, prepare: () => Promise<void>) {
+    this.#bus = bus;
+    this.#namespace = namespace;
+    this.#prepare = prepare;
+    this.#subscription = bus.subscribe(bus.subjects.changed("tickets"), ({ data }) => {
+      const line = this.#lines.get(asBuffer(data).toString());
+      if (!line) return;
+      line.movedAt = performance.now();
+      return line.watching.now();
+    });
+  }
+
+  /** Resolves once the ticket is stored, which fixes the saga's place. */
+  async join(candidate: Candidate): Promise<void> {
+    const { line: name, ticket, signal } = candidate;
+    const take = async (): Promise<void> => {
+      await this.#prepare();
+      await takeTicket(this.#bus, name, ticket);
+    };
+    let warned = false;
+    await retryWhileUnavailable(signal, take, ({ message: error }) => {
+      if (!warned) this.#bus.logger.warn({ saga: ticket.saga, id: ticket.id, error }, "a saga cannot be queued yet");
+      warned = true;
+    });
+    if (signal.aborted) return;
+    const line = this.#lines.get(name) ?? this.#open(name);
+    line.candidates.set(ticket.runId, candidate);
+    signal.addEventListener("abort", () => {
+      line.candidates.delete(ticket.runId);
+      if (line.candidates.size > 0) return;
+      line.watching.stop();
+      this.#lines.delete(name);
+    });
+    void line.watching.now();
+  }
+
+  /** Should this fail, the next in line finds that the saga has ended, and drops the ticket itself. */
+  async release(line: string, ticket: Ticket): Promise<void> {
+    try {
+      await dropTicket(this.#bus, line, ticket);
+      this.#bus.publish(this.#bus.subjects.changed("tickets"), Buffer.from(line));
+    } catch (error) {
+      this.#bus.logger.debug({ saga: ticket.saga, id: ticket.id, error: messageOf(error) }, "a ticket stays for now");
+    }
+  }
+
+  stop(): void {
+    this.#subscription.unsubscribe();
+  }
+
+  #open(name: string): Line {
+    const look = async (): Promise<number> => {
+      await this.#look(name, line).catch((error) => {
+        if (this.#bus.connected) this.#bus.logger.warn({ error: messageOf(error) }, "a key's queue cannot be read");
+      });
+      return Math.min(Math.max(performance.now() - line.movedAt, minPollMs), maxPollMs);
+    };
+    const line: Line = { candidates: new Map(), watching: new Rerun(look), movedAt: performance.now() };
+    this.#lines.set(name, line);
+    return line;
+  }
+
+  async #look(name: string, { candidates, movedAt }: Line): Promise<void> {
+    let count = 0;
+    for (const { concurrency } of candidates.values()) count = Math.max(count, concurrency);
+    const tickets = await this.#looks(() => firstTickets(this.#bus, name, count));
+    for (const [place, { runId }] of tickets.entries()) {
+      const candidate = candidates.get(runId);
+      if (candidate && place < candidate.concurrency) candidate.onTurn();
+    }
+    if (performance.now() - movedAt < minPollMs) return;
+    for (const ticket of tickets) {
+      if (!candidates.has(ticket.runId) && (await this.#hasEnded(ticket))) await this.release(name, ticket);
+    }
+  }
+
+  /** Only the word of the saga's owner counts. Silence, or a partition that is held, frees no key. */
+  async #hasEnded({ saga, id, startedAt }: Ticket): Promise<boolean> {
+    const bus = this.#bus;
+    const subject = bus.subjects.forward(partitionOf(sagaKey(saga, id), this.#namespace.partitions));
+    try {
+      const request = { saga, id, action: { type: "get" }, waitMs: 0 };
+      const answer = await ask<Answer>(bus, subject, request, bus.timings.forwardTimeoutMs);
+      return answer.startedAt > startedAt || (answer.startedAt === startedAt && answer.endedAt !== undefined);
+    } catch (error) {
+      return error instanceof SkaldError && error.code === "notFound";
+    }
+  }
+}

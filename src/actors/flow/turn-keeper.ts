@@ -1,0 +1,75 @@
+import type { Decided } from "../../core/decide.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
+import { keyQueueOf } from "../../core/key-queue.js";
+import type { Effect } from "../../core/pending.js";
+import { lineOf } from "../../persistence/flow.js";
+import { within } from "../../runtime/maybe-promise.js";
+import { requestTimeoutMs } from "../../transport/jetstream/api.js";
+import type { SagaSupervisor } from "../saga/saga-supervisor.js";
+import type { KeyLines } from "./key-lines.js";
+
+interface Wait {
+  readonly stopping: AbortController;
+  readonly joined: Promise<void>;
+}
+
+/** Keeps one partition's queued sagas in their lines, and tells each when its turn has come. */
+export class TurnKeeper {
+  readonly #lines: KeyLines;
+  readonly #sagas: SagaSupervisor;
+  readonly #waits = new Map<string, Wait>();
+
+  constructor(lines: KeyLines, sagas: SagaSupervisor) {
+    this.#lines = lines;
+    this.#sagas = sagas;
+  }
+
+  reconcile(key: string, { state, events }: Decided, effects: readonly Effect[]): void {
+    const queue = keyQueueOf(state);
+    if (!queue) return;
+    const { saga, id, runId, startedAt } = state;
+    const ticket = { saga, id, runId, startedAt };
+    const wait = this.#waits.get(key);
+    if (effects.some(({ type }) => type === "turn")) {
+      if (wait) return;
+      const stopping = new AbortController();
+      const { signal } = stopping;
+      const onTurn = (): void => this.#sagas.send(key, { input: { type: "turnCame" } });
+      const joined = this.#lines.join({ line: lineOf(queue), ticket, concurrency: queue.concurrency, signal, onTurn });
+      joined.catch((error) => {
+        if (signal.aborted) return;
+        this.#sagas.partition.logger.error({ saga, id, error: messageOf(error) }, "a saga cannot be queued");
+      });
+      this.#waits.set(key, { stopping, joined });
+      return;
+    }
+    wait?.stopping.abort();
+    this.#waits.delete(key);
+    if (!events.some(({ type }) => type === "ended")) return;
+    // A ticket that is still being written would outlast its release.
+    void Promise.allSettled([wait?.joined]).then(() => this.#lines.release(lineOf(queue), ticket));
+  }
+
+  has(key: string): boolean {
+    return this.#waits.has(key);
+  }
+
+  /** Resolves once the saga's ticket is stored, or it needs none any more. */
+  async placed(key: string): Promise<void> {
+    const wait = this.#waits.get(key);
+    try {
+      if (wait) await within(wait.joined, requestTimeoutMs, "storing its ticket");
+    } catch (error) {
+      // The saga has left the queue meanwhile.
+      if (this.#waits.get(key) !== wait) return;
+      throw new SkaldError(
+        "unavailable",
+        `the saga has started, and has no place in its queue yet: ${messageOf(error)}`,
+      );
+    }
+  }
+
+  stop(): void {
+    for (const { stopping } of this.#waits.values()) stopping.abort(new Error("its partition is moving"));
+  }
+}

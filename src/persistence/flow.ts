@@ -1,0 +1,74 @@
+// What engines share across partitions: the ledgers of limited commands, and the tickets of sagas that queue by key.
+import { createHash } from "node:crypto";
+import type { KeyQueue } from "../core/key-queue.js";
+import type { Account } from "../core/permits.js";
+import type { Bus } from "../transport/bus.js";
+import { decode, encode } from "../transport/codec.js";
+import { fetchMessage, manage, replaceOnSubject, requireFormat, store } from "../transport/jetstream/api.js";
+import { type Namespace, requireStream, streamName } from "./namespace.js";
+import { ensureRole } from "./provision.js";
+
+const flowFormat = 1;
+
+/** Made at its first use. It is not made twice, since an empty one would give a key to a second saga. */
+export async function ensureFlowStream(bus: Bus, namespace: Namespace): Promise<void> {
+  const mark = bus.subjects.catalog("flow");
+  const made = (await fetchMessage(bus, streamName(bus, "catalog"), { last_by_subj: mark })) !== undefined;
+  if (made) await requireStream(bus, "flow");
+  await ensureRole(bus, namespace, "flow");
+  if (!made) await store(bus, mark, new Uint8Array());
+}
+
+export async function readAccounts(bus: Bus, subject: string): Promise<{ seq: number; accounts: Account[] }> {
+  const stored = await fetchMessage(bus, streamName(bus, "flow"), { last_by_subj: subject });
+  if (!stored) return { seq: 0, accounts: [] };
+  const { format, accounts } = decode(stored.data);
+  requireFormat(format, flowFormat, `the ledger ${subject}`);
+  return { seq: stored.seq, accounts: accounts as Account[] };
+}
+
+/** Returns false if another engine has written since `after`. */
+export function writeAccounts(bus: Bus, subject: string, accounts: Account[], after: number): Promise<boolean> {
+  return replaceOnSubject(bus, subject, encode({ format: flowFormat, accounts }, "json"), after);
+}
+
+/** A saga's place in the line for its key. The order of a line is that of its tickets in the stream. */
+export interface Ticket {
+  readonly saga: string;
+  readonly id: string;
+  readonly runId: string;
+  /** Tells this run from a later one under the same id, in an answer, which has no `runId`. */
+  readonly startedAt: number;
+}
+
+/** Fit for a subject, whatever the key holds. */
+export function lineOf({ name, key }: KeyQueue): string {
+  return createHash("sha256").update(`${name} ${key}`).digest("base64url").slice(0, 22);
+}
+
+/** A ticket that the run has already keeps its place. */
+export async function takeTicket(bus: Bus, line: string, { saga, id, runId, startedAt }: Ticket): Promise<void> {
+  const data = encode({ format: flowFormat, saga, id, runId, startedAt }, "json");
+  await replaceOnSubject(bus, bus.subjects.ticket(line, runId), data, 0);
+}
+
+export async function firstTickets(bus: Bus, line: string, count: number): Promise<Ticket[]> {
+  const tickets: Ticket[] = [];
+  for (let seq = 1; tickets.length < count; ) {
+    const stored = await fetchMessage(bus, streamName(bus, "flow"), {
+      seq,
+      next_by_subj: bus.subjects.ticket(line, "*"),
+    });
+    if (!stored) break;
+    const { format, ...ticket } = decode(stored.data);
+    requireFormat(format, flowFormat, `the ticket ${stored.subject}`);
+    tickets.push(ticket as unknown as Ticket);
+    seq = stored.seq + 1;
+  }
+  return tickets;
+}
+
+export async function dropTicket(bus: Bus, line: string, { runId }: Ticket): Promise<void> {
+  const stored = await fetchMessage(bus, streamName(bus, "flow"), { last_by_subj: bus.subjects.ticket(line, runId) });
+  if (stored) await manage(bus, ({ streams }) => streams.deleteMessage(streamName(bus, "flow"), stored.seq, false));
+}

@@ -1,0 +1,88 @@
+import { saga } from "skald-sagas";
+import { expect, test } from "vitest";
+import { z } from "zod";
+import { explain } from "../../../src/operator/explain.js";
+import { readJournal } from "../../../src/operator/journal.js";
+import { lineOf, takeTicket } from "../../../src/persistence/flow.js";
+import { api } from "../../../src/transport/jetstream/api.js";
+import { until } from "../../support/index.js";
+import { ids, world } from "../world.js";
+import { gated, provider } from "./sagas.js";
+
+const sagas = [gated];
+const start = (w, id, customer = "a.* >", definition = gated) =>
+  w.client.start(definition, { id, input: { customer } });
+const go = (w, id, definition = gated) => w.client.signal(definition, id, { name: "go", signalId: "1", data: {} });
+const begun = (w) => [...new Set(w.stand.seen.map(({ id }) => id))];
+const hasBegun = (w, id) => until(`${id} to begin`, () => begun(w).includes(id));
+
+test("sagas of one key run one at a time in their order, across engines and a restart, and other keys pass", async () => {
+  const w = await world();
+  const engines = [await w.engine({ sagas }), await w.engine({ sagas })];
+  for (const id of ids(6)) await start(w, id);
+  await hasBegun(w, "s0");
+  await start(w, "other", "b");
+  await hasBegun(w, "other");
+  for (const engine of engines) await engine.stop();
+  await w.engine({ sagas });
+  for (const [index, id] of ids(6).entries()) {
+    await hasBegun(w, id);
+    expect(begun(w).filter((id) => id !== "other")).toEqual(ids(index + 1));
+    await go(w, id);
+  }
+  await go(w, "other");
+  await until("the tickets to go", async () => (await w.stream("flow")).messages === 0);
+});
+
+test("a queued saga says what it waits for, and a cancel takes it out without a command", async () => {
+  const w = await world();
+  await w.engine({ sagas });
+  for (const id of ids(3)) await start(w, id, "acme");
+  expect(await w.client.get(gated, "s1")).toMatchObject({ status: "running", step: "(queue)" });
+  const { headline, stalled, queued } = await explain(w.bus, await readJournal(w.bus, "gated", "s1"));
+  expect(headline).toMatch(/^queued for .*: it waits for the key acme, held by gated\/s0$/);
+  expect([stalled, queued.heldBy]).toEqual([false, [{ saga: "gated", id: "s0" }]]);
+  expect(await w.client.cancel(gated, "s1")).toMatchObject({ status: "compensated", failure: { code: "cancelled" } });
+  await go(w, "s0");
+  await hasBegun(w, "s2");
+  expect(begun(w)).toEqual(["s0", "s2"]);
+});
+
+test("two sagas that name one queue share its places", async () => {
+  const w = await world();
+  const queue = { name: "customers", concurrency: 2, key: ({ input }) => input.customer };
+  const [a, b] = ["a", "b"].map((name) =>
+    saga(name, { version: 1, input: z.any(), queue })
+      .compensable("first", provider.free, () => ({}))
+      .waitFor("go", z.any(), { timeout: "1h" })
+      .returns(),
+  );
+  await w.engine({ sagas: [a, b] });
+  for (const [index, definition] of [a, b, a].entries()) await start(w, `s${index}`, "acme", definition);
+  await start(w, "other", "bolt", b);
+  for (const id of ["s0", "s1", "other"]) await hasBegun(w, id);
+  expect(begun(w)).not.toContain("s2");
+  await go(w, "s1", b);
+  await hasBegun(w, "s2");
+});
+
+test("a ticket that a crash left behind blocks no key, even for the same id", async () => {
+  const w = await world();
+  await w.engine({ sagas });
+  const line = lineOf({ name: "gated", key: "acme" });
+  for (const id of ["gone", "s0"])
+    await takeTicket(w.bus, line, { saga: "gated", id, runId: `old-${id}`, startedAt: 1 });
+  await start(w, "s0", "acme");
+  await hasBegun(w, "s0");
+});
+
+test("a start without a key is refused, and an engine does not replace a lost stream of tickets", async () => {
+  const w = await world({ timings: { streamGoneAfterMs: 100 } });
+  const engine = await w.engine({ sagas });
+  const refusal = { code: "invalid", message: expect.stringContaining("cannot be queued") };
+  await expect(w.client.start(gated, { id: "a", input: {} })).rejects.toMatchObject(refusal);
+  await expect(w.client.get(gated, "a")).rejects.toMatchObject({ code: "notFound" });
+  await engine.stop();
+  await api(w.bus, "STREAM.DELETE.skald_flow");
+  await expect(w.engine({ sagas })).rejects.toThrow("skald_flow is gone");
+});

@@ -1,0 +1,35 @@
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import { ensureFlowStream, firstTickets, lineOf, readAccounts } from "../../src/persistence/flow.js";
+import { readPauses } from "../../src/persistence/pauses.js";
+import { store } from "../../src/transport/jetstream/api.js";
+import { world } from "../actors/world.js";
+
+const sample = JSON.parse(readFileSync(new URL("samples/flow-1.json", import.meta.url), "utf8"));
+
+test("pauses, permits and tickets of format 1 open, and a later format is refused", async () => {
+  const { bus, engine } = await world();
+  const running = await engine({ partitions: 1 });
+  await running.stop();
+  await ensureFlowStream(bus, running.context.namespace);
+  const ledger = bus.subjects.permits("shop", "pay");
+  const readers = [
+    async () => (await readPauses(bus)).pauses.get("shop.pay").at(-1),
+    async () => (await readAccounts(bus, ledger)).accounts[0].rate,
+    () => firstTickets(bus, lineOf({ name: "order", key: "acme" }), 2),
+  ];
+  const storeAll = (changes) =>
+    Promise.all(
+      Object.entries(sample).map(([subject, body]) =>
+        store(bus, subject, Buffer.from(JSON.stringify({ ...body, ...changes }))),
+      ),
+    );
+  await storeAll({});
+  expect(await Promise.all(readers.map((read) => read()))).toEqual([
+    { from: 3000, by: "ops", reason: "an incident" },
+    [[4000, 2]],
+    [{ saga: "order", id: "o-1", runId: "run1", startedAt: 1000 }],
+  ]);
+  await storeAll({ format: 2 });
+  for (const read of readers) await expect(read()).rejects.toThrow("has format 2");
+});
