@@ -11,7 +11,7 @@ import {
 import type { Pool, PoolClient } from "pg";
 import { SkaldError } from "../../core/errors.js";
 import type { Columns, Parameter } from "./driver.js";
-import { describePool, ignoreError } from "./postgres.js";
+import { describePool, ignoreError, watchClients } from "./postgres.js";
 import type { PostgresOptions } from "./postgres-adapter.js";
 import { postgresStore } from "./postgres-driver.js";
 import type { Store } from "./store.js";
@@ -23,7 +23,7 @@ export function kysely<DB>(db: Kysely<DB>, pool: Pool, options: PostgresOptions 
     throw new SkaldError("invalid", "kysely() needs a Kysely database, and then the Pool of its PostgresDialect");
   }
   const ofPool = describePool(pool, "kysely(db, pool)");
-  if (!pool.listeners("acquire").includes(outliveErrors)) pool.on("acquire", outliveErrors);
+  watchClients(pool, outliveErrors);
   const dialect = new PostgresDialect({ pool });
   const props = { config: { dialect }, dialect, driver: dialect.createDriver() };
   const query = (tx: Transaction<DB>, sql: string, parameters: Parameter[]): Promise<QueryResult<Columns>> =>
@@ -51,7 +51,7 @@ export function kysely<DB>(db: Kysely<DB>, pool: Pool, options: PostgresOptions 
 
 /** Kysely does not listen on a client that it holds, so a server that goes away would end the process. */
 function outliveErrors(client: PoolClient): void {
-  if (!client.listeners("error").includes(ignoreError)) client.on("error", ignoreError);
+  client.on("error", ignoreError);
 }
 
 function guardedConnection(executor: QueryExecutor, guard: Guard): DatabaseConnection {

@@ -1,21 +1,13 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { promiseHooks } from "node:v8";
 import { currentScope, HandlerScope } from "../../runtime/handler-scope.js";
+import type { Patience } from "./patience.js";
 
 interface Timer {
   readonly _destroyed?: boolean;
   readonly _idleTimeout?: number;
   hasRef(): boolean;
 }
-
-const firstPatienceMs = 1000;
-
-/**
- * How long each handler's commit waits for what it left running. Nothing tells a forgotten write from the losing
- * timer of a `Promise.race` except waiting, so each wait that finds nothing shortens the next, and a handler with
- * harmless leftovers is soon not held up at all.
- */
-const patienceMs = new Map<string, number>();
 
 let watching = false;
 
@@ -41,6 +33,8 @@ export class Leftovers extends HandlerScope {
         if (awaited) awaited.#floating.delete(parent);
         const scope = currentScope();
         if (!(scope instanceof Leftovers && scope.#counting)) return;
+        // A subclass is a lazy query, as in postgres.js, and one that is only part of another never settles.
+        if (promise.constructor.name !== "Promise") return;
         scope.#madeAny = true;
         scope.#promises.add(promise);
         if (!parent) scope.#floating.add(promise);
@@ -67,16 +61,16 @@ export class Leftovers extends HandlerScope {
    * Gives what is left the time to finish or to show itself, and stops as soon as `shown` says that it has.
    * With nothing left it lets no other callback in, unless `mayHaveRejected`.
    */
-  async outwait(handler: string, limitMs: number, mayHaveRejected: boolean, shown: () => boolean): Promise<void> {
+  async outwait(patience: Patience, limitMs: number, mayHaveRejected: boolean, shown: () => boolean): Promise<void> {
     await new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
-    const waitMs = Math.min(patienceMs.get(handler) ?? firstPatienceMs, limitMs);
+    const waitMs = Math.min(patience.leftMs, limitMs);
     if (!mayHaveRejected && this.#floating.size === 0 && !this.#remain(waitMs)) return;
     // Node tells of an unhandled rejection only between turns.
     await nextTurn();
     if (!this.#remain(waitMs) || waitMs < 1) return;
-    const deadline = performance.now() + waitMs;
-    while (!shown() && this.#remain(waitMs) && performance.now() < deadline) await sleep(2);
-    if (!shown()) patienceMs.set(handler, waitMs / 4);
+    const began = performance.now();
+    while (!shown() && this.#remain(waitMs) && performance.now() < began + waitMs) await sleep(2);
+    if (!shown()) patience.spend(performance.now() - began);
   }
 
   /** Nothing more is counted, and what was is let go. */
@@ -91,11 +85,6 @@ export class Leftovers extends HandlerScope {
     this.#timers = this.#timers.filter((timer) => !timer._destroyed && timer.hasRef());
     return this.#promises.size > 0 || this.#timers.some((timer) => (timer._idleTimeout ?? 0) <= withinMs);
   }
-}
-
-/** For a handler whose leftovers came after the wait: from now on they get all the time there is. */
-export function waitLongerFor(handler: string): void {
-  patienceMs.set(handler, Number.POSITIVE_INFINITY);
 }
 
 const owner = Symbol("skald.leftovers");

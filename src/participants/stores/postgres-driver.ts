@@ -110,6 +110,8 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   /** Waiting to begin and the transaction itself each have the whole timeout. */
   async #attempt<T>(work: Work<Tx, T>, isolation: string | undefined): Promise<T> {
     let open: { tx: Tx; guard: TransactionGuard } | undefined;
+    /** A library whose ROLLBACK fails too may throw that in its place. */
+    let failed: { error: unknown } | undefined;
     let queued = true;
     let late: Error | undefined;
     let stopWaiting: (error?: Error) => void = ignore;
@@ -127,7 +129,10 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       timer.refresh();
       const guard = new TransactionGuard(this.#adapter.pool, "postgres", (sql) => this.#adapter.run(tx, sql, []));
       open = { tx, guard };
-      return Promise.race([this.#carryOut(tx, guard, work, isolation), expiry]);
+      return Promise.race([this.#carryOut(tx, guard, work, isolation), expiry]).catch((error) => {
+        failed = { error };
+        throw error;
+      });
     };
     const begin = (): Promise<T> => {
       queued = false;
@@ -139,6 +144,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       return result;
     } catch (error) {
       open?.guard.end("rolledBack");
+      if (failed) throw failed.error;
       throw !open && !late && this.#adapter.usedUp?.() ? this.#noConnection(true, error) : error;
     } finally {
       clearTimeout(timer);

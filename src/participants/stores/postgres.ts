@@ -27,6 +27,20 @@ export function describePool(
   return { pool, poolSize, usedUp: () => pool.totalCount >= poolSize && pool.idleCount === 0 && pool.waitingCount > 0 };
 }
 
+const watchedPools = new WeakMap<(client: PoolClient) => void, WeakSet<object>>();
+
+/** Calls `watch` once for each client that a pool hands out from now on, however many stores ask for it. */
+export function watchClients(pool: Pool, watch: (client: PoolClient) => void): void {
+  const seen = watchedPools.get(watch) ?? new WeakSet();
+  watchedPools.set(watch, seen);
+  if (seen.has(pool)) return;
+  seen.add(pool);
+  pool.on("acquire", (client) => {
+    if (!seen.has(client)) watch(client);
+    seen.add(client);
+  });
+}
+
 export function pgAdapter(pool: Pool, caller: string): PostgresAdapter<PoolClient> {
   /** The clients that are checked out. BEGIN is sent along with the first statement, which saves a round trip. */
   const held = new Map<PoolClient, { begun: boolean }>();

@@ -1,7 +1,8 @@
+import type { Pool, PoolClient } from "pg";
 import { SkaldError } from "../../core/errors.js";
-import { checkOptions } from "../../core/options.js";
 import { isPromise } from "../../runtime/maybe-promise.js";
 import type { Columns } from "./driver.js";
+import { describePool, watchClients } from "./postgres.js";
 import type { PostgresOptions } from "./postgres-adapter.js";
 import { postgresStore } from "./postgres-driver.js";
 import type { Store } from "./store.js";
@@ -20,39 +21,54 @@ export type PrismaTransaction<Client> = Omit<
   "$connect" | "$disconnect" | "$on" | "$transaction" | "$use" | "$extends"
 >;
 
-export interface PrismaOptions extends PostgresOptions {
-  /** The size of the client's pool, which Prisma does not tell. Default 10, as in `@prisma/adapter-pg`. */
-  readonly poolSize?: number;
-}
-
 type Raw = Omit<PrismaDatabase, "$transaction">;
 type Method = (...parameters: unknown[]) => unknown;
 
 /** The store's own timeout rules, and Prisma's would end a transaction after 5 s. */
 const noLimits = { maxWait: 2 ** 31 - 1, timeout: 2 ** 31 - 1 };
 
-/** Keeps the barrier in the PostgreSQL database of a Prisma client. */
+/** Keeps the barrier in a Prisma client's PostgreSQL database. `pool` is the one that its `PrismaPg` was given. */
 export function prisma<Client extends PrismaDatabase>(
   client: Client,
-  options: PrismaOptions = {},
+  pool: Pool,
+  options: PostgresOptions = {},
 ): Store<PrismaTransaction<Client>> {
   if (typeof client?.$transaction !== "function" || typeof client.$queryRawUnsafe !== "function") {
-    throw new SkaldError("invalid", "prisma() needs a PrismaClient for PostgreSQL");
+    throw new SkaldError("invalid", "prisma() needs a PrismaClient, and then the Pool of its PrismaPg adapter");
   }
-  checkOptions("prisma()", options, { timeout: true, isolation: true, poolSize: true });
-  const { poolSize = 10, ...rest } = options;
+  const ofPool = describePool(pool, "prisma(client, pool)");
+  // Prisma 6 never gives a connection back to the pool if its own COMMIT or ROLLBACK fails. So a dead one is taken
+  // back here, and the commit that can fail, as for a serialization failure, is sent before Prisma's.
+  watchClients(pool, releaseWhenDead);
+  const transaction = <T>(work: (tx: Raw) => Promise<T>): Promise<T> =>
+    (client.$transaction as Method)(async (tx: Raw) => {
+      const result = await work(tx);
+      await tx.$executeRawUnsafe("COMMIT AND CHAIN");
+      return result;
+    }, noLimits) as Promise<T>;
   const store = postgresStore<Raw>(
     {
-      pool: client,
-      poolSize,
-      transaction: <T>(work: (tx: Raw) => Promise<T>) => (client.$transaction as Method)(work, noLimits) as Promise<T>,
+      ...ofPool,
+      transaction,
       all: (tx, sql, parameters) => tx.$queryRawUnsafe(sql, ...parameters) as PromiseLike<Columns[]>,
       run: (tx, sql, parameters) => tx.$executeRawUnsafe(sql, ...parameters),
       lend: lendClient,
     },
-    rest,
+    options,
   );
   return store as unknown as Store<PrismaTransaction<Client>>;
+}
+
+function releaseWhenDead(connection: PoolClient): void {
+  connection.once("end", () => {
+    const { release } = connection;
+    connection.release = () => {};
+    try {
+      release(true);
+    } catch {
+      // It had been released.
+    }
+  });
 }
 
 /** Runs `work` as a savepoint in a handler's `tx`. It is `tx.$transaction`, which Prisma 6 leaves out of the type. */

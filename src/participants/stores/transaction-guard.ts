@@ -1,7 +1,8 @@
 import { currentScope, type OnStray } from "../../runtime/handler-scope.js";
 import { andThen, isPromise, type MaybePromise } from "../../runtime/maybe-promise.js";
-import { Leftovers, waitLongerFor } from "./leftovers.js";
+import { Leftovers } from "./leftovers.js";
 import { NestedTransactions } from "./nested-transactions.js";
+import { Patience } from "./patience.js";
 import { type Dialect, refuseTransactionControl } from "./sql-text.js";
 
 /** What an adapter passes a handler's use of `tx` through. */
@@ -20,6 +21,8 @@ export interface Guard {
 
 const unfinished = "the handler left work unfinished when it returned: await everything that uses tx";
 const ended = "this transaction has ended, so its tx and statements can no longer be used";
+
+class Refusal extends Error {}
 
 /** The scope of user code that was given a transaction. */
 class TransactionScope extends Leftovers {
@@ -143,10 +146,10 @@ export class TransactionGuard implements Guard {
   /** Throws unless the handler may still use `tx`. */
   check(): void {
     if (this.#state === "open") return;
-    const error = new Error(this.#state === "returned" ? unfinished : ended);
+    const error = new Refusal(this.#state === "returned" ? unfinished : ended);
     if (this.#state === "returned") this.spoil(error);
     else if (this.#state === "committed" && this.#caller) {
-      waitLongerFor(this.#caller.name);
+      Patience.of(this.#database, this.#caller.name).neverRunOut();
       // Told here, since the handler may catch this error, and then nobody would know of the write that is missing.
       this.#caller.onStray(error);
     }
@@ -168,7 +171,10 @@ export class TransactionGuard implements Guard {
     if (this.#state !== "returned" || !this.#caller) return;
     const { name, scope } = this.#caller;
     const shown = (): boolean => this.#spoiled !== undefined || this.#ended;
-    const waiting = scope.possible && !shown() && scope.outwait(name, limitMs, this.failures.length > 0, shown);
+    const waiting =
+      scope.possible &&
+      !shown() &&
+      scope.outwait(Patience.of(this.#database, name), limitMs, this.failures.length > 0, shown);
     return andThen<unknown, void>(waiting, () => {
       if (this.#spoiled) throw this.#spoiled.error;
       if (this.#unusedWrites > 0) throw new Error("the handler built a write and never ran it: await or execute it");
@@ -191,6 +197,8 @@ export class TransactionGuard implements Guard {
   }
 
   #stray(error: unknown): void {
+    // `check` has dealt with its own errors, also those that a library has wrapped.
+    if (error instanceof Refusal || (error as Error | undefined)?.cause instanceof Refusal) return;
     if (this.#state === "open" || this.#state === "returned") this.spoil(error);
     this.#caller?.onStray(error);
   }
