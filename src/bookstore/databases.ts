@@ -90,15 +90,17 @@ async function openSqlite(dataDir: string | undefined, spec: DatabaseSpec): Prom
   const close = (): void => {
     handle.open = false;
     if (connection.reset()) spare.push(connection);
-    else connection.db.close();
+    else connection.close();
   };
   return { store: sqlite(handle), close, created: dataDir ? undefined : () => connection.rememberAsNew() };
 }
 
 async function connectSqlite(dataDir: string | undefined, { name }: DatabaseSpec): Promise<Connection> {
   const { default: Database } = await import("libsql");
-  if (dataDir) mkdirSync(dataDir, { recursive: true });
-  return new Connection(new Database(dataDir ? join(dataDir, `${name}.db`) : ":memory:"));
+  if (!dataDir) return new Connection(new Database(":memory:"));
+  mkdirSync(dataDir, { recursive: true });
+  const file = join(dataDir, `${name}.db`);
+  return new Connection(new Database(file), new Database(file));
 }
 
 /** Beside the URL's database `shop`, makes and opens `shop_ordering`, `shop_inventory` and so on. */

@@ -4,6 +4,7 @@ import type { SqliteHandle } from "../index.js";
 type Statement = ReturnType<SqliteHandle["prepare"]>;
 
 const maxCachedStatements = 200;
+const transactionsPerCheckpoint = 200;
 
 /** libsql frees a statement, and with the last one its database, only when the garbage collector gets to it. */
 export class Connection {
@@ -12,8 +13,37 @@ export class Connection {
   /** The tables of a new in-memory database. Each has a temporary copy of its first rows. */
   #firstTables: string[] | undefined;
 
-  constructor(db: Libsql.Database) {
+  /** A second connection to the same file. */
+  readonly #checkpointer: Libsql.Database | undefined;
+  #transactions = 0;
+
+  constructor(db: Libsql.Database, checkpointer?: Libsql.Database) {
     this.db = db;
+    this.#checkpointer = checkpointer;
+    if (checkpointer) db.exec("PRAGMA wal_autocheckpoint = 0");
+  }
+
+  /**
+   * The bookstore's processes share its files. In libsql's SQLite, which is older than 3.51.3, a checkpoint that meets
+   * another process's write can corrupt the file, so each is made while this process holds the write lock.
+   */
+  exec(sql: string): void {
+    const wasInTransaction = this.db.inTransaction;
+    this.db.exec(sql);
+    const began = !wasInTransaction && this.db.inTransaction;
+    if (!began || !this.#checkpointer || ++this.#transactions % transactionsPerCheckpoint !== 0) return;
+    try {
+      this.#checkpointer.exec("PRAGMA wal_checkpoint(PASSIVE)");
+    } finally {
+      this.db.exec("ROLLBACK");
+    }
+    // Only a transaction that begins after the checkpoint starts the log anew.
+    this.db.exec(sql);
+  }
+
+  close(): void {
+    this.#checkpointer?.close();
+    this.db.close();
   }
 
   prepare(sql: string): Statement {
@@ -65,7 +95,7 @@ export class Handle implements SqliteHandle {
   }
 
   exec(sql: string): void {
-    this.#use().db.exec(sql);
+    this.#use().exec(sql);
   }
 
   prepare(sql: string): Statement {

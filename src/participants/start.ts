@@ -3,7 +3,7 @@ import { start as startActors, stop as stopActors } from "nact";
 import { type EventReport, EventService } from "../choreography/service.js";
 import { answerEventSurveys } from "../choreography/survey.js";
 import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
-import { messageOf, SkaldError } from "../core/errors.js";
+import { SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { announce } from "../telemetry/discovery.js";
@@ -12,6 +12,7 @@ import type { Bus } from "../transport/bus.js";
 import { ParticipantActor } from "./actor.js";
 import { keepPruning } from "./barrier/pruning.js";
 import { isParticipant, type Participant, serving } from "./implement.js";
+import { StoreOpening } from "./opening.js";
 import { admitReplicas } from "./replicas.js";
 import { answerParticipantSurveys } from "./survey.js";
 
@@ -74,7 +75,8 @@ export async function startParticipants(
   const keeping = { keepRowsMs: keepMs, keepEventsMs: toMs(keepEventsFor, "keepEventsFor"), pruneEveryMs: everyMs };
   const settings = { ...limits, ...keeping, maxEventBytes, maxHops, replicas, monitor };
   const services = new Map(participants.map((each) => [each, new EventService(bus, each[serving].registry, settings)]));
-  await Promise.all(participants.map((participant) => openStore(bus, participant)));
+  const openings = new Map(participants.map((each) => [each, new StoreOpening(each, bus.logger)]));
+  await Promise.all([...openings.values()].map((opening) => opening.begin()));
   await Promise.all([...services.values()].map((service) => service.prepare()));
   const admitted = await admitReplicas(bus, participants);
 
@@ -113,11 +115,14 @@ export async function startParticipants(
   const registries = participants.map((each) => each[serving].registry);
   const health = (): EventReport[] => [...served.values()].flatMap(({ service }) => service?.health() ?? []);
   stopping.signal.addEventListener("abort", answerEventSurveys(bus, registries, health));
+  for (const opening of openings.values()) void opening.persist(stopping.signal);
   for (const service of services.values()) service.start();
   await bus.flush();
   for (const [participant, replica] of admitted) {
     const hindrance = (): string | undefined =>
-      replica.refusal ? "does not share its replicas' database" : services.get(participant)?.problem;
+      replica.refusal
+        ? "does not share its replicas' database"
+        : (openings.get(participant)?.problem ?? services.get(participant)?.problem);
     monitor?.require(`participant ${participant.name}`, bus, () =>
       stopping.signal.aborted ? "is stopping" : hindrance(),
     );
@@ -140,16 +145,4 @@ function checkParticipants(participants: readonly Participant[]): void {
   const names = participants.map(({ name }) => name);
   const twice = names.find((name, index) => names.indexOf(name) !== index);
   if (twice) throw new SkaldError("invalid", `there are two participants named ${twice}`);
-}
-
-/** An unknown format stops the start. A database that is only away does not: each command tries it again. */
-async function openStore(bus: Bus, participant: Participant): Promise<void> {
-  const { name, store } = participant;
-  try {
-    await store.rows.open();
-    await store.events.open();
-  } catch (error) {
-    if (error instanceof SkaldError) throw error;
-    bus.logger.warn({ participant: name, error: messageOf(error) }, "the database cannot be reached yet");
-  }
 }

@@ -1,5 +1,5 @@
 // A service that hears its own events, as a process that kills itself at a chosen moment.
-import Libsql from "libsql";
+import BetterSqlite from "better-sqlite3";
 import { pino } from "pino";
 import { connect, event, sqlite, startParticipants, subscriber } from "skald-sagas";
 import { z } from "zod";
@@ -7,7 +7,7 @@ import { z } from "zod";
 const [server, namespace, file, dieAt] = process.argv.slice(2);
 const reach = (moment) => moment === dieAt && process.kill(process.pid, "SIGKILL");
 const Rang = event("Rang", z.object({ n: z.number() }));
-const store = sqlite(new Libsql(file));
+const store = sqlite(new BetterSqlite(file));
 const bell = subscriber("bell", store);
 bell.outbox({ publishes: [Rang] });
 if (dieAt === "beforeRemove") store.events.witness.keepCopies = () => reach("beforeRemove");

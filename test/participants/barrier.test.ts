@@ -9,7 +9,7 @@ import { crashAt, done, fenced, gate, message, shopOn, short, undone } from "./f
 
 const retry = (text) => ({ outcome: "retry", code: expect.any(String), message: expect.stringContaining(text) });
 
-describeStores((open, rollsBack) => {
+describeStores((open, rollsBack, backend) => {
   test("every order of three messages gets the table's replies and effects", async () => {
     const database = await open();
     const { send } = shopOn(database);
@@ -68,7 +68,9 @@ describeStores((open, rollsBack) => {
       await database.write(tx, "take k");
       // PostgreSQL says who waits for a lock. The other stores are in this process, and a turn of its loop takes an undo to theirs.
       isUndoWaiting = async () =>
-        tx?.query ? (await sql(tx, "SELECT 1 FROM pg_locks WHERE NOT granted")).length > 0 : setImmediate(true);
+        backend?.dialect === "postgres"
+          ? (await sql(tx, "SELECT 1 FROM pg_locks WHERE NOT granted")).length > 0
+          : setImmediate(true);
       await held.pass();
       return done.output;
     };

@@ -1,7 +1,7 @@
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
-import Libsql from "libsql";
+import BetterSqlite from "better-sqlite3";
 import { beforeAll, describe, expect, test } from "vitest";
 import { cleanUp, describePostgres, type Postgres, startPostgres, tempDir } from "../support/index.js";
 import { postgresDatabase, sqliteDatabase } from "./backends.js";
@@ -57,7 +57,7 @@ function suite(open) {
 describe("one SQLite file", () => {
   suite(async () => {
     const address = join(tempDir(), "service.db");
-    return { address, database: await sqliteDatabase(Libsql, address) };
+    return { address, database: await sqliteDatabase(BetterSqlite, address) };
   });
 });
 

@@ -26,7 +26,9 @@ export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
   return { rows, ledger, events, transaction };
 }
 
-function warn(error: unknown): void {
+/** No payload is known here that could be masked, so a wrapper is left out: Drizzle's quotes every parameter. */
+function warn(thrown: unknown): void {
+  const error = (thrown as Error | undefined)?.cause ?? thrown;
   process.emitWarning(`work that a transaction left running has failed: ${describeThrown(error, [])}`);
 }
 
