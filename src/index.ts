@@ -32,6 +32,8 @@ export type {
   Status,
 } from "./core/protocol.js";
 export type { Parsed, Schema, Sent } from "./core/schema.js";
+export { type Audit, type AuditOptions, audit } from "./operator/audit/audit.js";
+export type { Finding, FindingKind } from "./operator/audit/findings.js";
 export type { Checkpoint, HandleOptions } from "./participants/barrier/barrier.js";
 export type { CompleteOptions, Completion } from "./participants/barrier/completion.js";
 export type { Handler, Handlers, VerdictFor } from "./participants/handlers.js";

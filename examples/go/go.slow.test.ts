@@ -5,7 +5,7 @@ import Database from "libsql";
 import { beforeAll, describe, expect, test } from "vitest";
 import { stageExample } from "../../test/support/example.js";
 import { goPath, hasGo } from "../../test/support/go.js";
-import { cleanUp, projectRoot, SkaldProcess, skald, startBroker, tempDir } from "../../test/support/index.js";
+import { cleanUp, projectRoot, SkaldProcess, skald, startBroker, tempDir, until } from "../../test/support/index.js";
 import open, { checkout } from "./app.js";
 
 const dune = { title: "Dune", quantity: 1 };
@@ -74,6 +74,29 @@ describe.skipIf(!hasGo)("a participant in Go", () => {
     expect((await declined).failure).toMatchObject({ step: "payment", code: "declined" });
     const { failure } = await buy("short", dune, middlemarch(6));
     expect(failure).toEqual({ step: "stock", code: "outOfStock", data: { title: "Middlemarch" } });
+    expect(stockIn(file)).toEqual([2, 5]);
+
+    const input = JSON.stringify({ books: [dune] });
+    const verify = ["verify-participant", "inventory.reserve", "--encoding", "json", "--input", input];
+    const json = async (args) => JSON.parse((await skald([...args, "--server", url, "--json"]).finished()).stdout);
+    expect((await json(verify)).findings).toContainEqual(
+      expect.objectContaining({ rule: "stale-owner", result: "kept" }),
+    );
+    expect(await json(["audit"])).toMatchObject({ clean: true, checked: expect.arrayContaining(["inventory"]) });
+    new Database(file).exec("DELETE FROM skald_barrier WHERE saga_id = 'sold'");
+    expect((await json(["audit"])).findings).toMatchObject([{ kind: "noRow", id: "sold" }]);
+  });
+
+  test("its rows hold the partitions of a broker that has been wiped", async () => {
+    const file = join(tempDir(), "inventory.db");
+    const before = await stageExample("go", open);
+    const first = await serve(before.url, file);
+    await before.client.run(checkout, { id: "sold", input: { books: [dune] } });
+    await first.kill();
+    const { url, client } = await stageExample("go", open);
+    await client.start(checkout, { id: "sold", input: { books: [dune] } });
+    await serve(url, file);
+    await until("the hold", async () => (await skald(["audit", "-s", url]).finished()).stdout.includes("is held"));
     expect(stockIn(file)).toEqual([2, 5]);
   });
 });

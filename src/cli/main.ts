@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { registerAbandon } from "./commands/abandon.js";
 import { registerActors } from "./commands/actors.js";
+import { registerAudit } from "./commands/audit.js";
 import { registerCancel } from "./commands/cancel.js";
 // Every command's file is loaded for `--help`, so each imports what is heavy only inside its action.
 import { registerCheck } from "./commands/check.js";
@@ -13,6 +14,7 @@ import { registerHistory } from "./commands/history.js";
 import { registerInit } from "./commands/init.js";
 import { registerList } from "./commands/list.js";
 import { registerLoad } from "./commands/load.js";
+import { registerRelease } from "./commands/release.js";
 import { registerResolve } from "./commands/resolve.js";
 import { registerRetry } from "./commands/retry.js";
 import { registerServe } from "./commands/serve.js";
@@ -42,10 +44,12 @@ registerDeadLetters(program);
 registerWatch(program);
 registerActors(program);
 registerGraph(program);
+registerAudit(program);
 registerRetry(program);
 registerResolve(program);
 registerCancel(program);
 registerAbandon(program);
+registerRelease(program);
 registerSignal(program);
 registerConsole(program);
 await runProgram(program);

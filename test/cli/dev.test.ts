@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "nats";
 import { expect, test } from "vitest";
@@ -34,6 +34,16 @@ test("the tour tells what happened, on every run, whatever NATS variables are se
   const state = await (await shopIn(cwd)).state();
   expect(state.ledger.map(({ cents }) => cents)).toEqual([6000, 4500, 6000, 4500]);
   expect(violations(state)).toEqual([]);
+});
+
+test("with its broker's data deleted and its databases kept, it says in one line what to do", async () => {
+  const cwd = tempDir();
+  await dev(cwd, ["--once"]).finished();
+  rmSync(join(cwd, ".skald/bookstore/nats"), { recursive: true });
+  const { code, stdout } = await dev(cwd, ["--once"]).finished();
+  const advice =
+    /^No saga can run, since the databases remember .* npx skald release --all --reason reset --server \S+$/;
+  expect([code, stdout.trim().split("\n").slice(1)]).toEqual([1, [expect.stringMatching(advice)]]);
 });
 
 test("--once exits with 1 if an outcome is wrong", async () => {

@@ -7,11 +7,14 @@ import { Broker } from "../../broker/server.js";
 import { createClient } from "../../client/client.js";
 import { SkaldError } from "../../core/errors.js";
 import { startConsole } from "../../operator/console/server.js";
+import { findHeld } from "../../operator/held.js";
 import type { Bus } from "../../transport/bus.js";
+import type { ConnectionFlags } from "../connection.js";
 import { exitCodes } from "../exit.js";
 import { type Lifetime, unlessAborted } from "../lifetime.js";
 import { createLogger, type LogFlag } from "../logger.js";
 import { shellWord } from "../render/output.js";
+import { commandLine } from "../render/screen.js";
 import { outcomeOf, traceOf } from "../render/trace.js";
 import { loadApp } from "../service/load-app.js";
 import { dataDirOf, type ServiceFlags } from "../service/options.js";
@@ -46,7 +49,9 @@ export async function runDev(module: string, flags: DevFlags, lifetime: Lifetime
   const shown = relative(".", dataDir).startsWith("..") ? dataDir : relative(".", dataDir) || ".";
   console.log(`Serving ${module} on ${broker.url}, with its data in ${shown}`);
 
-  const right = module !== "bookstore" || (await playTour(bus, dataDir, lifetime));
+  const held = (await findHeld(bus)).length > 0;
+  if (held) console.log(heldAdvice(shown, { server: broker.url, namespace: flags.namespace }));
+  const right = !held && (module !== "bookstore" || (await playTour(bus, dataDir, lifetime)));
   process.exitCode = right ? exitCodes.ok : exitCodes.failed;
   if (flags.once) return;
   const { url, stop } = await startConsole(bus);
@@ -54,6 +59,12 @@ export async function runDev(module: string, flags: DevFlags, lifetime: Lifetime
   console.log(`\nThe console is at ${url}\n\n${invitation(module, app, bus, broker)}\n\nCtrl-C stops it.`);
   await unlessAborted(signal, broker.child.exited);
   throw new SkaldError("unavailable", `the private nats-server has exited: ${broker.child.lastWords}`);
+}
+
+/** The usual cause is a data folder that was deleted, while the participants keep their databases elsewhere. */
+function heldAdvice(dataDir: string, flags: ConnectionFlags): string {
+  const release = commandLine({ verb: "release", operands: [], flags: ["--all", "--reason", "reset"] }, flags);
+  return `No saga can run, since the databases remember sagas that ${dataDir} has lost: empty them and delete that folder to start afresh, or keep them and run npx ${release}`;
 }
 
 /** On the usual port, other commands need no `--server`. */
