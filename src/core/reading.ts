@@ -34,7 +34,7 @@ export function* reread(schema: Schema, sent: Json | undefined, label: string): 
   }
 }
 
-/** The members by which zod and valibot show a schema's parts. The standard has none. */
+/** The members by which zod, valibot and arktype show a schema's parts. The standard has none. */
 interface Parts {
   readonly type?: string;
   readonly shape?: Record<string, Schema>;
@@ -44,6 +44,9 @@ interface Parts {
   readonly wrapped?: Schema;
   readonly def?: { readonly innerType?: Schema; readonly coerce?: boolean; readonly checks?: readonly ZodCheck[] };
   readonly pipe?: unknown;
+  readonly structure?: unknown;
+  /** Reading it throws unless there is a `structure`. */
+  readonly props: readonly { readonly key: string; readonly value: Schema }[];
 }
 
 type ZodCheck = { readonly _zod?: { readonly def?: { readonly check?: string } } };
@@ -53,7 +56,8 @@ const plainTypes = ["string", "number", "bigint", "boolean", "date", "enum", "pi
 /** What is new in the schema stays absent, and what it now refuses stays as sent, unless it may have been transformed. */
 function* rereadParts(schema: Schema, sent: Json | undefined, refusal: SkaldError): Stepwise<unknown> {
   if (sent === undefined || sent === null) return sent;
-  const { type = "", shape, entries, element, item, wrapped, def, pipe } = schema as Parts;
+  const parts = schema as unknown as Parts;
+  const { type = "", element, item, wrapped, def, pipe } = parts;
   const transforms =
     def?.coerce ||
     def?.checks?.some((check) => check._zod?.def?.check === "overwrite") ||
@@ -67,7 +71,7 @@ function* rereadParts(schema: Schema, sent: Json | undefined, refusal: SkaldErro
       return yield* rereadParts(inner, value, refusal);
     }
   };
-  const [fields, each, inner] = [shape ?? entries, element ?? item, wrapped ?? def?.innerType];
+  const [fields, each, inner] = [fieldsOf(parts), element ?? item, wrapped ?? def?.innerType];
   if (inner) return yield* part(inner, sent);
   if (each && Array.isArray(sent)) {
     const list = [];
@@ -81,4 +85,9 @@ function* rereadParts(schema: Schema, sent: Json | undefined, refusal: SkaldErro
     if (value !== undefined) map[key] = value;
   }
   return map;
+}
+
+function fieldsOf(parts: Parts): Record<string, Schema> | undefined {
+  if (!parts.structure) return parts.shape ?? parts.entries;
+  return Object.fromEntries(parts.props.map(({ key, value }) => [key, value]));
 }

@@ -1,5 +1,8 @@
 // What a handler is given, and what is told of its errors.
+
 import { randomUUID } from "node:crypto";
+import { type } from "arktype";
+import * as v from "valibot";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { contract, implement, memory, sqlite } from "../../src/index.js";
@@ -8,6 +11,7 @@ import { describeStores, openSqlite, sqliteDrivers } from "./backends.js";
 import { message } from "./fixtures.js";
 
 const Any = z.any();
+const toCents = (euros) => euros * 100;
 
 /** One deploy of a participant. Its run returns what it was sent, and `seen` lists what each hook got. */
 function release(store, { input = Any, output = Any }, handler = {}) {
@@ -65,6 +69,8 @@ test("an undo is not given a Decimal that today's schema makes otherwise", async
 test.each([
   ["a new required field", z.object({ amount: eurosToCents, seats: z.int(), row: z.string() }), 1200],
   ["a tighter bound", z.strictObject({ amount: eurosToCents, seats: z.int().max(1).optional() }), 1200],
+  ["valibot", v.object({ amount: v.pipe(v.number(), v.transform(toCents)), row: v.string() }), 1200],
+  ["arktype", type({ amount: type("number").pipe(toCents), row: "string" }), 1200],
   ["no transform", z.object({ amount: z.string() }), 12],
   ["a transform that now refuses it", z.object({ amount: z.number().max(1).pipe(eurosToCents) }), undefined],
 ])("an undo from a row of format 1, under a schema with %s", async (_, input, amount) => {
@@ -76,8 +82,11 @@ test.each([
   expect(seen).toEqual(amount ? [{ amount, seats: 2 }, { fee: 2 }] : []);
 });
 
-test("a handler cannot put its input through the same transform again, unless it converts it back", async () => {
-  const Order = z.object({ amount: eurosToCents });
+test.each([
+  ["zod", z.object({ amount: eurosToCents })],
+  ["valibot", v.object({ amount: v.pipe(v.number(), v.transform(toCents)) })],
+  ["arktype", type({ amount: type("number").pipe(toCents) })],
+])("a handler cannot put its input through a %s transform again, unless it converts it back", async (_, Order) => {
   const sendTo = (run) => release(memory(), { input: Order, output: Order }, { run }).send("run", { amount: 12 });
   expect(await sendTo(({ input }) => input)).toEqual(refused("output.amount would be transformed twice"));
   expect(await sendTo(({ input }) => ({ amount: input.amount / 100 }))).toMatchObject({ output: { amount: 12 } });
