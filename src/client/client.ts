@@ -64,6 +64,8 @@ const authorOptions: OptionNames<Author> = { by: true, reason: true };
 
 /** A long wait is many short ones, so that an engine that dies holding one costs little. */
 const pollMs = 3000;
+/** An engine sees a start in an outbox only while its participant is served, and not at the moment when it leaves. */
+const unknownForMs = 5000;
 
 /** Starts sagas and asks about them. */
 export class Client {
@@ -99,7 +101,7 @@ export class Client {
     return this.#wait("start", saga, startBody(options), options);
   }
 
-  /** Waits until the saga is completed, compensated or stuck. */
+  /** Waits until the saga is completed, compensated or stuck, also if its start is still in an outbox. */
   async outcome<Output = AnyOutput, Saga = unknown>(
     saga: Typed<Saga, unknown, Output>,
     id: string | number,
@@ -185,14 +187,18 @@ export class Client {
     const next = (): Body => ({ until, waitMs: Math.ceil(Math.max(0, Math.min(pollMs, endAt - performance.now()))) });
     let answer =
       verb === "start" ? await this.#ask<Saga, Output>(verb, saga, Object.assign(body, next()), signal) : undefined;
+    let unknownSince: number | undefined;
     while (!answer || (!endsWait(answer as Answer) && performance.now() < endAt)) {
       try {
         const later = await this.#ask<Saga, Output>("get", saga, { id: body.id, ...next() }, signal, 0);
         answer = answer ? { ...later, created: answer.created } : later;
       } catch (error) {
         // An accepted saga outlives any outage, and so does the wait for it.
-        const hopeless = this.#bus.closed || (!answer && performance.now() >= endAt);
-        if (!(error instanceof SkaldError && error.retryable) || hopeless) throw error;
+        const now = performance.now();
+        const hopeless = this.#bus.closed || (!answer && now >= endAt);
+        if (!(error instanceof SkaldError) || hopeless) throw error;
+        unknownSince = error.code === "notFound" && !answer ? (unknownSince ?? now) : undefined;
+        if (unknownSince === undefined ? !error.retryable : now - unknownSince >= unknownForMs) throw error;
         await sleep(100 + 200 * Math.random(), undefined, { signal });
       }
     }

@@ -12,6 +12,7 @@ import type { Barrier, HandleOptions } from "./barrier/barrier.js";
 import { type CompleteOptions, type Completion, complete } from "./barrier/completion.js";
 import { LocalBarrier, type LocalHandler } from "./barrier/local.js";
 import { OutsideBarrier, type OutsideHandler } from "./barrier/outside.js";
+import { EffectReports } from "./barrier/reports.js";
 import { claim } from "./barrier/row.js";
 import { checkHandler, type Handlers, type VerdictFor } from "./handlers.js";
 import type { Store } from "./stores/store.js";
@@ -86,7 +87,7 @@ function build<C extends Contract, Tx>(
     const handler = given[key] as LocalHandler | OutsideHandler;
     const rows = registry.rowsFor(command.name, handler);
     const barrier = handler.outside
-      ? new OutsideBarrier(command, handler, rows)
+      ? new OutsideBarrier(command, handler, rows, new EffectReports(name, store.events))
       : new LocalBarrier(command, handler, rows);
     entries.set(command.name, { command, fullName: commandName(command), barrier });
   }

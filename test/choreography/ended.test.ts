@@ -1,5 +1,6 @@
 import { beforeAll, expect, test } from "vitest";
 import { z } from "zod";
+import { mendEventLetter } from "../../src/choreography/streams/letter-actions.js";
 import { retryEventLetter } from "../../src/choreography/streams/letters.js";
 import { contract, createClient, implement, memory, saga, startEngine, subscriber } from "../../src/index.js";
 import { checkHealth } from "../../src/operator/health.js";
@@ -120,6 +121,32 @@ test("a subscriber that was away for longer than the retention says so, and goes
   await expect(retryEventLetter(world.bus, stored)).rejects.toThrow("can only be discarded");
   await until("the later saga", () => heard.length === 2);
   expect(heard).toEqual([1, 3]);
+});
+
+test("an archive that is made again while its subscriber is away stops it, until a person has looked", async () => {
+  const world = await worldOn(broker);
+  const run = await engineIn(world);
+  const heard = [];
+  const ear = subscriber("ear", memory()).onEnded(permit, { run: ({ input }) => heard.push(input.n) });
+  const first = await world.serve([ear]);
+  await run(2);
+  await first.handled(1);
+  await first.stop();
+  await run(4);
+  await until("its page", async () => (await world.state("archive")).last_seq === 2);
+
+  const manager = await world.bus.nats.jetstreamManager();
+  const { config } = await manager.streams.info(world.stream("archive"));
+  const { data } = await fetchMessage(world.bus, config.name, { seq: 2 });
+  await manager.streams.delete(config.name);
+  await manager.streams.add(config);
+  // As long as before, with another page under the old sequence.
+  await store(world.bus, world.bus.subjects.archive(0), data);
+  await world.serve([ear]);
+  const [stored] = await world.letters(1);
+  expect([stored.letter, heard]).toMatchObject([{ cause: "lost", topic: "ended.permit" }, [2]]);
+  await mendEventLetter(world.bus, stored, { action: "discard", by: "ops" });
+  await until("what is left", () => heard.includes(4));
 });
 
 test("a subscriber from now has not missed the sagas that ended before it", async () => {

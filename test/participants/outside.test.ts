@@ -120,7 +120,7 @@ describeStores((open, rollsBack) => {
     await send("run", "k", {}, crashAt("afterCall"));
     await send("run", "k", {}, { ...crashAt("afterCall"), ...hoursLater(11) });
     for (const op of ["run", "settle", "undo"]) {
-      expect(await send(op, "k", {}, hoursLater(12.1))).toEqual(retry("forgotten"));
+      expect(await send(op, "k", {}, hoursLater(12.1))).toEqual({ ...retry("forgotten"), final: true });
     }
     const reconciled = paying(database, () => ({ reconcile: provider.reconcile }));
     expect(await reconciled.send("run", "k", {}, hoursLater(13))).toEqual(done);
@@ -132,7 +132,7 @@ describeStores((open, rollsBack) => {
     const { send, provider } = paying(database);
     await send("run");
     await send("undo", "k", {}, { ...crashAt("afterCall"), ...hoursLater(100) });
-    expect(await send("undo", "k", {}, hoursLater(113))).toEqual(retry("reconcileUndo"));
+    expect(await send("undo", "k", {}, hoursLater(113))).toEqual({ ...retry("reconcileUndo"), final: true });
     expect([provider.calls, await send("run")]).toEqual([["k", "k.undo"], done]);
     const asked = [];
     const reconciled = paying(database, () => ({ reconcileUndo: ({ runKey }) => asked.push(runKey) }));

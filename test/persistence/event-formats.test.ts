@@ -67,6 +67,19 @@ test("a participant goes on from tables of format 1: its rows, its horizon and i
   expect([heard.sort(), starts[0]]).toEqual([[3, 4, 5], { id: "p1", input: { n: 6 }, ref: "r" }]);
 });
 
+test("a participant goes on from the witness's tables of format 1: its position, its letter and its copy", async () => {
+  const { bus, serve, letters } = await worldOn(await startBroker(), { namespace: "skald" });
+  const heard = [];
+  // The broker is empty, so all that comes back comes from the sample.
+  await serve([earOn(new Database(":memory:").exec(sample("witness-1.sql")), heard)]);
+  const found = (await letters(2)).sort((a, b) => a.letter.cause.localeCompare(b.letter.cause));
+  expect(found.map(({ letter }) => letter.cause)).toEqual(["invalid", "lost"]);
+  expect(Buffer.from(found[0].body).toString()).toBe("{oops");
+  await mendEventLetter(bus, found[1], { action: "discard", by: "ops" });
+  await until("the copy and the retry", () => heard.length === 2);
+  expect(heard.sort()).toEqual([1, 2]);
+});
+
 test("a full record of actions drops that participant's oldest, and refuses no operator", async () => {
   const { bus, serve, stream } = await worldOn(await startBroker());
   await serve([earOn(new Database(":memory:"))]);

@@ -10,7 +10,8 @@ import {
 } from "@opentelemetry/sdk-trace-node";
 import Database from "libsql";
 import { expect, test } from "vitest";
-import { createClient, sqlite, startParticipants } from "../../src/index.js";
+import { z } from "zod";
+import { createClient, event, memory, sqlite, startParticipants, subscriber } from "../../src/index.js";
 import { registeredTracer } from "../../src/telemetry/tracer.js";
 import { cleanUp, projectRoot, skald, tempDir, until } from "../support/index.js";
 import { startStack } from "../support/stack.js";
@@ -68,6 +69,22 @@ test("one trace leads from the caller through each op to its participant, and ho
   expect(whole.attributes).toMatchObject({ "skald.id": "o-1", "skald.outcome": "compensated" });
   expect(named("run pay").attributes).toMatchObject({ "skald.outcome": "rejected", "skald.code": "declined" });
   expect(JSON.stringify(spans())).not.toContain('"bad"');
+});
+
+test("a trace leads through an outbox to an event's handler, and on to the saga that it starts", async () => {
+  const spans = registerSdk();
+  const Placed = event("Placed", z.object({}));
+  const desk = subscriber("desk", memory()).on(Placed, {
+    starts: [order],
+    run: ({ start }) => start(order, { id: "o-1", input: { items: [], card: "bad" } }),
+  });
+  const outbox = desk.outbox({ publishes: [Placed] });
+  const { client } = await open({ participants: [shopkeeper(), desk] });
+  await inSpan("buy", () => outbox.transaction(({ publish }) => publish(Placed, {}, { correlationId: "c" })));
+  await client.outcome(order, "o-1");
+  expect(lineages(spans())).toContain("buy > on desk.Placed > saga order > run pay > run store.pay");
+  const { attributes } = spans().find(({ name }) => name === "on desk.Placed");
+  expect(attributes).toMatchObject({ "skald.correlation_id": "c", "skald.attempt": 1, "skald.outcome": "handled" });
 });
 
 test("each handler runs with its own span active, also when it had to queue for the database", async () => {

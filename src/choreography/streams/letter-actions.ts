@@ -12,7 +12,7 @@ import {
   retryEventLetter,
   type StoredEventLetter,
 } from "./letters.js";
-import { actionSubject, eventStream, maxActionsEach, readEventStream, walkEventStream } from "./streams.js";
+import { actionSubject, eventStream, readEventStream, walkEventStream } from "./streams.js";
 
 const actionFormat = 1;
 const maxTextLength = 1000;
@@ -92,8 +92,9 @@ export class ActionLog {
   /** Stores an action again if the stream has lost it, and then returns its new sequence. */
   async restore(placed: PlacedAction): Promise<number | undefined> {
     if (await this.#holds(placed)) return undefined;
-    const { messages } = (await streamInfo(this.#bus, eventStream(this.#bus, "eventactions"))).state;
-    return messages < maxActionsEach ? storeAction(this.#bus, placed.action) : undefined;
+    const { state, config } = await streamInfo(this.#bus, eventStream(this.#bus, "eventactions"));
+    // A full record drops its oldest on purpose.
+    return state.messages < config.max_msgs_per_subject ? storeAction(this.#bus, placed.action) : undefined;
   }
 
   async #holds({ seq, action }: PlacedAction): Promise<boolean> {

@@ -22,7 +22,7 @@ export interface EventStreamOptions {
 
 const streamFormat = 1;
 const maxWaiting = 100_000;
-export const maxActionsEach = 100_000;
+const maxActionsEach = 100_000;
 /** Each is a quarter of the one before, so that the size that fits leaves room for the engine's streams. */
 const defaultEventBytes = [2 ** 30, 2 ** 28, 2 ** 26, 2 ** 24, 2 ** 22, 2 ** 20];
 

@@ -12,6 +12,7 @@ import { inAttempt } from "./attempt.js";
 import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
 import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
+import type { EffectReports } from "./reports.js";
 import { decided, fenced, inDoubt, type Row, undone } from "./row.js";
 import { lossOf, nextMove, replyOf } from "./rules.js";
 import { seeInput, seeVerdict } from "./seen.js";
@@ -28,13 +29,16 @@ export class OutsideBarrier implements Barrier {
   readonly #command: Command;
   readonly #handler: OutsideHandler;
   readonly #rows: RowChanger;
+  /** Absent where there is no saga to tell. */
+  readonly #reports: EffectReports | undefined;
   readonly #keyLifetimeMs: number;
 
-  constructor(command: Command, handler: OutsideHandler, rows: RowChanger) {
+  constructor(command: Command, handler: OutsideHandler, rows: RowChanger, reports?: EffectReports) {
     this.#command = command;
     this.#handler = handler;
     this.#rows = rows;
-    this.#keyLifetimeMs = toMs(handler.keyLifetime ?? "12h", `keyLifetime of ${commandName(command)}`);
+    this.#reports = reports;
+    this.#keyLifetimeMs = toMs(handler.keyLifetime, `keyLifetime of ${commandName(command)}`);
   }
 
   async handle(message: CommandMessage, claim: Row, options: HandleOptions): Promise<Reply> {
@@ -74,22 +78,31 @@ export class OutsideBarrier implements Barrier {
   }
 
   /** Stores what is known of a call, unless the row has a verdict already. `stored` says which. */
-  async store(of: Row, finding: Finding, { logger }: HandleOptions): Promise<{ row: Row; stored: boolean }> {
+  async store(
+    of: Row,
+    finding: Finding,
+    { logger, now = Date.now }: HandleOptions,
+  ): Promise<{ row: Row; stored: boolean }> {
     let stored = false;
+    const ruledOut = ({ reply }: Row): boolean => finding.outcome === "done" && reply?.outcome !== "done";
     const row = await this.#change(of, (found, session) => {
       stored = false;
-      if (!inDoubt(found)) return found;
+      const { tx } = session.context;
+      if (!inDoubt(found)) return andThen(ruledOut(found) && this.#reports?.ruledOut(tx, found), () => found);
       if (finding.outcome === "pending") return found.state === "pending" ? found : { ...found, state: "pending" };
       stored = true;
-      return andThen(seeVerdict(this.#command, found, finding), (next) =>
-        andThen(this.#record({ ...next, state: found.state }, finding, session, logger), () => next),
-      );
+      return andThen(seeVerdict(this.#command, found, finding), (next) => {
+        const reported = this.#reports?.changed(tx, { ...next, position: next.position ?? of.position }, now());
+        const record = (): MaybePromise<unknown> =>
+          this.#record({ ...next, state: found.state }, finding, session, logger);
+        return andThen(andThen(reported, record), () => next);
+      });
     });
-    if (finding.outcome === "done" && row.reply?.outcome !== "done") {
+    if (ruledOut(row)) {
       const { saga, id, step, command, key, state } = row;
       logger?.error(
         { saga, id, step, command, key, state },
-        "an effect landed after it was ruled out; see to it by hand",
+        "an effect landed after it was ruled out, and becomes a dead letter",
       );
     }
     return { row, stored };
@@ -110,10 +123,7 @@ export class OutsideBarrier implements Barrier {
     if (row.state === "pending") return this.#handler.status ? this.#ask("status", row, message, options) : row;
     if (this.#remembered(row.startedAt, options)) return this.#ask("run", row, message, options);
     if (this.#handler.reconcile) return this.#ask("reconcile", row, message, options);
-    throw new AttemptError(
-      "keyExpired",
-      `the provider may have forgotten this key, and ${row.command} has no reconcile hook to ask it`,
-    );
+    throw keyExpired(`this key, and ${row.command} has no reconcile hook to ask it`);
   }
 
   /** Gets a verdict for a settle or an undo, or throws. It never guesses. */
@@ -153,10 +163,7 @@ export class OutsideBarrier implements Barrier {
     if (row.state !== "done") return;
     const call = this.#remembered(row.undoStartedAt ?? now, options) ? this.#handler.undo : this.#handler.reconcileUndo;
     if (!call) {
-      throw new AttemptError(
-        "keyExpired",
-        `the provider may have forgotten the undo's key, and ${row.command} has no reconcileUndo hook`,
-      );
+      throw keyExpired(`the undo's key, and ${row.command} has no reconcileUndo hook`);
     }
     await options.checkpoint?.("beforeCall");
     await callHandler(row, options.logger, undefined, () =>
@@ -171,7 +178,10 @@ export class OutsideBarrier implements Barrier {
         andThen(session.reclaim(), () =>
           callHandler(found, options.logger, session, () => recordUndo(inTransaction(context, session))),
         );
-      return andThen(recorded, (): Row => ({ ...found, state: "undone" }));
+      const next: Row = { ...found, state: "undone" };
+      const report = (): MaybePromise<unknown> =>
+        this.#reports?.changed(session.context.tx, { ...next, position: done.position }, (options.now ?? Date.now)());
+      return andThen(andThen(recorded, report), () => next);
     });
   }
 
@@ -180,10 +190,16 @@ export class OutsideBarrier implements Barrier {
   }
 
   /** Changes a row that must exist. */
-  #change(of: Row, decide: Parameters<RowChanger["change"]>[1]): MaybePromise<Row> {
+  async #change(of: Row, decide: Parameters<RowChanger["change"]>[1]): Promise<Row> {
+    await this.#reports?.open();
     return this.#rows.change({ ...of, state: "claimed" }, (found, session) => {
       if (found.state === "claimed") throw new SkaldError("notFound", `${of.command} has no command with this key`);
       return decide(found, session);
     });
   }
+}
+
+/** Time only makes the key older, so no repeat can help. */
+function keyExpired(detail: string): AttemptError {
+  return new AttemptError("keyExpired", `the provider may have forgotten ${detail}`, { final: true });
 }

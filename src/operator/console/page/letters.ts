@@ -65,6 +65,7 @@ function row(
     h(
       "td",
       needsOperator &&
+        cause !== "lateEffect" &&
         h(
           "span.end",
           h("button", { onclick: () => act("retry") }, "Retry…"),
