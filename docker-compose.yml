@@ -107,6 +107,13 @@ services:
   engine-1: *engine
   engine-2: *engine
 
+  # A subscriber may not make streams, so this makes those of events for it, once.
+  event-streams:
+    <<: *engine
+    command: provision-events
+    restart: on-failure
+    healthcheck: { disable: true }
+
   ordering:
     <<: *participant
     command: serve bookstore --role participants --only ordering --data /tmp --metrics 0.0.0.0:9464
@@ -123,6 +130,9 @@ services:
     <<: *participant
     command: serve bookstore --role participants --only notification --data /tmp --metrics 0.0.0.0:9464
     # It subscribes to ended checkouts, for the cancellation e-mail.
+    depends_on:
+      postgres: { condition: service_healthy }
+      event-streams: { condition: service_completed_successfully }
     environment:
       <<: *participant-environment
       NATS_USER: subscriber

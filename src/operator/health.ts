@@ -11,6 +11,7 @@ import { findLayout, type Layout, ownersOf, selectLive } from "./live.js";
 import { findParticipants, silentAmong } from "./processes.js";
 import { liveStatuses } from "./statuses.js";
 import { reread } from "./stored.js";
+import { streamProblems } from "./stream-problems.js";
 import { counted } from "./words.js";
 
 export interface VersionInUse {
@@ -61,6 +62,7 @@ export async function checkHealth(bus: Bus): Promise<Health> {
     ...losses.map((loss) => `${loss}. Run skald audit`),
     ...versionProblems(versions, engines.length),
     ...events.problems,
+    ...(await streamProblems(bus, layout.partitions)),
   ];
   const problems = [
     ...systemProblems,
@@ -93,7 +95,7 @@ async function layoutOf(bus: Bus): Promise<Layout & { readonly needsEngine: bool
   try {
     return { ...(await findLayout(bus)), needsEngine: true };
   } catch (error) {
-    const missing = error instanceof SkaldError && error.code === "notFound" && bus.nats.info?.jetstream;
+    const missing = error instanceof SkaldError && error.code === "notFound";
     const reactions = (missing ? await reread(() => readFlows(bus)) : []).flatMap((flow) => flow.reactions);
     if (reactions.length === 0) throw error;
     const needsEngine = reactions.some(({ on, starts }) => starts.length > 0 || on?.startsWith(endedTopic("")));

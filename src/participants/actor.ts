@@ -240,7 +240,7 @@ export class ParticipantActor {
 
   #send({ reply: inbox, data }: Message, reply: Reply): void {
     // Not `bus.respond`, which refuses all of Skald's own subjects: the engine takes its replies on one.
-    if (!inbox || !(inbox.startsWith(this.#enginePrefix) || isSafeInbox(inbox))) return;
+    if (!inbox || !(inbox.startsWith(this.#enginePrefix) || isSafeInbox(inbox, this.#bus.subjects.namespace))) return;
     try {
       this.#bus.publish(inbox, this.#fit(reply, encodingOf(data)));
     } catch (error) {

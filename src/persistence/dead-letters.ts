@@ -2,7 +2,7 @@
 import type { DeadLetter } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
-import { api, fetchMessage, requireFormat, type Stored, store } from "../transport/jetstream/api.js";
+import { fetchMessage, manage, requireFormat, type Stored, store } from "../transport/jetstream/api.js";
 import { readStream } from "../transport/jetstream/read-stream.js";
 import { streamName } from "./namespace.js";
 
@@ -58,7 +58,7 @@ export async function pruneLetters(
       );
       for (const { seq, letter } of letters) {
         if (ended.has(letter.id) && letter.cause !== "lateEffect")
-          await api(bus, `STREAM.MSG.DELETE.${streamName(bus, "deadletters")}`, { seq, no_erase: true });
+          await manage(bus, ({ streams }) => streams.deleteMessage(streamName(bus, "deadletters"), seq, false));
       }
     }
     if (old.length < chunk.length) return;

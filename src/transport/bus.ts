@@ -86,8 +86,7 @@ export class Bus {
     };
     // Whoever may make a JetStream consumer can have it deliver to any subject, past the server's permissions. Such a
     // message still bears the subject under which it was stored.
-    const isOwn = subject.startsWith(`${this.subjects.namespace}.`) && !subject.startsWith(`${this.inboxPrefix}.`);
-    const prefix = isOwn ? subject.replace(/[*>].*/, "") : "";
+    const prefix = isSafeInbox(subject, this.subjects.namespace) ? "" : subject.replace(/[*>].*/, "");
     return this.nats.subscribe(subject, {
       queue,
       callback: (error, message) => {
@@ -121,7 +120,8 @@ export class Bus {
 
   /** Answers a request from a caller who need not be trusted. */
   respond(request: Msg, data: Uint8Array, fields?: Headers): void {
-    if (request.reply && isSafeInbox(request.reply)) this.publish(request.reply, data, undefined, fields);
+    if (request.reply && isSafeInbox(request.reply, this.subjects.namespace))
+      this.publish(request.reply, data, undefined, fields);
   }
 
   /** Rejects with `NoAnswer`, or with `invalid` if the server denies this user the subject. */

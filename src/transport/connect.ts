@@ -14,6 +14,7 @@ import { messageOf, SkaldError } from "../core/errors.js";
 import { checkName } from "../core/names.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
 import { Bus } from "./bus.js";
+import { isSafeInbox } from "./subjects.js";
 
 /** Each option falls back on the environment variable named beside it, as in the `nats` command line. */
 export interface ConnectOptions {
@@ -98,6 +99,12 @@ export async function connect(options: ConnectOptions = {}): Promise<Bus> {
   const namespace = checkName(setting(options, "namespace") ?? "skald", "the namespace");
   const logger = options.logger ?? pino({ level: "warn" }, pino.destination(2));
   const settings = natsOptions(options);
+  if (settings.inboxPrefix !== undefined && !isSafeInbox(`${settings.inboxPrefix}.id`, namespace)) {
+    throw new SkaldError(
+      "invalid",
+      "the inbox prefix lies among Skald's or the server's subjects, where nobody answers",
+    );
+  }
   const jsDomain = setting(options, "jsDomain");
   if (jsDomain !== undefined && !/^[^\s\p{Cc}.*>]{1,255}$/u.test(jsDomain)) {
     throw new SkaldError("invalid", "the JetStream domain must be one token of a subject");

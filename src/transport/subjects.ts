@@ -147,7 +147,10 @@ function token(name: string): string {
  * NATS checks a publisher's right to the subject, but not to the reply subject. Without this check a client could name
  * a journal, a command or the JetStream API as its inbox, and have our answer published there with our rights.
  */
-export function isSafeInbox(subject: string): boolean {
+export function isSafeInbox(subject: string, namespace: string): boolean {
   if (subject.startsWith("_INBOX.") || subject.startsWith("_R_.")) return true;
-  return subject !== "" && !subject.startsWith("$") && !areas.has(subject.split(".", 2)[1] ?? "");
+  const [first, second = "", third = ""] = subject.split(".", 3);
+  // Under another first token, a partition's number tells another namespace from an inbox such as `orders.reply.<id>`.
+  const isSkalds = areas.has(second) && (first === namespace || /^\d{1,3}$/.test(third));
+  return subject !== "" && !subject.startsWith("$") && !isSkalds;
 }

@@ -10,10 +10,16 @@ describePostgres("docker-compose.yml, run natively", () => {
   test("it becomes healthy and sells a book, and another without one broker and one engine", async () => {
     const postgres = await startPostgres();
     const compose = await NativeCompose.create(postgres.url);
-    const names = Object.keys(compose.services).filter((name) => compose.services[name].command);
+    const names = Object.keys(compose.services).filter(
+      (name) => compose.services[name].healthcheck?.test && compose.services[name].command,
+    );
     expect(await compose.isHealthy("nats-1")).toBe(false);
     expect(await compose.isHealthy("engine-1")).toBe(false);
-    const children = Object.fromEntries(names.map((name) => [name, compose.run(name)]));
+    const waits = (name) => Boolean(compose.services[name].depends_on?.["event-streams"]);
+    const run = (some) => Object.fromEntries(some.map((name) => [name, compose.run(name)]));
+    const children = run(names.filter((name) => !waits(name)));
+    await until("the streams of events", async () => (await compose.run("event-streams").exited).code === 0);
+    Object.assign(children, run(names.filter(waits)));
     for (const name of names) await children[name].until(`${name} to be healthy`, () => compose.isHealthy(name));
     const sell = (id) =>
       until(`order ${id} to complete`, async () => {
@@ -27,6 +33,7 @@ describePostgres("docker-compose.yml, run natively", () => {
     await sell("first");
     const monitor = async (path) => (await fetch(`http://${compose.address("nats-2", 8222)}/${path}`)).json();
     expect((await monitor("varz")).jetstream.config.sync_always).toBe(true);
+    expect((await monitor("varz")).jetstream.config.max_storage).toBe(10 * 2 ** 30);
     const [{ stream_detail: streams }] = (await monitor("jsz?streams=true&config=true&acc=SKALD")).account_details;
     expect(new Set(streams.map(({ config }) => config.num_replicas))).toEqual(new Set([3]));
     for (const [command, words] of [

@@ -23,7 +23,7 @@ import { pruneLetters, readLetters } from "../../src/persistence/dead-letters.js
 import { peekLog } from "../../src/persistence/log/reader.js";
 import { provision } from "../../src/persistence/provision.js";
 import { encode } from "../../src/transport/codec.js";
-import { streamInfo } from "../../src/transport/jetstream/api.js";
+import { fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
 import { cleanUp, until } from "../support/index.js";
 import { NativeCompose } from "./native.js";
@@ -86,6 +86,7 @@ beforeAll(async () => {
   for (const role of Object.keys(services)) {
     buses[role] = await login(role, (line) => line.includes("may not") && refusals.push(line));
   }
+  await until("the streams of events", async () => (await compose.run("event-streams").exited).code === 0);
   const participants = await startParticipants(buses.participant, [clerk]);
   engine = await startEngine(buses.engine, { sagas: [permit], partitions: 2 });
   const second = await startEngine(buses.engine, { sagas: [permit] });
@@ -208,7 +209,17 @@ const forbidden = {
     "skald.cancel.permit",
     "_INBOX_client.a.b",
   ],
-  subscriber: [...writes, deletion, ...reads, ...admin, "skald.cancel.permit", "$JS.API.STREAM.PURGE.skald_archive"],
+  subscriber: [
+    ...writes,
+    deletion,
+    ...reads,
+    ...admin,
+    "skald.cancel.permit",
+    "$JS.API.STREAM.PURGE.skald_archive",
+    "$JS.API.STREAM.CREATE.skald_events",
+    "$JS.API.STREAM.UPDATE.skald_events",
+    "$JS.API.STREAM.CREATE.skald_eventflows",
+  ],
   operator: ["skald.event.Filed", ...writes, deletion, ...verdicts],
   engine: [deletion, "$JS.API.STREAM.MSG.DELETE.skald_log_0"],
 };
@@ -257,6 +268,49 @@ describe("no user can do more", () => {
     expect((await client.cancel(permit, "deputy")).status).toMatch(/^compensat/);
     expect(published.filter((subject) => !subject.startsWith("_INBOX_"))).toEqual([]);
     expect(refusals).toEqual([]);
+  });
+
+  test.each(["participant", "subscriber"])("the %s earns no right by sending itself a request", async (role) => {
+    const bus = await login(role);
+    const heard = new Promise((resolve) => bus.subscribe("skald.replicas.self", resolve));
+    bus.publish("skald.replicas.self", encode({}), "skald.log.0");
+    await heard;
+    await expect(bus.request("skald.log.0", encode({}), 30_000)).rejects.toThrow("may not publish");
+  });
+
+  test("a client cannot have a message's trace sent to a journal", async () => {
+    const lines = [];
+    const bus = await login("client", (line) => lines.push(line));
+    bus.publish("skald.get.permit", encode({ id: "x" }), undefined, { "Nats-Trace-Dest": "skald.log.0" });
+    await until("the refusal", () => lines.join().includes("may not publish to skald.log.0"));
+  });
+
+  test("what a subscriber has the server deliver passes for no request and no journal entry", async () => {
+    const bus = await login("subscriber");
+    const client = createClient(buses.client);
+    await client.run(permit, { id: "target", input: {}, until: "file" });
+    const heard = [];
+    const overhearing = buses.engine.nats.subscribe("skald.cancel.*", {
+      callback: (_, message) => heard.push(message),
+    });
+    cleanUp(() => overhearing.unsubscribe());
+    const seq = await store(bus, "skald.event.permit", encode({ id: "target" }));
+    const config = { name: "deputy", ack_policy: "explicit", ack_wait: 1e8, filter_subject: "skald.event.permit" };
+    await manage(bus, ({ consumers }) => consumers.add("skald_events", config));
+    const deliverTo = (reply) => bus.publish("$JS.API.CONSUMER.MSG.NEXT.skald_events.deputy", Buffer.from("1"), reply);
+    deliverTo("skald.cancel.permit");
+    await until(`event ${seq} to be delivered as a request`, () => heard.length);
+
+    for (const log of [0, 1]) {
+      const { last_seq } = (await streamInfo(buses.engine, `skald_log_${log}`)).state;
+      bus.publish("$JS.API.INFO", new Uint8Array(), `skald.log.${log}`);
+      deliverTo(`skald.log.${log}`);
+      const stray = { seq: last_seq, next_by_subj: "skald.event.permit" };
+      await until("the stray message", () => fetchMessage(buses.engine, `skald_log_${log}`, stray));
+    }
+    await client.signal(permit, "target", approval);
+    stampWorks = true;
+    expect((await client.outcome(permit, "target")).status).toBe("completed");
   });
 
   test.each([{}, { user: "engine", password: "wrong" }])("the login %o is refused", async (login) => {

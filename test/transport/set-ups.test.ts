@@ -1,12 +1,13 @@
 // Servers and accounts that are not as `skald dev` makes them.
-import { createClient } from "skald-sagas";
+import { connect, createClient, event, memory, startParticipants, subscriber } from "skald-sagas";
 import { expect, test } from "vitest";
+import { z } from "zod";
 import { api, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { readStream } from "../../src/transport/jetstream/read-stream.js";
 import { ensureStream, trimStream } from "../../src/transport/jetstream/streams.js";
 import { order } from "../actors/sagas.js";
 import { open, world } from "../actors/world.js";
-import { startBroker } from "../support/index.js";
+import { cleanUp, startBroker, until } from "../support/index.js";
 
 const sale = (id) => ({ id, input: { title: "Dune" } });
 const account = (limits) => ({
@@ -70,14 +71,22 @@ test("a reader names its server, gives each message's time, and gives up on a st
 
 test.each([
   ["max_file: 1GB, max_bytes_required: true", 2 ** 30],
-  ["max_file: 1GB, max_bytes_required: true, disk_max_stream_bytes: 5MB", 5 * 2 ** 20],
+  ["max_file: 1GB, max_bytes_required: true, disk_max_stream_bytes: 20MB", 20 * 2 ** 20],
   ["max_bytes_required: true", 2 ** 30],
 ])("in an account with %s, every stream gets a size", async (limits, largest) => {
   const w = await world(account(limits));
   await w.engine({ partitions: 8, signal: AbortSignal.timeout(30_000) });
   expect((await w.client.run(order, sale(1))).status).toBe("completed");
+  const heard = [];
+  const Rang = event("Rang", z.object({}));
+  const bell = subscriber("bell", memory()).on(Rang, { from: "oldest", run: () => void heard.push(1) });
+  const outbox = bell.outbox({ publishes: [Rang] });
+  const running = await startParticipants(w.bus, [bell]);
+  cleanUp(() => running.stop());
+  await outbox.transaction(({ publish }) => publish(Rang, {}));
+  await until("the event", () => heard.length);
   const { streams } = await api(w.bus, "STREAM.LIST");
-  expect(streams.length).toBeGreaterThan(8);
+  expect(streams).toHaveLength(18);
   for (const { config } of streams) {
     expect(config.max_bytes).toBeGreaterThanOrEqual(2 ** 20);
     expect(config.max_bytes).toBeLessThanOrEqual(largest);
@@ -101,4 +110,17 @@ test("a stream that records the starts is not taken for an engine", async () => 
   await w.engine();
   expect(await w.once.run(order, sale(1))).toMatchObject({ created: true, status: "completed" });
   expect((await streamInfo(w.bus, "audit")).state.messages).toBe(2);
+});
+
+test("an inbox prefix is refused only among Skald's own subjects", async () => {
+  const w = await world();
+  await w.engine();
+  for (const inboxPrefix of ["orders.reply", "orders.log", "skald.inbox"]) {
+    const bus = await connect({ server: w.broker.url, inboxPrefix });
+    cleanUp(() => bus.close());
+    expect((await createClient(bus, { retryFor: 0, timeout: "20s" }).run(order, sale(1))).status).toBe("completed");
+  }
+  for (const inboxPrefix of ["skald.reply", "$JS.API", "other.log.0"]) {
+    await expect(connect({ server: w.broker.url, inboxPrefix })).rejects.toThrow("where nobody answers");
+  }
 });

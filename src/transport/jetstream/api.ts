@@ -16,7 +16,7 @@ export const Code = {
   notClustered: 10074,
 } as const;
 
-const storageFullCodes = [10002, 10023, 10047, 10077];
+const storageFullCodes = [10002, 10023, 10047, 10077, 10122];
 
 export class JetStreamError extends SkaldError {
   static {

@@ -40,7 +40,7 @@ export interface StreamPlan extends Partial<StreamConfig> {
 const defaultShare = 1 / 64;
 const tooManyStreams = 10027;
 /** Codes with which a server refuses a stream's settings, however often it is asked. */
-const finalCodes = [10003, 10025, 10052, 10065, Code.notClustered, 10113, 10120, 10122, 10133, tooManyStreams];
+const finalCodes = [10003, 10025, 10052, 10065, Code.notClustered, 10113, 10120, 10133, tooManyStreams];
 
 /** Makes a stream that drops nothing but what the plan allows, or checks that the existing one is such a stream. */
 export async function ensureStream(bus: Bus, plan: StreamPlan): Promise<StreamInfo> {
