@@ -84,3 +84,37 @@ test("an operator's resolve is checked against the contract and journaled with w
   );
   await until("both letters", async () => (await w.letters()).length === 2);
 });
+
+test("each attempt carries the log's position, and a new owner's undo still says which step ran", async () => {
+  const w = await world();
+  w.stand.script = (command, apply) => (command.op === "run" && command.input === "done" ? apply() : down);
+  const first = await w.engine({ partitions: 1 });
+  await w.client.start(basket, { id: "a", input: ["done", "unknown"] });
+  const isDone = ({ type }) => type === "stepDone";
+  await until("one verdict", async () => (await w.client.get(basket, "a", { history: true })).history.some(isDone));
+  await w.client.cancel(basket, "a");
+  await first.stop();
+  await w.bus.flush();
+  const [run] = w.stand.seen.splice(0);
+  w.stand.heal();
+  await w.engine({ partitions: 1 });
+  await w.client.outcome(basket, "a");
+  expect(Object.fromEntries(w.stand.seen.map(({ input, ran }) => [input, ran ?? false]))).toEqual({
+    done: true,
+    unknown: false,
+  });
+  const { position } = w.stand.seen.at(-1);
+  expect(position).toMatchObject({ namespaceId: run.position.namespaceId, partition: 0 });
+  expect([position.epoch > run.position.epoch, position.seq > run.position.seq]).toEqual([true, true]);
+});
+
+test("a final error ends its op at once, with its code", async () => {
+  const w = await world();
+  w.stand.script = (command, apply) =>
+    command.step === "ship" ? { ...down, code: "keyExpired", final: true } : apply();
+  await w.engine();
+  expect(await w.client.run(order, { id: "a", input: {} })).toMatchObject({
+    status: "stuck",
+    reasonCode: "keyExpired",
+  });
+});
