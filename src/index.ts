@@ -14,6 +14,7 @@ export {
 } from "./client/client.js";
 export { saga } from "./core/builder.js";
 export type { Builder } from "./core/builder-types.js";
+export type { CauseCode } from "./core/causes.js";
 export { type Command, type Contract, contract } from "./core/contract.js";
 export { isSaga, type SagaDefinition, type StepContext } from "./core/definition.js";
 export type { Duration } from "./core/duration.js";
@@ -31,6 +32,7 @@ export type {
   Reply,
   Status,
 } from "./core/protocol.js";
+export type { ReasonCode } from "./core/reasons.js";
 export type { Parsed, Schema, Sent } from "./core/schema.js";
 export { type Audit, type AuditOptions, audit } from "./operator/audit/audit.js";
 export type { Finding, FindingKind } from "./operator/audit/findings.js";

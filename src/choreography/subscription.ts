@@ -99,7 +99,10 @@ export class Subscription {
       const { correlationId: id, eventId: step } = event;
       const message: CommandMessage = { op: "run", key, saga: "", id, step, attempt: 1, input: null };
       const barrier = this.#barrier({ ...data.members, event, key }, this.#rows(envelope, data, options));
-      await barrier.handle(message, claim(this.command, message, namespace, Math.floor(now())), options);
+      await barrier.handle(message, claim(this.command, message, namespace, Math.floor(now())), {
+        ...options,
+        payloads,
+      });
       return undefined;
     } catch (error) {
       return { cause: error instanceof TooOld ? "tooOld" : "failed", message: describeThrown(error, payloads) };

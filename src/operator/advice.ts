@@ -31,13 +31,11 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
   const task = presentTask(state);
   const [stuck] = stuckSteps;
   if (stuck) {
-    const back = lastError?.message.includes("nobody is listening") && listeners.every((l) => l.listening === "yes");
+    const back = lastError?.code === "unheard" && listeners.every((l) => l.listening === "yes");
     // Without the step, a line that is pasted twice would give its verdict to whichever step has got stuck since.
     const flags = ["--step", stuck.step, "--verdict", stuck.pivot ? "done|failed" : "done", "--reason", "<why>"];
     const resolve = { verb: "resolve", operands, flags };
-    if (
-      state.tasks.some((each) => each.step === stuck.step && each.stuck?.message.includes("answered fenced to run"))
-    ) {
+    if (stuck.op === "run" && state.tasks.some((each) => each.step === stuck.step && each.stuck?.code === "fenced")) {
       const why = `the participant has fenced ${stuck.step} for good, so a retry cannot help`;
       return state.committed
         ? { text: `${why}. Do it by hand, then`, command: resolve }

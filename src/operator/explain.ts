@@ -1,6 +1,6 @@
 // Answers "where is this saga, why, and what do I do?"
 import { defaultWarnAfterMs } from "../actors/engine.js";
-import { answerOf, isStalled, summaryOf } from "../core/answer.js";
+import { fullAnswerOf, isStalled, summaryOf } from "../core/answer.js";
 import { definitionLabel, type Outline } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import { replay } from "../core/evolve.js";
@@ -45,16 +45,15 @@ export async function explain(bus: Bus, journal: Journal, seq?: number): Promise
   const warnAfterMs = engines.find(({ id }) => id === engine)?.warnAfterMs ?? defaultWarnAfterMs;
   const listeners = commands.map((command): Listener => {
     if (participants.some(({ commands }) => commands.includes(command))) return { command, listening: "yes" };
-    const unheard = errorsOf(moment).some(({ message }) => message.endsWith(unheardOn(bus, command)));
+    const unheard = errorsOf(moment).some(
+      ({ step, code }) =>
+        code === "unheard" && state.tasks.some((task) => task.step === step && task.command === command),
+    );
     return { command, listening: unheard ? "no" : "unknown" };
   });
   const explanation = { ...describe(moment, steps, warnAfterMs), listeners, engine };
   const flow = await explainFlow(bus, state, pauses, explanation);
   return { ...explanation, ...flow, next: (engine && flow.next) || adviceFor(explanation, state) };
-}
-
-function unheardOn(bus: Bus, command: string): string {
-  return `nobody is listening on ${bus.subjects.command(...(command.split(".") as [string, string]))}`;
 }
 
 function describe(moment: Moment, outline: readonly Outline[] | undefined, warnAfterMs: number): Explanation {
@@ -75,7 +74,7 @@ function describe(moment: Moment, outline: readonly Outline[] | undefined, warnA
   const holding = state.tasks.filter(({ kind, phase }) => kind === "compensable" && standing.includes(phase));
   const errors = errorsOf(moment);
   return {
-    ...answerOf(state),
+    ...fullAnswerOf(state),
     headline: headlineOf(state, stalled, span(now - summary.since)),
     stalled,
     held: state.halt?.cause === "definition",
@@ -98,13 +97,15 @@ function describe(moment: Moment, outline: readonly Outline[] | undefined, warnA
 function errorsOf({ state, attempts }: Moment): NonNullable<Explanation["lastError"]>[] {
   const errors = state.tasks.filter(isOpen).flatMap(({ step, stuck, note, deferred }) => {
     const live = attempts.find((flight) => flight.step === step);
-    const latest = live?.lastError ? { message: live.lastError, at: live.lastErrorAt ?? 0 } : note;
+    const latest = live?.lastError
+      ? { message: live.lastError, code: live.lastCode ?? "failed", at: live.lastErrorAt ?? 0 }
+      : note;
     // An error from before the participant answered `pending` is over.
     const error = stuck ?? (deferred ? undefined : latest);
-    return error ? [{ step, message: error.message, at: error.at }] : [];
+    return error ? [{ step, message: error.message, code: error.code, at: error.at }] : [];
   });
   const { halt } = state;
-  return halt ? [{ step: halt.step, message: halt.message, at: halt.at }, ...errors] : errors;
+  return halt ? [{ step: halt.step, message: halt.message, code: halt.code, at: halt.at }, ...errors] : errors;
 }
 
 function headlineOf(state: SagaState, stalled: boolean, age: string): string {

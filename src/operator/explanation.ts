@@ -1,6 +1,7 @@
 import type { KeyQueue } from "../core/key-queue.js";
 import type { Pause } from "../core/pauses.js";
 import type { AnswerFields, Op } from "../core/protocol.js";
+import type { Reason } from "../core/reasons.js";
 import type { StepView } from "./steps.js";
 
 export interface Listener {
@@ -23,7 +24,7 @@ export interface Explanation extends AnswerFields {
   readonly since: number;
   readonly steps: readonly StepView[];
   readonly stuckSteps: readonly { readonly step: string; readonly op?: Op; readonly pivot: boolean }[];
-  readonly lastError?: { readonly step: string; readonly message: string; readonly at: number };
+  readonly lastError?: Reason & { readonly step: string; readonly at: number };
   /** The compensable steps of a live saga whose effects stand, or may. */
   readonly holding: readonly string[];
   readonly listeners: readonly Listener[];

@@ -90,6 +90,10 @@ export class Partition implements Supervised {
     // The entry may come from an engine that could not replay this saga.
     if (entry.status === "stuck") entry.summarize(summaryOf(state, effects));
     if (events.length === 0) return;
+    if (state.halt?.code === "threw" && events.some(({ type }) => type === "halted")) {
+      const { step, message: error } = state.halt;
+      this.logger.error({ ...splitSagaKey(key), step, error }, "the saga's code failed");
+    }
     if (entry.archivable) this.store.archive.add(entry);
     this.waiters.notify(key, state);
     for (const observer of this.context.observers) observer(state, events, entry.journal);
@@ -110,9 +114,19 @@ export class Partition implements Supervised {
     const { step, startedAt } = entry;
     const at = Date.now();
     const letterId = `${hashOf(key).toString(36)}-${startedAt.toString(36)}-unreadable`;
-    const message = `the saga's journal cannot be replayed: ${error}`;
+    const message = "the saga's journal cannot be replayed";
+    this.logger.error({ ...splitSagaKey(key), step, error }, message);
     entry.summarize({ status: "stuck", step, since: at, planned: false, wakeAt: 0 });
-    this.#letters.post({ letterId, ...splitSagaKey(key), step, cause: "error", next: "operator", at, message });
+    this.#letters.post({
+      letterId,
+      ...splitSagaKey(key),
+      step,
+      cause: "error",
+      next: "operator",
+      at,
+      message,
+      reasonCode: "lost",
+    });
   }
 
   report(): ActorReport {

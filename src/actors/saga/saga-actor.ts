@@ -2,7 +2,7 @@ import { admit } from "../../core/admit.js";
 import { summaryOf } from "../../core/answer.js";
 import { type Decided, decide } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
-import { messageOf, SkaldError } from "../../core/errors.js";
+import { SkaldError } from "../../core/errors.js";
 import { evolve } from "../../core/evolve.js";
 import type { SagaInput } from "../../core/inputs.js";
 import { splitSagaKey } from "../../core/names.js";
@@ -42,15 +42,13 @@ export function sagaBehaviour(key: string, host: SagaHost): PersistentBehaviour<
     const rules = host.rulesFor(state);
     let decided: Decided = { state, events: [] };
     let refusal: SkaldError | undefined;
-    let admitted: SagaInput | Promise<SagaInput> | undefined;
     try {
-      admitted = admit(rules.definition, state, typeof input === "function" ? input(state) : input);
+      let admitted = admit(rules.definition, state, typeof input === "function" ? input(state) : input);
       if (admitted instanceof Promise) admitted = await within(admitted, host.schemaTimeoutMs, schemaTooSlow);
       decided = decide(rules, state, admitted, Date.now());
     } catch (error) {
-      const fromSchema = admitted === undefined || admitted instanceof Promise;
-      if (!(error instanceof SkaldError || fromSchema)) throw error;
-      refusal = error instanceof SkaldError ? error : new SkaldError("invalid", `a schema threw: ${messageOf(error)}`);
+      if (!(error instanceof SkaldError)) throw error;
+      refusal = error;
     }
     const effects = pending(decided.state);
     if (decided.events.length > 0) {

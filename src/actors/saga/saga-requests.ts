@@ -1,5 +1,7 @@
 // Answers the requests about one partition's sagas, on the engine that owns it.
+
 import { randomUUID } from "node:crypto";
+import { Misfit } from "../../core/admit.js";
 import { answerOf, hasArrived, hasFinished, historyOf } from "../../core/answer.js";
 import { checkInput, type Decided } from "../../core/decide.js";
 import { findStep, type SagaDefinition } from "../../core/definition.js";
@@ -9,7 +11,7 @@ import type { SagaEvent } from "../../core/events.js";
 import type { SagaInput } from "../../core/inputs.js";
 import { isQueued } from "../../core/key-queue.js";
 import { isLost } from "../../core/lost.js";
-import { sagaKey } from "../../core/names.js";
+import { sagaKey, splitSagaKey } from "../../core/names.js";
 import type { Answer, LogPosition } from "../../core/protocol.js";
 import type { SagaState } from "../../core/state.js";
 import { DataLoss } from "../../persistence/data-loss.js";
@@ -107,9 +109,16 @@ async function placed(partition: Partition, key: string, state: SagaState): Prom
   return entry ? stateIn(entry) : state;
 }
 
-function tell({ sagas, store }: Partition, key: string, input: SagaInput): Promise<Decided> {
+function tell({ sagas, store, logger }: Partition, key: string, input: SagaInput): Promise<Decided> {
   requireWritable(store.log);
-  return new Promise((done, refused) => sagas.send(key, { input, done, refused }));
+  return new Promise((done, reject) => {
+    const refused = (error: unknown): void => {
+      if (error instanceof Misfit && error.threw)
+        logger.warn({ ...splitSagaKey(key), error: error.detail }, "a schema threw");
+      reject(error);
+    };
+    sagas.send(key, { input, done, refused });
+  });
 }
 
 /** 96 random bits, fit for a subject. */

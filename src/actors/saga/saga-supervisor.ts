@@ -2,10 +2,11 @@ import { dispatch, type Ref, stop } from "nact";
 import type { Logger } from "pino";
 import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
-import { messageOf, SkaldError } from "../../core/errors.js";
+import { SkaldError } from "../../core/errors.js";
 import { splitSagaKey } from "../../core/names.js";
 import type { Effect } from "../../core/pending.js";
-import { presentTask, type SagaState } from "../../core/state.js";
+import { payloadsOf, presentTask, type SagaState } from "../../core/state.js";
+import { describeThrown } from "../../core/thrown.js";
 import type { Timings } from "../../runtime/timings.js";
 import { type ActorReport, Worker } from "../../runtime/worker.js";
 import type { ActorSystem } from "./actor-system.js";
@@ -203,13 +204,13 @@ export class SagaSupervisor {
 
   #restart(saga: ActiveSaga, error: unknown): void {
     if (this.#closedBy) return;
-    const message = messageOf(error);
+    const message = describeThrown(error, saga.state ? payloadsOf(saga.state) : []);
     const count = (this.#crashes.get(saga.key)?.count ?? 0) + 1;
     const step = saga.state && presentTask(saga.state)?.step;
     this.partition.logger.error({ ...splitSagaKey(saga.key), step, count, error: message }, "a saga's actor crashed");
     this.#crashes.set(saga.key, { count, message });
     this.#restarts++;
-    this.#stop(saga, new SkaldError("unavailable", `the saga's actor crashed and is being restarted: ${message}`));
+    this.#stop(saga, new SkaldError("unavailable", "the saga's actor crashed and is being restarted"));
     if (count === crashesBeforeQuarantine) this.partition.quarantine(saga.key, message);
     const restartAt = Date.now() + Math.min(50 * 2 ** count, maxRestartPauseMs);
     if (!this.partition.wakeLater(saga.key, restartAt)) this.#crashes.delete(saga.key);

@@ -23,6 +23,8 @@ export interface HandleOptions {
   /** The namespace that the command came from. Default "skald". */
   readonly namespace?: string;
   readonly logger?: Logger;
+  /** Data that the handler is given apart from its command, to be masked in what is logged. */
+  readonly payloads?: readonly unknown[];
   /** Gives the handler's `signal`. It is called only if the handler uses that. */
   readonly signal?: () => AbortSignal;
 }

@@ -1,8 +1,8 @@
-import type { Logger } from "pino";
 import { describeThrown, mayQuote } from "../../core/thrown.js";
 import { HandlerScope } from "../../runtime/handler-scope.js";
 import { type MaybePromise, orElse } from "../../runtime/maybe-promise.js";
 import type { Session } from "../stores/store.js";
+import type { HandleOptions } from "./barrier.js";
 import type { Row } from "./row.js";
 import { payloadsIn } from "./seen.js";
 
@@ -11,13 +11,13 @@ const strayMessage = "work that a handler left running has failed";
 /** Every hook is called through this, so that what it leaves running cannot end the process or split its writes. */
 export function callHandler<T>(
   row: Row,
-  logger: Logger | undefined,
+  { logger, payloads }: HandleOptions,
   session: Session<unknown> | undefined,
   hook: () => MaybePromise<T>,
 ): MaybePromise<T> {
   const onStray = (thrown: unknown): void => {
     const { saga, id, step, command, key } = row;
-    const error = describeThrown(thrown, payloadsIn(row));
+    const error = describeThrown(thrown, [payloadsIn(row), payloads]);
     if (logger) logger.error({ saga, id, step, command, key, error }, strayMessage);
     else process.emitWarning(`${command}: ${strayMessage}: ${error}`);
   };

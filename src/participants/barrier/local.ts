@@ -59,7 +59,7 @@ export class LocalBarrier implements Barrier {
     return andThen(seeing, ({ row, input }) => {
       const known = Object.assign(contextWith(row, input), { reject: outcomes.reject });
       const context = inTransaction(inAttempt(known, message.attempt, options), session);
-      const result = callHandler(row, options.logger, session, () => this.#handler.run(context));
+      const result = callHandler(row, options, session, () => this.#handler.run(context));
       const ruled = andThen(result, (returned) => outcomes.read(this.#command, returned) as MaybePromise<Verdict>);
       return andThen(ruled, (verdict) =>
         andThen(verdict.outcome === "done" || session.rollBack(), () => seeVerdict(this.#command, row, verdict)),
@@ -70,7 +70,7 @@ export class LocalBarrier implements Barrier {
   #undo(row: Row, session: Session<unknown>, message: CommandMessage, options: HandleOptions): MaybePromise<Row> {
     const context = andThen(session.reclaim(), () => undoContext(this.#command, row, message));
     const result = andThen(context, (known) =>
-      callHandler(row, options.logger, session, () =>
+      callHandler(row, options, session, () =>
         this.#handler.undo(inTransaction(inAttempt(known, message.attempt, options), session)),
       ),
     );

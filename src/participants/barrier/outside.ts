@@ -1,4 +1,3 @@
-import type { Logger } from "pino";
 import { AttemptError } from "../../core/causes.js";
 import { type Command, commandName } from "../../core/contract.js";
 import { toMs } from "../../core/duration.js";
@@ -78,11 +77,8 @@ export class OutsideBarrier implements Barrier {
   }
 
   /** Stores what is known of a call, unless the row has a verdict already. `stored` says which. */
-  async store(
-    of: Row,
-    finding: Finding,
-    { logger, now = Date.now }: HandleOptions,
-  ): Promise<{ row: Row; stored: boolean }> {
+  async store(of: Row, finding: Finding, options: HandleOptions): Promise<{ row: Row; stored: boolean }> {
+    const { logger, now = Date.now } = options;
     let stored = false;
     const ruledOut = ({ reply }: Row): boolean => finding.outcome === "done" && reply?.outcome !== "done";
     const row = await this.#change(of, (found, session) => {
@@ -94,7 +90,7 @@ export class OutsideBarrier implements Barrier {
       return andThen(seeVerdict(this.#command, found, finding), (next) => {
         const reported = this.#reports?.changed(tx, { ...next, position: next.position ?? of.position }, now());
         const record = (): MaybePromise<unknown> =>
-          this.#record({ ...next, state: found.state }, finding, session, logger);
+          this.#record({ ...next, state: found.state }, finding, session, options);
         return andThen(andThen(reported, record), () => next);
       });
     });
@@ -108,11 +104,11 @@ export class OutsideBarrier implements Barrier {
     return { row, stored };
   }
 
-  #record(row: Row, verdict: Verdict, session: Session<unknown>, logger?: Logger): MaybePromise<unknown> {
+  #record(row: Row, verdict: Verdict, session: Session<unknown>, options: HandleOptions): MaybePromise<unknown> {
     if (!this.#handler.record) return;
     const context = andThen(session.reclaim(), () => commandContext(this.#command, row));
     return andThen(context, (known) =>
-      callHandler(row, logger, session, () =>
+      callHandler(row, options, session, () =>
         this.#handler.record?.(inTransaction({ ...known, verdict: cloneJson(verdict) } as RecordContext, session)),
       ),
     );
@@ -145,7 +141,7 @@ export class OutsideBarrier implements Barrier {
     const context = { ...(await commandContext(this.#command, row)), reject: outcomes.reject };
     const known = inAttempt(context, message.attempt, options);
     await options.checkpoint?.("beforeCall");
-    const result = await callHandler<unknown>(row, options.logger, undefined, () =>
+    const result = await callHandler<unknown>(row, options, undefined, () =>
       hook === "reconcile"
         ? this.#handler.reconcile?.({ ...known, fenced: () => outcomes.make("fenced") })
         : this.#handler[hook]?.({ ...known, pending: () => outcomes.make("pending") }),
@@ -166,9 +162,7 @@ export class OutsideBarrier implements Barrier {
       throw keyExpired(`the undo's key, and ${row.command} has no reconcileUndo hook`);
     }
     await options.checkpoint?.("beforeCall");
-    await callHandler(row, options.logger, undefined, () =>
-      call({ ...context, key: `${row.key}.undo`, runKey: row.key }),
-    );
+    await callHandler(row, options, undefined, () => call({ ...context, key: `${row.key}.undo`, runKey: row.key }));
     await options.checkpoint?.("afterCall");
     await this.#change(done, (found, session) => {
       if (found.state !== "done") return found;
@@ -176,7 +170,7 @@ export class OutsideBarrier implements Barrier {
       const recorded =
         recordUndo &&
         andThen(session.reclaim(), () =>
-          callHandler(found, options.logger, session, () => recordUndo(inTransaction(context, session))),
+          callHandler(found, options, session, () => recordUndo(inTransaction(context, session))),
         );
       const next: Row = { ...found, state: "undone" };
       const report = (): MaybePromise<unknown> =>
