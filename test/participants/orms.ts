@@ -95,7 +95,7 @@ export function prismaOnPostgres(generated: string) {
       const db = new PrismaClient({ adapter: new PrismaPg(pool) });
       cleanUp(() => db.$disconnect());
       const ownTransaction = (work) => db.$transaction(work, { maxWait: 60_000, timeout: 60_000 });
-      return { db, store: prisma(db, pool, options), ownTransaction };
+      return { db, pool, store: prisma(db, pool, options), ownTransaction };
     },
     sql: async (tx, statement) => tx.$queryRawUnsafe(statement),
     write: async (tx, what) => tx.effect.create({ data: { what } }),

@@ -3,6 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { event, subscriber } from "../../src/index.js";
+import { serving } from "../../src/participants/implement.js";
+import { envelope } from "../choreography/fixtures.js";
 import { until } from "../support/index.js";
 import { describeSqlStores, openPool, sql } from "./backends.js";
 import { capturedLogger, done, gate, shopOn, short } from "./fixtures.js";
@@ -54,6 +56,13 @@ describeSqlStores((open, _, { dialect, write, build, nest, server }) => {
     await expect(database.store.transaction((tx) => leave({ tx }))).rejects.toThrow("unfinished");
     await expect(subscriber("bell", database.store).outbox({}).transaction(leave)).rejects.toThrow("unfinished");
     expect(await database.effects()).toEqual(["take k"]);
+  });
+
+  test("and in an event's handler", async () => {
+    const database = await open();
+    const listener = subscriber("ear", database.store).on(Rang, { run: ({ tx }) => leftovers["a timer"](tx) });
+    const subscription = listener[serving].registry.subscriptions.get("Rang");
+    expect((await subscription.deliver(envelope(1), quiet)).message).toContain("unfinished");
   });
 
   test("after a reject or a throw, what is left running writes nothing, and the rejection stands", async () => {

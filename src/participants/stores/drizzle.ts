@@ -15,7 +15,7 @@ import type { Guard } from "./transaction-guard.js";
 /** By shape, since Drizzle's classes have one type under `import` and another under `require`. */
 export interface DrizzleDatabase {
   readonly $client: unknown;
-  transaction(work: (tx: never) => never): unknown;
+  transaction(...parameters: never[]): unknown;
 }
 
 /** The type of `tx`: what the database's own `transaction` passes to its callback. */

@@ -17,8 +17,27 @@ import { postgresStore } from "./postgres-driver.js";
 import type { Store } from "./store.js";
 import type { Guard } from "./transaction-guard.js";
 
+/** By shape, since Kysely's classes have one type under `import` and another under `require`. */
+export interface KyselyDatabase {
+  readonly isTransaction: boolean;
+  transaction(): unknown;
+}
+
+/** The type of `tx`, which for a `Kysely<DB>` is `Transaction<DB>`. */
+export type KyselyTransaction<Db> = Db extends { transaction(): { execute(work: (tx: infer Tx) => never): unknown } }
+  ? Tx
+  : never;
+
 /** Keeps the barrier in Kysely's PostgreSQL database. `pool` is the one that its `PostgresDialect` was given. */
-export function kysely<DB>(db: Kysely<DB>, pool: Pool, options: PostgresOptions = {}): Store<Transaction<DB>> {
+export function kysely<Db extends KyselyDatabase>(
+  db: Db,
+  pool: Pool,
+  options: PostgresOptions = {},
+): Store<KyselyTransaction<Db>> {
+  return storeOn(db as unknown as Kysely<unknown>, pool, options) as Store<unknown> as Store<KyselyTransaction<Db>>;
+}
+
+function storeOn<DB>(db: Kysely<DB>, pool: Pool, options: PostgresOptions): Store<Transaction<DB>> {
   if (typeof db?.getExecutor !== "function" || db.isTransaction) {
     throw new SkaldError("invalid", "kysely() needs a Kysely database, and then the Pool of its PostgresDialect");
   }

@@ -79,10 +79,17 @@ export function nested<Tx extends Raw, T>(tx: Tx, work: (tx: Tx) => PromiseLike<
 const isWrite = /^(create|update|upsert|delete|\$executeRaw)/;
 
 function lendClient(client: Raw, guard: Guard): Raw {
+  const writes = new WeakSet<object>();
   const inTurn = async (queries: unknown[]): Promise<unknown[]> => {
     const results: unknown[] = [];
-    for (const query of queries) results.push(await query);
-    return results;
+    try {
+      for (const query of queries) results.push(await query);
+      return results;
+    } catch (error) {
+      // Those after the one that failed were not forgotten.
+      for (const query of queries.slice(results.length + 1)) if (writes.has(query as object)) guard.used();
+      throw error;
+    }
   };
   const $transaction = (work: unknown): unknown =>
     guard.nest(() => (Array.isArray(work) ? inTurn(work) : (work as Method)(tx)));
@@ -99,8 +106,16 @@ function lendClient(client: Raw, guard: Guard): Raw {
         return (...parameters: unknown[]): unknown => {
           const result = member.apply(target, parameters);
           if (!isQuery(result)) return isPromise(result) ? guard.send(undefined, () => result) : result;
-          if (isWrite.test(name)) guard.built();
-          return lendQuery(result, guard, name.includes("Raw") ? textOf(parameters) : undefined, isWrite.test(name));
+          const query = lendQuery(
+            result,
+            guard,
+            name.includes("Raw") ? textOf(parameters) : undefined,
+            isWrite.test(name),
+          );
+          if (!isWrite.test(name)) return query;
+          guard.built();
+          writes.add(query);
+          return query;
         };
       },
     });
