@@ -5,6 +5,7 @@ import { registerAudit } from "./commands/audit.js";
 import { registerCancel } from "./commands/cancel.js";
 // Every command's file is loaded for `--help`, so each imports what is heavy only inside its action.
 import { registerCheck } from "./commands/check.js";
+import { registerClose } from "./commands/close.js";
 import { registerConsole } from "./commands/console.js";
 import { registerDeadLetters } from "./commands/dead-letters.js";
 import { registerDemo } from "./commands/demo.js";
@@ -49,6 +50,7 @@ registerAudit(program);
 registerRetry(program);
 registerResolve(program);
 registerCancel(program);
+registerClose(program);
 registerAbandon(program);
 registerRelease(program);
 registerSignal(program);

@@ -4,6 +4,7 @@ import { endedTopic } from "../choreography/event-type.js";
 import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
 import { standInVersion } from "../core/lost.js";
+import { readLateEffects } from "../persistence/late-effects.js";
 import type { Bus } from "../transport/bus.js";
 import { checkEvents, type OutboxHealth, surveyEvents } from "./event-health.js";
 import { type Group, groupsOf } from "./list.js";
@@ -63,6 +64,7 @@ export async function checkHealth(bus: Bus): Promise<Health> {
     ...versionProblems(versions, engines.length),
     ...events.problems,
     ...(await streamProblems(bus, layout.partitions)),
+    ...(await lateEffectProblems(bus)),
   ];
   const problems = [
     ...systemProblems,
@@ -101,6 +103,11 @@ async function layoutOf(bus: Bus): Promise<Layout & { readonly needsEngine: bool
     const needsEngine = reactions.some(({ on, starts }) => starts.length > 0 || on?.startsWith(endedTopic("")));
     return { partitions: 0, engines: [], needsEngine };
   }
+}
+
+async function lateEffectProblems(bus: Bus): Promise<string[]> {
+  const open = (await reread(() => readLateEffects(bus))).filter(({ closed }) => !closed);
+  return open.length > 0 ? [`${counted(open.length, "outside effect")} landed too late: see skald dead-letters`] : [];
 }
 
 function sum(items: readonly { readonly count: number }[]): number {

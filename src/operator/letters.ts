@@ -3,6 +3,7 @@ import { SkaldError } from "../core/errors.js";
 import { checkName, sagaKey } from "../core/names.js";
 import type { DeadLetter, Status } from "../core/protocol.js";
 import { readLetters } from "../persistence/dead-letters.js";
+import { readLateEffects } from "../persistence/late-effects.js";
 import type { Bus } from "../transport/bus.js";
 import { Code, hasCode } from "../transport/jetstream/api.js";
 import { noLimit } from "./list.js";
@@ -11,11 +12,11 @@ import { liveStatuses } from "./statuses.js";
 import { readDefinitions, reread } from "./stored.js";
 
 export interface ListedLetter extends DeadLetter {
-  /** A letter is closed once its saga has ended. */
+  /** A letter is closed once its saga has ended, and that of a late effect once a person has closed it. */
   readonly state: "open" | "closed";
   /** While it is open: its saga's status. */
   readonly status?: Status;
-  /** Whether its saga is stuck, and this is the latest word on why. */
+  /** Whether it is of a late effect and open, or its saga is stuck and this is the latest word on why. */
   readonly needsOperator: boolean;
 }
 
@@ -27,7 +28,17 @@ export interface LetterFilter {
 /** Open letters oldest first, then closed ones newest first. */
 export async function listLetters(bus: Bus, { saga, open }: LetterFilter, layout?: Layout): Promise<ListedLetter[]> {
   if (saga !== undefined) checkName(saga, "the saga's name");
-  const letters = await sagaLetters(bus, layout ?? (await findLayout(bus)), saga);
+  const ofSagas = await sagaLetters(bus, layout ?? (await findLayout(bus)), saga);
+  const late = (await reread(() => readLateEffects(bus)))
+    .filter((letter) => (saga ?? letter.saga) === letter.saga)
+    .map(
+      (letter): ListedLetter => ({
+        ...letter,
+        state: letter.closed ? "closed" : "open",
+        needsOperator: !letter.closed,
+      }),
+    );
+  const letters = [...late, ...ofSagas];
   return [
     ...letters.filter(({ state }) => state === "open").sort((a, b) => a.at - b.at),
     ...letters.filter(({ state }) => state === "closed" && !open).sort((a, b) => b.at - a.at),
@@ -53,7 +64,7 @@ async function sagaLetters(bus: Bus, layout: Layout, saga: string | undefined): 
     for await (const chunk of readLetters(bus)) {
       for (const { letter } of chunk) if ((saga ?? letter.saga) === letter.saga) byId.set(letter.letterId, letter);
     }
-    return [...byId.values()];
+    return [...byId.values()].filter(({ cause }) => cause !== "lateEffect");
   });
   const keys = [...new Set(letters.map(({ saga, id }) => sagaKey(saga, id)))];
   const { rows } = await selectLive(bus, layout, { statuses: liveStatuses, keys, limit: noLimit });

@@ -61,6 +61,16 @@ export class Subjects {
     return `${this.namespace}.deadletter.${token(saga)}`;
   }
 
+  /** In the stream of dead letters. No saga's name begins with an underscore. */
+  lateEffects(): string {
+    return `${this.namespace}.deadletter._late`;
+  }
+
+  /** Closes the dead letter of a late effect. */
+  close(saga: string): string {
+    return `${this.namespace}.admin.close.${token(saga)}`;
+  }
+
   event(type: string): string {
     return `${this.namespace}.event.${token(type)}`;
   }

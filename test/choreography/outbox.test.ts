@@ -163,7 +163,7 @@ function joining(open) {
     const world = await worldOn(broker);
     const clerk = implement(desk, store, { file: { run: () => null } });
     const outbox = clerk.outbox({ starts: [permit], publishes: [Rang] });
-    await world.serve([clerk]);
+    const serving = await world.serve([clerk]);
     const ask = (id, n) => outbox.join(own, ({ start }) => start(permit, { id, input: { n } }));
     await expect(ask("bare", 1)).rejects.toThrow("a transaction has begun");
     await run("BEGIN");
@@ -179,9 +179,20 @@ function joining(open) {
     const engine = await startEngine(world.bus, { sagas: [permit], partitions: 1 });
     cleanUp(() => engine.stop());
     const client = createClient(world.bus);
-    expect(await until("the saga", () => client.outcome(permit, "kept"))).toMatchObject({ output: 1 });
+    expect(await client.outcome(permit, "kept")).toMatchObject({ output: 1 });
     for (const id of ["bare", "dropped", "wrong"])
       await expect(client.get(permit, id)).rejects.toMatchObject({ code: "notFound" });
+
+    // A relay that has taken a row and died keeps it in the outbox, and a caller who waits is told so.
+    const scope = { source: "desk", namespace: world.bus.subjects.namespace, kind: "start" };
+    await serving.stop();
+    await outbox.transaction(({ start }) => start(permit, { id: "held", input: { n: 3 } }));
+    const waiting = client.outcome(permit, "held");
+    await store.events.lease(scope, Date.now(), 2500, 1);
+    await world.serve([clerk]);
+    await expect(client.outcome(permit, "held", { wait: 300 })).rejects.toThrow("still in an outbox");
+    await expect(client.outcome(permit, "typo", { wait: 300 })).rejects.toMatchObject({ code: "notFound" });
+    expect(await waiting).toMatchObject({ output: 3 });
 
     await outbox.transaction(({ start }) => start(permit, { id: "kept", input: { n: 2 } }));
     expect((await world.letters(1))[0].letter).toMatchObject({

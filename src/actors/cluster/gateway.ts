@@ -21,6 +21,8 @@ import type { Verb } from "../../transport/subjects.js";
 import { traceOf } from "../../transport/trace-context.js";
 import { answer, ask, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
+import { close, complete } from "./late-effects.js";
+import { orInOutbox } from "./outboxes.js";
 import type { Ownership } from "./ownership.js";
 
 const verbs: readonly Verb[] = [
@@ -34,7 +36,7 @@ const verbs: readonly Verb[] = [
   "admin.abandon",
   "admin.inspect",
 ];
-type Topic = Verb | "ended" | "admin.release";
+type Topic = Verb | "ended" | "admin.close" | "admin.release";
 
 /** A release writes all of its partition's sagas again. */
 const releaseTimeoutMs = 120_000;
@@ -68,6 +70,7 @@ export class Gateway {
     this.#subscriptions = [
       ...verbs.map((verb) => listen(bus.subjects.request(verb, "*"), verb)),
       listen(bus.subjects.ended("*"), "ended"),
+      listen(bus.subjects.close("*"), "admin.close"),
       listen(bus.subjects.release("*"), "admin.release"),
     ];
   }
@@ -135,7 +138,12 @@ export class Gateway {
     const saga = checkName(last, "the saga's name");
     const body = decode(message.data);
     if (verb === "ended") return this.endedAmong(readEndedRequest(saga, body));
-    return this.#admit(readRequest(verb, saga, body, traceOf(message)), message.data.length);
+    const { bus } = this.#context;
+    const admit = (request: SagaRequest): Promise<object> => this.#admit(request, message.data.length);
+    if (verb === "admin.close") return close(bus, saga, body);
+    if (verb === "complete") return complete(bus, admit, saga, body);
+    const request = readRequest(verb, saga, body, traceOf(message));
+    return verb === "get" && request.waitMs > 0 ? orInOutbox(bus, request, admit(request)) : admit(request);
   }
 
   #partitionNamed(token: string): number {

@@ -15,7 +15,7 @@ export function registerDeadLetters(program: Command): void {
   withConnection(
     program
       .command("dead-letters")
-      .description("list what timed out or got stuck; a letter is closed once its saga has ended")
+      .description("list what timed out, got stuck or landed too late")
       .argument("[saga]", "only those of sagas, or for events of the participant, of this name")
       .option("--open", "leave out closed ones")
       .addOption(
@@ -57,14 +57,14 @@ async function deadLetters(saga: string | undefined, flags: LetterFlags): Promis
   else if (all.length + ofEvents.length + actions.length === 0)
     console.error(`There are no ${flags.open ? "open " : ""}dead letters.`);
   else if (letters.length > 0) {
-    const rows = letters.map(({ state, status, saga, id, step, cause, at, message }) => [
+    const rows = letters.map(({ state, status, saga, id, step, cause, at, message, closed }) => [
       status ? paint(`${state}, ${status}`, status === "stuck" ? "bad" : "warn") : paint(state),
       saga,
       printable(id),
       printable(step),
       cause,
       relative(Math.min(at, now), now),
-      printable(shorten(message, maxMessageLength)),
+      printable(shorten(closed ? `closed by ${closed.by}: ${closed.reason}` : message, maxMessageLength)),
     ]);
     console.log(columns(rows, ["STATE", "SAGA", "ID", "STEP", "CAUSE", "WHEN", "MESSAGE"]).join("\n"));
   }
@@ -76,6 +76,15 @@ async function deadLetters(saga: string | undefined, flags: LetterFlags): Promis
   if (noEngine) console.error(`${noEngine}, so sagas that are overdue may have no letter yet.`);
   const first = flags.json ? undefined : letters.find(({ needsOperator }) => needsOperator);
   if (first) console.error(`Explain one:  ${commandLine({ verb: "show", operands: [first.saga, first.id] }, flags)}`);
+  const late = flags.json ? undefined : letters.find(({ cause, state }) => cause === "lateEffect" && state === "open");
+  if (late) {
+    const command = {
+      verb: "close",
+      operands: [late.saga, late.id],
+      flags: ["--step", late.step, "--reason", "<what you did>"],
+    };
+    console.error(`See to a late effect by hand, then:  ${commandLine(command, flags)}`);
+  }
   printEventLetters(ofEvents, flags, letters.length > 0);
   printLetterActions(actions, flags, letters.length + ofEvents.length > 0);
 }

@@ -1,0 +1,39 @@
+import type { Command } from "commander";
+import type { DeadLetter } from "../../core/protocol.js";
+import { type ConnectionFlags, withBus, withConnection } from "../connection.js";
+import { type JsonFlag, jsonOption } from "../options.js";
+import { print, printable } from "../render/output.js";
+
+interface CloseFlags extends ConnectionFlags, JsonFlag {
+  readonly step?: string;
+  readonly reason: string;
+  readonly by?: string;
+}
+
+export function registerClose(program: Command): void {
+  withConnection(
+    program
+      .command("close")
+      .description("close the dead letter of an outside effect that landed too late, once you have seen to it")
+      .argument("<saga>", "the saga's name")
+      .argument("<id>", "its id")
+      .option("--step <name>", "the step, if several have such a letter")
+      .requiredOption("--reason <text>", "what was done about it, for the record")
+      .option("--by <name>", "who, for the record (default: your user and host)")
+      .addOption(jsonOption()),
+  ).action(close);
+}
+
+const answerWithinMs = 10_000;
+
+async function close(saga: string, id: string, flags: CloseFlags): Promise<void> {
+  const [{ operatorName }, { ask }] = await Promise.all([
+    import("../../operator/mend.js"),
+    import("../../transport/wire.js"),
+  ]);
+  const { step, reason, by = operatorName() } = flags;
+  const { letters } = await withBus(flags, (bus) =>
+    ask<{ letters: DeadLetter[] }>(bus, bus.subjects.close(saga), { id, step, by, reason }, answerWithinMs),
+  );
+  print(flags, letters, () => letters.map(({ message }) => printable(`Closed: ${message}`)).join("\n"));
+}
