@@ -1,6 +1,7 @@
 export { type Engine, type EngineOptions, startEngine } from "./actors/engine.js";
 export type { App, AppContext, AppFactory } from "./app.js";
-export { type EventInfo, type EventType, event } from "./choreography/event-type.js";
+export { event } from "./choreography/declare-event.js";
+export type { EventInfo, EventType } from "./choreography/event-type.js";
 export type { EndedContext, EventContext, EventHandler } from "./choreography/handlers.js";
 export type { Outgoing } from "./choreography/outgoing.js";
 export type { Outbox } from "./choreography/registry.js";

@@ -11,13 +11,6 @@ export interface EventType<Data extends Schema = Schema> {
   readonly data: Data;
 }
 
-/** Declares an event. Name it in the past tense: it is a fact, and no subscriber can refuse it. */
-export function event<Data extends Schema>(name: string, data: Data): EventType<Data> {
-  checkName(name, "the event's name");
-  if (!isSchema(data)) throw new SkaldError("invalid", `event ${name} needs a Standard Schema for its data`);
-  return { name, data };
-}
-
 export function isEventType(value: unknown): value is EventType {
   return typeof (value as EventType | undefined)?.name === "string" && isSchema((value as EventType).data);
 }

@@ -5,7 +5,7 @@ import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
 import { SkaldError } from "../core/errors.js";
 import type { Author } from "../core/inputs.js";
 import { type Json, toOptionalPayload, toPayload } from "../core/json.js";
-import type { AnswerOf, MarksOf, Signal, SignalOf, StepName } from "../core/marks.js";
+import type { AnswerOf, AnyMarks, MarksOf, Signal, SignalOf, StepName } from "../core/marks.js";
 import { checkId, checkName } from "../core/names.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
 import type { Answer } from "../core/protocol.js";
@@ -42,7 +42,7 @@ export interface WaitOptions<Step extends string = string> {
   readonly signal?: AbortSignal;
 }
 
-export interface Handle<Output, Marks = unknown> {
+export interface Handle<Output, Marks = AnyMarks> {
   /** The saga as it was when the start was answered. */
   readonly started: AnswerOf<Output, Marks>;
   /** Waits until the saga is completed, compensated or stuck. */

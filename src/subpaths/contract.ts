@@ -1,5 +1,6 @@
 // What two services have to agree on. Browsers load it too, so nothing that it reaches may need Node.
-export { type EventInfo, type EventType, event } from "../choreography/event-type.js";
+export { event } from "../choreography/declare-event.js";
+export type { EventInfo, EventType } from "../choreography/event-type.js";
 export { type Command, type Contract, contract } from "../core/contract.js";
 export { type ErrorCode, SkaldError } from "../core/errors.js";
 export type { Json } from "../core/json.js";

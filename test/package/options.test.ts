@@ -50,6 +50,7 @@ test.each([
   ["postgres", "isolationLevel", "isolation", (wrong) => skald.postgres(new pg.Pool(), wrong)],
   ["startEngine", "partition", "partitions", (wrong) => skald.startEngine(bus, { sagas: [call], ...wrong })],
   ["startParticipants", "maxInflight", "maxInFlight", (wrong) => skald.startParticipants(bus, [outside], wrong)],
+  ["audit", "limits", "limit", (wrong) => skald.audit(bus, wrong)],
   ["startMonitor", "listenOn", "listen", (wrong) => skald.startMonitor(wrong)],
   ["createClient", "retry", "retryFor", (wrong) => createClient(bus, wrong)],
   ["client.start", "reference", "ref", (wrong) => client.start(call, { ...start, ...wrong })],

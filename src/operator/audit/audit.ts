@@ -1,4 +1,5 @@
 import { SkaldError } from "../../core/errors.js";
+import { checkOptions } from "../../core/options.js";
 import type { Bus } from "../../transport/bus.js";
 import type { HeldPartition } from "../held.js";
 import { Auditor } from "./auditor.js";
@@ -30,7 +31,9 @@ export interface Audit {
 }
 
 /** Compares every journal with the participants' own rows. The system may be running, and nothing is changed. */
-export async function audit(bus: Bus, { limit = 10_000, without = [] }: AuditOptions = {}): Promise<Audit> {
+export async function audit(bus: Bus, options: AuditOptions = {}): Promise<Audit> {
+  checkOptions("audit()", options, { limit: true, without: true });
+  const { limit = 10_000, without = [] } = options;
   if (!(limit >= 0)) throw new SkaldError("invalid", "limit must be a number from 0");
   if (!Array.isArray(without)) throw new SkaldError("invalid", "without must be a list of participants' names");
   const auditor = await Auditor.open(bus);

@@ -1,5 +1,5 @@
 // What must compile and what must not. It never runs. Both TypeScript 7 and TypeScript 5 are put through it.
-import { type Answer, type Client, type SagaDefinition, saga } from "skald-sagas";
+import { type Answer, type Client, type Handle, type SagaDefinition, saga } from "skald-sagas";
 import { contract } from "skald-sagas/contract";
 import { type Scenario, scenario } from "skald-sagas/testing";
 import { z } from "zod";
@@ -94,7 +94,8 @@ export async function looserTypes(client: Client, plain: SagaDefinition<string[]
 
   const other = saga("receipt", { version: 2, input: Empty }).sleep("nap", "1s").returns();
   await client.run(step ? receipt : other, { id: 1, input: {}, until: "nap" });
-  return answer;
+  const handle: Handle<{ paid: number }> = await client.start(order, start);
+  return { answer, handle };
 }
 
 export async function scenarios() {
