@@ -114,10 +114,14 @@ export class Dispatcher {
     return digest(this.#registry.name, topic, envelope?.source ?? "", envelope?.eventId ?? body).slice(0, 16);
   }
 
-  async #givesUp(message: EventMessage, failure: Failure, attempts: number): Promise<boolean> {
+  async #givesUp(message: EventMessage, { final, ...failure }: Failure, attempts: number): Promise<boolean> {
     const { topic, body } = message;
     const { cause, message: error, eventId, correlationId } = failure;
-    if (cause === "failed" && attempts < (this.#registry.subscriptions.get(topic)?.maxAttempts ?? defaultMaxAttempts)) {
+    if (
+      cause === "failed" &&
+      !final &&
+      attempts < (this.#registry.subscriptions.get(topic)?.maxAttempts ?? defaultMaxAttempts)
+    ) {
       this.#logger.warn({ topic, eventId, correlationId, attempts, error }, "an event's handler failed");
       return false;
     }

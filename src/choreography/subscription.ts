@@ -1,3 +1,4 @@
+import { AttemptError } from "../core/causes.js";
 import type { Command } from "../core/contract.js";
 import { toMs } from "../core/duration.js";
 import type { Conversion } from "../core/kept.js";
@@ -24,6 +25,8 @@ export interface DeliverOptions extends HandleOptions {
 export interface HandlerFailure {
   readonly cause: EventLetterCause;
   readonly message: string;
+  /** Set if no repeat can help with this failure either. */
+  readonly final?: boolean;
 }
 
 export interface Source {
@@ -105,6 +108,8 @@ export class Subscription {
       });
       return undefined;
     } catch (error) {
+      if (error instanceof AttemptError && error.final)
+        return { cause: "failed", message: describeThrown(error, payloads), final: true };
       return { cause: error instanceof TooOld ? "tooOld" : "failed", message: describeThrown(error, payloads) };
     }
   }

@@ -41,6 +41,15 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
         ? { text: `${why}. Do it by hand, then`, command: resolve }
         : { text: `${why}. To undo the saga`, command: { verb: "cancel", operands } };
     }
+    if (state.tasks.some((each) => each.step === stuck.step && each.stuck?.code === "keyExpired")) {
+      const byHand = stuck.pivot ? "find out there whether it took effect" : "look there, finish it by hand if need be";
+      const hook = stuck.op === "undo" ? "the hook that the last error names" : "a reconcile hook";
+      return {
+        text: `the provider may have forgotten the key, so it is not called again: ${byHand}, then`,
+        command: resolve,
+        otherwise: { text: `deploy ${hook}, then`, command: retry },
+      };
+    }
     const text = stuck.pivot ? "if you have found out whether it took effect" : "if you have done it by hand";
     return {
       text: back ? "the participant is back, so" : `${start ?? "mend the cause of the last error"}, then`,

@@ -141,6 +141,14 @@ test("events that keep failing hold up no other, become dead letters, and are re
   await world.letters(0);
 });
 
+test("an event whose key is too old for its provider is a dead letter at once", async () => {
+  const world = await worldOn(broker);
+  const run = () => Promise.reject(new Error("no answer"));
+  await world.serve([subscriber("ear", memory()).on(Rang, { outside: true, from: "oldest", keyLifetime: 20, run })]);
+  await world.send(envelope(1));
+  expect((await world.letters(1))[0].letter.message).toContain("may have forgotten this key");
+});
+
 test("what cannot be read is a dead letter at once, with its cause and its bytes", async () => {
   const world = await worldOn(broker);
   const heard = [];
