@@ -106,7 +106,9 @@ export class Replica {
     this.#subscription ??= this.#bus.subscribe(this.#subject, (message) => this.#hear(message));
     try {
       // All that are serving share one database, so the first to answer speaks for them.
-      if (await asking) await this.#compare(undefined);
+      if ((await asking) && !(await this.#compare(undefined))) {
+        throw new SkaldError("unavailable", "the other replicas have not said whether they share this database");
+      }
     } catch (error) {
       if (!(error instanceof SkaldError && error.code === "invalid")) throw error;
       const details = { participant: this.#participant, error: error.message };

@@ -150,6 +150,22 @@ test("of two replicas that meet only later, the younger stops and says why", asy
   );
 });
 
+test("a replica runs nothing while the others cannot say whether they share its database", async () => {
+  const { serve, connect, send } = await stage();
+  const db = openSqlite(Libsql);
+  const elder = await serve(shopOn({ store: sqlite(db), write() {} }));
+  db.close();
+  const bus = await connect();
+  bus.timings = { ...bus.timings, replicaAnswerMs: 1000 };
+  const effects = [];
+  await serve(shopOn({ store: memory(), write: (_, what) => effects.push(what) }), bus);
+  const replies = await Promise.all(Array.from({ length: 30 }, (_, index) => send(`k${index}`, undefined)));
+  expect(replies).toContainEqual(expect.objectContaining({ message: expect.stringContaining("have not said") }));
+  expect(effects).toEqual([]);
+  await elder.stop();
+  await until("it to serve", async () => (await send("k", undefined)).outcome === "done");
+});
+
 test("two processes may divide a participant's commands between their databases", async () => {
   const { serve, connect, send } = await stage();
   await serve(inMemory());

@@ -38,8 +38,8 @@ export class Journals {
   async *read(): AsyncGenerator<Iterable<StoredSaga>> {
     const bus = this.#bus;
     for (let partition = 0; partition < this.#namespace.partitions; partition++) {
-      const { entries, checkpoint, loss } = await reread(() => salvageLog(bus, partition));
-      this.#logs.push({ checkpoint, damaged: loss !== undefined });
+      const { entries, checkpoint, loss, gapless } = await reread(() => salvageLog(bus, partition));
+      this.#logs.push({ checkpoint, damaged: !gapless });
       if (loss) this.losses.add(loss);
       yield entries.values();
       yield* this.#readArchived(partition);

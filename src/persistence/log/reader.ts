@@ -140,6 +140,8 @@ export interface Salvage {
   readonly checkpoint?: Checkpoint;
   /** Present if these are not all the sagas that the log should hold, or not as they should be. */
   readonly loss?: string;
+  /** Whether it is whole as far as it goes, so that a loss can only be of what came after. */
+  readonly gapless?: boolean;
 }
 
 /** What a log holds now, for a reader who fences nobody. Throws `unavailable` if a trim overtakes it. */
@@ -161,6 +163,7 @@ export async function salvageLog(bus: Bus, partition: number, signal?: AbortSign
   return {
     entries,
     checkpoint,
+    gapless: !loss,
     loss: (loss ?? lossShownBy(bus, checkpoint, { namespaceId, partition }, witnessed))?.message,
   };
 }

@@ -4,6 +4,7 @@ import { audit, createClient } from "../../../src/index.js";
 import { findHeld } from "../../../src/operator/held.js";
 import { planRelease, release } from "../../../src/operator/release.js";
 import { prune } from "../../../src/participants/barrier/pruning.js";
+import { api } from "../../../src/transport/jetstream/api.js";
 import { skald, startBroker, tempDir, until } from "../../support/index.js";
 import { briefly, openShop, order, serveShop } from "./bank.js";
 
@@ -117,4 +118,33 @@ test("a participant that was away when the engine started holds the partition be
   expect(briefly(await audit(bus))).toEqual(["secondRun sold"]);
   await releaseAll(bus);
   expect([(await client.outcome(order, "sold")).status, shop.effects.get("sold")]).toEqual(["stuck", ["hold", "pay"]]);
+});
+
+test("with no engine, it finds the sagas of a purged log", async () => {
+  const { url } = await startBroker();
+  const { bus, buy, engine } = await serveShop(openShop(), url, { partitions: 1 });
+  await buy("waiting", { waits: true });
+  await engine.stop();
+  expect(await audit(bus)).toMatchObject({ clean: true, sagas: 1 });
+  await api(bus, "STREAM.PURGE.skald_log_0");
+  const report = await audit(bus);
+  expect([briefly(report), report.losses]).toEqual([["noSaga waiting"], [expect.stringContaining("skald_log_0")]]);
+});
+
+test("in a held partition, a saga that has passed the retention is told from one that was forgotten", async () => {
+  const shop = openShop();
+  const [live, backup] = [tempDir(), tempDir()];
+  const options = { partitions: 1, retention: "1s" };
+  const expired = (bus, left) => until("the expiry", async () => (await audit(bus)).sagas === left);
+  await during(shop, live, ({ bus, buy }) => buy("expired").then(() => expired(bus, 0)), options);
+  cpSync(live, backup, { recursive: true });
+  const forget = async ({ bus, buy }) => {
+    await buy("forgotten", { waits: true });
+    await buy("later");
+    await expired(bus, 1);
+  };
+  await during(shop, live, forget, options);
+  const { bus } = await serveShop(shop, (await startBroker({ dataDir: backup })).url, options);
+  await allHeld(bus, 1);
+  expect(briefly(await audit(bus))).toEqual(["noSaga forgotten", "noSaga later"]);
 });
