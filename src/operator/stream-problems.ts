@@ -4,7 +4,7 @@ import { faultOfServers } from "../transport/jetstream/servers.js";
 import { findStream } from "../transport/jetstream/streams.js";
 import { reread } from "./stored.js";
 
-const engineRoles = ["catalog", "heads", "archive", "index", "deadletters"];
+const engineRoles = ["catalog", "heads", "archive", "index", "deadletters", "flow"];
 const eventRoles = ["events", "eventretries", "eventletters", "eventactions", "eventflows"];
 
 /** What has become unsafe about the streams since an engine or a participant checked them at its start. */

@@ -103,6 +103,7 @@ test("after a reconnect to an older server nothing is trimmed, and the status sa
   await expect(trimStream(w.bus, "numbers", 3)).rejects.toThrow(/is not trimmed, since nats-server \S+ is too old/);
   expect((await streamInfo(w.bus, "numbers")).state.messages).toBe(3);
   expect((await checkHealth(w.bus)).problems.filter((problem) => problem.includes("too old"))).toHaveLength(1);
+  expect((await w.client.run(order, sale(1))).status).toBe("completed");
   await expect(w.engine()).rejects.toThrow("too old");
 });
 
