@@ -16,6 +16,7 @@ import type { Tally } from "../telemetry/tally.js";
 import type { Bus } from "../transport/bus.js";
 import { retryWhileUnavailable } from "../transport/jetstream/api.js";
 import { processId } from "../transport/survey.js";
+import { engineTree } from "./actor-tree.js";
 import { Gateway } from "./cluster/gateway.js";
 import { Outages } from "./cluster/outages.js";
 import { Ownership } from "./cluster/ownership.js";
@@ -192,10 +193,7 @@ export class Engine {
 
   /** The live supervision tree. */
   report(): ActorReport {
-    const owned = [...this.ownership.owned].sort(([a], [b]) => a - b);
-    const gateway = { name: "gateway", mailbox: this.#gateway.openRequests, restarts: 0 };
-    const children = [gateway, ...owned.flatMap(([, { partition }]) => partition?.report() ?? [])];
-    return { name: `engine ${this.id}`, mailbox: 0, restarts: 0, children };
+    return engineTree(this.context, this.ownership, this.#gateway.openRequests);
   }
 
   /** Hands the partitions to the other engines. It leaves the connection open, and causes no undo or dead letter. */

@@ -5,6 +5,7 @@ import { candidates, type Query, type Selected, select } from "../persistence/se
 import type { ActorReport } from "../runtime/worker.js";
 import { encode } from "../transport/codec.js";
 import { answerSurvey, type FromProcess } from "../transport/survey.js";
+import { answerActorSurvey } from "./actor-tree.js";
 import type { Heartbeat } from "./cluster/membership.js";
 import type { Ownership } from "./cluster/ownership.js";
 import type { EngineContext } from "./context.js";
@@ -71,6 +72,7 @@ export function answerSurveys(context: EngineContext, ownership: Ownership, tree
   const stops = [
     answerSurvey(bus, "status", status),
     answerSurvey(bus, "actors", (): TreeReport => ({ ...peerList(), tree: fitTree(tree(), bus.maxPayload / 2) })),
+    answerActorSurvey(context, ownership),
     answerSurvey(bus, "list", (question) =>
       question.engine === id ? list(context, ownership, question as unknown as ListQuestion) : undefined,
     ),

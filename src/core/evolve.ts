@@ -41,7 +41,7 @@ export function fold(state: DraftState, event: SagaEvent): void {
     case "compensationStarted": {
       const { step, code, data } = event;
       state.tasks = state.tasks.map((task) =>
-        task.phase === "running" && task.kind !== "queue" ? enter(copyTask(task), "abandoned", at) : task,
+        task.phase === "running" && task.kind !== "queue" ? enter(copyTask(task), "interrupted", at) : task,
       );
       state.failure = data === undefined ? { step, code } : { step, code, data };
       break;

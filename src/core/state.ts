@@ -15,7 +15,7 @@ export type Phase =
   /** The pivot's participant promised that it never ran and never will. */
   | "fenced"
   /** In flight when compensation began, so it may have landed. */
-  | "abandoned"
+  | "interrupted"
   | "undoing"
   | "undone";
 

@@ -70,7 +70,7 @@ function describe(moment: Moment, outline: readonly Outline[] | undefined, warnA
         : first,
     deadlineAt,
   );
-  const standing = ["done", "abandoned", "undoing"];
+  const standing = ["done", "interrupted", "undoing"];
   const holding = state.tasks.filter(({ kind, phase }) => kind === "compensable" && standing.includes(phase));
   const errors = errorsOf(moment);
   return {

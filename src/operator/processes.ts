@@ -1,8 +1,14 @@
+// Who is running, by their own word.
+import type { SagaActorReport } from "../actors/actor-tree.js";
 import type { EngineReport, PeerList, TreeReport } from "../actors/surveys.js";
+import { SkaldError } from "../core/errors.js";
+import { checkId, checkName, sagaKey } from "../core/names.js";
 import type { ParticipantsReport } from "../participants/survey.js";
 import type { ActorReport } from "../runtime/worker.js";
 import type { Bus } from "../transport/bus.js";
+import { NoAnswer } from "../transport/requester.js";
 import { survey } from "../transport/survey.js";
+import { ask } from "../transport/wire.js";
 
 /** The engines that others hear from, and that have not answered. */
 export function silentAmong(answers: readonly PeerList[]): string[] {
@@ -45,4 +51,15 @@ export async function actorTrees(bus: Bus): Promise<ActorTrees> {
     })),
   ];
   return { trees, silent: silentAmong(engines) };
+}
+
+/** Asks without going through the saga's mailbox, which may be the very thing that is held up. */
+export async function sagaActor(bus: Bus, saga: string, id: string): Promise<SagaActorReport> {
+  const key = sagaKey(checkName(saga, "the saga's name"), checkId(id));
+  try {
+    return await ask<SagaActorReport>(bus, bus.subjects.survey("actor"), { key }, bus.timings.surveyFirstAnswerMs);
+  } catch (error) {
+    if (!(error instanceof NoAnswer) || error.why === "disconnected") throw error;
+    throw new SkaldError("unavailable", `no engine answers for ${key}`);
+  }
 }

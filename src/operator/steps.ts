@@ -42,7 +42,7 @@ export function stepViews(outline: readonly Outline[] | undefined, moment: Momen
 
 /** The order in which its members' states speak for a group. */
 const precedence =
-  "stuck held paused undoing settling retrying running pending waiting sleeping rejected abandoned".split(" ");
+  "stuck held paused undoing settling retrying running pending waiting sleeping rejected interrupted".split(" ");
 
 class Joiner {
   readonly #moment: Moment;
@@ -129,7 +129,7 @@ class Joiner {
     if (phase === "done") return { state: phase, detail: span(task.since - task.startedAt) };
     if (phase === "skipped") return { state: phase, detail: kind === "wait" ? "its signal did not come" : "" };
     if (phase === "fenced") return { state: phase, detail: "it never ran, and never will" };
-    if (phase === "abandoned") return { state: phase, detail: kind === "compensable" ? "it may have landed" : "" };
+    if (phase === "interrupted") return { state: phase, detail: kind === "compensable" ? "it may have landed" : "" };
     if (phase === "undone") return { state: phase, detail: "" };
     if (kind === "queue") return { state: "waiting", detail: "for its key" };
     const stoodMs = task.stuck || state.halt ? 0 : pausedMs(pauses, state.saga, task);

@@ -9,7 +9,7 @@ export type Tone = "good" | "busy" | "warn" | "bad" | "quiet";
 const tones: Record<Tone, string> = {
   good: "completed done",
   busy: "running started pending waiting sleeping signalled resumed retried",
-  warn: "compensating compensated stalled retrying settling undoing undone fenced abandoned accepted operator",
+  warn: "compensating compensated stalled retrying settling undoing undone fenced interrupted abandoned accepted operator",
   bad: "stuck held rejected open letter",
   quiet: "",
 };

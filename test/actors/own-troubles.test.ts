@@ -180,7 +180,7 @@ test("a long wait that was forwarded outlives the partition's owner", async () =
   const ask = () => w.bus.request("skald.get.order", Buffer.from('{"id":"a","waitMs":100000}'), 110_000);
   const asked = ids(24).map(ask);
   const forwarded = await until("a second slice of each wait", () => {
-    const waiting = other.report().children[0].mailbox;
+    const waiting = other.report().counts.openRequests;
     return waiting > 0 && slices >= 2 * waiting && waiting;
   });
   await owner.context.bus.nats.close();

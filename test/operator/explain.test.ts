@@ -48,7 +48,7 @@ test("every kind of step is told, going forward", async () => {
   await world.client.outcome("market", "m");
   const undone = await look(world, "market", "m");
   expect(flat(undone.steps)).toEqual(
-    expect.arrayContaining(["draft done", "coupon accepted", "cover undone", "cooling abandoned", "payment unused"]),
+    expect.arrayContaining(["draft done", "coupon accepted", "cover undone", "cooling interrupted", "payment unused"]),
   );
   expect([undone.holding, undone.next]).toEqual([[], undefined]);
 });

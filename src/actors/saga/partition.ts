@@ -129,14 +129,17 @@ export class Partition implements Supervised {
     });
   }
 
-  report(): ActorReport {
+  /** With `only`, no other saga's actor is listed. */
+  report(only?: string): ActorReport {
     const { entries, archive, log } = this.store;
     return {
       name: `partition-${this.partition}`,
-      mailbox: 0,
-      restarts: 0,
       counts: { sending: this.sender.size, archiveBacklog: archive.backlog, logQueueBytes: log.queuedBytes },
-      children: [this.#timeouts.report(), this.#letters.report(), this.sagas.report(entries.size - archive.backlog)],
+      children: [
+        this.#timeouts.report(),
+        this.#letters.report(),
+        this.sagas.report(entries.size - archive.backlog, only),
+      ],
     };
   }
 

@@ -49,7 +49,7 @@ function byRun(rows: readonly RowSummary[]): Map<string, RowSummary[]> {
 function isAhead({ state, undoStartedAt }: RowSummary, step: RunStep | undefined): boolean {
   if (!step) return true;
   if (step.phase === "undoing" || step.phase === "undone") return false;
-  const wasGivenUp = state === "fenced" && (step.phase === "running" || step.phase === "abandoned");
+  const wasGivenUp = state === "fenced" && (step.phase === "running" || step.phase === "interrupted");
   return wasGivenUp || state === "undone" || undoStartedAt !== undefined;
 }
 
