@@ -2,7 +2,7 @@ import Database from "libsql";
 import { beforeAll, expect, test } from "vitest";
 import { z } from "zod";
 import { contract, event, implement, memory, saga, sqlite, startEngine, subscriber } from "../../src/index.js";
-import { message } from "../participants/fixtures.js";
+import { capturedLogger, message } from "../participants/fixtures.js";
 import { type Broker, cleanUp, startBroker, until } from "../support/index.js";
 import { eurosToCents } from "../support/money.js";
 import { envelope, worldOn } from "./fixtures.js";
@@ -76,4 +76,14 @@ test("an event handler's error has its class, cause and place, and none of the e
   await world.send(envelope(1, { type: "Ordered", data: { amount: 12 } }), Ordered);
   const [{ letter }] = await world.letters(1);
   expect(letter.message).toMatch(/^TypeError: failed \(at \S+values.test.ts:\S+; caused by \*\*\* cents$/);
+});
+
+test("nor has the error of work that it leaves running", async () => {
+  const { lines, logger } = capturedLogger();
+  const world = await worldOn(broker, { logger });
+  const run = ({ data }) => void Promise.reject(new Error(`no refund of ${data.amount}`));
+  await world.serve([subscriber("ear", memory()).on(Ordered, { retryFor: 1, run })]);
+  await world.send(envelope(1, { type: "Ordered", data: { amount: 12 } }), Ordered);
+  const { error } = await until("the log line", () => lines.find((line) => line.error?.includes("no refund")));
+  expect(error).toContain("no refund of ***");
 });
