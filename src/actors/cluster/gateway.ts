@@ -143,7 +143,8 @@ export class Gateway {
     if (verb === "admin.close") return close(bus, saga, body);
     if (verb === "complete") return complete(bus, admit, saga, body);
     const request = readRequest(verb, saga, body, traceOf(message));
-    return verb === "get" && request.waitMs > 0 ? orInOutbox(bus, request, admit(request)) : admit(request);
+    // The last request of a wait has a `waitMs` of 0.
+    return verb === "get" && "waitMs" in body ? orInOutbox(bus, request, admit(request)) : admit(request);
   }
 
   #partitionNamed(token: string): number {
