@@ -1,17 +1,9 @@
 import { expect, test } from "vitest";
 import { Child } from "../../src/broker/child.js";
 import { createClient } from "../../src/index.js";
-import { openPool } from "../../test/participants/backends.js";
-import { busOn } from "../../test/participants/fixtures.js";
-import {
-  cleanUp,
-  describePostgres,
-  projectRoot,
-  skald,
-  startBroker,
-  startPostgres,
-  until,
-} from "../../test/support/index.js";
+import { cleanUp, describePostgres, projectRoot, skald, startBroker, startPostgres, until } from "../support/index.js";
+import { openPool } from "./backends.js";
+import { busOn } from "./fixtures.js";
 
 const folder = `${projectRoot}examples/fastify-drizzle`;
 
