@@ -1,11 +1,14 @@
+import pLimit from "p-limit";
 import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
+import { replay } from "../core/evolve.js";
 import { checkName, sagaKey } from "../core/names.js";
 import type { DeadLetter, Status } from "../core/protocol.js";
 import { readLetters } from "../persistence/dead-letters.js";
 import { readLateEffects } from "../persistence/late-effects.js";
 import type { Bus } from "../transport/bus.js";
 import { Code, hasCode } from "../transport/jetstream/api.js";
+import { readJournal } from "./journal.js";
 import { noLimit } from "./list.js";
 import { findLayout, type Layout, selectLive } from "./live.js";
 import { liveStatuses } from "./statuses.js";
@@ -66,6 +69,7 @@ async function sagaLetters(bus: Bus, layout: Layout, saga: string | undefined): 
     }
     return [...byId.values()].filter(({ cause }) => cause !== "lateEffect");
   });
+  letters.push(...(await missingLetters(bus, layout, saga, letters)));
   const keys = [...new Set(letters.map(({ saga, id }) => sagaKey(saga, id)))];
   const { rows } = await selectLive(bus, layout, { statuses: liveStatuses, keys, limit: noLimit });
   const live = new Map(rows.map((row) => [sagaKey(row.saga, row.id), row]));
@@ -79,4 +83,26 @@ async function sagaLetters(bus: Bus, layout: Layout, saga: string | undefined): 
     const needsOperator = stuckHere && latest.get(placeOf(letter)) === letter;
     return { ...letter, state: "open", status: row.status, needsOperator };
   });
+}
+
+/** The stream can lose letters. Those of a stuck saga are in its journal too. */
+async function missingLetters(
+  bus: Bus,
+  layout: Layout,
+  saga: string | undefined,
+  stored: readonly DeadLetter[],
+): Promise<DeadLetter[]> {
+  const told = new Set(stored.filter(({ next }) => next === "operator").map(({ saga, id }) => sagaKey(saga, id)));
+  const known = new Set(stored.map(({ letterId }) => letterId));
+  const { rows } = await selectLive(bus, layout, { statuses: ["stuck"], saga, limit: noLimit });
+  const untold = rows.filter((row) => !told.has(sagaKey(row.saga, row.id)));
+  const raised = await pLimit(8).map(untold, async ({ saga, id }) => {
+    const { events } = await readJournal(bus, saga, id);
+    return replay(
+      saga,
+      id,
+      events.filter(({ type }) => type !== "letterSent"),
+    ).unsentLetters;
+  });
+  return raised.flat().filter(({ letterId }) => !known.has(letterId));
 }

@@ -3,8 +3,8 @@ import pLimit from "p-limit";
 import { SkaldError } from "../core/errors.js";
 import type { ArchiveHead } from "../persistence/archive/links.js";
 import { hashOf, type Note, pagesWith } from "../persistence/archive/notes.js";
-import { readPage } from "../persistence/archive/pages.js";
-import { readNotes, scanArchive } from "../persistence/archive/readers.js";
+import { fetchPage } from "../persistence/archive/pages.js";
+import { lostPage, readNotes, scanArchive } from "../persistence/archive/readers.js";
 import { ArchiveWindow } from "../persistence/archive/retention.js";
 import { type CatalogEntry, readCatalog, readLabels } from "../persistence/catalog.js";
 import { DataLoss } from "../persistence/data-loss.js";
@@ -105,8 +105,14 @@ function pagesOf(note: Note, { key, ref, wanted }: PageFilter): PageNote[] {
   return pages.map((seq) => ({ seq, kinds, firstEndedAt, lastEndedAt }));
 }
 
-export async function entriesOn(bus: Bus, { seq }: PageNote): Promise<StoredSaga[]> {
-  return (await reread(() => readPage(bus, seq))).map(entryFrom);
+/** There are none if the page has expired since the index was read. Throws `DataLoss` if no replica has it. */
+export function entriesOn(bus: Bus, { seq }: PageNote): Promise<StoredSaga[]> {
+  return reread(async () => {
+    const page = await fetchPage(bus, seq);
+    if (page) return page.records.map(entryFrom);
+    if ((await requireStream(bus, "archive")).state.first_seq > seq) return [];
+    throw lostPage(bus, seq);
+  });
 }
 
 /** The latest run of one saga. A log that is not whole cannot say that there is none. */

@@ -1,10 +1,11 @@
 // The stream of dead letters. A letter may be stored twice: readers tell by `letterId`.
 import type { DeadLetter } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
-import { decode, encode } from "../transport/codec.js";
-import { fetchMessage, manage, requireFormat, type Stored, store } from "../transport/jetstream/api.js";
+import { encode } from "../transport/codec.js";
+import { fetchMessage, manage, type Stored, store } from "../transport/jetstream/api.js";
 import { readStream } from "../transport/jetstream/read-stream.js";
 import { streamName } from "./namespace.js";
+import { fieldsOf } from "./stored-message.js";
 
 const letterFormat = 1;
 
@@ -21,10 +22,9 @@ export function storeLetter(
   return store(bus, subject, encode({ format: letterFormat, ...letter }, "json"));
 }
 
-export function unpackLetter({ seq, data }: Stored): DeadLetter {
-  const { format, ...letter } = decode(data);
-  requireFormat(format, letterFormat, `dead letter ${seq}`);
-  return letter as unknown as DeadLetter;
+/** Someone else's message in the stream is no letter. */
+export function unpackLetter({ seq, data }: Stored): DeadLetter | undefined {
+  return fieldsOf(data, letterFormat, `dead letter ${seq}`) as DeadLetter | undefined;
 }
 
 /** Yields the letters stored so far, oldest first. */
@@ -32,7 +32,10 @@ export async function* readLetters(bus: Bus, signal?: AbortSignal): AsyncGenerat
   const stream = streamName(bus, "deadletters");
   const last = await fetchMessage(bus, stream, { last_by_subj: bus.subjects.deadLetter("*") });
   for await (const chunk of readStream(bus, stream, { to: last?.seq ?? 0, signal })) {
-    yield chunk.map((stored) => ({ seq: stored.seq, letter: unpackLetter(stored) }));
+    yield chunk.flatMap((stored) => {
+      const letter = stored.subject.startsWith(bus.subjects.deadLetter("*").slice(0, -1)) && unpackLetter(stored);
+      return letter ? { seq: stored.seq, letter } : [];
+    });
   }
 }
 

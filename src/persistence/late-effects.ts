@@ -24,7 +24,7 @@ export async function readLateEffects(bus: Bus): Promise<DeadLetter[]> {
   for (let found = await next(1); found; found = await next(found.seq + 1)) {
     const letter = unpackLetter(found);
     // A report that is repeated opens nothing again.
-    if (letter.closed || !letters.has(letter.letterId)) letters.set(letter.letterId, letter);
+    if (letter && (letter.closed || !letters.has(letter.letterId))) letters.set(letter.letterId, letter);
   }
   return [...letters.values()];
 }

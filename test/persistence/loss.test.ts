@@ -2,9 +2,10 @@
 import { cpSync, rmSync } from "node:fs";
 import { expect, test } from "vitest";
 import { checkHealth } from "../../src/operator/health.js";
+import { listLetters } from "../../src/operator/letters.js";
 import { listSagas } from "../../src/operator/list.js";
 import { partitionOf } from "../../src/persistence/namespace.js";
-import { api } from "../../src/transport/jetstream/api.js";
+import { api, store } from "../../src/transport/jetstream/api.js";
 import { answerSurvey } from "../../src/transport/survey.js";
 import { ask } from "../../src/transport/wire.js";
 import { approval, order } from "../actors/sagas.js";
@@ -219,4 +220,17 @@ test("a new owner hears the participants before it serves", async () => {
   await w.engine();
   expect(await w.statuses(approval, inPartition(position.partition))).toEqual(["held"]);
   expect(await w.statuses(approval, inPartition(1 - position.partition))).toEqual(["running"]);
+});
+
+test("a stuck saga's letter is listed after the stream of dead letters is deleted, and beside a stray message", async () => {
+  const w = await world({ timings });
+  w.stand.script = (command, apply) => (command.step === "ship" ? { outcome: "rejected", code: "no" } : apply());
+  await w.engine();
+  await w.client.run(order, { id: "a", input: {} });
+  const { letterId } = await until("the letter", async () => (await w.letters())[0]);
+  await api(w.bus, "STREAM.DELETE.skald_deadletters");
+  await until("the stream to be made again", () =>
+    store(w.bus, "skald.deadletter.order", Buffer.from('{"type":"stray"}')),
+  );
+  expect(await listLetters(w.bus, {})).toMatchObject([{ letterId, state: "open", needsOperator: true }]);
 });

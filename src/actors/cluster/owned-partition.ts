@@ -34,6 +34,7 @@ export class OwnedPartition {
   fault: StorageFault | undefined;
   /** Why the ownership has ended, once it has. */
   end: { readonly cause: unknown } | undefined;
+  handingOver = false;
   readonly #context: EngineContext;
   readonly #witnesses: Witnesses;
   readonly #onChange: () => void;
@@ -68,10 +69,6 @@ export class OwnedPartition {
     return !!(this.partition ?? this.fault) || (!!trouble && this.#probedAt - trouble.since > unfitAfterMs);
   }
 
-  get handingOver(): boolean {
-    return this.#handedOver !== undefined;
-  }
-
   /** Whether `handle` has an answer, even if that is a refusal. */
   get answering(): boolean {
     return this.#forwarded !== undefined;
@@ -93,6 +90,7 @@ export class OwnedPartition {
 
   /** Nothing depends on this finishing: it only spares callers a retry and the archive a repeat. */
   handOver(): Promise<void> {
+    this.handingOver = true;
     this.#handedOver ??= (async () => {
       const { store } = this;
       const { log, archive } = store;

@@ -123,7 +123,8 @@ export class Archive {
     const entries = this.#paged;
     const note = draft.finish();
     // The log still has these sagas, so the next owner can archive them again.
-    if (!(await this.index.hasPage([note.pages[0] as number, note.at]))) {
+    const ends = note.pages.length > 1 ? [[note.pages[0] as number, note.at] as const, draft.newest] : [draft.newest];
+    if ((await Promise.all(ends.map((page) => this.index.hasPage(page)))).includes(false)) {
       throw new Error("the archive has lost pages that were just written");
     }
     await this.index.add(note);
