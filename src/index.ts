@@ -39,7 +39,7 @@ export { type Audit, type AuditOptions, audit } from "./operator/audit/audit.js"
 export type { Finding, FindingKind } from "./operator/audit/findings.js";
 export type { Checkpoint, HandleOptions } from "./participants/barrier/barrier.js";
 export type { CompleteOptions, Completion } from "./participants/barrier/completion.js";
-export type { Handler, Handlers, VerdictFor } from "./participants/handlers.js";
+export type { AttemptContext, Handler, Handlers, VerdictFor } from "./participants/handlers.js";
 export {
   type Implementation,
   implement,

@@ -7,6 +7,7 @@ import { standInVersion } from "../core/lost.js";
 import { readLateEffects } from "../persistence/late-effects.js";
 import type { Bus } from "../transport/bus.js";
 import { checkEvents, type OutboxHealth, surveyEvents } from "./event-health.js";
+import { findPauses, type PausedTarget, pausedAmong } from "./flow.js";
 import { type Group, groupsOf } from "./list.js";
 import { findLayout, type Layout, ownersOf, selectLive } from "./live.js";
 import { findParticipants, silentAmong } from "./processes.js";
@@ -38,6 +39,7 @@ export interface Health {
   /** Live sagas by status, each counted once. */
   readonly sagas: Readonly<Record<string, number>>;
   readonly groups: readonly Group[];
+  readonly paused: readonly PausedTarget[];
   readonly outboxes: readonly OutboxHealth[];
 }
 
@@ -56,6 +58,7 @@ export async function checkHealth(bus: Bus): Promise<Health> {
       return { saga, version: Number(version), fingerprint, live, engines: loaded.length };
     });
   const groups = groupsOf(tallies);
+  const pauses = await findPauses(bus);
   const names = processes.flatMap(({ names }) => names);
   const events = await checkEvents(bus, reports, engines[0]?.warnAfterMs ?? defaultWarnAfterMs);
   const systemProblems = [
@@ -88,6 +91,7 @@ export async function checkHealth(bus: Bus): Promise<Health> {
       .map((name) => ({ name, replicas: names.filter((n) => n === name).length })),
     sagas: Object.fromEntries(liveStatuses.map((status) => [status, sum(groups.filter((g) => g.status === status))])),
     groups,
+    paused: pausedAmong(pauses, pauses.keys()),
     outboxes: events.outboxes,
   };
 }

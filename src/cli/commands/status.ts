@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { OutboxHealth } from "../../operator/event-health.js";
 import type { Health } from "../../operator/health.js";
-import { counted, span } from "../../operator/words.js";
+import { counted, pauseWords, span } from "../../operator/words.js";
 import { type ConnectionFlags, withBus, withConnection } from "../connection.js";
 import { exitCodes } from "../exit.js";
 import { type JsonFlag, jsonOption } from "../options.js";
@@ -47,6 +47,7 @@ function statusText(health: Health, flags: ConnectionFlags): string {
   const facts = [
     ["Live sagas", statuses.join(", ")],
     ...health.outboxes.map((outbox, n) => [n === 0 ? "Outboxes" : "", outboxText(outbox)]),
+    ...health.paused.map((pause) => ["Paused", printable(pauseWords(pause, Date.now()))]),
     ["Participants", printable(answering.join(", ")) || "none answers (one in another language would not)"],
     ...(sagas.stuck || sagas.stalled ? [["Next", commandLine({ verb: "list", operands: [] }, flags)]] : []),
   ];
