@@ -109,6 +109,8 @@ export interface AnswerFields<Output = Json, Exposed = AnyExposed, Code extends 
   readonly created?: boolean;
   /** In answer to a request with `until`: whether that step has finished. */
   readonly reached?: boolean;
+  /** What was left out, since the answer would not fit in one NATS message. Of `history`, the latest lines remain. */
+  readonly omitted?: readonly ("history" | "exposed" | "output" | "failure.data")[];
 }
 
 /** One journal event without its payloads. */

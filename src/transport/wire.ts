@@ -4,6 +4,7 @@ import { isMap, toPayload } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
 import type { CommandMessage, Failure, LogPosition, Reply } from "../core/protocol.js";
 import { maxDetailLength } from "../core/thrown.js";
+import { abridge } from "./abridge.js";
 import type { Bus, Headers, Message } from "./bus.js";
 import { decode, encode, encodingOf } from "./codec.js";
 import type { IsAnswer } from "./requester.js";
@@ -21,7 +22,9 @@ export const httpCodes: Record<ErrorCode, number> = {
 /** Answers a request in its own encoding. */
 export function answer(bus: Bus, request: Message, body: object): void {
   const data = encode(body, encodingOf(request.data));
-  if (data.length <= bus.maxPayload) bus.respond(request, data);
+  const shorter = data.length > bus.maxPayload && abridge(body);
+  if (shorter) answer(bus, request, shorter);
+  else if (data.length <= bus.maxPayload) bus.respond(request, data);
   else refuse(bus, request, new SkaldError("tooLarge", "the answer is larger than the NATS server's max_payload"));
 }
 
