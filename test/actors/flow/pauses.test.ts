@@ -4,7 +4,7 @@ import { z } from "zod";
 import { readPauses } from "../../../src/persistence/pauses.js";
 import { api } from "../../../src/transport/jetstream/api.js";
 import { requestPause } from "../../../src/transport/pause-requests.js";
-import { until } from "../../support/index.js";
+import { skald, until } from "../../support/index.js";
 import { approval, nap, order, shop } from "../sagas.js";
 import { down, ids, world } from "../world.js";
 
@@ -75,4 +75,24 @@ test("a running engine puts the pauses back into a catalog that was lost", async
   await until("the pause to be back", async () => (await readPauses(w.bus)).pauses.has("order"));
   expect((await pause(w, "order", false)).changed).toBe(true);
   expect((await w.client.run(order, { id: "a", input: {} })).status).toBe("completed");
+});
+
+test("skald pause and resume, with what show and status say meanwhile", async () => {
+  const w = await world();
+  await w.engine();
+  const run = (...args) => skald([...args, "--server", w.broker.url]).finished();
+  await expect(pause(w, "shop.hodl")).rejects.toMatchObject({
+    code: "notFound",
+    message: expect.stringContaining("shop.hold"),
+  });
+  expect((await run("pause", "shop.pay", "--reason", "an incident", "--by", "ops")).stdout).toBe(
+    "shop.pay is paused\n",
+  );
+  await w.client.run(order, { id: "a", input: {}, until: "hold" });
+  const [show, status] = await Promise.all([run("show", "order", "a"), run("status")]);
+  expect(show.stdout).toMatch(/paused at pay: shop.pay was paused .* ago by ops: an incident/);
+  expect(show.stdout).toMatch(/> paused +pay .*skald resume shop.pay/s);
+  expect(status.stdout).toMatch(/Paused +shop.pay was paused .* an incident/);
+  expect((await run("resume", "shop.pay")).stdout).toBe("shop.pay is resumed\n");
+  expect((await w.client.outcome(order, "a")).status).toBe("completed");
 });
