@@ -3,6 +3,7 @@
 import type { SagaEvent } from "./events.js";
 import type { Json } from "./json.js";
 import type { Effect } from "./pending.js";
+import { findByStep } from "./positions.js";
 import type { Answer, HistoryLine, Status } from "./protocol.js";
 import { forCallers, type Reason, reasonOf } from "./reasons.js";
 import { presentTask, type SagaState, statusOf } from "./state.js";
@@ -12,7 +13,11 @@ export function answerOf(state: SagaState): Answer {
   const task = end ? undefined : presentTask(state);
   const reason = whyStuck(state);
   let exposed: Record<string, Json> | undefined;
-  for (const { step, exposed: data } of state.tasks) if (data !== undefined) exposed = { ...exposed, [step]: data };
+  for (const { step, exposed: data } of state.tasks) {
+    if (data === undefined) continue;
+    exposed ??= {};
+    exposed[step] = data;
+  }
   return {
     saga,
     id,
@@ -60,7 +65,7 @@ export function endsWait({ status, reached }: Answer<unknown>): boolean {
 }
 
 export function hasFinished(state: SagaState, step: string): boolean {
-  const phase = state.tasks.find((task) => task.step === step)?.phase;
+  const phase = findByStep(state.tasks, step)?.phase;
   return phase === "done" || phase === "skipped" || (phase === "rejected" && !state.failure);
 }
 

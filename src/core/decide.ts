@@ -7,7 +7,7 @@ import { mayCancel, onCancel, onResolve, onRetry, requireStuck } from "./interve
 import { type Json, sameJson } from "./json.js";
 import { joinQueue, onTurn } from "./key-queue.js";
 import { concernsLost, isLost, isStandIn, mayAbandon } from "./lost.js";
-import { plan } from "./plan.js";
+import { type Pace, plan } from "./plan.js";
 import { onFailure, onReply } from "./replies.js";
 import { isNewSignal, onSignal } from "./signals.js";
 import { presentTask, type SagaState } from "./state.js";
@@ -18,13 +18,15 @@ export interface Decided {
   readonly events: readonly SagaEvent[];
   /** The state with those events folded in. */
   readonly state: SagaState;
+  /** Its pace has cut it short. It must not be journaled until `decideMore` has finished it. */
+  readonly unfinished?: boolean;
 }
 
 /**
  * Decides what an input means for a saga. Payloads must have passed `admit`.
  * Throws a `SkaldError` to refuse a request; stale and repeated inputs give no events.
  */
-export function decide(rules: Rules, state: SagaState, input: SagaInput, now: number): Decided {
+export function decide(rules: Rules, state: SagaState, input: SagaInput, now: number, pace?: Pace): Decided {
   const decision = new Decision(rules, state, now);
   const definition = ownDefinition(state, rules.definition);
   if (input.type === "letterSent") {
@@ -37,11 +39,18 @@ export function decide(rules: Rules, state: SagaState, input: SagaInput, now: nu
   } else if (definition) {
     if (state.halt?.cause === "definition") decision.resume();
     apply(decision, definition, input);
-    if (decision.events.length > 0) plan(decision, definition);
+    if (decision.events.length > 0) plan(decision, definition, pace);
   } else {
     hold(decision, input);
   }
   return decision;
+}
+
+/** Goes on with an unfinished decision, which it leaves as it is. */
+export function decideMore(rules: Rules, sofar: Decided, now: number, pace: Pace): Decided {
+  const decision = new Decision(rules, sofar.state, now);
+  plan(decision, rules.definition as SagaDefinition, pace);
+  return { events: sofar.events.concat(decision.events), state: decision.state, unfinished: decision.unfinished };
 }
 
 /** No result may reach a step of another definition than the one that the saga started under. */
@@ -88,7 +97,9 @@ function apply(decision: Decision, definition: SagaDefinition, input: SagaInput)
   else if (input.type === "cancel") onCancel(decision, definition, input);
   else if (input.type === "retry") onRetry(decision, input);
   else if (input.type === "resolve") onResolve(decision, definition, input);
-  else if (input.type === "crashed" && !decision.state.halt) {
+  else if (input.type === "ranAway" && !decision.state.halt) {
+    decision.halt(input.step ?? presentTask(decision.state)?.step ?? "", "runaway", input.message);
+  } else if (input.type === "crashed" && !decision.state.halt) {
     decision.halt(
       presentTask(decision.state)?.step ?? "",
       "crashed",

@@ -2,6 +2,7 @@ import type { SagaDefinition } from "./definition.js";
 import { copyState, type DraftState } from "./drafts.js";
 import type { EventBody, SagaEvent } from "./events.js";
 import { fold } from "./evolve.js";
+import { findByStep } from "./positions.js";
 import type { DeadLetter, Failure, LetterCause } from "./protocol.js";
 import type { Reason } from "./reasons.js";
 import type { SagaState, Task } from "./state.js";
@@ -19,9 +20,6 @@ export interface Rules extends Limits {
   readonly definition: SagaDefinition | undefined;
 }
 
-/** Up to this many tasks, a scan finds one sooner than an index is built. */
-const scanUpTo = 24;
-
 /** The events of one decision so far, and the state that they lead to. */
 export class Decision {
   readonly rules: Rules;
@@ -29,7 +27,8 @@ export class Decision {
   readonly events: SagaEvent[] = [];
   /** Copied at the first event, and changed in place from then on. */
   state: SagaState;
-  #positions: Map<string, number> | undefined;
+  /** Its pace has cut the walk short, and `decideMore` must go on with it. */
+  unfinished = false;
 
   constructor(rules: Rules, state: SagaState, now: number) {
     this.rules = rules;
@@ -45,13 +44,7 @@ export class Decision {
   }
 
   task(step: string): Task | undefined {
-    const { tasks } = this.state;
-    if (tasks.length <= scanUpTo) return tasks.find((task) => task.step === step);
-    this.#positions ??= new Map();
-    for (let index = this.#positions.size; index < tasks.length; index++) {
-      this.#positions.set((tasks[index] as Task).step, index);
-    }
-    return tasks[this.#positions.get(step) ?? tasks.length];
+    return findByStep(this.state.tasks, step);
   }
 
   raiseLetter(step: string, cause: LetterCause, next: DeadLetter["next"], { message, code }: Reason): void {
@@ -63,7 +56,7 @@ export class Decision {
     this.raiseLetter(step, cause, "operator", reason);
   }
 
-  halt(step: string, code: "threw" | "crashed" | "definition", message: string): void {
+  halt(step: string, code: "threw" | "crashed" | "runaway" | "definition", message: string): void {
     this.emit({ type: "halted", step, cause: code === "definition" ? code : "error", message, reasonCode: code });
     this.raiseLetter(step, "error", "operator", { message, code });
   }

@@ -1,5 +1,6 @@
 // Copies for `evolve` to change. They name every field: a spread gives objects of many shapes, which slows all that
 // reads them.
+import { copyList } from "./positions.js";
 import type { SagaState, Task } from "./state.js";
 
 export type Draft<T> = { -readonly [Field in keyof T]: T[Field] };
@@ -20,7 +21,7 @@ export function copyState(state: SagaState): DraftState {
     trace: state.trace,
     startedAt: state.startedAt,
     deadlineAt: state.deadlineAt,
-    tasks: state.tasks.slice(),
+    tasks: copyList(state.tasks),
     committed: state.committed,
     failure: state.failure,
     halt: state.halt,

@@ -2,11 +2,16 @@ import { createHash } from "node:crypto";
 import { toCauseCode } from "./causes.js";
 import { copyState, copyTask, type Draft, type DraftState } from "./drafts.js";
 import type { SagaEvent } from "./events.js";
+import { copyList, positionOf } from "./positions.js";
 import { forCallers, reasonOf } from "./reasons.js";
 import { isOpen, type SagaState, type Task, unstarted } from "./state.js";
 
 export function replay(saga: string, id: string, events: Iterable<SagaEvent>): SagaState {
-  const state = copyState(unstarted(saga, id));
+  return evolveAll(unstarted(saga, id), events);
+}
+
+export function evolveAll(before: SagaState, events: Iterable<SagaEvent>): SagaState {
+  const state = copyState(before);
   for (const event of events) fold(state, event);
   return state;
 }
@@ -52,12 +57,15 @@ export function fold(state: DraftState, event: SagaEvent): void {
     case "resumed":
       resume(state, at);
       break;
-    case "signalled":
-      state.signals = [
-        ...state.signals,
-        { step: event.step, signalId: event.signalId, data: event.data, parsing: event.parsing },
-      ];
+    case "signalled": {
+      const signals = copyList(state.signals);
+      signals.push({ step: event.step, signalId: event.signalId, data: event.data, parsing: event.parsing });
+      state.signals = signals;
+      // Replaced, the waiting task shows the next walk that its item has changed.
+      const waiting = positionOf(state.tasks, event.step);
+      if (waiting >= 0) state.tasks[waiting] = copyTask(state.tasks[waiting] as Task);
       break;
+    }
     case "intervened":
       if (event.action === "resolve") evolveStep(state, event as SagaEvent & { step: string });
       break;
@@ -94,7 +102,7 @@ export function fold(state: DraftState, event: SagaEvent): void {
 
 function evolveStep(state: DraftState, event: SagaEvent & { step: string }): void {
   const { tasks } = state;
-  const index = tasks.findLastIndex((task) => task.step === event.step);
+  const index = positionOf(tasks, event.step);
   if (index >= 0) {
     const task = copyTask(tasks[index] as Task);
     tasks[index] = task;

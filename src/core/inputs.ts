@@ -100,5 +100,7 @@ export type SagaInput =
   | { readonly type: "turnCame" }
   /** The saga's actor keeps crashing. */
   | { readonly type: "crashed"; readonly message: string }
+  /** Its code had to be stopped. The message is the engine's own, and `step` is absent if it is not known. */
+  | { readonly type: "ranAway"; readonly message: string; readonly step?: string }
   /** Nothing has happened, but the definition may have gone or come back. */
   | { readonly type: "woke" };

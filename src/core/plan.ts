@@ -8,9 +8,12 @@ import { cannotFail } from "./definition.js";
 import { type Duration, toMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { type Json, toOptionalPayload, toPayload } from "./json.js";
-import { type Kept, keep, type Parsing } from "./kept.js";
+import { type Conversion, type Kept, keep, type Parsing } from "./kept.js";
 import { passQueue } from "./key-queue.js";
+import { withCopies } from "./lazy-copy.js";
 import { checkId } from "./names.js";
+import { findByStep } from "./positions.js";
+import { QuietItems } from "./quiet-items.js";
 import { read } from "./reading.js";
 import { atOnce } from "./remaking.js";
 import type { Schema } from "./schema.js";
@@ -26,16 +29,24 @@ const cannotBeChecked =
   "this saga's data has been through a transform that changes its own result, and an asynchronous input schema " +
   "cannot be checked for a repeat of it. Move the asynchronous check into the handler";
 
-export function plan(decision: Decision, definition: SagaDefinition): void {
+/** Lets an engine take a long decision in parts. */
+export interface Pace {
+  /** Asked before a step's code runs. False leaves the decision unfinished. */
+  mayRun(step: string): boolean;
+}
+
+const cutShort = Symbol("cut short");
+
+export function plan(decision: Decision, definition: SagaDefinition, pace?: Pace): void {
   const { failure, halt, end } = decision.state;
   if (halt || end || !passQueue(decision, definition)) return;
   const root = rootScope(definition, decision.state);
-  const walk = new Walk(decision);
+  const walk = new Walk(decision, pace);
   try {
     if (failure) {
       if (walk.compensate(root)) decision.emit({ type: "ended", status: "compensated" });
     } else if (walk.advance(root)) {
-      walk.step = "returns";
+      walk.enter("returns");
       decision.emit({
         type: "ended",
         status: "completed",
@@ -43,6 +54,8 @@ export function plan(decision: Decision, definition: SagaDefinition): void {
       });
     }
   } catch (error) {
+    decision.unfinished = error === cutShort;
+    if (decision.unfinished) return;
     const detail = describeThrown(error, payloadsOf(decision.state));
     decision.halt(walk.step, "threw", `the saga's code failed at ${walk.step}: ${detail}`);
   }
@@ -53,9 +66,20 @@ class Walk {
   /** The step whose code ran last, to blame if it throws. */
   step = "";
   readonly #decision: Decision;
+  readonly #pace: Pace | undefined;
+  readonly #quiet: QuietItems;
+  #conversions: readonly Conversion[] | undefined;
 
-  constructor(decision: Decision) {
+  constructor(decision: Decision, pace: Pace | undefined) {
     this.#decision = decision;
+    this.#pace = pace;
+    this.#quiet = new QuietItems(decision);
+  }
+
+  /** Comes before all saga code, and an event follows before it comes again. So a walk that is cut short loses nothing. */
+  enter(step: string): void {
+    if (this.#pace && !this.#pace.mayRun(step)) throw cutShort;
+    this.step = step;
   }
 
   advance(scope: Scope): boolean {
@@ -76,21 +100,20 @@ class Walk {
     }
     if (node.kind === "undoOnly") return true;
     const step = place.scope.prefix + node.name;
-    const task = this.#decision.task(step) ?? this.#start(node, step, place);
+    const task = this.#quiet.task(step) ?? this.#start(node, step, place);
     if (task.phase === "running") return this.#proceed(node, task, place);
     if (task.phase === "done" && "expose" in node && node.expose && task.exposed === undefined) {
-      this.step = step;
-      const data = toPayload(
-        atOnce(node.expose(resultOf(this.#decision, place, node, task)), mustNotWait) ?? null,
-        "exposed",
-      );
+      this.enter(step);
+      const { expose } = node;
+      const exposed = withCopies((copier) => expose(resultOf(this.#decision, copier, place, node, task)));
+      const data = toPayload(atOnce(exposed, mustNotWait) ?? null, "exposed");
       this.#decision.emit({ type: "stepExposed", step, data });
     }
     return task.phase !== "settling";
   }
 
   #start(node: Step, step: string, place: Place): Task {
-    this.step = step;
+    this.enter(step);
     const { kind } = node;
     const wanted = node.when ? this.#call(node.when, place) : true;
     if (typeof wanted !== "boolean") throw new SkaldError("invalid", "when must return true or false");
@@ -103,7 +126,9 @@ class Walk {
       const limitMs = toMs(this.#call(node.duration, place) as Duration, "the length of a sleep");
       this.#decision.emit({ type: "stepStarted", step, kind, limitMs });
     } else this.#send(node, step, place);
-    return this.#decision.task(step) as Task;
+    const task = this.#decision.task(step) as Task;
+    if (task.inputParsing) this.#conversions = undefined;
+    return task;
   }
 
   #send(node: CommandStep, step: string, place: Place): void {
@@ -121,7 +146,8 @@ class Walk {
       throw new SkaldError("invalid", `each takes up to ${maxItems} items, not ${items.length}`);
     const { value: input, parsing } = keep(items, "items");
     const keys = items.map((item, index) => checkId(atOnce(node.key(item, index), mustNotWait), "an item's key"));
-    const repeat = keys.findIndex((key, index) => keys.indexOf(key) !== index);
+    const seen = new Set<string>();
+    const repeat = keys.findIndex((key, index) => seen.add(key).size === index);
     if (repeat >= 0) throw new SkaldError("invalid", `item ${repeat} has the key of an earlier item`);
     return { input, parsing, keys };
   }
@@ -134,7 +160,8 @@ class Walk {
 
   #inputFor(schema: Schema, mapper: SagaCode, place: Place): Json {
     const input = toPayload(this.#call(mapper, place), "input");
-    const conversions = conversionsOf(this.#decision.state);
+    this.#conversions ??= conversionsOf(this.#decision.state);
+    const conversions = this.#conversions;
     if (conversions.length > 0) atOnce(drive(refuseRepeat(schema, input, conversions, "input")), cannotBeChecked);
     return input;
   }
@@ -144,20 +171,21 @@ class Walk {
     const { step } = task;
     let output: Kept = {};
     if (node.kind === "wait") {
-      const signal = this.#decision.state.signals.find((kept) => kept.step === step);
+      const signal = findByStep(this.#decision.state.signals, step);
       if (!signal) return false;
       output = { value: signal.data, parsing: signal.parsing };
     } else if (node.kind === "each") {
       const count = task.keys?.length ?? 0;
-      if (!together(count, node.concurrency, (index) => this.advance(itemScope(place, node, task, index))))
-        return false;
+      const advance = this.#quiet.skipping(task, (index) => this.advance(itemScope(place, node, task, index)));
+      if (!together(count, node.concurrency, advance)) return false;
     } else if (node.kind === "saga") {
       const scope = childScope(this.#decision.state.id, node, task);
       if (!this.advance(scope)) return false;
-      this.step = step;
+      this.enter(step);
       output = keep(this.output(node.child, scope), "output");
     } else return false;
     this.#decision.emit({ type: "stepDone", step, output: output.value, parsing: output.parsing });
+    if (output.parsing) this.#conversions = undefined;
     return true;
   }
 
@@ -167,19 +195,19 @@ class Walk {
       return together(steps.length, node.concurrency, (index) => this.#compensate(steps.at(-1 - index) as Node, place));
     }
     const step = place.scope.prefix + node.name;
-    const task = this.#decision.task(step);
+    const task = this.#quiet.task(step);
     if (node.kind === "undoOnly") {
-      this.step = step;
-      if (!task) this.#send(node, step, place);
-      return task?.phase === "done";
+      if (task) return task.phase === "done";
+      this.enter(step);
+      this.#send(node, step, place);
+      return false;
     }
     if (!task || task.phase === "skipped") return true;
     if (node.kind === "saga") return this.compensate(childScope(this.#decision.state.id, node, task));
     if (node.kind === "each") {
       const count = task.keys?.length ?? 0;
-      return together(count, node.concurrency, (index) =>
-        this.compensate(itemScope(place, node, task, count - 1 - index)),
-      );
+      const undo = this.#quiet.skipping(task, (index) => this.compensate(itemScope(place, node, task, index)));
+      return together(count, node.concurrency, (index) => undo(count - 1 - index));
     }
     if (node.kind !== "compensable" || task.phase === "rejected" || task.phase === "undone") return true;
     if (task.phase !== "undoing") {
@@ -189,7 +217,8 @@ class Walk {
   }
 
   #call(code: SagaCode, place: Place): unknown {
-    return atOnce(code(new Context(this.#decision, place)), mustNotWait);
+    const result = withCopies((copier) => code(new Context(this.#decision, copier, place)));
+    return atOnce(result, mustNotWait);
   }
 }
 

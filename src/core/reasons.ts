@@ -10,6 +10,8 @@ export type ReasonCode =
   | "timedOut"
   /** The saga's actor keeps crashing. */
   | "crashed"
+  /** The saga's code, or a schema, did not finish within its limits. */
+  | "runaway"
   /** The definition that the saga started under is not loaded. */
   | "definition"
   /** The saga's journal is not whole. */

@@ -10,6 +10,7 @@ import {
 } from "./definition.js";
 import { cloneJson, type Json } from "./json.js";
 import { type Kept, restore } from "./kept.js";
+import { type Copier, copiedUpTo, put } from "./lazy-copy.js";
 import { valueAt } from "./paths.js";
 import type { Failure } from "./protocol.js";
 import { remake, resultSchema } from "./remaking.js";
@@ -64,11 +65,13 @@ type Values = Record<string, unknown>;
 /** Hands saga code copies: if it could change the state, the live saga would differ from its replay. */
 export class Context implements StepContext {
   readonly #decision: Decision;
+  readonly #copier: Copier;
   readonly #place: Place;
   #input: unknown;
   #results: Values | undefined;
 
-  constructor(decision: Decision, place: Place) {
+  constructor(decision: Decision, copier: Copier, place: Place) {
+    this.#copier = copier;
     this.#decision = decision;
     this.#place = place;
   }
@@ -79,7 +82,7 @@ export class Context implements StepContext {
 
   get input(): unknown {
     const { schema, input } = this.#place.scope;
-    this.#input ??= remake(schema, input, "input");
+    this.#input ??= input.parsing?.opaque ? remake(schema, input, "input") : this.#copier.of(input.value);
     return this.#input;
   }
 
@@ -87,8 +90,8 @@ export class Context implements StepContext {
     const { item, outer } = this.#place.scope;
     if (!item) return undefined;
     const { step, task, index } = item;
-    if (!task.inputParsing?.opaque) return cloneJson((task.input as Json[])[index]);
-    const items = step.items(new Context(this.#decision, outer as Place));
+    if (!task.inputParsing?.opaque) return this.#copier.of((task.input as Json[])[index]);
+    const items = step.items(new Context(this.#decision, this.#copier, outer as Place));
     return valueAt(restore({ value: task.input, parsing: task.inputParsing }, items, true), [index]);
   }
 
@@ -97,53 +100,74 @@ export class Context implements StepContext {
   }
 
   get results(): Values {
-    this.#results ??= collect(this.#decision, this.#place, true, resultOf);
+    this.#results ??= collect(this.#decision, this.#copier, this.#place, true, resultOf);
     return this.#results;
   }
 
   get rejections(): StepContext["rejections"] {
-    return collect(this.#decision, this.#place, true, (_decision, _place, _step, task) =>
+    return collect(this.#decision, this.#copier, this.#place, true, (_decision, _copier, _place, _step, task) =>
       cloneJson(task.rejection),
     ) as StepContext["rejections"];
   }
 }
 
 /** What a finished step gives to saga code. */
-export function resultOf(decision: Decision, place: Place, step: Step, task: Task): unknown {
+export function resultOf(decision: Decision, copier: Copier, place: Place, step: Step, task: Task): unknown {
   if (step.kind === "each" && task.phase === "done") {
-    return (task.keys ?? []).map((_, index) => {
+    return copier.list(task.keys?.length ?? 0, (index) => {
       const end = { scope: itemScope(place, step, task, index), index: step.steps.length };
-      return collect(decision, end, false, resultOf);
+      return collect(decision, copier, end, false, resultOf);
     });
   }
-  if (!task.parsing?.opaque) return cloneJson(task.output);
+  if (!task.parsing?.opaque) return copier.of(task.output);
   const kept = { value: task.output, parsing: task.parsing };
   if (step.kind !== "saga") return remake(resultSchema(step) as Schema, kept, "output");
   const end = { scope: childScope(decision.state.id, step, task), index: step.steps.length };
-  return restore(kept, step.child.returns?.(new Context(decision, end)));
+  return restore(kept, step.child.returns?.(new Context(decision, copier, end)));
 }
 
-function collect(decision: Decision, from: Place, outward: boolean, read: typeof resultOf): Values {
-  const found: Values = {};
-  const visit = (place: Place, node: Node): void => {
-    if (node.kind === "parallel") {
-      for (const member of node.steps) visit(place, member);
-      return;
-    }
-    const task = decision.task(place.scope.prefix + node.name);
-    try {
-      const value = task && read(decision, place, node, task);
-      if (value !== undefined) found[node.name] = value;
-    } catch (error) {
-      // A result that cannot be remade fails only the code that reads it.
-      const get = (): never => {
-        throw error;
-      };
-      Object.defineProperty(found, node.name, { enumerable: true, get });
-    }
+function collect(decision: Decision, copier: Copier, from: Place, outward: boolean, read: typeof resultOf): Values {
+  const places = [from];
+  for (let outer = from.scope.outer; outward && outer; outer = outer.scope.outer) places.push(outer);
+  const valueFor = (place: Place, step: Step): unknown => {
+    const task = decision.task(place.scope.prefix + step.name);
+    return task && read(decision, copier, place, step, task);
   };
-  for (let place: Place | undefined = from; place; place = outward ? place.scope.outer : undefined) {
-    for (let index = 0; index < place.index; index++) visit(place, place.scope.nodes[index] as Node);
+  if (copier.lazy && places.some(({ index }) => index > copiedUpTo)) {
+    const names = (): string[] => places.flatMap(({ scope }) => [...stepsByName(scope.nodes).keys()]);
+    return copier.map(names, (name) => {
+      for (const place of places.toReversed()) {
+        const named = stepsByName(place.scope.nodes).get(name);
+        const value = named && named.index < place.index ? valueFor(place, named.step) : undefined;
+        if (value !== undefined) return value;
+      }
+      return undefined;
+    });
+  }
+  const found: Values = {};
+  for (const place of places) {
+    for (const { step, index } of stepsByName(place.scope.nodes).values()) {
+      if (index >= place.index) break;
+      put(found, step.name, () => valueFor(place, step));
+    }
   }
   return found;
+}
+
+type StepsByName = Map<string, { readonly step: Step; readonly index: number }>;
+
+const byName = new WeakMap<readonly Node[], StepsByName>();
+
+/** In their order, each with the index of its place. */
+function stepsByName(nodes: readonly Node[]): StepsByName {
+  const known = byName.get(nodes);
+  if (known) return known;
+  const steps: StepsByName = new Map();
+  const add = (node: Node, index: number): void => {
+    if (node.kind !== "parallel") steps.set(node.name, { step: node, index });
+    else for (const member of node.steps) add(member, index);
+  };
+  nodes.forEach(add);
+  byName.set(nodes, steps);
+  return steps;
 }

@@ -2,6 +2,7 @@ import type { Decision } from "./decision.js";
 import { findStep, itemPrefix, type SagaDefinition, type WaitStep } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import type { Signalled } from "./inputs.js";
+import { findByStep } from "./positions.js";
 import type { SagaState } from "./state.js";
 
 /** Signals for items that are not known yet cannot be checked against them, so they need a bound. */
@@ -9,11 +10,11 @@ const maxEarlySignals = 1000;
 
 /** Whether the signal is news. Throws if the saga can no longer use it. */
 export function isNewSignal(state: SagaState, { name, signalId }: Signalled): boolean {
-  const kept = state.signals.find((signal) => signal.step === name);
+  const kept = findByStep(state.signals, name);
   if (kept?.signalId === signalId) return false;
   if (state.end) throw new SkaldError("tooLate", `the saga is ${state.end.status}`);
   if (state.failure) throw new SkaldError("tooLate", "the saga is compensating");
-  const task = state.tasks.find((candidate) => candidate.step === name);
+  const task = findByStep(state.tasks, name);
   if (task && task.phase !== "running") throw new SkaldError("tooLate", `the saga no longer waits for ${name}`);
   if (kept) throw new SkaldError("conflict", `signal ${name} has already come, under another signalId`);
   return true;
@@ -42,18 +43,28 @@ function hasItemKeys(definition: SagaDefinition, name: string): boolean {
     });
 }
 
-export function onSignal(decision: Decision, definition: SagaDefinition, signal: Signalled): void {
-  const { name, signalId, data, parsing } = signal;
-  const { tasks, signals } = decision.state;
-  waitStepFor(definition, name);
-  for (const { step, keys, phase } of tasks) {
-    if (!name.startsWith(`${step}[`) && !name.startsWith(`${step}.`)) continue;
+/** Throws unless the steps around the wait, as far as they have started, may still lead to it. */
+function requireReachable({ tasks }: SagaState, name: string): void {
+  for (const { index } of name.matchAll(/[.[]/g)) {
+    const around = findByStep(tasks, name.slice(0, index));
+    if (!around) continue;
+    const { step, keys, phase } = around;
     if (phase === "skipped") throw new SkaldError("tooLate", `the saga skipped ${step}`);
-    if (keys && !keys.some((key) => name.startsWith(itemPrefix(step, key)))) {
+    const escaped = name.slice(index + 1, name.indexOf("]", index));
+    const key = escaped.replace(/%25|%5D/g, decodeURIComponent);
+    if (keys && !(keys.includes(key) && name.startsWith(itemPrefix(step, key)))) {
       throw new SkaldError("invalid", `${step} has no item for signal ${name}`);
     }
   }
-  if (!decision.task(name) && signals.filter(({ step }) => !decision.task(step)).length >= maxEarlySignals) {
+}
+
+export function onSignal(decision: Decision, definition: SagaDefinition, signal: Signalled): void {
+  const { name, signalId, data, parsing } = signal;
+  const { signals } = decision.state;
+  waitStepFor(definition, name);
+  const waiting = decision.task(name);
+  if (!waiting) requireReachable(decision.state, name);
+  if (!waiting && signals.filter(({ step }) => !decision.task(step)).length >= maxEarlySignals) {
     throw new SkaldError("tooLarge", `the saga already keeps ${maxEarlySignals} signals that it does not wait for yet`);
   }
   decision.emit({ type: "signalled", step: name, signalId, data, parsing });
