@@ -28,7 +28,7 @@ function brokenLinks(page) {
 test("every link between pages leads to a file, and to a heading there", () => {
   const pagesIn = (folder) =>
     readdirSync(join(projectRoot, folder)).flatMap((name) => (name.endsWith(".md") ? join(folder, name) : []));
-  const pages = [".", "docs", "examples", "template"].flatMap(pagesIn);
+  const pages = [".", "docs", "docs/internals", "examples", "template"].flatMap(pagesIn);
   expect(pages).toContain(join("docs", "cli.md"));
   expect(pages.flatMap((page) => brokenLinks(join(projectRoot, page)).map((link) => `${page}: ${link}`))).toEqual([]);
 });
