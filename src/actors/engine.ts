@@ -8,7 +8,7 @@ import { recordDeploy } from "../persistence/catalog.js";
 import { pruneLetters } from "../persistence/dead-letters.js";
 import { CommitRounds } from "../persistence/log/commit-rounds.js";
 import type { Namespace } from "../persistence/namespace.js";
-import { type NamespaceOptions, provision } from "../persistence/provision.js";
+import { applyRetention, type NamespaceOptions, provision } from "../persistence/provision.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { announce } from "../telemetry/discovery.js";
 import type { Monitor } from "../telemetry/monitor.js";
@@ -115,6 +115,7 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
   if (options.monitor) observers.push(watchEngine(options.monitor, engine));
   try {
     await engine.ownership.listen(signal);
+    await retryWhileUnavailable(signal, () => applyRetention(bus, namespace));
     await retryWhileUnavailable(signal, () => recordDeploy(bus, definitions.all));
     await retryWhileUnavailable(signal, () => flow.prepare());
     await engine.ownership.start(signal);

@@ -4,7 +4,7 @@ import { SkaldError } from "../core/errors.js";
 import type { ArchiveHead } from "../persistence/archive/links.js";
 import { hashOf, type Note, pagesWith } from "../persistence/archive/notes.js";
 import { fetchPage } from "../persistence/archive/pages.js";
-import { lostPage, readNotes, scanArchive } from "../persistence/archive/readers.js";
+import { type Forgive, forgiving, lostPage, readNotes, scanArchive } from "../persistence/archive/readers.js";
 import { ArchiveWindow } from "../persistence/archive/retention.js";
 import { type CatalogEntry, readCatalog, readLabels } from "../persistence/catalog.js";
 import { DataLoss } from "../persistence/data-loss.js";
@@ -42,6 +42,8 @@ export async function countPartitions(bus: Bus): Promise<number> {
 /** What the index says of one page of the archive. Its kinds and times are those of all the pages of its note. */
 export interface PageNote extends Pick<Note, "kinds" | "firstEndedAt" | "lastEndedAt"> {
   readonly seq: number;
+  /** Whether it is too young to expire while it is being read. */
+  readonly kept: boolean;
 }
 
 export interface PageFilter {
@@ -67,14 +69,14 @@ async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Pro
   if (filter.remains && !(await findStream(bus, streamName(bus, "archive")))) return [];
   const { archive: head } = await readHead(bus, partition, "latest");
   const info = await requireStream(bus, "archive");
-  const window = new ArchiveWindow(info, head?.wholeSince ?? 0);
+  const window = new ArchiveWindow(info);
   const source = { bus, partition, window };
   const index = streamName(bus, "index");
   const fromIndex = async (): Promise<PageNote[]> => {
     const last = await fetchMessage(bus, index, { last_by_subj: bus.subjects.index(partition) });
     const found: PageNote[] = [];
     for await (const notes of readNotes(source, head as ArchiveHead, last?.seq ?? 0)) {
-      for (const { note } of notes) found.push(...pagesOf(note, filter));
+      for (const { note } of notes) found.push(...pagesOf(note, filter, window));
     }
     return found;
   };
@@ -83,34 +85,31 @@ async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Pro
   } catch (error) {
     if (!(error instanceof DataLoss || hasCode(error, Code.noStream))) throw error;
   }
-  const fromArchive = async (required: ArchiveWindow): Promise<PageNote[]> => {
+  const fromArchive = async (forgive: Forgive): Promise<PageNote[]> => {
     const found: PageNote[] = [];
-    for await (const draft of scanArchive({ ...source, window: required }, head?.newest ?? [0, 0])) {
-      found.push(...pagesOf(draft.finish(), filter));
+    for await (const draft of scanArchive(source, head?.newest ?? [0, 0], forgive)) {
+      found.push(...pagesOf(draft.finish(), filter, window));
     }
     return found;
   };
-  return readAnyReplica(bus, info.config.name, () => fromArchive(window)).catch((error) => {
-    if (!(error instanceof DataLoss && filter.remains)) throw error;
-    return fromArchive(new ArchiveWindow(info, Infinity));
-  });
+  return readAnyReplica(bus, info.config.name, () => fromArchive(filter.remains ? () => true : forgiving(head)));
 }
 
-function pagesOf(note: Note, { key, ref, wanted }: PageFilter): PageNote[] {
+function pagesOf(note: Note, { key, ref, wanted }: PageFilter, window: ArchiveWindow): PageNote[] {
   if (wanted && !wanted(note)) return [];
   const { kinds, firstEndedAt, lastEndedAt } = note;
   let { pages } = note;
   if (key !== undefined) pages = pagesWith(note, "keyHashes", hashOf(key));
   else if (ref !== undefined) pages = pagesWith(note, "refHashes", hashOf(ref));
-  return pages.map((seq) => ({ seq, kinds, firstEndedAt, lastEndedAt }));
+  return pages.map((seq) => ({ seq, kept: window.mustKeep(note.at), kinds, firstEndedAt, lastEndedAt }));
 }
 
 /** There are none if the page has expired since the index was read. Throws `DataLoss` if no replica has it. */
-export function entriesOn(bus: Bus, { seq }: PageNote): Promise<StoredSaga[]> {
+export function entriesOn(bus: Bus, { seq, kept }: PageNote): Promise<StoredSaga[]> {
   return reread(async () => {
     const page = await fetchPage(bus, seq);
     if (page) return page.records.map(entryFrom);
-    if ((await requireStream(bus, "archive")).state.first_seq > seq) return [];
+    if (!kept) return [];
     throw lostPage(bus, seq);
   });
 }

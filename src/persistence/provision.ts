@@ -83,7 +83,6 @@ export async function provision(bus: Bus, options: NamespaceOptions): Promise<Na
     ...(["archive", ...logs] as const).map(ensureUnlessLost),
   ]);
   if (!made || catalog.state.last_seq === 0) await store(bus, bus.subjects.catalog("made"), new Uint8Array());
-  await setRetention(bus, retentionMs);
   return namespace;
 }
 
@@ -140,7 +139,8 @@ function retentionFor(bus: Bus, info: StreamInfo | undefined, options: Namespace
   );
 }
 
-async function setRetention(bus: Bus, retentionMs: number): Promise<void> {
+/** Apart from `provision`, so that an engine which is then refused has deleted nothing. */
+export async function applyRetention(bus: Bus, { retentionMs }: Namespace): Promise<void> {
   const max_age = retentionMs === Infinity ? 0 : retentionMs * 1e6;
   for (const info of [await findRole(bus, "archive"), await findRole(bus, "index")]) {
     if (!info) continue;

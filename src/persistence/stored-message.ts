@@ -13,9 +13,9 @@ export interface Unsealed {
   readonly fields: unknown[];
 }
 
-/** The checksum is the message's last four bytes, and covers all before them. */
-export function seal(fields: readonly unknown[]): Buffer {
-  const message = msgpack.pack([storedFormat, ...fields, Buffer.alloc(checksumBytes)]);
+/** The checksum is the message's last four bytes, and covers all before them. Every later format must keep it there. */
+export function seal(fields: readonly unknown[], format: number = storedFormat): Buffer {
+  const message = msgpack.pack([format, ...fields, Buffer.alloc(checksumBytes)]);
   const end = message.length - checksumBytes;
   message.writeUInt32LE(crc32(message.subarray(0, end)), end);
   return message;
@@ -35,10 +35,10 @@ export function unseal(data: Uint8Array, stream: string): Unsealed | undefined {
   }
   if (!Array.isArray(list) || !Number.isInteger(list[0])) return undefined;
   if (list[0] === 1) return { format: 1, fields: list.slice(1) };
-  requireFormat(list[0], storedFormat, `a message of ${stream}`);
   const end = message.length - checksumBytes;
-  const intact = end > 0 && message.readUInt32LE(end) === crc32(message.subarray(0, end));
-  return intact ? { format: storedFormat, fields: list.slice(1, -1) } : undefined;
+  if (end <= 0 || message.readUInt32LE(end) !== crc32(message.subarray(0, end))) return undefined;
+  requireFormat(list[0], storedFormat, `a message of ${stream}`);
+  return { format: storedFormat, fields: list.slice(1, -1) };
 }
 
 /** The fields of one of Skald's JSON messages. One that is no map with a format is someone else's, and counts as absent. */

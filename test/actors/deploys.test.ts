@@ -1,6 +1,7 @@
 import { saga } from "skald-sagas";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { readNamespace } from "../../src/persistence/namespace.js";
 import { world } from "./world.js";
 
 const head = (name, version) => saga(name, { version, input: z.any() }).waitFor("go", z.any(), { timeout: "30d" });
@@ -14,7 +15,8 @@ test.each([
 ])("%s is refused while an engine or a live saga has the earlier sagas", async (_, wrong, words) => {
   const w = await world();
   const first = await w.engine({ sagas: [original] });
-  await expect(w.engine({ sagas: [wrong] })).rejects.toThrow(words);
+  await expect(w.engine({ sagas: [wrong], retention: "1s", shortenRetention: true })).rejects.toThrow(words);
+  expect((await readNamespace(w.bus)).retentionMs).toBe(7 * 24 * 3_600_000);
   await w.client.start(original, { id: "a", input: {} });
   await first.stop();
   await expect(w.engine({ sagas: [wrong] })).rejects.toThrow(words);

@@ -21,7 +21,7 @@ import { prune } from "../../src/participants/barrier/pruning.js";
 import { readCatalog } from "../../src/persistence/catalog.js";
 import { pruneLetters, readLetters } from "../../src/persistence/dead-letters.js";
 import { peekLog } from "../../src/persistence/log/reader.js";
-import { provision } from "../../src/persistence/provision.js";
+import { applyRetention, provision } from "../../src/persistence/provision.js";
 import { encode } from "../../src/transport/codec.js";
 import { fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
@@ -134,7 +134,10 @@ describe("each user can do its job", () => {
       await store.archive.flush();
       await store.maintain();
     }
-    await provision(buses.engine, { retentionMs: 3_600_000, shortenRetention: true });
+    await applyRetention(
+      buses.engine,
+      await provision(buses.engine, { retentionMs: 3_600_000, shortenRetention: true }),
+    );
     await pruneLetters(buses.engine, Infinity, async (_, ids) => ids, new AbortController().signal);
     expect((await streamInfo(bus, "skald_deadletters")).state.first_seq).toBeGreaterThan(1);
     expect(refusals).toEqual([]);

@@ -1,6 +1,7 @@
 // Whatever is lost, it is healed from a good copy, or its partition is held and says so.
 import { cpSync, rmSync } from "node:fs";
 import { expect, test } from "vitest";
+import { audit } from "../../src/operator/audit/audit.js";
 import { checkHealth } from "../../src/operator/health.js";
 import { listLetters } from "../../src/operator/letters.js";
 import { listSagas } from "../../src/operator/list.js";
@@ -173,6 +174,23 @@ test.each([
   expect(answers.filter(({ started }) => started?.created === false)).toHaveLength(12 - refused.length);
   expect((await checkHealth(w.bus)).problems).toContainEqual(expect.stringContaining("skald_archive"));
   expect(w.stand.seen).toEqual([]);
+  expect((await audit(w.bus, { without: ["shop"] })).losses).toContainEqual(expect.stringContaining("skald_archive"));
+});
+
+test("a release forgives the pages that are lost, and every other stays under proof", async () => {
+  const w = await shop();
+  await w.first.stop();
+  await w.offline((folder) => damage(folder, "archive", "truncate"));
+  const second = await w.engine();
+  const kept = (await listSagas(w.bus, { statuses: ["completed"] }, 100).catch(() => undefined))?.rows;
+  expect(kept).toBeUndefined();
+  for (const partition of [0, 1]) await w.release(partition).catch(({ code }) => expect(code).toBe("conflict"));
+  const { rows } = await listSagas(w.bus, { statuses: ["completed"] }, 100);
+  expect(rows.length).toBeGreaterThan(0);
+  await second.stop();
+  await api(w.bus, "STREAM.DELETE.skald_index");
+  await w.engine();
+  for (const { id } of rows) expect((await w.client.start(order, { id, input: {} })).started.created).toBe(false);
 });
 
 test("a restored broker looks whole, and a participant's word holds it for good", async () => {

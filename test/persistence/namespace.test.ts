@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { readNamespace } from "../../src/persistence/namespace.js";
-import { provision } from "../../src/persistence/provision.js";
+import { applyRetention, provision } from "../../src/persistence/provision.js";
 import { api } from "../../src/transport/jetstream/api.js";
 import { open } from "../actors/world.js";
 import { startBroker } from "../support/index.js";
@@ -33,9 +33,9 @@ test("a shorter retention is refused unless it is meant, and a longer one is tak
   await provision(bus, { partitions: 1 });
   await expect(provision(bus, { retentionMs: 5000 })).rejects.toThrow(/keeps ended sagas for 7d.*--shorten-retention/);
   expect((await readNamespace(bus)).retentionMs).toBe(7 * 24 * 3_600_000);
-  await provision(bus, { retentionMs: 5000, shortenRetention: true });
+  await applyRetention(bus, await provision(bus, { retentionMs: 5000, shortenRetention: true }));
   expect((await readNamespace(bus)).retentionMs).toBe(5000);
-  await provision(bus, { retentionMs: 6000 });
+  await applyRetention(bus, await provision(bus, { retentionMs: 6000 }));
   expect((await readNamespace(bus)).retentionMs).toBe(6000);
 });
 

@@ -69,19 +69,22 @@ export class Journals {
     const bus = this.#bus;
     const partitions = [partition];
     const pages = await findPages(bus, { partitions }).catch((error) => {
-      this.#noteLoss(error);
+      this.#noteLoss(partition, error);
       return findPages(bus, { partitions, remains: true });
     });
     for (let start = 0; start < pages.length; start += pagesAtOnce) {
       const some = pages.slice(start, start + pagesAtOnce);
-      const read = await Promise.all(some.map((page) => entriesOn(bus, page).catch((error) => this.#noteLoss(error))));
+      const read = await Promise.all(
+        some.map((page) => entriesOn(bus, page).catch((error) => this.#noteLoss(partition, error))),
+      );
       yield read.flatMap((entries) => entries ?? []);
     }
   }
 
   /** The sagas that were there then show by their rows. */
-  #noteLoss(error: unknown): undefined {
+  #noteLoss(partition: number, error: unknown): undefined {
     if (!(error instanceof DataLoss)) throw error;
+    Object.assign(this.#logs[partition] ?? {}, { damaged: true });
     if (this.losses.size < maxLosses) this.losses.add(error.message);
   }
 }

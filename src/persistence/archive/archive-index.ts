@@ -11,7 +11,15 @@ import { KeyIndex, type NoteRef } from "./key-index.js";
 import type { ArchiveHead, PageLink } from "./links.js";
 import { hashOf, type Note, packMarker, packNote, pagesWith, unpackNote } from "./notes.js";
 import { fetchPage, type Page } from "./pages.js";
-import { type ArchiveSource, lostPage, readNotes, requirePage, scanArchive } from "./readers.js";
+import {
+  type ArchiveSource,
+  type Forgive,
+  forgiving,
+  lostPage,
+  readNotes,
+  requirePage,
+  scanArchive,
+} from "./readers.js";
 import { ArchiveWindow } from "./retention.js";
 
 const cachedMessages = 16;
@@ -28,7 +36,6 @@ export class ArchiveIndex {
   readonly #fewAtOnce = pLimit(4);
   #keys = new KeyIndex();
   #window!: ArchiveWindow;
-  #wholeSince = 0;
 
   constructor(bus: Bus, log: Log, storeInIndex: (message: Uint8Array) => Promise<number>) {
     this.#bus = bus;
@@ -46,20 +53,12 @@ export class ArchiveIndex {
 
   /** Call after the log's fence. Reads the index, or rebuilds it, and returns the head for the next checkpoint. */
   load(head: ArchiveHead | undefined): Promise<ArchiveHead> {
-    this.#wholeSince = head?.wholeSince ?? 0;
-    return retryWhileUnavailable(this.#log.signal, async () => {
-      await this.#look();
-      const loaded = head && (await this.#read(head)) ? head : await this.#rebuild(head?.newest ?? [0, 0]);
-      await requirePage(this.#source, loaded.newest);
-      await this.#expire();
-      return loaded;
-    });
+    return this.#loadBy(async () => (head && (await this.#read(head)) ? head : this.#rebuild(head, forgiving(head))));
   }
 
-  /** As `load`, with whatever the archive has left. */
-  async loadRemains(): Promise<ArchiveHead> {
-    await retryWhileUnavailable(this.#log.signal, () => this.#look());
-    return this.load({ newest: [0, 0], indexFrom: 0, wholeSince: this.#window.now });
+  /** As `load`, but goes on without the pages that no replica has. Every other page stays under proof. */
+  loadRemains(head?: ArchiveHead): Promise<ArchiveHead> {
+    return this.#loadBy(() => this.#rebuild(head, () => true));
   }
 
   /** Forgets what has expired. Throws `DataLoss` if more than that has gone. */
@@ -111,13 +110,22 @@ export class ArchiveIndex {
     return { bus: this.#bus, partition: this.#log.partition, window: this.#window, signal: this.#log.signal };
   }
 
+  #loadBy(learn: () => Promise<ArchiveHead>): Promise<ArchiveHead> {
+    return retryWhileUnavailable(this.#log.signal, async () => {
+      await this.#look();
+      const head = await learn();
+      await requirePage(this.#source, head.newest);
+      await this.#expire();
+      return head;
+    });
+  }
+
   async #look(): Promise<void> {
-    this.#window = new ArchiveWindow(await requireStream(this.#bus, "archive"), this.#wholeSince);
+    this.#window = new ArchiveWindow(await requireStream(this.#bus, "archive"));
   }
 
   /** False if no replica of the index is whole. */
   async #read(head: ArchiveHead): Promise<boolean> {
-    if (head.indexFrom === 0) return false;
     const stream = streamName(this.#bus, "index");
     const to = await this.#storeInIndex(packMarker());
     try {
@@ -138,16 +146,18 @@ export class ArchiveIndex {
     }
   }
 
-  #rebuild(required: PageLink): Promise<ArchiveHead> {
+  #rebuild(head: ArchiveHead | undefined, forgive: Forgive): Promise<ArchiveHead> {
     return readAnyReplica(this.#bus, streamName(this.#bus, "archive"), async () => {
       const indexFrom = await this.#storeInIndex(packMarker());
       let newest: PageLink = [0, 0];
+      const forgiven: PageLink[] = [];
+      const noting: Forgive = (lost) => forgive(lost) && forgiven.push(lost) > 0;
       this.#keys = new KeyIndex();
-      for await (const draft of scanArchive(this.#source, required)) {
+      for await (const draft of scanArchive(this.#source, head?.newest ?? [0, 0], noting)) {
         await this.add(draft.finish());
         ({ newest } = draft);
       }
-      return { newest, indexFrom, wholeSince: this.#wholeSince };
+      return { newest, indexFrom, forgiven };
     });
   }
 
@@ -194,7 +204,7 @@ export class ArchiveIndex {
   /** Whether a message of that time should be there, even under a retention that was shortened a moment ago. */
   async #isMissed(at: number): Promise<boolean> {
     const info = await streamInfo(this.#bus, streamName(this.#bus, "archive"));
-    return new ArchiveWindow(info, this.#wholeSince).mustKeep(at);
+    return new ArchiveWindow(info).mustKeep(at);
   }
 
   async #fetchNote(seq: number): Promise<Note | undefined> {

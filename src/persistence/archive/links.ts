@@ -8,6 +8,6 @@ export interface ArchiveHead {
   readonly newest: PageLink;
   /** The sequence of the index at which it was last rebuilt. */
   readonly indexFrom: number;
-  /** An operator has accepted the loss of pages from before this time. */
-  readonly wholeSince: number;
+  /** The lost pages that others still link to, and that an operator has chosen to go without. */
+  readonly forgiven: readonly PageLink[];
 }

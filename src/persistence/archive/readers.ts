@@ -1,4 +1,5 @@
 // The two ways to learn what one partition has archived. Each ends by throwing `DataLoss` unless all of it was there.
+import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { fetchMessage, type Stored } from "../../transport/jetstream/api.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
@@ -44,18 +45,36 @@ export async function* readNotes(
   }
 }
 
+/** Whether to go on without a page that no replica has. */
+export type Forgive = (lost: PageLink) => boolean;
+
+export function forgiving(head: ArchiveHead | undefined): Forgive {
+  return ([seq, at]) => !!head?.forgiven.some((link) => link[0] === seq && link[1] === at);
+}
+
 /** The slow way: notes made anew from the archive's own pages. */
-export async function* scanArchive(source: ArchiveSource, newest: PageLink): AsyncGenerator<NoteDraft> {
+export async function* scanArchive(
+  source: ArchiveSource,
+  newest: PageLink,
+  forgive: Forgive,
+): AsyncGenerator<NoteDraft> {
   const { bus, partition, window, signal } = source;
   const stream = streamName(bus, "archive");
   const subject = bus.subjects.archive(partition);
   const seen: number[] = [];
-  const requireSeen = ([seq, at]: PageLink): void => {
-    if (seq !== 0 && window.mustKeep(at) && seen.lastIndexOf(seq) < 0) throw lostPage(bus, seq);
+  const isThere = async (link: PageLink): Promise<boolean> => {
+    if (link[0] === 0 || !window.mustKeep(link[1])) return false;
+    if (await hasPage(bus, link)) return true;
+    if (forgive(link)) return false;
+    throw lostPage(bus, link[0]);
   };
-  await requirePage(source, newest);
+  const requireSeen = async (link: PageLink): Promise<void> => {
+    if (link[0] === 0 || !window.mustKeep(link[1]) || seen.lastIndexOf(link[0]) >= 0 || !(await isThere(link))) return;
+    throw new SkaldError("unavailable", `a replica of ${stream} lacks page ${link[0]}`);
+  };
+  const newestSeq = (await isThere(newest)) ? newest[0] : 0;
   const last = await fetchMessage(bus, stream, { last_by_subj: subject });
-  const to = Math.max(last?.seq ?? 0, window.mustKeep(newest[1]) ? newest[0] : 0);
+  const to = Math.max(last?.seq ?? 0, newestSeq);
   const fetchPart = async (seq: number): Promise<Stored | undefined> =>
     seq < window.firstSeq ? undefined : fetchFromAnyReplica(bus, stream, seq);
   let draft = new NoteDraft([0, 0]);
@@ -63,7 +82,7 @@ export async function* scanArchive(source: ArchiveSource, newest: PageLink): Asy
     for (const message of chunk) {
       const page = await pageEndingWith(bus, message, fetchPart);
       if (!page) continue;
-      if (page.before) requireSeen(page.before);
+      if (page.before) await requireSeen(page.before);
       seen.push(page.seq);
       // A page of format 1 was written after its sagas ended.
       draft.add([page.seq, page.at ?? Math.min(page.records[0]?.[5] ?? 0, window.now)], page.records);
@@ -72,15 +91,18 @@ export async function* scanArchive(source: ArchiveSource, newest: PageLink): Asy
       draft = new NoteDraft(draft.newest);
     }
   }
-  requireSeen(newest);
+  await requireSeen(newest);
   if (draft.sagas > 0) yield draft;
 }
 
 /** The time tells the page from another that took its sequence after the archive lost its tail. */
-export async function requirePage({ bus, window }: ArchiveSource, [seq, at]: PageLink): Promise<void> {
-  if (seq === 0 || !window.mustKeep(at)) return;
+async function hasPage(bus: Bus, [seq, at]: PageLink): Promise<boolean> {
   const page = await fetchPage(bus, seq);
-  if (!page || (page.at ?? at) !== at) throw lostPage(bus, seq);
+  return !!page && (page.at ?? at) === at;
+}
+
+export async function requirePage({ bus, window }: ArchiveSource, link: PageLink): Promise<void> {
+  if (link[0] !== 0 && window.mustKeep(link[1]) && !(await hasPage(bus, link))) throw lostPage(bus, link[0]);
 }
 
 export function lostPage(bus: Bus, seq: number): DataLoss {

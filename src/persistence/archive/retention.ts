@@ -31,14 +31,12 @@ export class ArchiveWindow {
   readonly lastSeq: number;
   readonly #retention: Retention;
   readonly #clockOffsetMs: number;
-  readonly #wholeSince: number;
 
-  constructor(info: StreamInfo, wholeSince: number) {
+  constructor(info: StreamInfo) {
     this.firstSeq = info.state.first_seq;
     this.lastSeq = info.state.last_seq;
     this.#retention = retentionOf(info);
     this.#clockOffsetMs = timeOf(info) - performance.now();
-    this.#wholeSince = wholeSince;
   }
 
   /** The broker's time, or a little before it. */
@@ -50,6 +48,6 @@ export class ArchiveWindow {
   mustKeep(at: number): boolean {
     const { retentionMs, keptSince } = this.#retention;
     const slackMs = Math.min(retentionMs / 4, maxClockSlackMs);
-    return at > Math.max(this.now - retentionMs + slackMs, keptSince, this.#wholeSince);
+    return at > Math.max(this.now - retentionMs + slackMs, keptSince);
   }
 }

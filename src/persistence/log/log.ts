@@ -80,6 +80,8 @@ export class Log {
   #checkpoint!: Checkpoint;
   #epoch = 0;
   #lastSeq = 0;
+  /** A batch that lacks a part counts for nothing, so no witness may hear of its first parts. */
+  #batchEndSeq = 0;
   #headSeq = 0;
   #queuedBytes = 0;
   #behindSince: number | undefined;
@@ -112,7 +114,7 @@ export class Log {
   /** The durable head, which commands carry. There is none before `begin`. */
   get position(): LogPosition | undefined {
     const { namespaceId, partition } = this;
-    return this.#epoch ? { namespaceId, partition, epoch: this.#epoch, seq: this.#lastSeq } : undefined;
+    return this.#epoch ? { namespaceId, partition, epoch: this.#epoch, seq: this.#batchEndSeq } : undefined;
   }
 
   /** The latest, which may not be acknowledged yet. */
@@ -197,6 +199,7 @@ export class Log {
         this.#lastSeq = await this.retry(() => this.#write(frame));
       }
       this.#headSeq = firstSeq;
+      this.#batchEndSeq = this.#lastSeq;
     } catch (error) {
       this.close(error);
     }
@@ -249,17 +252,18 @@ export class Log {
     const seq = this.#lastSeq + 1;
     const next = await fetchMessage(this.#bus, this.stream, { seq });
     if (next && Buffer.compare(next.data, frame) === 0) return seq;
-    const { state, config } = await streamInfo(this.#bus, this.stream);
+    const { state } = await streamInfo(this.#bus, this.stream);
     if (next || state.first_seq > seq) this.close();
     this.signal.throwIfAborted();
     this.#behindSince = state.last_seq < this.#lastSeq ? (this.#behindSince ?? performance.now()) : undefined;
     if (this.#behindSince !== undefined) {
-      if (config.num_replicas === 1 || performance.now() - this.#behindSince > this.#bus.timings.logBehindMs) {
+      // A leader that was just deposed can show an old head, but not every leader in turn.
+      const { last_seq } = (await preferWholeLeader(this.#bus, this.stream, this.#lastSeq)).state;
+      if (last_seq < this.#lastSeq) {
         const { position } = this;
-        const message = `${this.stream} has lost acknowledged writes: it went back from sequence ${this.#lastSeq} to ${state.last_seq}`;
+        const message = `${this.stream} has lost acknowledged writes: it went back from sequence ${this.#lastSeq} to ${last_seq}`;
         throw new DataLoss(message, position && [position]);
       }
-      await preferWholeLeader(this.#bus, this.stream, this.#lastSeq);
     }
     throw new SkaldError("unavailable", `${this.stream} refused a write`);
   }
