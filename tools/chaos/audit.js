@@ -1,28 +1,70 @@
 // Holds what customers were told, what the engine says now and the dead letters against the participants' own books.
 import { isDeepStrictEqual } from "node:util";
+import { partitionOf } from "../../dist/persistence/namespace.js";
 import { hasEnded } from "./customers.js";
+
+/** The engines' default. */
+export const partitions = 8;
 
 /** The errors that each request may get besides `busy` and `unavailable`. Only accepted sagas get any but a start. */
 const fairErrors = { start: [], get: [], otherStart: ["conflict"], cancel: ["tooLate"], signal: ["tooLate"] };
 
+/** What no loss excuses: an effect that landed twice, or one that was taken back from a saga that had paid. */
+const neverExcused =
+  /entries of kind|undone past|\(Paid\) holds|shows .*(hold.*hold|issue.*issue)|is paid, and .*release|has [2-9] confirm/;
+
+/** Whether Skald reported a loss in this saga's partition, at a time when the saga had not been told to have ended. */
+export function mayBeLost({ saga, id, told, beganAt }, losses) {
+  const endedAt = told.find(hasEnded)?.at ?? Infinity;
+  return losses.some(
+    ({ partition, from, to }) =>
+      endedAt >= from && beganAt <= to && partitionOf(`${saga}/${id}`, partitions) === partition,
+  );
+}
+
+/** How a reported loss has touched a saga, if it has. Anything that differs in another saga is a violation. */
+export function lossOf(visit, losses) {
+  if (!mayBeLost(visit, losses)) return undefined;
+  if (visit.final) return visit.final.status === "abandoned" ? "stuck as lost" : "went on";
+  const acceptedAt = visit.told[0]?.at ?? Infinity;
+  return visit.fate === "accepted" && losses.some(({ from, to }) => from <= acceptedAt && visit.beganAt <= to)
+    ? "forgotten before any effect"
+    : undefined;
+}
+
 /** Says what is wrong, one sentence a violation. */
-export function audit({ visits, letters, books }, workloads) {
+export function audit({ visits, letters, books, losses = [] }, workloads) {
   const found = [];
   const lettersOf = groupBy(letters, ({ id }) => id);
   for (const workload of workloads) {
     const { name } = workload.saga;
     const own = new Map(visits.filter(({ saga }) => saga === name).map((visit) => [visit.id, visit]));
     const { violations, outcomes } = workload.audit(books[name], own);
-    for (const violation of violations) found.push(violation);
+    for (const violation of violations) {
+      const visit = own.get(new RegExp(`${name}-\\d+`).exec(violation)?.[0]);
+      if (!visit || lossOf(visit, losses) !== "stuck as lost" || neverExcused.test(violation)) found.push(violation);
+    }
     for (const id of outcomes.keys()) if (!own.has(id)) found.push(`${id} is in the books, and nobody started it`);
     for (const visit of own.values()) {
-      const faults = [...fateFaults(visit, outcomes.get(visit.id)), ...toldFaults(visit)];
-      for (const fault of [...faults, ...letterFaults(visit, lettersOf.get(visit.id) ?? [])]) {
-        found.push(`${visit.id} ${fault}`);
-      }
+      const faults = faultsOf(visit, lossOf(visit, losses), outcomes.get(visit.id), lettersOf.get(visit.id) ?? []);
+      for (const fault of faults) found.push(`${visit.id} ${fault}`);
     }
   }
   return found;
+}
+
+function* faultsOf(visit, loss, booked, letters) {
+  if (loss === "stuck as lost") {
+    if (!letters.some(({ cause }) => cause === "lost")) yield "was lost, and has no dead letter for it";
+  } else if (loss === "forgotten before any effect") {
+    if (booked) yield "was forgotten, and left a trace in the books";
+  } else if (loss) {
+    // A start, a signal or a cancel that had led to no command may be gone. An end that was told is not.
+    yield* fateFaults(visit, booked);
+    yield* [...toldFaults({ ...visit, told: visit.told.filter(hasEnded), errors: [] })];
+  } else {
+    yield* [...fateFaults(visit, booked), ...toldFaults(visit), ...letterFaults(visit, letters)];
+  }
 }
 
 /** `booked` is the saga's outcome by the books alone, and absent if it left no trace there. */

@@ -8,7 +8,7 @@ const waitMs = 10_000;
 const pauseAfterErrorMs = 250;
 
 export function hasEnded({ status }) {
-  return status === "completed" || status === "compensated";
+  return status === "completed" || status === "compensated" || status === "abandoned";
 }
 
 /**
@@ -50,7 +50,7 @@ export class Customers {
     const saga = workload.saga.name;
     const id = `${saga}-${number}`;
     const input = workload.input(random);
-    const visit = { saga, id, input, fate: "unknown", told: [], errors: [] };
+    const visit = { saga, id, input, fate: "unknown", told: [], errors: [], beganAt: Date.now() };
     this.visits.push(visit);
     const note = (verb, request) => this.#note(visit, verb, request);
     const client = this.#patient;
@@ -88,7 +88,7 @@ export class Customers {
   async #note(visit, verb, request) {
     try {
       const { status, startedAt, created, output, failure } = await request;
-      visit.told.push({ verb, status, startedAt, created, output, failure });
+      visit.told.push({ verb, status, startedAt, created, output, failure, at: Date.now() });
       if (visit.fate !== "accepted") this.accepted++;
       visit.fate = "accepted";
     } catch (error) {

@@ -4,24 +4,28 @@ import pLimit from "p-limit";
 import { createClient } from "../../dist/index.js";
 import { readLetters } from "../../dist/persistence/dead-letters.js";
 import { retryWhileUnavailable } from "../../dist/transport/jetstream/api.js";
-import { lettersDue } from "./audit.js";
+import { lettersDue, mayBeLost } from "./audit.js";
 import { hasEnded } from "./customers.js";
 
 const requestsAtOnce = 64;
 /** Longer than the longest back-off. */
 const patienceMs = 90_000;
 
-/** Retries stuck sagas until all have ended, or none has for too long. Returns the number of retries. */
-export async function heal(bus, visits) {
+/**
+ * Retries stuck sagas and abandons lost ones, until all have ended or none has for too long. Returns the number of retries.
+ * A saga that was told to have ended before a loss may have been forgotten since, so all are looked at after one.
+ */
+export async function heal(bus, visits, losses = []) {
   const client = createClient(bus);
   let retries = 0;
-  let open = visits.filter(({ told }) => !told.some(hasEnded));
+  let open = visits.filter((visit) => !visit.told.some(hasEnded) || mayBeLost(visit, losses));
   for (let movedAt = Date.now(); open.length > 0 && Date.now() - movedAt < patienceMs; await sleep(250)) {
     const ended = await pLimit(requestsAtOnce).map(open, async (visit) => {
       const answer = await lookUp(client, visit);
       if (answer?.status !== "stuck") return !answer || hasEnded(answer);
       visit.wasStuck = true;
       try {
+        if (answer.reasonCode === "lost") return !!(await client.abandon(visit.saga, visit.id, { reason: "chaos" }));
         await client.retry(visit.saga, visit.id, { by: "chaos" });
         retries++;
       } catch (error) {

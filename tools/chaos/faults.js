@@ -1,16 +1,16 @@
 // What goes wrong, and when. Faults come in storms that overlap, with a calm after each in which work gets done.
 import { setTimeout as sleep } from "node:timers/promises";
+import { canFill } from "./disk.js";
+import { Random } from "./random.js";
 
 const maxFaultsPerStorm = 6;
 const stormSpreadMs = 2000;
+/** A restore stops all work until the operator has audited every row, so it is not in every deal. */
+const dealsPerRestore = 3;
 
 /** Each way to harm one target for a while. It resolves once the harm is mended. */
 const harms = {
-  async kill(member, forMs) {
-    await member.kill();
-    await sleep(forMs);
-    await member.start();
-  },
+  kill: (member, forMs) => whileDown(member, forMs, () => {}),
   async stop(member, forMs) {
     await member.stop();
     await sleep(forMs);
@@ -32,12 +32,57 @@ const harms = {
       () => system.setOutage(true),
       () => system.setOutage(false),
     ),
+  /** Whether the connections are reset or fall silent follows from the length too. */
+  split: ({ routes }, forMs) =>
+    Promise.all(routes.map((route) => (forMs % 2 ? harms.cut(route, forMs) : harms.silence(route, forMs)))),
+  damage: (member, forMs) => whileDown(member, forMs, () => member.disk.damage(new Random(forMs, "damage"))),
+  wipe: (member, forMs) => whileDown(member, forMs, () => member.disk.wipe()),
+  async "roll back"(member, forMs) {
+    await whileFrozen([member], () => member.disk.backUp());
+    await sleep(forMs);
+    await whileDown(member, 0, () => member.disk.restore());
+  },
+  /** A server whose disk was full takes no writes until it is restarted. */
+  async fill(member, forMs) {
+    await whileFrozen([member], () => member.disk.fill());
+    await sleep(forMs);
+    await whileDown(member, 0, () => member.disk.makeRoom());
+  },
+  /** Every broker goes back to one moment. With `others`, no engine is left that remembers a later one. */
+  async restore({ fleet, others }, forMs) {
+    const { brokers } = fleet;
+    const backupAt = Date.now();
+    await whileFrozen(brokers, () => brokers.map(({ disk }) => disk.backUp()));
+    await sleep(forMs);
+    await Promise.all([...brokers, ...others].map((member) => member.kill()));
+    for (const { disk } of brokers) disk.restore();
+    fleet.backupAt = backupAt;
+    await Promise.all([...brokers, ...others].map((member) => member.start()));
+  },
   async crash({ postgres }, forMs) {
     await postgres.kill();
     await sleep(forMs);
     await postgres.restart();
   },
 };
+
+async function whileDown(member, forMs, action) {
+  await member.kill();
+  action();
+  await sleep(forMs);
+  await member.start();
+}
+
+async function whileFrozen(members, action) {
+  for (const { child } of members) child.freeze();
+  // A signal takes a moment to stop every thread.
+  await sleep(50);
+  try {
+    action();
+  } finally {
+    for (const { child } of members) child.thaw();
+  }
+}
 
 function onLink(link, forMs, begin) {
   return during(forMs, begin, () => link.mend());
@@ -61,12 +106,32 @@ async function retryWhileUnavailable(action) {
 }
 
 /** Every kind of fault: its harm, the targets that it takes one or all of, and its shortest and longest time. */
-function deckOf(fleet, systems) {
-  const { brokers, engines, replicas, members, links, postgres } = fleet;
+function deckOf(fleet, systems, deal) {
+  const { brokers, engines, replicas, members, links, routes, postgres } = fleet;
   const one = (harm, noun, among, ms) => ({ kind: `${harm} ${noun}`, harm, among, ms });
   const all = (harm, noun, among, ms) => ({ ...one(harm, noun, among, ms), all: true });
   const groups = { broker: brokers, engine: engines, replica: replicas };
+  const between = (name, wanted) => ({ name, routes: routes.filter(({ ends }) => ends.length > 0 && wanted(ends)) });
+  const cutOff = brokers.map(({ name }, index) => between(name, (ends) => ends.includes(index)));
+  const opposite = brokers.map(({ name }, index) => between(`all but ${name}`, (ends) => !ends.includes(index)));
+  // Always the same broker, since a disk that is damaged stays so. The other two keep every copy that matters.
+  const weak = brokers.slice(-1);
+  const restoring = (noun, others) => ({
+    ...one("restore", noun, [{ name: noun, fleet, others }], [1000, 5000]),
+    takes: [...brokers, ...others],
+  });
+  const restores = [restoring("every broker", []), restoring("every broker, with no engine left", engines)];
   return [
+    { ...one("split", "one broker off", cutOff, [1000, 10_000]), takes: routes },
+    { ...one("split", "two brokers apart", opposite, [1000, 10_000]), takes: routes },
+    { ...one("split", "every broker", [between("all", () => true)], [1000, 6000]), takes: routes },
+    one("damage", "a broker's files", weak, [0, 2000]),
+    one("wipe", "a broker's files", weak, [0, 2000]),
+    one("roll back", "a broker's files", weak, [1000, 5000]),
+    ...(canFill
+      ? [one("fill", "a broker's disk", brokers, [1000, 5000]), all("fill", "every disk", brokers, [1000, 4000])]
+      : []),
+    ...(deal % dealsPerRestore === 0 ? [restores[(deal / dealsPerRestore) % 2]] : []),
     ...Object.entries(groups).flatMap(([noun, group]) => [
       one("kill", noun, group, [0, 4000]),
       one("stop", noun, group, [0, 2000]),
@@ -86,16 +151,15 @@ function deckOf(fleet, systems) {
 
 /** Yields storms without end. Kinds are dealt from a shuffled deck, so every kind comes before any comes twice. */
 export function* storms(fleet, systems, random) {
-  const deck = deckOf(fleet, systems);
-  for (let hand = []; ; ) {
-    if (hand.length === 0) hand = random.shuffled(deck);
+  for (let [hand, deal] = [[], 0]; ; ) {
+    if (hand.length === 0) hand = random.shuffled(deckOf(fleet, systems, deal++));
     const size = random.between(2, maxFaultsPerStorm);
     const taken = new Set();
     const storm = [];
-    hand = hand.filter(({ kind, harm, among, all, ms }) => {
+    hand = hand.filter(({ kind, harm, among, all, ms, takes }) => {
       const targets = all ? among : [random.pick(among)];
-      if (storm.length === size || targets.some((target) => taken.has(target))) return true;
-      for (const target of targets) taken.add(target);
+      if (storm.length === size || (takes ?? targets).some((target) => taken.has(target))) return true;
+      for (const target of takes ?? targets) taken.add(target);
       storm.push({ kind, harm, targets, afterMs: random.between(0, stormSpreadMs), forMs: random.between(...ms) });
       return false;
     });

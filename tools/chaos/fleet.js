@@ -9,6 +9,7 @@ import { Child } from "../../dist/broker/child.js";
 import { Broker } from "../../dist/broker/server.js";
 import { withFreePorts } from "../servers/ports.js";
 import { Postgres } from "../servers/postgres.js";
+import { Disk } from "./disk.js";
 import { Link } from "./link.js";
 
 const skald = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
@@ -72,6 +73,11 @@ export class Fleet {
   replicas = [];
   /** One for each engine and replica, and the customers' own. */
   links = [];
+  /** The way from each broker to each other one. */
+  routes = [];
+  disks = [];
+  /** When the backup was taken from which the brokers were last restored. */
+  backupAt = 0;
   violations = [];
 
   constructor(folder) {
@@ -109,11 +115,22 @@ export class Fleet {
     await Promise.all([...this.engines, ...this.replicas].map((member) => member.serving()));
   }
 
-  /** With `keepDatabase`, PostgreSQL's data stays on disk. */
-  async close({ keepDatabase }) {
+  /** Runs a command of `skald` as an operator would, over the customers' link. */
+  async cli(...args) {
+    const child = new Child(process.execPath, [skald, ...args, "--server", this.customers.url], { env: {} });
+    let stdout = "";
+    child.process.stdout.on("data", (text) => {
+      stdout += text;
+    });
+    return { ...(await child.exited), stdout, stderr: child.stderr };
+  }
+
+  /** With `keep`, the brokers' and PostgreSQL's data stay on disk. */
+  async close({ keep }) {
     await Promise.all(this.members.map((member) => member.kill()));
-    for (const link of this.links) link.close();
-    await (keepDatabase ? this.postgres?.kill() : this.postgres?.stop());
+    for (const link of [...this.links, ...this.routes]) link.close();
+    for (const disk of this.disks) disk.close({ keep });
+    await (keep ? this.postgres?.kill() : this.postgres?.stop());
   }
 
   async #startPostgres() {
@@ -123,23 +140,34 @@ export class Fleet {
     await pool.end();
   }
 
-  /** They advertise no addresses, or clients would learn the way around their proxies. */
+  /** They advertise no real addresses, or clients and other brokers would learn the way around their proxies. */
   async #startBrokers() {
     const binary = await findNatsServer();
+    this.disks = [1, 2, 3].map((number) => new Disk(join(this.folder, `broker-${number}`)));
     return withFreePorts(3, async (routePorts) => {
       await Promise.all(this.brokers.splice(0).map((member) => member.kill()));
-      const routes = routePorts.map((port) => `"nats://127.0.0.1:${port}"`).join(", ");
+      for (const route of this.routes.splice(0)) route.close();
+      const nowhere = await Link.open("nowhere", [routePorts[0]]);
+      nowhere.cut();
+      this.routes.push(Object.assign(nowhere, { ends: [] }));
       const ports = [];
       for (const [index, routePort] of routePorts.entries()) {
         const name = `broker-${index + 1}`;
+        const routes = [];
+        for (const other of [0, 1, 2].filter((number) => number !== index)) {
+          const route = await Link.open(name, [routePorts[other]]);
+          this.routes.push(Object.assign(route, { ends: [index, other] }));
+          routes.push(`"${route.url}"`);
+        }
         const config = `server_name: ${name}
-          cluster { name: chaos, listen: "127.0.0.1:${routePort}", routes: [${routes}], no_advertise: true }`;
+          cluster { name: chaos, listen: "127.0.0.1:${routePort}", routes: [${routes}], no_advertise: true
+            advertise: "${new URL(nowhere.url).host}" }`;
         const launch = async () => {
-          const broker = await Broker.start({ binary, dataDir: join(this.folder, name), config, port: ports[index] });
+          const broker = await Broker.start({ binary, dataDir: this.disks[index].folder, config, port: ports[index] });
           ports[index] = broker.port;
           return broker.child;
         };
-        const member = new Member(name, launch, this);
+        const member = Object.assign(new Member(name, launch, this), { disk: this.disks[index] });
         await member.start();
         this.brokers.push(member);
       }

@@ -1,4 +1,4 @@
-// npm run chaos: load and faults, then healing, then the audit. docs/chaos.md describes the method.
+// npm run chaos: load and faults, then healing, then the audit. docs/internals/chaos.md describes the method.
 import { appendFileSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -8,11 +8,13 @@ import { pino } from "pino";
 import { openBookstore } from "../../dist/bookstore/index.js";
 import { integer } from "../../dist/cli/options.js";
 import { connect } from "../../dist/index.js";
-import { audit, groupBy } from "./audit.js";
+import { audit, groupBy, lossOf } from "./audit.js";
+import { parcelFaults, postParcels, readParcels } from "./choreography.js";
 import { Customers } from "./customers.js";
 import { gather, heal } from "./evidence.js";
 import { storms, unleash } from "./faults.js";
 import { Fleet } from "./fleet.js";
+import { Operator } from "./operator.js";
 import { Random } from "./random.js";
 import { workloads } from "./workloads/index.js";
 
@@ -41,12 +43,17 @@ const faults = [];
 const report = { seed: options.seed, database: options.postgres ? "postgres" : "sqlite" };
 const closers = [];
 let customers;
+let operator;
 
 say(`seed ${options.seed}, working in ${folder}`);
+// Its file systems would stay mounted otherwise.
+for (const signal of ["SIGINT", "SIGTERM"])
+  process.once(signal, () => fleet.close({ keep: true }).finally(() => process.exit(130)));
 await run().catch((error) => violations.push(`the run broke off: ${error.stack}`));
 const accepted = customers?.accepted ?? 0;
 const failed = violations.length > 0 || accepted === 0;
-await fleet.close({ keepDatabase: failed });
+await Promise.race([operator?.stop(), sleep(5000)]);
+await fleet.close({ keep: failed });
 await Promise.allSettled(closers.map((close) => close()));
 if (failed) keepEvidence();
 else rmSync(folder, { recursive: true });
@@ -76,26 +83,58 @@ async function run() {
   const isEnough = () => customers.accepted >= sagas && faults.length >= (options.faults ?? 0);
   const isOver = () => isEnough() || Date.now() - beganAt >= seconds * 1000 || violations.length > 0;
   const systems = Object.assign({}, ...workloads.map((workload) => workload.outsideSystems(shop)));
+  operator = new Operator(bus, fleet, say);
   const raging = rage(systems, isOver).catch((error) => violations.push(`a fault could not be mended: ${error.stack}`));
-  await Promise.all([customers.run(isOver), raging]);
+  await Promise.all([customers.run(isOver), postParcels(shop, isOver), raging]);
   report.seconds = Math.round((Date.now() - beganAt) / 1000);
 
   say(`healing, with ${customers.accepted} accepted`);
   const { visits } = customers;
   await fleet.serving();
-  report.operatorRetries = await heal(bus, visits);
+  await untilServed();
+  report.operatorRetries = await heal(bus, visits, operator.losses);
   say("auditing");
   // What the engines say from here on, they have read back from the brokers.
   await Promise.all(fleet.engines.map((engine) => engine.kill().then(() => engine.start())));
   await fleet.serving();
-  report.operatorRetries += await heal(bus, visits);
-  const evidence = await gather(bus, visits, workloads, shop);
-  for (const violation of audit(evidence, workloads)) violations.push(violation);
+  await untilServed();
+  report.operatorRetries += await heal(bus, visits, operator.losses);
+  const parcels = await readParcels(shop);
+  const { losses, lostEventLetters } = operator;
+  const evidence = { ...(await gather(bus, visits, workloads, shop)), losses };
+  for (const violation of [...audit(evidence, workloads), ...parcelFaults(parcels)]) violations.push(violation);
+  await skaldAudit();
+  report.parcels = parcels.counter.length;
+  report.reportedLosses = {
+    partitions: tally(losses, ({ afterRestore }) => (afterRestore ? "held after a restore" : "held otherwise")),
+    sagas: tally(
+      visits.flatMap((visit) => lossOf(visit, losses) ?? []),
+      (loss) => loss,
+    ),
+    eventLetters: lostEventLetters.length,
+  };
   const ran = visits.filter(({ final }) => final);
   const unanswered = visits.filter(({ fate }) => fate !== "accepted");
   report.outcomes = tally(ran, ({ saga, final }) => `${saga} ${final.failure?.code ?? final.status}`);
   report.notAccepted = tally(unanswered, ({ fate, final }) => `${fate}, ${final ? "ran" : "never ran"}`);
   report.deadLetters = tally(evidence.letters, ({ cause, next }) => `${cause}, ${next}`);
+}
+
+/** Waits until the operator has seen to every hold. */
+async function untilServed() {
+  operator.storm = { ...operator.storm };
+  for (const end = Date.now() + 2 * recoverWithinMs; Date.now() < end; await sleep(100)) if (operator.idle) return;
+  throw new Error("some partition is still not served");
+}
+
+/** Skald's own audit, which must agree with ours. */
+async function skaldAudit() {
+  const { code, stdout, stderr } = await fleet.cli("audit", "--json");
+  if (!stdout.trim()) throw new Error(`skald audit failed: ${stderr}`);
+  const { findings, total, ...rest } = JSON.parse(stdout);
+  report.skaldAudit = { findings: total, sagas: rest.sagas, rows: rest.rows };
+  for (const { saga, id, message } of findings) violations.push(`skald audit found in ${saga}/${id}: ${message}`);
+  if (code !== 0 && total === 0) violations.push(`skald audit is not clean: ${JSON.stringify(rest)}`);
 }
 
 async function rage(systems, isOver) {
@@ -112,16 +151,18 @@ async function rage(systems, isOver) {
   const isDue = () => customers.accepted / options.sagas >= faults.length / options.faults;
   for (const storm of storms(fleet, systems, new Random(options.seed, "faults"))) {
     const target = customers.served + options.concurrency;
-    await flow(() => customers.served >= target);
+    await flow(() => customers.served >= target && operator.idle);
     if (isOver()) return;
     say(`flowing, with ${customers.accepted} accepted`);
     if (options.faults) await flow(isDue);
     else if (faults.length > 0) await until(() => false, options.calm * 1000);
     if (isOver()) return;
+    operator.storm = { over: false, beganAt: Date.now() };
     await unleash(storm, (fault) => {
       faults.push(fault);
       say(`${fault.kind}: ${fault.targets.map(({ name }) => name).join(", ")} for ${fault.forMs} ms`);
     });
+    operator.storm.over = true;
     say(`mended, with ${customers.accepted} accepted`);
   }
 }

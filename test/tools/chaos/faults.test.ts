@@ -8,7 +8,14 @@ import { cleanUp, until } from "../../support/index.js";
 
 function plan(seed) {
   const [brokers, engines, replicas, links] = ["b", "e", "r", "l"].map((name) => [1, 2, 3].map((n) => name + n));
-  const fleet = { brokers, engines, replicas, links, members: [...brokers, ...engines, ...replicas] };
+  const fleet = {
+    brokers,
+    engines,
+    replicas,
+    links,
+    routes: [{ ends: [0, 1] }],
+    members: [...brokers, ...engines, ...replicas],
+  };
   const planned = storms(fleet, { provider: {} }, new Random(seed, "faults"));
   return Array.from({ length: 20 }, () => planned.next().value);
 }
@@ -18,6 +25,9 @@ test("the seed decides the storms, every kind comes in turn, and no target has t
   expect(plan(1)).not.toEqual(plan(2));
   const kinds = plan(1).flatMap((storm) => storm.map(({ kind }) => kind));
   const count = new Set(kinds).size;
+  expect(kinds).toEqual(
+    expect.arrayContaining(["split one broker off", "damage a broker's files", "restore every broker"]),
+  );
   expect(new Set(kinds.slice(0, count)).size).toBe(count);
   for (const storm of plan(1)) {
     const targets = storm.flatMap(({ targets }) => targets);

@@ -1,4 +1,4 @@
-// What the customers do. docs/chaos.md lists what a workload has to give.
+// What the customers do. docs/internals/chaos.md lists what a workload has to give.
 import { checkoutWorkload } from "./checkout.js";
 import { tripWorkload } from "./trip.js";
 
