@@ -36,6 +36,8 @@ test("the TypeScript samples of the README and the docs compile", () => {
   const docs = readdirSync(join(projectRoot, "docs"), { recursive: true }).map((name) => `docs/${name}`);
   const paths = ["README.md", ...docs].filter((path) => path.endsWith(".md") && existsSync(join(projectRoot, path)));
   const pages = Object.fromEntries(paths.map((path) => [path, readFileSync(join(projectRoot, path), "utf8")]));
+  // Its samples are files that import each other, and its own test compiles them.
+  delete pages["docs/tutorial.md"];
   expect(typeErrors(pages)).toBe("");
 });
 
