@@ -44,6 +44,10 @@ export const defaultTimings = {
   idleSweepEveryMs: 5000,
   /** How long an asynchronous schema may hold up a saga's mailbox. */
   schemaTimeoutMs: 10_000,
+  /** How long one step's code, or a schema, may run. Well under `deadAfterMs`, since no heartbeat leaves meanwhile. */
+  sagaCodeMs: 1000,
+  /** How long a new owner notes in its log which of the sagas that it took over have code running. */
+  probationMs: 30_000,
 
   /** How long a participant's new replica waits for those that are serving. */
   replicaAnswerMs: 2000,

@@ -158,6 +158,7 @@ function causesOf(event: SagaEvent, next: SagaEvent | undefined, state: SagaStat
     }
     case "halted":
       if (event.cause === "definition") return [{ type: "woke" }];
+      if (event.reasonCode === "runaway") return [{ type: "ranAway", step, message: event.message }];
       return reasonOf(event).code === "crashed" ? [{ type: "crashed", message: event.message }] : [];
     case "resumed":
       return [{ type: "woke" }];

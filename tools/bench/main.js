@@ -15,6 +15,7 @@ import { bookstore, databases } from "./scenarios/bookstore.js";
 import { cluster } from "./scenarios/cluster.js";
 import { compare, engineNames, peers } from "./scenarios/compare.js";
 import { filled } from "./scenarios/filled.js";
+import { growth, growthKinds } from "./scenarios/growth.js";
 import { soak } from "./scenarios/soak.js";
 import { waiting } from "./scenarios/waiting.js";
 import { isolate } from "./support/network.js";
@@ -47,6 +48,10 @@ scenario("waiting", "the memory and restart time of an engine with waiting sagas
 scenario("archive", "what a full archive costs an engine, from a generated index", archive)
   .option("--count <count>", "ended sagas", integer(1), 60_000_000)
   .option("--refs", "give every saga a ref, which doubles the index");
+
+scenario("growth", "time and memory of one saga with 100 and with 1,000 items, signals or steps", growth)
+  .addOption(someOf("--kinds <names>", growthKinds))
+  .option("--sagas <count>", "sagas of 1,000 to take the mean of; those of 100 are ten times as many", integer(1), 3);
 
 scenario("soak", "whether memory, storage and restart time level off", soak)
   .option("--minutes <number>", "length of the run", positive(24 * 60), 10)

@@ -23,6 +23,8 @@ export interface Checkpoint {
   readonly release?: Release;
   /** When an owner last noted that it was serving. */
   readonly servedAt?: number;
+  /** Sagas whose code is running, or was when an owner ended, each with the number of such owners, this one included. */
+  readonly deciding?: readonly (readonly [key: string, owners: number])[];
 }
 
 const maxEpochs = 500;

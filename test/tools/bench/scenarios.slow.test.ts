@@ -24,6 +24,12 @@ describe.runIf(process.platform === "linux")("the benchmark", () => {
     expect(result.skaldDividedBy.limit.throughput).toBeCloseTo(skald.perSecond / limit.perSecond, 1);
   });
 
+  test("plays a small and a large saga to their right results", async () => {
+    const { items } = await bench("growth --kinds items --sagas 1");
+    expect(items).toMatchObject({ small: { size: 100, sagas: 10 }, large: { size: 1000, sagas: 1 } });
+    expect(items.ratios.ms).toBeCloseTo(items.large.ms / items.small.ms, 0);
+  });
+
   test("finds waiting sagas again after a kill", async () => {
     const result = await bench("waiting --count 50 --sample 10 --rest 1ms");
     expect(result.signalled.completed).toBe(10);

@@ -1,0 +1,123 @@
+// Takes a saga's decisions so that its code can harm no other: under the watchdog, and in parts if it is long.
+import { admit } from "../../core/admit.js";
+import { type Decided, decide, decideMore } from "../../core/decide.js";
+import type { Rules } from "../../core/decision.js";
+import { SkaldError } from "../../core/errors.js";
+import type { SagaInput } from "../../core/inputs.js";
+import type { Pace } from "../../core/plan.js";
+import { type SagaState, taskAwaiting } from "../../core/state.js";
+import type { PartitionStore } from "../../persistence/partition-store.js";
+import { within } from "../../runtime/maybe-promise.js";
+import type { Timings } from "../../runtime/timings.js";
+import { Runaway, Watchdog } from "../../runtime/watchdog.js";
+import { Probation } from "./probation.js";
+
+/** With a `refusal`, the input has not been applied, and the events make the saga stuck. */
+export interface Ruling extends Decided {
+  readonly refusal?: SkaldError;
+}
+
+/** A part of a decision begins no further step after this long. */
+const partMs = 10;
+
+class Part implements Pace {
+  /** The step whose code ran last. */
+  step: string | undefined;
+  #began: number | undefined;
+
+  /** The watchdog may run a part again. */
+  begin(): this {
+    this.step = undefined;
+    this.#began = undefined;
+    return this;
+  }
+
+  mayRun(step: string): boolean {
+    const now = performance.now();
+    this.#began ??= now;
+    if (now - this.#began > partMs) return false;
+    this.step = step;
+    return true;
+  }
+}
+
+const noCode: Pace = { mayRun: () => false };
+
+/** The partitions of an engine share one, so that their decisions share its batches. */
+const watchdogs = new WeakMap<Timings, Watchdog>();
+
+export class Decider {
+  readonly #watchdog: Watchdog;
+  readonly #probation: Probation;
+  readonly #schemaTimeoutMs: number;
+
+  constructor({ log, entries }: PartitionStore, timings: Timings) {
+    this.#watchdog = watchdogs.get(timings) ?? new Watchdog(timings.sagaCodeMs);
+    watchdogs.set(timings, this.#watchdog);
+    this.#probation = new Probation(log, (key) => entries.get(key)?.ended === false, timings.probationMs);
+    this.#schemaTimeoutMs = timings.schemaTimeoutMs;
+  }
+
+  /** Throws a `SkaldError` to refuse the input. */
+  decide(key: string, rules: Rules, state: SagaState, input: SagaInput): Ruling | Promise<Ruling> {
+    if (input.type === "letterSent") return decide(rules, state, input, Date.now());
+    // Its schema may be what ran away. The participant repeats the reply once the saga goes on.
+    if (input.type === "replied" && state.halt?.code === "runaway") return { state, events: [] };
+    if (this.#probation.convicts(key)) return halt(rules, state, input, "the saga's code keeps bringing engines down");
+    if (!this.#probation.covers(key, state, input)) return this.#watched(rules, state, input);
+    return this.#probation.run(key, () => this.#watched(rules, state, input));
+  }
+
+  async #watched(rules: Rules, state: SagaState, input: SagaInput): Promise<Ruling> {
+    const part = new Part();
+    let admitted: SagaInput | Promise<SagaInput> | undefined;
+    let decided: Decided | undefined;
+    let now = 0;
+    const first = (): Decided | undefined => {
+      admitted ??= admit(rules.definition, state, input);
+      now = Date.now();
+      return admitted instanceof Promise ? undefined : decide(rules, state, admitted, now, part.begin());
+    };
+    try {
+      decided = await this.#watchdog.run(first);
+      if (!decided) {
+        admitted = await within(admitted as Promise<SagaInput>, this.#schemaTimeoutMs, schemaTooSlow);
+        decided = (await this.#watchdog.run(first)) as Decided;
+      }
+      while (decided.unfinished) {
+        const sofar: Decided = decided;
+        decided = await this.#watchdog.run(() => decideMore(rules, sofar, now, part.begin()));
+      }
+      return decided;
+    } catch (error) {
+      if (!(error instanceof Runaway)) throw error;
+      const { step } = part;
+      if (step === undefined) {
+        const code = admitted && input.type === "start" ? "the key of the saga's queue" : "a schema";
+        const problem = `${code} ${error.message}`;
+        // The sender of a payload is told, as it is when a schema throws.
+        if (input.type === "signal" || input.type === "resolve") throw new SkaldError("invalid", problem);
+        return halt(rules, state, input, problem);
+      }
+      const sofar = decided ?? decide(rules, state, admitted as SagaInput, now, noCode);
+      const message = `the saga's code at ${step} ${error.message}`;
+      const halted = decide(rules, sofar.state, { type: "ranAway", step, message }, now);
+      return { events: sofar.events.concat(halted.events), state: halted.state };
+    }
+  }
+}
+
+/** Makes the saga stuck in place of applying the input. */
+function halt(rules: Rules, state: SagaState, input: SagaInput, message: string): Ruling {
+  if (state.runId === "") throw new SkaldError("invalid", message);
+  const step = input.type === "replied" ? taskAwaiting(state, input.key, input.op)?.step : undefined;
+  const halted = decide(rules, state, { type: "ranAway", step, message }, Date.now(), noCode);
+  // Only a saga that was stuck already has no events, and then a repeat of the request would fare no better.
+  const refusal = new SkaldError(halted.events.length > 0 ? "unavailable" : "invalid", message);
+  return { events: halted.events, state: halted.state, refusal };
+}
+
+/** An asynchronous schema holds up the saga's whole mailbox. */
+function schemaTooSlow(timeoutMs: number): SkaldError {
+  return new SkaldError("unavailable", `a schema gave no result within ${timeoutMs / 1000}s`);
+}

@@ -1,0 +1,123 @@
+// Runs users' synchronous code so that it can be stopped. Only a `vm` timeout can do that, and each one starts a thread,
+// so all the jobs of one turn of the event loop share one.
+import { getHeapStatistics } from "node:v8";
+import { createContext, Script } from "node:vm";
+
+/** A job was stopped for good. The message completes a sentence about its code. */
+export class Runaway extends Error {}
+
+interface Job {
+  readonly work: () => unknown;
+  readonly resolve: (result: never) => void;
+  readonly reject: (error: unknown) => void;
+  /** How often it has been stopped. */
+  stops: number;
+  /** How many of its last tries in a row had the whole time and used no processor. */
+  idleStops: number;
+}
+
+/** No job begins later than this in a batch, so that heartbeats and messages get their turn. */
+const batchMs = 20;
+const idleStopsOfBlocked = 3;
+/** More than the young generation can hold in garbage. */
+const minHeapAllowance = 48 * 2 ** 20;
+const script = new Script("run()");
+
+export class Watchdog {
+  readonly #limitMs: number;
+  readonly #sandbox = createContext({ run: undefined });
+  readonly #queue: Job[] = [];
+  readonly #stopped: Job[] = [];
+  #scheduled = false;
+
+  constructor(limitMs: number) {
+    this.#limitMs = limitMs;
+  }
+
+  /** `work` may be stopped anywhere, without its `finally` blocks, and run again. Rejects with a `Runaway` in the end. */
+  run<Result>(work: () => Result): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      this.#queue.push({ work, resolve, reject, stops: 0, idleStops: 0 });
+      this.#schedule();
+    });
+  }
+
+  #schedule(): void {
+    if (this.#scheduled || this.#queue.length === 0) return;
+    this.#scheduled = true;
+    setImmediate(() => {
+      this.#scheduled = false;
+      this.#try(this.#queue, this.#limitMs / 4);
+      this.#schedule();
+    });
+  }
+
+  /**
+   * The time doubles with each stop, so that code which allocates is caught while the heap still has room. It passes the
+   * limit only for a process that is starved, and the others get as much time between two tries as one try took.
+   */
+  #tryAgain(afterMs: number): void {
+    setTimeout(() => {
+      const job = this.#stopped[0] as Job;
+      const began = performance.now();
+      this.#try([job], this.#limitMs * (job.idleStops > 0 ? 1 : Math.min(2 ** job.stops / 4, 8)));
+      this.#stopped.shift();
+      if (this.#stopped.length > 0) this.#tryAgain(Math.min(performance.now() - began, this.#limitMs));
+    }, afterMs);
+  }
+
+  /** Takes the jobs that it begins out of the list. */
+  #try(jobs: Job[], timeoutMs: number): void {
+    const outcomes: { result?: unknown; error?: unknown; threw: boolean }[] = [];
+    const heapBefore = heapInUse();
+    const cpuBefore = process.cpuUsage();
+    const began = performance.now();
+    let begun = 0;
+    this.#sandbox.run = (): void => {
+      do {
+        const { work } = jobs[begun++] as Job;
+        try {
+          outcomes.push({ result: work(), threw: false });
+        } catch (error) {
+          outcomes.push({ error, threw: true });
+        }
+      } while (begun < jobs.length && performance.now() - began < batchMs);
+    };
+    try {
+      script.runInContext(this.#sandbox, { timeout: Math.ceil(timeoutMs) });
+    } catch {
+      // The time ran out. The job that has no outcome is the one that was running.
+    }
+    this.#sandbox.run = undefined;
+    for (const [index, job] of jobs.splice(0, Math.max(1, begun)).entries()) {
+      const outcome = outcomes[index];
+      if (outcome?.threw) job.reject(outcome.error);
+      else if (outcome) job.resolve(outcome.result as never);
+      else {
+        const { user, system } = process.cpuUsage(cpuBefore);
+        this.#judge(job, timeoutMs, performance.now() - began, (user + system) / 1000, heapInUse() - heapBefore);
+      }
+    }
+  }
+
+  /** The clock alone proves nothing: it also runs while the process is frozen, or waits for a processor. */
+  #judge(job: Job, timeoutMs: number, tookMs: number, cpuMs: number, grownBytes: number): void {
+    const limitMs = this.#limitMs;
+    const allowance = Math.max(minHeapAllowance, getHeapStatistics().heap_size_limit / 8);
+    const hadItsTime = timeoutMs >= limitMs;
+    // A timeout that fires late shows that the whole process stood still, and not only this thread.
+    const idle = hadItsTime && cpuMs < timeoutMs / 50 && tookMs < timeoutMs + limitMs / 10;
+    job.idleStops = idle ? job.idleStops + 1 : 0;
+    job.stops++;
+    if (grownBytes > allowance) {
+      job.reject(new Runaway(`took more than ${Math.round(allowance / 2 ** 20)} MiB of memory`));
+    } else if (hadItsTime && (cpuMs >= limitMs / 2 || job.idleStops === idleStopsOfBlocked)) {
+      job.reject(new Runaway(`did not finish within ${limitMs / 1000}s`));
+    } else if (this.#stopped.push(job) === 1) this.#tryAgain(Math.min(tookMs, limitMs));
+  }
+}
+
+function heapInUse(): number {
+  const { used_heap_size, external_memory } = getHeapStatistics();
+  return used_heap_size + external_memory;
+}

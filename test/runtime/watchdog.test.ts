@@ -1,0 +1,78 @@
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { Script } from "node:vm";
+import { expect, test, vi } from "vitest";
+import { Child } from "../../src/broker/child.js";
+import { Runaway, Watchdog } from "../../src/runtime/watchdog.js";
+import { cleanUp, projectRoot } from "../support/index.js";
+
+const block = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+
+function spin() {
+  for (;;);
+}
+
+function spy(object, method) {
+  const spied = vi.spyOn(object, method);
+  cleanUp(() => spied.mockRestore());
+  return spied;
+}
+
+test("many jobs share one timeout, and each gets its own result or error", async () => {
+  const timeouts = spy(Script.prototype, "runInContext");
+  const watchdog = new Watchdog(10_000);
+  const failing = watchdog.run(() => JSON.parse("{"));
+  const numbers = Array.from({ length: 1000 }, (_, index) => index);
+  const results = Promise.all(numbers.map((number) => watchdog.run(() => number)));
+  await expect(failing).rejects.toThrow(SyntaxError);
+  expect(await results).toEqual(numbers);
+  expect(timeouts.mock.calls.length).toBeLessThan(20);
+});
+
+test.each([
+  ["loops", spin],
+  ["backtracks", () => /^(a+)+$/.test(`${"a".repeat(60)}b`)],
+  ["blocks", () => block(Infinity)],
+])("a job that %s is stopped, and those around it run", async (_name, work) => {
+  const watchdog = new Watchdog(100);
+  const outcomes = await Promise.allSettled([() => 1, work, () => 3].map((job) => watchdog.run(job)));
+  expect(outcomes).toMatchObject([{ value: 1 }, { reason: expect.any(Runaway) }, { value: 3 }]);
+});
+
+test("a job is not blamed for time in which it got little of the processor", async () => {
+  spy(process, "cpuUsage").mockReturnValue({ user: 8000, system: 0 });
+  let tries = 0;
+  expect(await new Watchdog(20).run(() => (++tries < 8 ? spin() : "done"))).toBe("done");
+});
+
+function program(code, ...flags) {
+  const module = JSON.stringify(pathToFileURL(join(projectRoot, "dist/runtime/watchdog.js")));
+  const source = `const { Watchdog } = await import(${module}); ${code}`;
+  const child = new Child(process.execPath, [...flags, "--input-type=module", "-e", source]);
+  cleanUp(() => child.kill());
+  return child;
+}
+
+test.skipIf(process.platform === "win32")(
+  "a job is not blamed for a process that is frozen in try after try",
+  async () => {
+    const child = program(`
+    let tries = 0;
+    const freeze = () => { console.log("freezing"); process.kill(process.pid, "SIGSTOP"); for (;;); };
+    console.log(await new Watchdog(100).run(() => (++tries <= 4 ? freeze() : "done")));`);
+    const thaw = setInterval(() => child.process.kill("SIGCONT"), 500);
+    cleanUp(() => clearInterval(thaw));
+    await child.exited;
+    expect(child.stdout).toMatch(/done\n$/);
+  },
+);
+
+test("a job that allocates is stopped before the heap is full", async () => {
+  const child = program(
+    `const grow = () => { for (const list = []; ; ) list.push({ at: list.length }); };
+    await new Watchdog(1000).run(grow).catch((error) => console.log(error.message));`,
+    "--max-old-space-size=256",
+  );
+  expect((await child.exited).code).toBe(0);
+  expect(child.stdout).toMatch(/took more than 48 MiB of memory|did not finish/);
+});
