@@ -1,8 +1,8 @@
 import type { Limits } from "../core/decision.js";
 import type { SagaEvent } from "../core/events.js";
 import type { SagaState } from "../core/state.js";
-import type { PackedJournal } from "../persistence/journal.js";
 import type { CommitRounds } from "../persistence/log/commit-rounds.js";
+import type { StoredSaga } from "../persistence/log/records.js";
 import type { Namespace } from "../persistence/namespace.js";
 import type { Bus } from "../transport/bus.js";
 import type { Outages } from "./cluster/outages.js";
@@ -11,7 +11,7 @@ import type { SendQueues } from "./delivery/send-queue.js";
 import type { FlowControl } from "./flow/flow-control.js";
 
 /** Hears of each decision once it is durable. It must be quick, and must not change what it is given. */
-export type Observer = (state: SagaState, events: readonly SagaEvent[], journal: PackedJournal) => void;
+export type Observer = (state: SagaState, events: readonly SagaEvent[], stored: Pick<StoredSaga, "journal">) => void;
 
 /** What the partitions of one engine share. */
 export interface EngineContext {

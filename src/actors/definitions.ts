@@ -1,12 +1,16 @@
 import type { Limits, Rules } from "../core/decision.js";
 import { definitionLabel, isSaga, type SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
+import { maxItems } from "../core/plan.js";
+import { widthOf } from "../core/size-limits.js";
 import type { SagaState } from "../core/state.js";
+import { deliveryBytes } from "../persistence/log/stored-sagas.js";
 
 /** The definitions that this engine has loaded, and which of them new sagas start on. */
 export class Definitions {
   readonly all: readonly SagaDefinition[];
   readonly #rules = new Map<string, Rules>();
+  readonly #widths = new Map<string, number>();
   readonly #missing: Rules;
   #forStart = new Map<string, SagaDefinition>();
   #elsewhere = new Set<string>();
@@ -23,6 +27,7 @@ export class Definitions {
         throw new SkaldError("invalid", `two definitions of saga ${name} have version ${version}`);
       }
       this.#rules.set(definition.label, { ...limits, definition });
+      this.#widths.set(definition.label, widthOf(definition.steps, maxItems));
     }
     this.agreeWith([]);
   }
@@ -33,6 +38,11 @@ export class Definitions {
 
   has(label: string): boolean {
     return this.#rules.has(label);
+  }
+
+  /** The bytes that a live saga may need beside its journal: those of all the deliveries that it can have at once. */
+  reserveFor(label: string): number {
+    return deliveryBytes * (this.#widths.get(label) ?? 1);
   }
 
   rulesFor({ saga, runId, version, fingerprint }: SagaState): Rules {

@@ -28,10 +28,10 @@ export function watchEngine(monitor: Monitor, engine: Watched): Observer {
 
 /** Writes a saga's spans when it ends, if it is traced. */
 export function traceSagas({ logger }: Bus): Observer {
-  return (state, events, journal) => {
+  return (state, events, stored) => {
     const caller = state.end && events.at(-1)?.type === "ended" ? recordedCaller(state) : undefined;
     try {
-      if (caller) writeSpans(state, caller, eventsIn(journal));
+      if (caller) writeSpans(state, caller, eventsIn(stored.journal));
     } catch (error) {
       logger.warn({ saga: state.saga, id: state.id, error: messageOf(error) }, "a saga's spans could not be written");
     }

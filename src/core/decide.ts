@@ -10,6 +10,7 @@ import { concernsLost, isLost, isStandIn, mayAbandon } from "./lost.js";
 import { type Pace, plan } from "./plan.js";
 import { onFailure, onReply } from "./replies.js";
 import { isNewSignal, onSignal } from "./signals.js";
+import { haltIfFull, requireRoomToGrow } from "./size-limits.js";
 import { presentTask, type SagaState } from "./state.js";
 import { onExpiry } from "./timeouts.js";
 
@@ -38,8 +39,11 @@ export function decide(rules: Rules, state: SagaState, input: SagaInput, now: nu
     decision.emit({ type: "ended", status: "abandoned" });
   } else if (definition) {
     if (state.halt?.cause === "definition") decision.resume();
+    const adds = input.type === "replied" || input.type === "signal";
+    if (adds) requireRoomToGrow(state);
     apply(decision, definition, input);
     if (decision.events.length > 0) plan(decision, definition, pace);
+    if (adds) haltIfFull(decision);
   } else {
     hold(decision, input);
   }

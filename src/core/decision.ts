@@ -56,7 +56,7 @@ export class Decision {
     this.raiseLetter(step, cause, "operator", reason);
   }
 
-  halt(step: string, code: "threw" | "crashed" | "runaway" | "definition", message: string): void {
+  halt(step: string, code: "tooLarge" | "threw" | "crashed" | "runaway" | "definition", message: string): void {
     this.emit({ type: "halted", step, cause: code === "definition" ? code : "error", message, reasonCode: code });
     this.raiseLetter(step, "error", "operator", { message, code });
   }

@@ -26,6 +26,8 @@ export function copyState(state: SagaState): DraftState {
     failure: state.failure,
     halt: state.halt,
     signals: state.signals,
+    bytes: state.bytes,
+    allowances: state.allowances,
     letterCount: state.letterCount,
     unsentLetters: state.unsentLetters,
     end: state.end,

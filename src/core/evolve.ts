@@ -4,6 +4,7 @@ import { copyState, copyTask, type Draft, type DraftState } from "./drafts.js";
 import type { SagaEvent } from "./events.js";
 import { copyList, positionOf } from "./positions.js";
 import { forCallers, reasonOf } from "./reasons.js";
+import { sizeOf } from "./size.js";
 import { isOpen, type SagaState, type Task, unstarted } from "./state.js";
 
 export function replay(saga: string, id: string, events: Iterable<SagaEvent>): SagaState {
@@ -26,6 +27,7 @@ export function evolve(before: SagaState, event: SagaEvent): SagaState {
 /** `evolve` in place, for a copy that nobody else holds yet. */
 export function fold(state: DraftState, event: SagaEvent): void {
   const { at } = event;
+  state.bytes += sizeOf(event);
   switch (event.type) {
     case "started":
       state.runId = event.runId;
@@ -236,6 +238,7 @@ function resume(state: DraftState, at: number): void {
     if (isOpen(task) && task.kind !== "sleep") task.since += pausedMs;
     return task;
   });
+  if (state.halt?.code === "tooLarge") state.allowances++;
   state.halt = undefined;
   if (state.deadlineAt !== undefined) state.deadlineAt += pausedMs;
 }

@@ -18,6 +18,7 @@ import { read } from "./reading.js";
 import { atOnce } from "./remaking.js";
 import type { Schema } from "./schema.js";
 import { Context, childScope, itemScope, type Place, resultOf, rootScope, type Scope } from "./scope.js";
+import { haltAsTooLarge, limitReached, Outgrown } from "./size-limits.js";
 import { conversionsOf, payloadsOf, type Task } from "./state.js";
 import { drive } from "./stepwise.js";
 import { describeThrown } from "./thrown.js";
@@ -56,6 +57,10 @@ export function plan(decision: Decision, definition: SagaDefinition, pace?: Pace
   } catch (error) {
     decision.unfinished = error === cutShort;
     if (decision.unfinished) return;
+    if (error instanceof Outgrown) {
+      haltAsTooLarge(decision, walk.step);
+      return;
+    }
     const detail = describeThrown(error, payloadsOf(decision.state));
     decision.halt(walk.step, "threw", `the saga's code failed at ${walk.step}: ${detail}`);
   }
@@ -114,6 +119,7 @@ class Walk {
 
   #start(node: Step, step: string, place: Place): Task {
     this.enter(step);
+    if (limitReached(this.#decision.state)) throw new Outgrown();
     const { kind } = node;
     const wanted = node.when ? this.#call(node.when, place) : true;
     if (typeof wanted !== "boolean") throw new SkaldError("invalid", "when must return true or false");

@@ -91,6 +91,10 @@ export interface SagaState {
   readonly failure: Failure | undefined;
   readonly halt: (Reason & { readonly step: string; readonly cause: HaltCause; readonly at: number }) | undefined;
   readonly signals: readonly KeptSignal[];
+  /** Of all its events, as `sizeOf` counts them. */
+  readonly bytes: number;
+  /** How many times the limits on a saga's size it may grow to. */
+  readonly allowances: number;
   readonly letterCount: number;
   readonly unsentLetters: readonly DeadLetter[];
   readonly end: { readonly status: EndStatus; readonly at: number; readonly output?: Json } | undefined;
@@ -115,6 +119,8 @@ export function unstarted(saga: string, id: string): SagaState {
     failure: undefined,
     halt: undefined,
     signals: [],
+    bytes: 0,
+    allowances: 1,
     letterCount: 0,
     unsentLetters: [],
     end: undefined,

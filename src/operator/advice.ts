@@ -25,6 +25,10 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
     const text = "if all that its participants have done lies ahead of it anyway, send any lost signal again, then";
     return { ...byHand, otherwise: { text, command: retry } };
   }
+  if (state.halt?.code === "tooLarge") {
+    const undo = state.committed ? undefined : { text: "to undo it", command: { verb: "cancel", operands } };
+    return { text: "to let the saga grow by as much again", command: retry, otherwise: undo };
+  }
   if (state.halt) return { text: "mend the saga's code and deploy it, then", command: retry };
   const absent = listeners.filter(({ listening }) => listening === "no").map(({ command }) => command.split(".")[0]);
   const start = absent.length > 0 ? `start the ${[...new Set(absent)].join(" and the ")} participant` : undefined;

@@ -16,6 +16,7 @@ import { CommitRounds } from "./log/commit-rounds.js";
 import { Log } from "./log/log.js";
 import { lossShownBy, type Replay, replayLog } from "./log/reader.js";
 import { decisionRecord, StoredSaga, wholeRecord } from "./log/records.js";
+import { StoredSagas } from "./log/stored-sagas.js";
 import { Trimmer } from "./log/trimmer.js";
 import { type Forgotten, markLost, setAside } from "./lost-sagas.js";
 import { type Namespace, requireStream } from "./namespace.js";
@@ -33,7 +34,7 @@ export class PartitionStore {
   readonly log: Log;
   readonly archive: Archive;
   /** Live sagas, and ended ones that the log still holds. An entry runs ahead of the log while its write is under way. */
-  entries = new Map<string, StoredSaga>();
+  entries = new StoredSagas();
   readonly #bus: Bus;
   readonly #namespace: Namespace;
   readonly #trimmer: Trimmer;
@@ -74,7 +75,7 @@ export class PartitionStore {
     const [replay, heads] = await this.#replay();
     const floor = log.headSeq;
     this.entries = replay.entries;
-    const head = await archive.index.loadRemains();
+    const head = await archive.index.loadRemains(replay.checkpoint?.archive);
     const stuck = await markLost(this, [...replay.doubtful.map((key) => ({ key })), ...forgotten], order.loss);
     await log.append();
     await this.#trimmer.copyForward(this.entries, false);
@@ -112,8 +113,9 @@ export class PartitionStore {
       this.entries.set(entry.key, entry);
     }
     const replaced = known && isStandIn(state) && setAside(entry);
-    entry.journal += bytes.toString("latin1");
+    entry.append(bytes);
     entry.summarize(summary);
+    this.entries.account(entry);
     const record = replaced ? wholeRecord(entry) : known ? decisionRecord(entry, bytes) : wholeRecord(entry, bytes);
     const written = this.log.append(record);
     entry.batch = this.log.batchesBegun;
@@ -144,7 +146,12 @@ export class PartitionStore {
       );
     });
     const heads = await log.retry(() => readHeadPositions(this.#bus, partition));
-    const options = { to: await log.fence(heads), fencedBy: log.writer, signal };
+    const options = {
+      to: await log.fence(heads),
+      fencedBy: log.writer,
+      partitions: this.#namespace.partitions,
+      signal,
+    };
     const replay = await retryWhileUnavailable(signal, async () => {
       try {
         return await replayLog(this.#bus, partition, options);

@@ -118,12 +118,24 @@ export async function select(entries: Iterable<StoredSaga>, query: Query, warnAf
     found++;
     if (limit === 0 || (worst && comparePlaces(at, worst) > 0)) return;
     // A copy, since the saga may move on between two slices.
-    if (best.push({ at, entry: { ...entry, step } }) > 2 * limit) cut();
+    if (best.push({ at, entry: snapshotOf(entry, step) }) > 2 * limit) cut();
   });
   cut();
   const rows: Listed[] = [];
   await inSlices(best, ({ at, entry }) => rows.push(rowOf(entry, at[0] === 1, query.step)));
   return { rows, tallies: tallies.all, more: found > rows.length };
+}
+
+/** It has the journal as far as it goes now, and reads that only when asked, since it may not be in memory. */
+function snapshotOf(entry: StoredSaga, step: string): Snapshot {
+  const { journalBytes } = entry;
+  return {
+    ...entry,
+    step,
+    get journal() {
+      return entry.journal.slice(0, journalBytes);
+    },
+  };
 }
 
 async function inSlices<T>(items: Iterable<T>, visit: (item: T) => unknown): Promise<void> {

@@ -6,6 +6,7 @@ import { Kind } from "../../src/persistence/log/records.js";
 import { Trimmer } from "../../src/persistence/log/trimmer.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { provision } from "../../src/persistence/provision.js";
+import { seal } from "../../src/persistence/stored-message.js";
 import { msgpack } from "../../src/transport/codec.js";
 import { api, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ids, open } from "../actors/world.js";
@@ -83,7 +84,7 @@ test("copying forward while sagas go on loses and repeats nothing, and lets the 
 });
 
 test.each([
-  ["a newer format", msgpack.pack([3, "later"]), "has format 3"],
+  ["a newer format", seal(["later"], 3), "has format 3"],
   [
     "an unknown record",
     packFrame({ writer: "w", part: 0, parts: 1, bytes: msgpack.pack([[9, "s/a"]]) }),
@@ -146,4 +147,19 @@ test("a copy that is made while the log forgets an archived saga does not bring 
   expect(await Promise.all(copies)).toHaveLength(1);
   const next = await own();
   expect([[...next.entries.keys()], next.outputs("live")]).toEqual([["s/live"], [1, 2]]);
+});
+
+test("an owner does not trim a log that has been restored from a backup under it", async () => {
+  const { bus, own, size } = await partition();
+  const owner = await own();
+  for (const round of [1, 2, 3, 4]) await owner.log.append([2, `s/${round}`]);
+  await owner.maintain();
+  const { config } = await streamInfo(bus, "skald_log_0");
+  await api(bus, "STREAM.DELETE.skald_log_0");
+  await api(bus, "STREAM.CREATE.skald_log_0", config);
+  for (const round of [1, 2, 3]) await store(bus, "skald.log.0", Buffer.from(`older ${round}`));
+  const results = await Promise.allSettled([owner.write("a", 1), owner.maintain()]);
+  expect(results.map(({ status }) => status)).toEqual(["rejected", "rejected"]);
+  expect(owner.log.signal.reason.message).toContain("has lost acknowledged writes");
+  expect(await size()).toMatchObject({ first_seq: 1, messages: 3 });
 });

@@ -4,6 +4,7 @@ import { SkaldError } from "../../core/errors.js";
 import { checkName, sagaKey } from "../../core/names.js";
 import type { Answer } from "../../core/protocol.js";
 import { partitionOf } from "../../persistence/namespace.js";
+import { memoryBudget } from "../../runtime/memory.js";
 import { Tally } from "../../telemetry/tally.js";
 import type { Message, Subscription } from "../../transport/bus.js";
 import { decode } from "../../transport/codec.js";
@@ -24,6 +25,7 @@ import type { EngineContext } from "../context.js";
 import { close, complete } from "./late-effects.js";
 import { orInOutbox } from "./outboxes.js";
 import type { Ownership } from "./ownership.js";
+import { holding, weighRequest } from "./request-memory.js";
 
 const verbs: readonly Verb[] = [
   "start",
@@ -43,8 +45,6 @@ const releaseTimeoutMs = 120_000;
 const holdPollMs = 50;
 /** Not counting those that wait for a saga, which have a budget of their own. */
 const maxOpenRequests = 100_000;
-const maxWaitingBytes = 64 * 1024 * 1024;
-const bytesPerWait = 1024;
 const maxDrainMs = 1000;
 
 /** Takes any request, and has it answered by the owner of its saga's partition: this engine or another. */
@@ -155,9 +155,9 @@ export class Gateway {
 
   /** Nothing tells when a caller has gone away, so waits may fill their budget. What a request asks is done all the same. */
   #admit(request: SagaRequest, size: number): Promise<object> {
-    if (request.waitMs === 0) return this.#serve(request);
-    const bytes = size + bytesPerWait;
-    if (this.#waitingBytes + bytes > maxWaitingBytes) return this.#serveAtOnce(request);
+    const bytes = weighRequest(request.action, size);
+    if (request.waitMs === 0) return holding(bytes, () => this.#serve(request));
+    if (this.#waitingBytes + bytes > memoryBudget.waits) return holding(bytes, () => this.#serveAtOnce(request));
     this.#waiting++;
     this.#waitingBytes += bytes;
     return this.#serve(request).finally(() => {

@@ -14,10 +14,12 @@ import { answer, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
 import { Partition } from "../saga/partition.js";
 import { endedAmong, serve } from "../saga/saga-requests.js";
+import { holding, weighRequest } from "./request-memory.js";
 import { findUnreadable, keepMaintaining, keepRecordingHead, recordHead } from "./upkeep.js";
 import type { Witnesses } from "./witnesses.js";
 
 const maxHandoverMs = 1500;
+const smallRequestBytes = 1024;
 
 type Opening = (store: PartitionStore) => Promise<unknown>;
 
@@ -224,7 +226,11 @@ export class OwnedPartition {
   async #serveForwarded(message: Message): Promise<void> {
     const { bus } = this.#context;
     try {
-      answer(bus, message, await this.handle(decode(message.data) as unknown as PartitionRequest));
+      const request = decode(message.data) as unknown as PartitionRequest;
+      const handle = (): Promise<object> => this.handle(request);
+      // Small ones are bounded by their gateway, and many are waits, which must not take the room of others.
+      const large = message.data.length > smallRequestBytes;
+      answer(bus, message, await (large ? holding(weighRequest(request, message.data.length), handle) : handle()));
     } catch (error) {
       refuse(bus, message, error);
     }

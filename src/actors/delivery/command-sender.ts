@@ -13,20 +13,19 @@ import { messageOf, SkaldError } from "../../core/errors.js";
 import type { Expired, Failed, Replied, SagaInput } from "../../core/inputs.js";
 import { pausedMs } from "../../core/pauses.js";
 import { commandFor, type Effect, type Send } from "../../core/pending.js";
-import type { Reply } from "../../core/protocol.js";
 import type { SagaState } from "../../core/state.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
 import { traceHeadersOf } from "../../telemetry/saga-spans.js";
 import type { Message, Subscription } from "../../transport/bus.js";
-import { decode, encode } from "../../transport/codec.js";
+import { encode } from "../../transport/codec.js";
 import { isNoResponders } from "../../transport/requester.js";
-import { readReply } from "../../transport/wire.js";
 import type { OutageKind } from "../cluster/outages.js";
 import type { EngineContext } from "../context.js";
 import type { SagaSupervisor } from "../saga/saga-supervisor.js";
 import type { TimeoutSupervisor } from "../saga/timeout-supervisor.js";
 import { CommandDelivery } from "./command-delivery.js";
+import { replyEnvelope, replyIn } from "./replies.js";
 
 const none: readonly CommandDelivery[] = [];
 const turn: DeliveryEvent = { type: "turn" };
@@ -105,8 +104,8 @@ export class CommandSender {
     }
   }
 
-  /** Feeds the machine one event, and does what it asks for. */
-  drive(delivery: CommandDelivery, event: DeliveryEvent): void {
+  /** Feeds the machine one event, and does what it asks for. `body` is a reply as it came. */
+  drive(delivery: CommandDelivery, event: DeliveryEvent, body?: Uint8Array): void {
     if (delivery.closed) return;
     const { queue, place } = delivery;
     const was = delivery.state.stage;
@@ -120,7 +119,7 @@ export class CommandSender {
     this.#timeouts.set(delivery, wakeAt(state));
     for (const action of actions) {
       if (action.type === "send") this.#send(delivery, action.attempt);
-      else if (action.type === "tell") this.#tell(delivery, action.input);
+      else if (action.type === "tell") this.#tell(delivery, action.input, body);
       else this.#warn(delivery);
     }
     if (state.stage === "queued" && !delivery.place) this.#enqueue(delivery);
@@ -173,7 +172,7 @@ export class CommandSender {
   /** Places are given up first: a freed slot sends the next in the queue, which may be among these. */
   #close(deliveries: readonly CommandDelivery[]): void {
     for (const delivery of deliveries) {
-      delivery.closed = true;
+      delivery.close();
       this.#timeouts.set(delivery, Infinity);
       if (delivery.place) delivery.queue.leave(delivery.place);
     }
@@ -189,7 +188,7 @@ export class CommandSender {
     const reply = bus.subjects.reply(log.partition, message.op, message.key, sagaKey);
     queue.limiter?.use(reply);
     try {
-      bus.publish(queue.subject, encode(message, encoding), reply, headers);
+      bus.publish(queue.subject, encode(delivery.command, encoding), reply, headers);
     } catch (error) {
       queue.limiter?.refund(reply);
       const problem = `the command could not be sent: ${messageOf(error)}`;
@@ -197,13 +196,13 @@ export class CommandSender {
     }
   }
 
-  #tell(delivery: CommandDelivery, input: Replied | Failed | Expired): void {
+  #tell(delivery: CommandDelivery, input: Replied | Failed | Expired, body?: Uint8Array): void {
     if (input.type === "replied") {
       const refused = (error: unknown): void => {
         const faulty = error instanceof SkaldError && !error.retryable;
         if (faulty) this.drive(delivery, { type: "replied", reply: misfit(error) });
       };
-      this.#sagas.send(delivery.sagaKey, { input, refused });
+      this.#sagas.send(delivery.sagaKey, replyEnvelope(input, body, refused));
       return;
     }
     // By the time that the saga reads this, the step may be at another op, whose own time has hardly begun.
@@ -242,22 +241,15 @@ export class CommandSender {
       if (delivery) this.drive(delivery, { type: "unheard" });
       return;
     }
-    const reply = replyIn(message);
+    const reply = replyIn(message.data);
     const turnedAway = reply.outcome === "retry" && reply.code === "busy";
     for (const limiter of limiters) limiter[turnedAway ? "refund" : "answered"](message.subject);
     if (delivery) {
-      this.drive(delivery, { type: "replied", reply });
+      this.drive(delivery, { type: "replied", reply }, message.data);
       return;
     }
     const input = lateReply(key, op, reply);
-    if (input && this.#store.entries.get(sagaKey)?.ended === false) this.#sagas.send(sagaKey, { input, refused() {} });
-  }
-}
-
-function replyIn(message: Message): Reply {
-  try {
-    return readReply(decode(message.data));
-  } catch (error) {
-    return { outcome: "retry", code: "malformed", message: `the reply is malformed: ${messageOf(error)}` };
+    if (input && this.#store.entries.get(sagaKey)?.ended === false)
+      this.#sagas.send(sagaKey, replyEnvelope(input, message.data));
   }
 }

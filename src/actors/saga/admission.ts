@@ -1,17 +1,14 @@
 // When to refuse a new saga, so that those already accepted can finish.
-import { getHeapStatistics } from "node:v8";
 import type { SagaDefinition } from "../../core/definition.js";
 import { SkaldError } from "../../core/errors.js";
 import type { Log } from "../../persistence/log/log.js";
+import { scratchTrouble } from "../../persistence/scratch.js";
+import { memoryBudget } from "../../runtime/memory.js";
 import type { Partition } from "./partition.js";
 
 const maxMailboxBacklog = 2000;
 const maxLogQueueBytes = 16 * 1024 * 1024;
 const maxArchiveBacklog = 20_000;
-const maxHeapShare = 0.8;
-
-let heapShare = 0;
-let heapReadAt = -Infinity;
 
 /** Refuses, with the cause, a request that could only wait for a log that is not taking writes. */
 export function requireWritable({ lastingTrouble }: Log): void {
@@ -19,9 +16,9 @@ export function requireWritable({ lastingTrouble }: Log): void {
   throw new SkaldError("unavailable", `the journal cannot be written: ${lastingTrouble.error.message}`);
 }
 
-export function requireRoom({ store, sagas, context }: Partition, definition: SagaDefinition): void {
+/** Returns the bytes that the new saga reserves. */
+export function requireRoom({ store, sagas, context, admittedBytes }: Partition, definition: SagaDefinition): number {
   const { log, archive } = store;
-  const now = performance.now();
   if (archive.backlog >= maxArchiveBacklog) {
     throw new SkaldError(
       "busy",
@@ -38,10 +35,14 @@ export function requireRoom({ store, sagas, context }: Partition, definition: Sa
     if (queued)
       throw new SkaldError("busy", `${queued} commands ${name} are already waiting for participant ${participant}`);
   }
-  if (now - heapReadAt > 250) {
-    const { used_heap_size, heap_size_limit } = getHeapStatistics();
-    heapShare = used_heap_size / heap_size_limit;
-    heapReadAt = now;
+  const held = store.entries.bytes + admittedBytes;
+  const bytes = context.definitions.reserveFor(definition.label);
+  if (held > 0 && held + bytes > memoryBudget.admitted / context.namespace.partitions) {
+    // Ended sagas linger for a fuller note of the index, which is not worth a refusal.
+    if (archive.backlog > 0 && !archive.trouble) void archive.flush();
+    throw new SkaldError("busy", "the engine's memory is full of live sagas");
   }
-  if (heapShare > maxHeapShare) throw new SkaldError("busy", "the engine's memory is nearly full of live sagas");
+  const trouble = scratchTrouble();
+  if (trouble) throw new SkaldError("busy", `the engine is short of memory, and ${trouble}`);
+  return bytes;
 }

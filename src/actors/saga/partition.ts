@@ -16,9 +16,11 @@ import type { EngineContext } from "../context.js";
 import { CommandDelivery } from "../delivery/command-delivery.js";
 import { CommandSender } from "../delivery/command-sender.js";
 import { TurnKeeper } from "../flow/turn-keeper.js";
+import type { Supervised } from "./active-saga.js";
 import { ActorSystem } from "./actor-system.js";
 import { DeadLetterActor } from "./dead-letter-actor.js";
-import { SagaSupervisor, type Supervised } from "./saga-supervisor.js";
+import { Reads } from "./reads.js";
+import { SagaSupervisor } from "./saga-supervisor.js";
 import { SagaTimers } from "./saga-timers.js";
 import { TimeoutSupervisor } from "./timeout-supervisor.js";
 import { Waiters } from "./waiters.js";
@@ -37,6 +39,9 @@ export class Partition implements Supervised {
   readonly sender: CommandSender;
   readonly turns: TurnKeeper;
   readonly waiters = new Waiters();
+  readonly reads = new Reads();
+  /** Reserved for the starts that have been admitted and have no entry yet. */
+  admittedBytes = 0;
   readonly #system: ActorSystem;
   readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
   readonly #letters: DeadLetterActor;
@@ -51,7 +56,7 @@ export class Partition implements Supervised {
     this.timings = context.bus.timings;
     this.store = store;
     this.#system = new ActorSystem(new JournalEngine(store));
-    this.sagas = new SagaSupervisor(this.#system, this);
+    this.sagas = new SagaSupervisor(this.#system, this, context.namespace.partitions);
     this.#timeouts = new TimeoutSupervisor(
       this.#system.root,
       context,
@@ -72,6 +77,7 @@ export class Partition implements Supervised {
     store.log.onWritableAgain = () => context.outages.ended("journal", store.log.trouble?.since ?? performance.now());
     store.log.onStorageFull = (error) => this.sagas.dismissCallers(error);
     signal.addEventListener("abort", () => this.#close());
+    store.entries.reserve((label) => context.definitions.reserveFor(label));
     for (const entry of store.entries.values()) this.#recover(entry);
   }
 
@@ -96,7 +102,16 @@ export class Partition implements Supervised {
     }
     if (entry.archivable) this.store.archive.add(entry);
     this.waiters.notify(key, state);
-    for (const observer of this.context.observers) observer(state, events, entry.journal);
+    for (const observer of this.context.observers) observer(state, events, entry);
+  }
+
+  storedSaga(key: string): StoredSaga | undefined {
+    return this.store.entries.get(key);
+  }
+
+  fellAsleep(key: string): void {
+    for (const delivery of this.sender.deliveriesOf(key)) delivery.park();
+    this.waiters.park(key, this.storedSaga(key));
   }
 
   wakeLater(key: string, time: number): boolean {
@@ -121,7 +136,7 @@ export class Partition implements Supervised {
       letterId,
       ...splitSagaKey(key),
       step,
-      cause: "error",
+      cause: "lost",
       next: "operator",
       at,
       message,

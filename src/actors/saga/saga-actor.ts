@@ -24,6 +24,10 @@ export interface Envelope {
 export interface SagaHost {
   readonly schemaTimeoutMs: number;
   rulesFor(state: SagaState): Rules;
+  /** Returns a promise if the saga has to wait for memory. */
+  mayDecide(state: SagaState): Promise<void> | undefined;
+  /** The actor holds this state now, durable or not. */
+  holds(state: SagaState): void;
   /** Does what a durable state asks for. */
   perform(decided: Decided, effects: readonly Effect[], rules: Rules): void;
   /** The actor has finished with its oldest envelope. */
@@ -39,6 +43,8 @@ export function sagaBehaviour(key: string, host: SagaHost): PersistentBehaviour<
     { input, done, refused }: Envelope,
     context: PersistentContext,
   ): Promise<SagaState> => {
+    const turn = host.mayDecide(state);
+    if (turn) await turn;
     const rules = host.rulesFor(state);
     let decided: Decided = { state, events: [] };
     let refusal: SkaldError | undefined;
@@ -50,6 +56,7 @@ export function sagaBehaviour(key: string, host: SagaHost): PersistentBehaviour<
       if (!(error instanceof SkaldError)) throw error;
       refusal = error;
     }
+    host.holds(decided.state);
     const effects = pending(decided.state);
     if (decided.events.length > 0) {
       await context.persist({

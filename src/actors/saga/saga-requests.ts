@@ -36,24 +36,43 @@ export interface Inspection {
 
 const inspectionPageBytes = 128 * 1024;
 
+/** A decoded state is never in a function that waits for long, since the function would keep it alive. */
 export async function serve(partition: Partition, request: SagaRequest): Promise<Answer | Inspection> {
   const { action, waitMs, until } = request;
   const key = sagaKey(request.saga, request.id);
+  const { store, sagas, reads, waiters } = partition;
   if (action.type === "inspect") return inspect(partition, key, await journalOf(partition, key), action.from);
-  const { store, sagas } = partition;
+  const turn = !sagas.isActive(key) && reads.turnFor(store.entries.get(key));
+  if (turn) await turn;
   const known = (): boolean => store.entries.has(key) || sagas.isActive(key);
   // From the end of this look-up to the actor's first message nothing may wait, or two starts could both find nothing.
-  const archived = !known() && store.archive.index.mayHold(key) ? await store.archive.index.find(key) : undefined;
+  const archived = !known() && store.archive.index.mayHold(key) ? await reads.archived(store, key) : undefined;
   const decided = await apply(partition, key, request, known() ? store.entries.get(key) : archived);
   let { state } = decided;
   if (state.runId === "") return notFound(partition, key);
+  const created = decided.events[0]?.type === "started";
   if (action.type === "start" && isQueued(state)) state = await placed(partition, key, state);
-  if (waitMs > 0 && !hasArrived(state, until)) state = await partition.waiters.wait(key, state, waitMs, until);
+  if (waitMs === 0 || hasArrived(state, until)) return answerTo(partition, request, state, created);
+  const released = waiters.wait(key, state, waitMs, until);
+  const entry = store.entries.get(key);
+  if (!sagas.isActive(key) && entry && store.isDurable(entry)) waiters.park(key, entry);
+  return released.then((last) => answerTo(partition, request, last(), created));
+}
+
+function answerTo(
+  partition: Partition,
+  { saga, id, action, until, history }: SagaRequest,
+  state: SagaState,
+  created: boolean,
+): Answer | Promise<Answer> {
   const answer: Draft<Answer> = answerOf(state);
-  if (action.type === "start") answer.created = decided.events[0]?.type === "started";
+  if (action.type === "start") answer.created = created;
   if (until !== undefined) answer.reached = hasFinished(state, until);
-  if (request.history && !store.log.signal.aborted) answer.history = historyOf(await journalOf(partition, key));
-  return answer;
+  return history && !partition.store.log.signal.aborted ? withHistory(partition, sagaKey(saga, id), answer) : answer;
+}
+
+async function withHistory(partition: Partition, key: string, answer: Answer): Promise<Answer> {
+  return { ...answer, history: historyOf(await journalOf(partition, key)) };
 }
 
 function apply(
@@ -81,8 +100,7 @@ function apply(
   if (!entry && action.type === "start") {
     const definition = context.definitions.forStart(request.saga);
     checkUntil(definition, until);
-    if (!awake) requireRoom(partition, definition);
-    return tell(partition, key, input);
+    return tell(partition, key, input, awake ? 0 : requireRoom(partition, definition));
   }
   // An entry that is ahead of the log and has no actor was left by a partition that closed during the write.
   if (!awake && entry && !partition.store.isDurable(entry)) throw new PartitionLost(partition.partition);
@@ -109,10 +127,22 @@ async function placed(partition: Partition, key: string, state: SagaState): Prom
   return entry ? stateIn(entry) : state;
 }
 
-function tell({ sagas, store, logger }: Partition, key: string, input: SagaInput): Promise<Decided> {
+function tell(partition: Partition, key: string, input: SagaInput, reservedBytes = 0): Promise<Decided> {
+  const { sagas, store, logger } = partition;
   requireWritable(store.log);
-  return new Promise((done, reject) => {
+  let reserved = reservedBytes;
+  partition.admittedBytes += reserved;
+  const release = (): void => {
+    partition.admittedBytes -= reserved;
+    reserved = 0;
+  };
+  return new Promise((resolve, reject) => {
+    const done = (decided: Decided): void => {
+      release();
+      resolve(decided);
+    };
     const refused = (error: unknown): void => {
+      release();
       if (error instanceof Misfit && error.threw)
         logger.warn({ ...splitSagaKey(key), error: error.detail }, "a schema threw");
       reject(error);
@@ -144,8 +174,9 @@ async function notFound({ store }: Partition, key: string): Promise<never> {
 
 /** The durable events of a saga. */
 async function journalOf(partition: Partition, key: string): Promise<SagaEvent[]> {
-  const { store } = partition;
-  const entry = store.entries.get(key) ?? (await store.archive.index.find(key));
+  const { store, reads } = partition;
+  await reads.turnFor(store.entries.get(key));
+  const entry = store.entries.get(key) ?? (await reads.archived(store, key));
   if (!entry) return notFound(partition, key);
   const events = entry.ended ? eventsIn(entry.journal) : readableDecisions(entry).flat();
   if (store.isDurable(entry)) return events;

@@ -1,5 +1,4 @@
 import { dispatch, type Ref, stop } from "nact";
-import type { Logger } from "pino";
 import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
 import { SkaldError } from "../../core/errors.js";
@@ -7,21 +6,11 @@ import { splitSagaKey } from "../../core/names.js";
 import type { Effect } from "../../core/pending.js";
 import { payloadsOf, presentTask, type SagaState } from "../../core/state.js";
 import { describeThrown } from "../../core/thrown.js";
-import type { Timings } from "../../runtime/timings.js";
 import { type ActorReport, Worker } from "../../runtime/worker.js";
+import { ActiveSaga, type Supervised } from "./active-saga.js";
 import type { ActorSystem } from "./actor-system.js";
-import { type Envelope, type SagaHost, sagaBehaviour } from "./saga-actor.js";
-
-/** What the supervisor needs of its partition. */
-export interface Supervised {
-  readonly logger: Logger;
-  readonly timings: Timings;
-  rulesFor(state: SagaState): Rules;
-  perform(key: string, decided: Decided, effects: readonly Effect[], rules: Rules): void;
-  /** Asks for `wake` to be called at that time. False if the saga has nothing left to wake for. */
-  wakeLater(key: string, time: number): boolean;
-  quarantine(key: string, error: string): void;
-}
+import { AwakeMemory } from "./awake-memory.js";
+import { type Envelope, sagaBehaviour } from "./saga-actor.js";
 
 const crashesBeforeStuck = 3;
 /** Past this, even the message that would make the saga stuck has crashed it. */
@@ -29,50 +18,8 @@ const crashesBeforeQuarantine = crashesBeforeStuck + 2;
 const maxRestartPauseMs = 60_000;
 const maxMailbox = 10_000;
 const maxReported = 20;
-
-/** A saga that has an actor. */
-class ActiveSaga implements SagaHost {
-  readonly key: string;
-  readonly actor: Ref<Envelope>;
-  /** Sent and not yet finished, oldest first. */
-  readonly mailbox: Envelope[] = [];
-  /** As of its last durable decision. Absent until the actor has replayed its journal and handled a message. */
-  state: SagaState | undefined;
-  expectsReply = false;
-  usedSinceSweep = true;
-  readonly #supervisor: SagaSupervisor;
-  #rules: Rules | undefined;
-
-  constructor(supervisor: SagaSupervisor, key: string) {
-    this.#supervisor = supervisor;
-    this.key = key;
-    this.actor = supervisor.spawnActor(this);
-  }
-
-  get schemaTimeoutMs(): number {
-    return this.#supervisor.partition.timings.schemaTimeoutMs;
-  }
-
-  rulesFor(state: SagaState): Rules {
-    if (state.runId === "") return this.#supervisor.partition.rulesFor(state);
-    this.#rules ??= this.#supervisor.partition.rulesFor(state);
-    return this.#rules;
-  }
-
-  perform(decided: Decided, effects: readonly Effect[], rules: Rules): void {
-    this.state = decided.state;
-    this.expectsReply = effects.some((effect) => effect.type === "send" || effect.type === "letter");
-    this.#supervisor.perform(this, decided, effects, rules);
-  }
-
-  finished(): void {
-    this.#supervisor.finished(this);
-  }
-
-  crashed(error: unknown): void {
-    this.#supervisor.crashed(this, error);
-  }
-}
+/** A longer saga keeps its actor for a while when it waits, so that a run of signals does not replay it each time. */
+const maxTasksToReplay = 24;
 
 type Notice = "sweep" | { readonly saga: ActiveSaga; readonly error: unknown };
 
@@ -86,6 +33,7 @@ export class SagaSupervisor {
   backlog = 0;
   /** Those among them that timers sent. */
   waking = 0;
+  readonly memory: AwakeMemory;
   readonly #system: ActorSystem;
   readonly #worker: Worker<Notice>;
   readonly #active = new Map<string, ActiveSaga>();
@@ -95,7 +43,8 @@ export class SagaSupervisor {
   #restarts = 0;
   #closedBy: SkaldError | undefined;
 
-  constructor(system: ActorSystem, partition: Supervised) {
+  constructor(system: ActorSystem, partition: Supervised, partitions: number) {
+    this.memory = new AwakeMemory(partitions);
     this.#system = system;
     this.partition = partition;
     this.#worker = new Worker(system.root, "sagas", partition.logger, (notice) =>
@@ -123,14 +72,17 @@ export class SagaSupervisor {
     if (!saga) {
       saga = new ActiveSaga(this, key);
       this.#active.set(key, saga);
+      // While an ended saga waited, the log could forget it, and a repeated start would then run it again.
+      if (this.partition.storedSaga(key)?.ended) saga.wake();
+      else this.memory.wake(saga);
     } else if (saga.mailbox.length >= maxMailbox && envelope.refused) {
       envelope.refused(new SkaldError("busy", "the saga has too many messages waiting"));
       return;
     }
-    saga.mailbox.push(envelope);
+    if (saga.mailbox.push(envelope) === 1) this.memory.busy(saga);
     saga.usedSinceSweep = true;
     this.backlog++;
-    dispatch(saga.actor, envelope);
+    if (saga.actor) dispatch(saga.actor, envelope);
   }
 
   /** Sends what a timer asks for, unless the saga keeps crashing: then it is made stuck. */
@@ -165,7 +117,17 @@ export class SagaSupervisor {
     if (this.#closedBy) return;
     saga.mailbox.shift();
     this.backlog--;
-    if (saga.mailbox.length === 0 && !saga.expectsReply) this.#stop(saga);
+    this.memory.finished(saga);
+    if (saga.mailbox.length > 0) return;
+    const { state, expectsReply } = saga;
+    if (expectsReply || (state && !state.end && state.tasks.length > maxTasksToReplay)) this.memory.idle(saga);
+    else this.putToSleep(saga);
+  }
+
+  /** Stops an actor that has no message. */
+  putToSleep(saga: ActiveSaga): void {
+    this.#stop(saga);
+    this.partition.fellAsleep(saga.key);
   }
 
   /** Until the supervisor's turn, messages to the saga only gather in its mailbox, and are then refused with the rest. */
@@ -182,6 +144,7 @@ export class SagaSupervisor {
   close(cause: SkaldError): void {
     this.#closedBy = cause;
     clearInterval(this.#sweeper);
+    this.memory.close();
     for (const saga of this.#active.values()) this.#stop(saga, cause);
     this.#worker.stop();
   }
@@ -218,14 +181,15 @@ export class SagaSupervisor {
 
   #stop(saga: ActiveSaga, cause?: SkaldError): void {
     this.#active.delete(saga.key);
-    stop(saga.actor);
+    if (saga.actor) stop(saga.actor);
+    this.memory.stopped(saga);
     this.backlog -= saga.mailbox.length;
     for (const envelope of saga.mailbox.splice(0)) envelope.refused?.(cause);
   }
 
   #sweep(): void {
     for (const saga of this.#active.values()) {
-      if (!saga.usedSinceSweep && saga.mailbox.length === 0) this.#stop(saga);
+      if (!saga.usedSinceSweep && saga.mailbox.length === 0) this.putToSleep(saga);
       saga.usedSinceSweep = false;
     }
   }

@@ -1,11 +1,16 @@
 import { hasArrived } from "../../core/answer.js";
 import type { SagaState } from "../../core/state.js";
+import { stateIn } from "../../persistence/journal.js";
+import type { StoredSaga } from "../../persistence/log/records.js";
+
+/** Asked only when the answer is made, so that waiters who are released together do not all hold a decoded state. */
+type LastState = () => SagaState;
 
 interface Waiter {
-  state: SagaState;
+  state: LastState;
   readonly until: string | undefined;
   readonly timer: NodeJS.Timeout;
-  readonly resolve: (state: SagaState) => void;
+  readonly resolve: (state: LastState) => void;
 }
 
 /** Callers who wait for a saga to end, get stuck or finish a step. They need no actor to be awake. */
@@ -13,26 +18,32 @@ export class Waiters {
   readonly #byKey = new Map<string, Set<Waiter>>();
   #closed = false;
 
-  wait(key: string, state: SagaState, waitMs: number, until: string | undefined): Promise<SagaState> {
-    return new Promise((resolve) => {
-      if (this.#closed) return resolve(state);
-      const waiter: Waiter = {
-        state,
-        until,
-        resolve,
-        timer: setTimeout(() => this.#release(key, waiter), waitMs),
-      };
-      this.#byKey.set(key, (this.#byKey.get(key) ?? new Set<Waiter>()).add(waiter));
+  wait(key: string, state: SagaState, waitMs: number, until: string | undefined): Promise<LastState> {
+    if (this.#closed) return Promise.resolve(held(state));
+    // No closure here may name the state, or the timer would keep it alive.
+    let resolve!: Waiter["resolve"];
+    const released = new Promise<LastState>((given) => {
+      resolve = given;
     });
+    const timer = setTimeout(() => this.#release(key, waiter), waitMs);
+    const waiter: Waiter = { state: held(state), until, resolve, timer };
+    this.#byKey.set(key, (this.#byKey.get(key) ?? new Set<Waiter>()).add(waiter));
+    return released;
   }
 
   notify(key: string, state: SagaState): void {
     const waiters = this.#byKey.get(key);
     if (!waiters) return;
     for (const waiter of waiters) {
-      waiter.state = state;
+      waiter.state = held(state);
       if (hasArrived(state, waiter.until)) this.#release(key, waiter);
     }
+  }
+
+  /** Lets go of the state of a saga that has no actor. Its entry may be ahead of the log by the time that it is read. */
+  park(key: string, entry: StoredSaga | undefined): void {
+    const waiters = this.#byKey.get(key);
+    if (waiters && entry) for (const waiter of waiters) waiter.state = stored(entry, entry.journalBytes);
   }
 
   /** Answers everyone early. The gateway takes the rest of each wait to the next owner. */
@@ -48,4 +59,12 @@ export class Waiters {
     clearTimeout(waiter.timer);
     waiter.resolve(waiter.state);
   }
+}
+
+function held(state: SagaState): LastState {
+  return () => state;
+}
+
+function stored(entry: StoredSaga, journalBytes: number): LastState {
+  return () => stateIn({ key: entry.key, journal: entry.journal.slice(0, journalBytes) });
 }

@@ -59,7 +59,7 @@ export class Archive {
 
   add(entry: StoredSaga): void {
     this.#ended.push(entry);
-    this.#endedBytes += entry.journal.length + recordOverheadBytes;
+    this.#endedBytes += entry.journalBytes + recordOverheadBytes;
     if (this.#endedBytes >= pageBytes) void this.#write(false);
     else this.#arm();
   }
@@ -104,7 +104,7 @@ export class Archive {
     let count = 0;
     let bytes = 0;
     while (count < this.#ended.length && bytes < pageBytes) {
-      bytes += (this.#ended[count++] as StoredSaga).journal.length + recordOverheadBytes;
+      bytes += (this.#ended[count++] as StoredSaga).journalBytes + recordOverheadBytes;
     }
     const entries = this.#ended.slice(0, count);
     const records = entries.map((entry) => wholeRecord(entry));

@@ -11,10 +11,11 @@ import { readAnyReplica } from "../replicas.js";
 import { type Checkpoint, describeMissing, missingFrom, withEnd } from "./checkpoint.js";
 import { type Batch, FrameReader } from "./frames.js";
 import { entryFrom, extend, Field, Kind, type StoredSaga } from "./records.js";
+import { StoredSagas } from "./stored-sagas.js";
 
 /** What a log holds, whole or not. */
 export interface Replay {
-  readonly entries: Map<string, StoredSaga>;
+  readonly entries: StoredSagas;
   readonly checkpoint: Checkpoint | undefined;
   /** Where a log that has no checkpoint yet begins. */
   readonly firstSeq: number;
@@ -29,6 +30,8 @@ export interface ReplayOptions {
   readonly to: number;
   /** The writer of the fence at `to`, if the reader wrote one. */
   readonly fencedBy?: string;
+  /** How many partitions the reader may have to hold. */
+  readonly partitions?: number;
   readonly signal?: AbortSignal;
 }
 
@@ -49,10 +52,11 @@ export async function replayLog(bus: Bus, partition: number, options: ReplayOpti
   }
 }
 
-async function replayReplica(bus: Bus, partition: number, { to, fencedBy, signal }: ReplayOptions): Promise<Replay> {
+async function replayReplica(bus: Bus, partition: number, options: ReplayOptions): Promise<Replay> {
+  const { to, fencedBy, partitions, signal } = options;
   const stream = streamName(bus, `log_${partition}`);
   const frames = new FrameReader(bus, partition);
-  const table = new Table();
+  const table = new Table(new StoredSagas(partitions));
   let firstSeq = 0;
   for await (const chunk of readStream(bus, stream, { to, signal })) {
     for (const message of chunk) {
@@ -85,7 +89,7 @@ async function replayReplica(bus: Bus, partition: number, { to, fencedBy, signal
 
 /** Folds a log's records. */
 class Table {
-  readonly entries = new Map<string, StoredSaga>();
+  readonly entries: StoredSagas;
   /** Sagas with a decision whose journal so far is missing, and where. A later copy, or their archiving, clears each. */
   readonly cut = new Map<string, number>();
   checkpoint: Checkpoint | undefined;
@@ -94,6 +98,10 @@ class Table {
   onlyFormat1: boolean | undefined;
   #owner: string | undefined;
 
+  constructor(entries: StoredSagas) {
+    this.entries = entries;
+  }
+
   apply({ seq, lastSeq, writer, format, records }: Batch, missingSeq: number): void {
     if (format === 1) this.onlyFormat1 ??= true;
     else if (records.length > 0) this.onlyFormat1 = false;
@@ -101,8 +109,10 @@ class Table {
       const key = record[Field.key];
       if (record[0] === Kind.decision) {
         const entry = this.entries.get(key);
-        if (entry && entry.firstSeq > missingSeq) extend(entry, record);
-        else this.cut.set(key, seq);
+        if (entry && entry.firstSeq > missingSeq) {
+          extend(entry, record);
+          this.entries.account(entry);
+        } else this.cut.set(key, seq);
         continue;
       }
       if (this.cut.size > 0) this.cut.delete(key);

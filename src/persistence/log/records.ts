@@ -2,6 +2,7 @@
 import type { Summary } from "../../core/answer.js";
 import { hasEnded, type Status } from "../../core/protocol.js";
 import { journalBytes, type PackedJournal } from "../journal.js";
+import { minSpillBytes, Spill } from "../scratch.js";
 import type { Checkpoint } from "./checkpoint.js";
 
 /** One saga as it is stored: its journal, and enough beside it to list and to wake it without reading that. */
@@ -11,7 +12,6 @@ export class StoredSaga implements Summary {
   readonly label: string;
   readonly startedAt: number;
   readonly ref: string | undefined;
-  journal: PackedJournal = "";
   status: Status = "running";
   step = "";
   since = 0;
@@ -23,12 +23,34 @@ export class StoredSaga implements Summary {
   batch = 0;
   /** Its place in the timeout supervisor's heap. */
   heapIndex = -1;
+  /** What `StoredSagas` has counted for it. */
+  accountedBytes = 0;
+  /** The beginning of the journal, if memory was short. */
+  #spill: Spill | undefined;
+  #rest: PackedJournal = "";
 
   constructor(key: string, label: string, startedAt: number, ref: string | undefined) {
     this.key = unshared(key);
     this.label = shared(label);
     this.startedAt = startedAt;
     this.ref = ref && unshared(ref);
+  }
+
+  get journal(): PackedJournal {
+    return this.#spill ? this.#spill.read() + this.#rest : this.#rest;
+  }
+
+  set journal(journal: PackedJournal) {
+    this.#spill = undefined;
+    this.#rest = journal;
+  }
+
+  get journalBytes(): number {
+    return (this.#spill?.length ?? 0) + this.#rest.length;
+  }
+
+  get residentBytes(): number {
+    return this.#rest.length;
   }
 
   get ended(): boolean {
@@ -38,6 +60,19 @@ export class StoredSaga implements Summary {
   /** Ended, with no dead letter left to send. */
   get archivable(): boolean {
     return this.ended && this.wakeAt !== 0;
+  }
+
+  append(decisions: Buffer): void {
+    this.#rest += decisions.toString("latin1");
+  }
+
+  /** Moves the journal out of memory, if it can. */
+  spill(): void {
+    if (this.#rest.length < minSpillBytes) return;
+    const spill = this.#spill ?? new Spill();
+    if (!spill.append(this.#rest)) return;
+    this.#spill = spill;
+    this.#rest = "";
   }
 
   summarize({ status, step, since, planned, wakeAt }: Summary): void {
@@ -147,7 +182,7 @@ export function entryFrom(record: WholeRecord): StoredSaga {
 }
 
 export function extend(entry: StoredSaga, record: WholeRecord | DecisionRecord): void {
-  entry.journal += record[Field.bytes].toString("latin1");
+  entry.append(record[Field.bytes]);
   entry.summarize({
     status: statusIn(record),
     step: record[Field.step],

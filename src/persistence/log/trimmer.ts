@@ -31,8 +31,11 @@ export class Trimmer {
     this.#damaged = true;
   }
 
-  async trim(entries: Entries, { first_seq, num_deleted }: StreamInfo["state"]): Promise<void> {
+  async trim(entries: Entries, { first_seq, last_seq, num_deleted }: StreamInfo["state"]): Promise<void> {
     const log = this.#log;
+    // A full broker takes no checkpoint, so there goes only what an earlier one allows.
+    if (log.trouble?.storageFull && last_seq === log.lastSeq)
+      return trimStream(this.#bus, log.stream, log.durableFloor);
     const holed = first_seq > log.checkpoint.floor || num_deleted > 0;
     if (holed || this.#damaged) {
       // Fails if it was a later owner's trim. Otherwise it gives the log a head again.
@@ -70,7 +73,7 @@ export class Trimmer {
         if (!entry || entry.firstSeq >= before || (entry.ended && this.#isForgetting(entry))) continue;
         copied.push(entry);
         written.add(log.append(wholeRecord(entry)));
-        bytes += entry.journal.length + recordOverheadBytes;
+        bytes += entry.journalBytes + recordOverheadBytes;
       }
       await Promise.all(written);
       for (const entry of copied) entry.firstSeq = seq;
@@ -86,14 +89,12 @@ export class Trimmer {
     let liveBytes = 0;
     for (const entry of entries.values()) {
       floor = Math.min(floor, entry.firstSeq);
-      liveBytes += entry.journal.length + recordOverheadBytes;
+      liveBytes += entry.journalBytes + recordOverheadBytes;
     }
-    const purge = (seq: number): Promise<unknown> => trimStream(this.#bus, log.stream, seq);
-    // A full broker takes no checkpoint, so first goes whatever an earlier one allows.
-    if (firstSeq > 0 && log.durableFloor > firstSeq) await purge(log.durableFloor);
-    if (floor > log.checkpoint.floor) {
+    // Only a write that has just gone through shows that this is still our log, and not one restored from a backup.
+    if (floor > firstSeq) {
       await log.writeCheckpoint({ floor });
-      await purge(floor);
+      await trimStream(this.#bus, log.stream, floor);
     }
     return liveBytes;
   }

@@ -1,0 +1,105 @@
+import { dispatch, type Ref } from "nact";
+import type { Logger } from "pino";
+import type { Decided } from "../../core/decide.js";
+import type { Rules } from "../../core/decision.js";
+import type { Effect } from "../../core/pending.js";
+import type { SagaState } from "../../core/state.js";
+import type { StoredSaga } from "../../persistence/log/records.js";
+import type { Timings } from "../../runtime/timings.js";
+import type { AwakeMemory, Sleeper } from "./awake-memory.js";
+import type { Envelope, SagaHost } from "./saga-actor.js";
+
+/** What the supervisor needs of its partition. */
+export interface Supervised {
+  readonly logger: Logger;
+  readonly timings: Timings;
+  rulesFor(state: SagaState): Rules;
+  perform(key: string, decided: Decided, effects: readonly Effect[], rules: Rules): void;
+  /** Asks for `wake` to be called at that time. False if the saga has nothing left to wake for. */
+  wakeLater(key: string, time: number): boolean;
+  quarantine(key: string, error: string): void;
+  storedSaga(key: string): Pick<StoredSaga, "journalBytes" | "ended"> | undefined;
+  /** The saga's actor has stopped with all of its decisions durable, so nothing else should hold its state. */
+  fellAsleep(key: string): void;
+}
+
+/** What a saga needs of its supervisor. */
+interface Supervisor {
+  readonly partition: Supervised;
+  readonly memory: AwakeMemory;
+  spawnActor(saga: ActiveSaga): Ref<Envelope>;
+  perform(saga: ActiveSaga, decided: Decided, effects: readonly Effect[], rules: Rules): void;
+  finished(saga: ActiveSaga): void;
+  crashed(saga: ActiveSaga, error: unknown): void;
+  putToSleep(saga: ActiveSaga): void;
+}
+
+const actorBytes = 4096;
+/** Until a journal has been replayed, it is taken to be of the kind that grows most when decoded. */
+const maxExpansion = 64;
+
+/** A saga that has an actor, or waits for the memory for one. */
+export class ActiveSaga implements SagaHost, Sleeper {
+  readonly key: string;
+  actor: Ref<Envelope> | undefined;
+  /** Sent and not yet finished, oldest first. */
+  readonly mailbox: Envelope[] = [];
+  /** As of its last durable decision. Absent until the actor has replayed its journal and handled a message. */
+  state: SagaState | undefined;
+  expectsReply = false;
+  usedSinceSweep = true;
+  bytes = 0;
+  deciding = false;
+  readonly #supervisor: Supervisor;
+  #rules: Rules | undefined;
+
+  constructor(supervisor: Supervisor, key: string) {
+    this.#supervisor = supervisor;
+    this.key = key;
+  }
+
+  get schemaTimeoutMs(): number {
+    return this.#supervisor.partition.timings.schemaTimeoutMs;
+  }
+
+  wake(): void {
+    const { memory, partition } = this.#supervisor;
+    memory.charge(this, actorBytes + maxExpansion * (partition.storedSaga(this.key)?.journalBytes ?? 0));
+    this.actor = this.#supervisor.spawnActor(this);
+    for (const envelope of this.mailbox) dispatch(this.actor, envelope);
+  }
+
+  evict(): void {
+    this.#supervisor.putToSleep(this);
+  }
+
+  mayDecide(state: SagaState): Promise<void> | undefined {
+    this.holds(state);
+    return this.#supervisor.memory.mayDecide(this);
+  }
+
+  /** Twice, for the copies that schemas, saga code and the log's queue have. */
+  holds({ bytes }: SagaState): void {
+    this.#supervisor.memory.charge(this, actorBytes + 2 * bytes);
+  }
+
+  rulesFor(state: SagaState): Rules {
+    if (state.runId === "") return this.#supervisor.partition.rulesFor(state);
+    this.#rules ??= this.#supervisor.partition.rulesFor(state);
+    return this.#rules;
+  }
+
+  perform(decided: Decided, effects: readonly Effect[], rules: Rules): void {
+    this.state = decided.state;
+    this.expectsReply = effects.some((effect) => effect.type === "send" || effect.type === "letter");
+    this.#supervisor.perform(this, decided, effects, rules);
+  }
+
+  finished(): void {
+    this.#supervisor.finished(this);
+  }
+
+  crashed(error: unknown): void {
+    this.#supervisor.crashed(this, error);
+  }
+}

@@ -1,0 +1,122 @@
+import Denque from "denque";
+import { memoryBudget } from "../../runtime/memory.js";
+
+export interface Sleeper {
+  /** What it is charged at present. Kept by `AwakeMemory`. */
+  bytes: number;
+  /** Whether it has had leave to decide, and has not finished. Kept by `AwakeMemory`. */
+  deciding: boolean;
+  /** Gives it its actor. */
+  wake(): void;
+  /** Stops its actor, which has no message. */
+  evict(): void;
+}
+
+/**
+ * Keeps the decoded state of one partition's sagas within its share. Idle actors give way, and when none is left,
+ * sagas wake and decide in the order that they asked. Nothing can deadlock: one saga may always go on, and it waits
+ * only for the log.
+ */
+export class AwakeMemory {
+  bytes = 0;
+  readonly #partitions: number;
+  /** Longest idle first. */
+  readonly #idle = new Set<Sleeper>();
+  readonly #toWake = new Denque<Sleeper>();
+  readonly #toDecide = new Denque<readonly [Sleeper, () => void]>();
+  #deciding = 0;
+  #scheduled = false;
+  #closed = false;
+
+  constructor(partitions: number) {
+    this.#partitions = partitions;
+  }
+
+  /** Sagas that have a message and no actor yet. */
+  get waiting(): number {
+    return this.#toWake.length;
+  }
+
+  wake(saga: Sleeper): void {
+    if (this.#toWake.isEmpty() && this.#makeRoom()) saga.wake();
+    else this.#toWake.push(saga);
+    this.#schedule();
+  }
+
+  /** A decision can make a saga of any size, so each needs leave. Returns a promise only if it has to wait. */
+  mayDecide(saga: Sleeper): Promise<void> | undefined {
+    if (this.#toDecide.isEmpty() && this.#hasRoomToDecide()) return this.#begin(saga);
+    this.#schedule();
+    return new Promise((resolve) => this.#toDecide.push([saga, resolve]));
+  }
+
+  charge(saga: Sleeper, bytes: number): void {
+    this.bytes += bytes - saga.bytes;
+    saga.bytes = bytes;
+    this.#schedule();
+  }
+
+  finished(saga: Sleeper): void {
+    if (saga.deciding) this.#deciding--;
+    saga.deciding = false;
+    this.#schedule();
+  }
+
+  idle(saga: Sleeper): void {
+    this.#idle.add(saga);
+  }
+
+  busy(saga: Sleeper): void {
+    this.#idle.delete(saga);
+  }
+
+  stopped(saga: Sleeper): void {
+    this.#idle.delete(saga);
+    this.charge(saga, 0);
+    this.finished(saga);
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#toWake.clear();
+    this.#toDecide.clear();
+  }
+
+  #begin(saga: Sleeper): undefined {
+    saga.deciding = true;
+    this.#deciding++;
+  }
+
+  #hasRoomToDecide(): boolean {
+    return this.#makeRoom() || this.#deciding === 0;
+  }
+
+  #makeRoom(): boolean {
+    const share = memoryBudget.awake / this.#partitions;
+    if (this.bytes < share) return true;
+    for (const saga of this.#idle) {
+      saga.evict();
+      if (this.bytes < share) return true;
+    }
+    return false;
+  }
+
+  #schedule(): void {
+    if (this.#scheduled || this.#closed || (this.#toWake.isEmpty() && this.#toDecide.isEmpty())) return;
+    this.#scheduled = true;
+    queueMicrotask(() => this.#serveNext());
+  }
+
+  /** One decision at a time: its charge, once its size is known, calls for the next. */
+  #serveNext(): void {
+    this.#scheduled = false;
+    const next = this.#toDecide.peekFront();
+    if (!next) {
+      while (!this.#toWake.isEmpty() && this.#makeRoom()) this.#toWake.shift()?.wake();
+    } else if (this.#hasRoomToDecide()) {
+      this.#toDecide.shift();
+      this.#begin(next[0]);
+      next[1]();
+    }
+  }
+}
