@@ -51,6 +51,7 @@ export function copyTask(task: Task): Draft<Task> {
     output: task.output,
     parsing: task.parsing,
     doneBy: task.doneBy,
+    accepted: task.accepted,
     exposed: task.exposed,
     rejection: task.rejection,
     settleCode: task.settleCode,

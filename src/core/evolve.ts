@@ -125,6 +125,7 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
       break;
     case "stepDeferred":
       task.deferred = true;
+      task.accepted = true;
       break;
     case "stepExtended":
       task.limitMs = event.limitMs;
@@ -212,6 +213,7 @@ function newTask(
     output: undefined,
     parsing: undefined,
     doneBy: undefined,
+    accepted: false,
     exposed: undefined,
     rejection: undefined,
     settleCode: undefined,

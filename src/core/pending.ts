@@ -46,5 +46,6 @@ export function commandFor(state: SagaState, task: Task, op: Op, attempt: number
   const { saga, id, failure } = state;
   const { key, step, input = null } = task;
   const ran = op === "undo" && task.doneBy === "participant" ? true : undefined;
-  return { op, key, saga, id, step, attempt, input, failure, position: undefined, ran };
+  const accepted = op !== "run" && task.accepted ? true : undefined;
+  return { op, key, saga, id, step, attempt, input, failure, position: undefined, ran, accepted };
 }

@@ -44,6 +44,8 @@ export interface Task {
   readonly parsing: Parsing | undefined;
   /** Whose word the step was done on. Only a participant's own verdict proves that its barrier has a row. */
   readonly doneBy: "participant" | "operator" | undefined;
+  /** Whether the participant has ever answered `pending`, and so has a row. */
+  readonly accepted: boolean;
   readonly exposed: Json | undefined;
   readonly rejection: { readonly code: string; readonly data?: Json } | undefined;
   /** While settling: the failure's code, should the pivot turn out not to have run. */

@@ -28,6 +28,7 @@ export async function readHead(bus: Bus, partition: number, kind: HeadKind): Pro
   return (head as Head | undefined) ?? { positions: [] };
 }
 
+/** The owner's own comes first. */
 export async function readHeadPositions(bus: Bus, partition: number): Promise<LogPosition[]> {
   const heads = await Promise.all([readHead(bus, partition, "latest"), readHead(bus, partition, "lost")]);
   return heads.flatMap(({ positions }) => positions);

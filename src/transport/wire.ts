@@ -101,6 +101,7 @@ export function readCommand(body: Record<string, unknown>): CommandMessage {
     failure: isMap(failure) ? (failure as unknown as Failure) : undefined,
     position: body.position === undefined || body.position === null ? undefined : readPosition(body.position),
     ran: body.ran === true || undefined,
+    accepted: body.accepted === true || undefined,
   };
 }
 

@@ -118,3 +118,21 @@ test("a final error ends its op at once, with its code", async () => {
     reasonCode: "keyExpired",
   });
 });
+
+test("the settle of a step that was answered pending says so, also after a replay", async () => {
+  const w = await world();
+  w.stand.script = (command, apply) =>
+    command.step === "pay" && command.op === "run" ? { outcome: "pending" } : apply();
+  const first = await w.engine();
+  await w.client.start(order, { id: "a", input: {} });
+  await until(
+    "the deferral",
+    async () => (await w.client.get(order, "a", { history: true })).history.at(-1).type === "stepDeferred",
+  );
+  await first.stop();
+  await w.engine();
+  await w.client.cancel(order, "a");
+  await w.reaches(order, "a", "compensated");
+  const told = w.stand.seen.filter(({ accepted }) => accepted).map(({ op, step }) => `${op} ${step}`);
+  expect(new Set(told)).toEqual(new Set(["settle pay"]));
+});

@@ -38,6 +38,8 @@ describeStores((open, rollsBack, backend) => {
     const { send } = shopOn(database);
     const outside = shopOn(database, { outside: true, keyLifetime: "12h", run: () => done.output, undo() {} });
     const ran = { ran: true };
+    for (const op of ["undo", "settle"])
+      expect(await outside.send(op, "k", { accepted: true })).toEqual(retry("has no row for it"));
     for (const each of [send, outside.send]) expect(await each("undo", "k", ran)).toEqual(retry("has no row for it"));
     expect([await send("run"), await send("undo", "k", ran), await send("undo", "k", ran)]).toEqual([
       done,

@@ -61,7 +61,12 @@ const table: Record<Op | "undoOfDone", Record<RowState, Move>> = {
   },
 };
 
-export function nextMove({ op, ran }: Pick<CommandMessage, "op" | "ran">, state: RowState): Move {
+export function nextMove(
+  { op, ran, accepted }: Pick<CommandMessage, "op" | "ran" | "accepted">,
+  state: RowState,
+): Move {
+  // The provider has the call, so a fence would promise what nobody has asked it.
+  if (accepted && op !== "run" && state === "claimed") return "reportLoss";
   return table[op === "undo" && ran ? "undoOfDone" : op][state];
 }
 
@@ -77,7 +82,7 @@ export function lossOf({ command, state }: Row): Error {
   const has = state === "claimed" ? "has no row for it" : `has it as ${state}`;
   return new AttemptError(
     "noRow",
-    `the journal has ${command} as done, and this database ${has}, so nothing was undone: ` +
+    `the journal has ${command} as done or pending, and this database ${has}, so nothing was undone: ` +
       "the database was replaced or restored, or the participant's replicas do not share one",
   );
 }

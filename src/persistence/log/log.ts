@@ -136,11 +136,10 @@ export class Log {
     return !this.#sending && this.#queue.length === 0;
   }
 
-  /** Takes the log from its previous owner, and returns the sequence to replay to. `heads` say how far it should reach. */
+  /** Takes the log from its previous owner, and returns the sequence to replay to. The first of `heads` says how far it should reach. */
   async fence(heads: readonly LogPosition[] = []): Promise<number> {
     const fence = packFrame({ writer: this.writer, part: 0, parts: 0, bytes: new Uint8Array() });
-    const own = heads.filter(({ namespaceId }) => namespaceId === this.namespaceId);
-    const reached = Math.max(0, ...own.map(({ seq }) => seq));
+    const reached = heads.find(({ namespaceId }) => namespaceId === this.namespaceId)?.seq ?? 0;
     const { state } = await this.retry(() => preferWholeLeader(this.#bus, this.stream, reached));
     this.previousWriteAt = state.messages > 0 ? Date.parse(state.last_ts) : undefined;
     this.#lastSeq = await this.retry(() => this.#store(fence));
