@@ -59,12 +59,23 @@ const harms = {
     fleet.backupAt = backupAt;
     await Promise.all([...brokers, ...others].map((member) => member.start()));
   },
+  pause: ({ name, fleet }, forMs) =>
+    during(
+      forMs,
+      () => command(fleet, "pause", name),
+      () => command(fleet, "resume", name),
+    ),
   async crash({ postgres }, forMs) {
     await postgres.kill();
     await sleep(forMs);
     await postgres.restart();
   },
 };
+
+async function command(fleet, ...args) {
+  const { code, stderr } = await fleet.cli(...args);
+  if (code !== 0) throw new Error(stderr);
+}
 
 async function whileDown(member, forMs, action) {
   await member.kill();
@@ -94,7 +105,7 @@ async function during(forMs, begin, end) {
   await retryWhileUnavailable(end);
 }
 
-/** An outside system's switch is in a database, which another fault may have taken away for a while. */
+/** A switch is in a database or at the engines, which another fault may have taken away for a while. */
 async function retryWhileUnavailable(action) {
   for (const deadline = Date.now() + 60_000; ; await sleep(200)) {
     try {
@@ -116,9 +127,10 @@ function deckOf(fleet, systems, deal) {
   const opposite = brokers.map(({ name }, index) => between(`all but ${name}`, (ends) => !ends.includes(index)));
   // Always the same broker, since a disk that is damaged stays so. The other two keep every copy that matters.
   const weak = brokers.slice(-1);
+  const pausable = ["trip", "vault.pay", "payments.capture"].map((name) => ({ name, fleet }));
   const restoring = (noun, others) => ({
     ...one("restore", noun, [{ name: noun, fleet, others }], [1000, 5000]),
-    takes: [...brokers, ...others],
+    takes: [...brokers, ...others, ...pausable],
   });
   const restores = [restoring("every broker", []), restoring("every broker, with no engine left", engines)];
   return [
@@ -132,6 +144,8 @@ function deckOf(fleet, systems, deal) {
       ? [one("fill", "a broker's disk", brokers, [1000, 5000]), all("fill", "every disk", brokers, [1000, 4000])]
       : []),
     ...(deal % dealsPerRestore === 0 ? [restores[(deal / dealsPerRestore) % 2]] : []),
+    // A restore would bring back a pause that has been ended, so it takes these too.
+    one("pause", "a saga or a command", pausable, [1000, 6000]),
     ...Object.entries(groups).flatMap(([noun, group]) => [
       one("kill", noun, group, [0, 4000]),
       one("stop", noun, group, [0, 2000]),

@@ -3,8 +3,10 @@ import { pino } from "pino";
 import { beforeAll, expect, test } from "vitest";
 import { openBookstore } from "../../../dist/bookstore/index.js";
 import { connect, startEngine, startParticipants } from "../../../dist/index.js";
+import { partitionOf } from "../../../dist/persistence/namespace.js";
 import openApp from "../../../tools/chaos/app.js";
-import { audit } from "../../../tools/chaos/audit.js";
+import { audit, partitions } from "../../../tools/chaos/audit.js";
+import { parcelFaults } from "../../../tools/chaos/choreography.js";
 import { Customers } from "../../../tools/chaos/customers.js";
 import { gather, heal } from "../../../tools/chaos/evidence.js";
 import { workloads } from "../../../tools/chaos/workloads/index.js";
@@ -24,8 +26,11 @@ beforeAll(async () => {
 
   await shop.carrier.setOutage(true);
   const evenly = workloads.map((workload) => ({ ...workload, share: 1 }));
-  const customers = new Customers(bus, { seed: 1, concurrency: 30, workloads: evenly, shop });
+  const mix = evenly.slice(0, 2);
+  const customers = new Customers(bus, { seed: 1, concurrency: 30, workloads: mix, shop });
   await customers.run(() => customers.visits.length >= 100);
+  mix.splice(0, 2, ...evenly.slice(2));
+  await customers.run(() => customers.visits.length >= 140);
   await shop.carrier.setOutage(false);
   run.retries = await heal(bus, customers.visits);
   run.evidence = await gather(bus, customers.visits, workloads, shop);
@@ -89,6 +94,12 @@ test.each([
     (s) => s.trip.ledger.push(...s.drop(s.trip.ledger, s.entry(s.unapproved, "release", "table"))),
     "released its room before its table",
   ],
+  ["a double credit", (s) => s.transfer.received.push(s.transfer.received[0]), "at the payee"],
+  [
+    "two withdrawals of one account at once",
+    (s) => s.withdrawal.unshift({ ...s.withdrawal[0], trip: s.withdrawal.at(-1).trip }),
+    "open when",
+  ],
   [
     "a sleep cut short",
     (s) => Object.assign(s.entry(s.flown, "hold", "table"), { at: s.entry(s.flown, "hold", "room").at }),
@@ -98,4 +109,31 @@ test.each([
   const planted = scene();
   plant(planted);
   expect(audit(planted.evidence, workloads).join("\n")).toContain(words);
+});
+
+test("a reported loss excuses a saga that is left half done, and never a double charge or a saga elsewhere", () => {
+  const { evidence, checkout, sold, copy, drop } = scene();
+  const found = () => audit(evidence, workloads).filter((violation) => violation.includes(sold.id));
+  drop(
+    checkout.shipments,
+    checkout.shipments.find(({ orderId }) => orderId === sold.id),
+  );
+  sold.final.status = "abandoned";
+  evidence.letters.push({ id: sold.id, cause: "lost" });
+  const lossIn = (partition) => [{ partition, from: 0, to: Infinity }];
+  const own = partitionOf(`checkout/${sold.id}`, partitions);
+  evidence.losses = lossIn((own + 1) % partitions);
+  expect(found()).not.toEqual([]);
+  evidence.losses = lossIn(own);
+  expect(found()).toEqual([]);
+  copy(checkout.ledger, sold);
+  expect(found().join()).toContain("2 entries of kind charge");
+});
+
+test("it finds a parcel that was dropped, doubled or never posted", () => {
+  expect([...parcelFaults({ counter: [1, 2, 3], van: [1, 3, 3, 4] })]).toEqual([
+    "parcel 2 reached the van 0 times",
+    "parcel 3 reached the van 2 times",
+    "parcel 4 reached the van 1 times",
+  ]);
 });

@@ -16,7 +16,7 @@ const codes = { PaymentFailed: "declined", OutOfStock: "outOfStock", TimedOut: "
 
 export const checkoutWorkload = {
   saga: checkout,
-  share: 9,
+  share: 5,
   participants: (shop) => shop.participants,
   outsideSystems: ({ provider, carrier }) => ({ provider, carrier }),
   read: (shop) => shop.state(),

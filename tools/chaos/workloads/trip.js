@@ -6,7 +6,7 @@ import { Bank, pools, readTripBooks, tripParticipants } from "./trip-services.js
 
 export const tripWorkload = {
   saga: trip,
-  share: 1,
+  share: 0.7,
   participants: tripParticipants,
   outsideSystems: ({ databases }) => ({ bank: new Bank(databases) }),
   read: readTripBooks,
