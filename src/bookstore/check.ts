@@ -1,9 +1,9 @@
+import type { SqliteHandle } from "../index.js";
 import { defineCheck, type World } from "../testing/index.js";
 import { checkout } from "./checkout.js";
 import { violations } from "./invariants.js";
 import { type Bookstore, openBookstore } from "./open.js";
 import { systemDatabase } from "./outside/system.js";
-import { query } from "./sql.js";
 
 const dune = (quantity: number): { title: string; quantity: number } => ({ title: "Dune", quantity });
 const middlemarch = (quantity: number): { title: string; quantity: number } => ({ title: "Middlemarch", quantity });
@@ -19,14 +19,16 @@ const databases = ["ordering", "inventory", "payments", "shipping", "notificatio
 /** No checkout writes to these. */
 const constantTables = ["prices", "outage", "bookstore_format", "skald_format"];
 
+/** With no await, since each write after one makes SQLite compile its statements anew. */
+function empty(db: SqliteHandle): void {
+  const tables = db.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'").all() as { name: string }[];
+  for (const { name } of tables) if (!constantTables.includes(name)) db.prepare(`DELETE FROM ${name}`).run();
+}
+
 async function recycle(bookstore: Bookstore): Promise<void> {
   for (const name of databases) {
     // The services' databases are open already, and are found by their names.
-    await bookstore.databases.transaction(systemDatabase(name), async (tx) => {
-      const tables = await query<{ name: string }>(tx, "SELECT name FROM sqlite_schema WHERE type = 'table'");
-      for (const table of tables)
-        if (!constantTables.includes(table.name)) await query(tx, `DELETE FROM ${table.name}`);
-    });
+    await bookstore.databases.transaction(systemDatabase(name), async (tx) => empty(tx as SqliteHandle));
   }
   await bookstore.restock();
   spares.push(bookstore);

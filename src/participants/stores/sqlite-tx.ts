@@ -5,7 +5,7 @@ import { TransactionGuard } from "./transaction-guard.js";
 type Method = (...parameters: unknown[]) => unknown;
 
 /** Runs statements in the transaction, or throws if that is gone. */
-type Use = <T>(statements: () => T) => T;
+type Use = <T>(statements: () => T, mayWrite?: boolean) => T;
 
 interface Database {
   exec(sql: string): unknown;
@@ -28,7 +28,7 @@ export class SqliteGuard extends TransactionGuard {
 /** Stands in for a better-sqlite3 or libsql database, and each statement prepared through it, for one transaction. */
 export function lendDatabase<Db extends Database>(db: Db, guard: SqliteGuard): Db {
   const { use } = guard;
-  const lend = <T extends object>(target: T, own: Record<string, Method>): T => {
+  const lend = <T extends object>(target: T, own: Record<string, Method>, onlyReads = false): T => {
     const proxy: T = new Proxy(target, {
       get(_, name) {
         const member = Reflect.get(target, name);
@@ -37,18 +37,18 @@ export function lendDatabase<Db extends Database>(db: Db, guard: SqliteGuard): D
         if (Object.hasOwn(own, name)) return own[name as string];
         return (...parameters: unknown[]): unknown => {
           const sql = name === "exec" || name === "prepare" ? String(parameters[0]) : undefined;
-          const result = guard.send(sql, () => use(() => member.apply(target, parameters)));
-          return result === target ? proxy : name === "prepare" ? lendStatement(result) : result;
+          const mayWrite = !onlyReads && name !== "prepare";
+          const result = guard.send(sql, () => use(() => member.apply(target, parameters), mayWrite));
+          return result === target ? proxy : name === "prepare" ? lendStatement(result, sql as string) : result;
         };
       },
     });
     return proxy;
   };
-  const lendStatement = (statement: { all: Method }): object => {
+  const lendStatement = (statement: { all: Method }, sql: string): object => {
     // An iterator that is left open keeps the connection busy, and then the transaction can neither end nor be undone.
-    const lent: { all: Method } = lend(statement, {
-      iterate: (...given) => (lent.all(...given) as unknown[]).values(),
-    });
+    const iterate: Method = (...given) => (lent.all(...given) as unknown[]).values();
+    const lent: { all: Method } = lend(statement, { iterate }, /^\s*SELECT\b/i.test(sql));
     return lent;
   };
   const tx: Db = lend(db, {

@@ -98,7 +98,7 @@ export class Writer<Db extends SqliteHandle> {
   }
 
   #run<T>(work: Work<Db, T>, timeoutMs: number): MaybePromise<T> {
-    const use = <R>(statements: () => R): R => this.#use(statements);
+    const use = <R>(statements: () => R, mayWrite = true): R => this.#use(statements, mayWrite);
     const guard = new SqliteGuard(this.#db, use);
     const own = <R>(statements: () => R): R => guard.sendOwn(() => use(statements));
     const transaction: Transaction<Db> = {
@@ -136,11 +136,11 @@ export class Writer<Db extends SqliteHandle> {
     );
   }
 
-  /** Runs statements in the present transaction. */
-  #use<T>(statements: () => T): T {
+  /** Runs statements in the present transaction. Opening it for writes makes SQLite compile every statement anew. */
+  #use<T>(statements: () => T, mayWrite: boolean): T {
     // Some errors roll a transaction back. If a handler swallows one, what follows would commit by itself.
     if (!this.#inTransaction) throw new Error("the transaction ended early; a handler must not COMMIT or ROLLBACK");
-    if (!this.#shut) return statements();
+    if (!this.#shut || !mayWrite) return statements();
     this.#setShut(false);
     try {
       return statements();
