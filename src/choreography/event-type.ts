@@ -16,6 +16,7 @@ export function isEventType(value: unknown): value is EventType {
 }
 
 export const eventFormat = 1;
+export const defaultMaxHops = 16;
 
 export interface EventInfo {
   /** The same on every delivery. */

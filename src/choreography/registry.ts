@@ -28,6 +28,8 @@ export class EventRegistry {
   readonly name: string;
   readonly store: Store;
   readonly subscriptions = new Map<Topic, Subscription>();
+  /** Those that it may start, by name. */
+  readonly sagas = new Map<string, SagaDefinition>();
   /** The relays in this process, to be woken by a commit. */
   readonly relays = new Set<(kind: OutboxRow["kind"]) => void>();
   readonly #reactions: Reaction[] = [];
@@ -129,6 +131,7 @@ export class EventRegistry {
     if (this.#servedIn().length > 0) throw new SkaldError("invalid", `${label} must be declared before it is served`);
     const publishes = (emits.publishes ?? []).map(({ name }) => name);
     const starts = (emits.starts ?? []).map((saga) => ({ saga: saga.name, commands: commandsOf(saga) }));
+    for (const saga of emits.starts ?? []) this.sagas.set(saga.name, saga);
     this.#reactions.push({ ...trigger, publishes, starts });
   }
 }

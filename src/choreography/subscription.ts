@@ -108,6 +108,7 @@ export class Subscription {
       });
       return undefined;
     } catch (error) {
+      options.onThrow?.(error);
       if (error instanceof AttemptError && error.final)
         return { cause: "failed", message: describeThrown(error, payloads), final: true };
       return { cause: error instanceof TooOld ? "tooOld" : "failed", message: describeThrown(error, payloads) };

@@ -104,7 +104,10 @@ function build<C extends Contract, Tx>(
           options,
         );
       },
-      (error) => retryReply(error, [message.input, message.failure?.data]),
+      (error) => {
+        options.onThrow?.(error);
+        return retryReply(error, [message.input, message.failure?.data]);
+      },
     );
 
   return {

@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { start as startActors, stop as stopActors } from "nact";
+import { defaultMaxHops } from "../choreography/event-type.js";
 import { type EventReport, EventService } from "../choreography/service.js";
 import { answerEventSurveys } from "../choreography/survey.js";
 import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
@@ -63,7 +64,7 @@ export async function startParticipants(
 ): Promise<RunningParticipants> {
   checkOptions("startParticipants()", options, participantOptions);
   const { maxInFlight = 1024, handlerTimeout = "1m", keepRowsFor = "30d", pruneEvery = "10m", monitor } = options;
-  const { keepEventsFor = "7d", maxEventBytes, maxHops = 16, replicas } = options;
+  const { keepEventsFor = "7d", maxEventBytes, maxHops = defaultMaxHops, replicas } = options;
   checkParticipants(participants);
   for (const [name, count = 1] of Object.entries({ maxInFlight, maxEventBytes, maxHops, replicas })) {
     if (!Number.isSafeInteger(count) || count < 1)

@@ -7,13 +7,15 @@ import type { Participant } from "../participants/implement.js";
 import type { MaybePromise } from "../runtime/maybe-promise.js";
 import type { TimeOptions } from "./simulated-saga.js";
 
-/** One saga to start. */
+/** One saga to start, or in a check without a saga one call of `begin`. */
 export interface Entrant<Input = unknown> {
   readonly input: Input;
-  /** Default "saga-1", and for a rival "saga-2". */
+  /** Default "saga-1", and for a rival "saga-2". Without a saga, "flow-1" and "flow-2". */
   readonly id?: string;
   /** The data of each signal, by its name with or without item keys. It is sent once the saga waits for it. */
   readonly signals?: Readonly<Record<string, unknown>>;
+  /** Set if it is meant to time out although nothing goes wrong, as when a signal is left out on purpose. */
+  readonly mayTimeOut?: boolean;
 }
 
 export interface Case<Input = unknown> extends Entrant<Input> {
@@ -31,9 +33,11 @@ export interface PendingCommand extends Pick<CommandMessage, "key" | "saga" | "i
 }
 
 /** The participants, with fresh databases and stand-ins for outside systems, for one schedule. */
-export interface World {
+export interface World<Input = unknown> {
   readonly participants: readonly Participant[];
-  /** Runs once all sagas have ended. Throw, as `expect` does, or return a sentence for each thing that is wrong. */
+  /** In a check without a saga: the service's own code that sets a case going, through a participant's outbox. */
+  begin?(entrant: { readonly id: string; readonly input: Input }): unknown;
+  /** Runs once all sagas have ended and all events are handled. Throw, as `expect` does, or return a sentence for each thing that is wrong. */
   // biome-ignore lint/suspicious/noConfusingVoidType: a function that only throws returns void.
   invariants(outcomes: readonly Outcome[]): MaybePromise<readonly string[] | void>;
   /** Has the provider decide a pending command. Returns its webhook, which may then come late or twice. */
@@ -42,13 +46,18 @@ export interface World {
 }
 
 export interface CheckSpec<Input = unknown> extends TimeOptions {
-  readonly saga: SagaDefinition<Input>;
+  /** Leave it out to check a choreography, which then needs `name` and the world's `begin`. */
+  readonly saga?: SagaDefinition<Input>;
+  /** What reports call it. Default: the saga's name. */
+  readonly name?: string;
   /** The inputs to try, by name. */
   readonly cases: Readonly<Record<string, Case<NoInfer<Input>>>>;
   /** Sample data by rejection code, for rejections whose schema needs some. */
   readonly rejections?: Readonly<Record<string, unknown>>;
+  /** The participants' setting: a longer chain of events is taken for a loop. Default 16. */
+  readonly maxHops?: number;
   /** Called before every schedule. `now` is the virtual clock. */
-  setUp(context: { readonly now: () => number }): MaybePromise<World>;
+  setUp(context: { readonly now: () => number }): MaybePromise<World<NoInfer<Input>>>;
 }
 
 export interface Check extends CheckSpec {
@@ -56,17 +65,29 @@ export interface Check extends CheckSpec {
 }
 
 export const timeOptions: OptionNames<TimeOptions> = { stepTimeout: true, retryFor: true };
-const entrantOptions: OptionNames<Entrant> = { input: true, id: true, signals: true };
+const entrantOptions: OptionNames<Entrant> = { input: true, id: true, signals: true, mayTimeOut: true };
 
 /** Says how to put a saga and its participants through faults. Give it to `explore`, or export it for `skald check`. */
 export function defineCheck<Input>(spec: CheckSpec<Input>): Check {
-  if (!isSaga(spec?.saga)) throw new SkaldError("invalid", "a check needs a saga's definition, ended with .returns()");
-  const label = `the check of ${spec.saga.name}`;
+  if (!(spec?.saga === undefined ? typeof spec?.name === "string" : isSaga(spec.saga))) {
+    throw new SkaldError("invalid", "a check needs a saga's definition, ended with .returns(), or else a name");
+  }
+  const label = `the check of ${nameOf(spec)}`;
   const refuse = (problem: string): SkaldError => new SkaldError("invalid", `${label} ${problem}`);
   // A check may be spread into another, with its `type`.
   const { type: _, ...given } = spec as Check;
-  checkOptions(label, given, { ...timeOptions, saga: true, cases: true, rejections: true, setUp: true });
+  checkOptions(label, given, {
+    ...timeOptions,
+    saga: true,
+    name: true,
+    cases: true,
+    rejections: true,
+    maxHops: true,
+    setUp: true,
+  });
   if (typeof spec.setUp !== "function") throw refuse("needs a setUp function");
+  const { maxHops = 1 } = spec;
+  if (!Number.isSafeInteger(maxHops) || maxHops < 1) throw refuse("needs a whole number from 1 for maxHops");
   const cases = Object.entries(spec.cases ?? {});
   if (cases.length === 0) throw refuse("needs at least one case");
   for (const [name, entry] of cases) {
@@ -75,7 +96,11 @@ export function defineCheck<Input>(spec: CheckSpec<Input>): Check {
     checkOptions(`${label}: case ${name}`, entry, { ...entrantOptions, rival: true });
     checkOptions(`${label}: the rival in case ${name}`, entry.rival || undefined, { ...entrantOptions, saga: true });
   }
-  return { ...spec, type: "skald.check" };
+  return { ...spec, type: "skald.check" } as Check;
+}
+
+export function nameOf({ name, saga }: Pick<CheckSpec, "name" | "saga">): string {
+  return name ?? saga?.name ?? "";
 }
 
 export function isCheck(value: unknown): value is Check {

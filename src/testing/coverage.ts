@@ -1,9 +1,10 @@
+import type { Subscription } from "../choreography/subscription.js";
 import { type Command, commandName } from "../core/contract.js";
-import { pathOf } from "../core/definition.js";
+import { pathOf, type SagaDefinition } from "../core/definition.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { Verdict } from "../core/protocol.js";
 import { checkRejection } from "../participants/barrier/handler-outcome.js";
-import type { Participant } from "../participants/implement.js";
+import { type Participant, serving } from "../participants/implement.js";
 import type { Check } from "./check.js";
 import type { Player } from "./player.js";
 
@@ -14,12 +15,32 @@ export class Coverage {
   readonly #check: Check;
   readonly #rejections = new Map<Command, Rejection[]>();
   readonly #rollsBack = new Map<string, boolean>();
-  readonly #done = new Set<string>();
-  readonly #undone = new Set<string>();
+  /** By name: the check's own saga, and those that its participants may start. */
+  readonly #sagas = new Map<string, { definition: SagaDefinition; done: Set<string>; undone: Set<string> }>();
+  /** Whether each subscription has been given an event, by what its rows are filed under. */
+  readonly #subscriptions = new Map<string, boolean>();
   readonly #gaps = new Set<string>();
 
   constructor(check: Check) {
     this.#check = check;
+    if (check.saga) this.#expect(check.saga);
+  }
+
+  meet(participants: readonly Participant[]): void {
+    for (const { registry } of participants.map((participant) => participant[serving])) {
+      for (const saga of registry.sagas.values()) this.#expect(saga);
+      for (const { command } of registry.subscriptions.values()) {
+        if (!this.#subscriptions.has(command)) this.#subscriptions.set(command, false);
+      }
+    }
+  }
+
+  delivered({ command }: Subscription): void {
+    this.#subscriptions.set(command, true);
+  }
+
+  unheard(event: string): void {
+    this.#gaps.add(`what follows from event ${event}, to which no participant of the check subscribes`);
   }
 
   /** The rejections that can be made up for a command: those with sample data, and those that need none. */
@@ -51,18 +72,30 @@ export class Coverage {
   }
 
   note({ definition, saga, witness }: Player): void {
-    if (definition !== this.#check.saga) return;
-    for (const event of saga.journal) if (event.type === "stepDone") this.#done.add(pathOf(event.step));
+    const reached = this.#sagas.get(definition.name);
+    if (!reached) return;
+    for (const event of saga.journal) if (event.type === "stepDone") reached.done.add(pathOf(event.step));
     for (const [step, { verdict, undoneAt }] of witness.trails) {
-      if (verdict === "done" && undoneAt) this.#undone.add(pathOf(step));
+      if (verdict === "done" && undoneAt) reached.undone.add(pathOf(step));
     }
   }
 
   get gaps(): string[] {
-    const unreached = [...this.#check.saga.paths].flatMap(([path, { kind }]) => {
-      if (!this.#done.has(path)) return `step ${path}, which no schedule got done`;
-      return kind === "compensable" && !this.#undone.has(path) ? `the undo of ${path}, which never had to run` : [];
-    });
-    return [...unreached, ...this.#gaps];
+    const unreached = [...this.#sagas].flatMap(([name, { definition, done, undone }]) =>
+      [...definition.paths].flatMap(([path, { kind }]) => {
+        const step = name === this.#check.saga?.name ? path : `${path} of ${name}`;
+        if (!done.has(path)) return `step ${step}, which no schedule got done`;
+        return kind === "compensable" && !undone.has(path) ? `the undo of ${step}, which never had to run` : [];
+      }),
+    );
+    const idle = [...this.#subscriptions].flatMap(([command, ran]) =>
+      ran ? [] : `the subscriber ${command.replace(".on.", " on ")}, which no schedule gave an event`,
+    );
+    return [...unreached, ...idle, ...this.#gaps];
+  }
+
+  #expect(definition: SagaDefinition): void {
+    const { name } = definition;
+    if (!this.#sagas.has(name)) this.#sagas.set(name, { definition, done: new Set(), undone: new Set() });
   }
 }

@@ -4,11 +4,12 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { shareAcrossCopies } from "../core/copies.js";
 import { SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
-import { type Check, requireCheck } from "./check.js";
+import { type Check, nameOf, requireCheck } from "./check.js";
 import { Coverage } from "./coverage.js";
 import { type Faults, PlannedFaults, RandomFaults } from "./faults.js";
+import type { Result } from "./judge.js";
 import { counted, describeReport, describeViolation, type Report, type Schedule, type Violation } from "./report.js";
-import { type Cast, type Result, simulate } from "./simulation.js";
+import { type Cast, simulate } from "./simulation.js";
 
 export interface Progress {
   /** The number of faults in the schedules being played, or undefined while sampling. */
@@ -73,7 +74,9 @@ export async function faultScenario(check: Check, schedule: Schedule): Promise<s
   const faults = new PlannedFaults(schedule.faults);
   const { problems, story, needsOperator } = await simulate(check, schedule, faults, new Coverage(check));
   const missed = faults.missed.map((fault) => `"${fault}" never struck: the saga or its handlers have changed`);
-  const stuck = needsOperator ? ["a saga needs an operator, because its provider may have forgotten a key"] : [];
+  const stuck = needsOperator
+    ? ["a saga or an event needs an operator, because its provider may have forgotten a key"]
+    : [];
   const all = [...problems, ...stuck, ...missed];
   if (all.length > 0) throw new Error(describeViolation({ schedule, problems: all, story: String(story) }));
   return String(story);
@@ -122,7 +125,7 @@ class Search {
     await this.#sample();
     const { schedules, sampled } = this.#counts;
     return {
-      saga: this.#check.saga.name,
+      saga: nameOf(this.#check),
       schedules,
       violations: this.#violation ? 1 : 0,
       exhausted: this.#exhausted,
@@ -208,7 +211,7 @@ class Search {
           "forgotten a key and its handler has no reconcile hook",
       unrepeatable > 0 &&
         `${counted(unrepeatable, "schedule")} whose faults did not recur: the world is not deterministic`,
-      "other inputs, a third saga, and two handlers inside one database at the same time",
+      "other inputs, a third case at once, and two handlers inside one database at the same time",
     ].filter((line) => line !== false);
   }
 }

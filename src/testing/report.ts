@@ -12,6 +12,7 @@ export interface Violation {
 }
 
 export interface Report {
+  /** The saga's name, or the check's own. */
   readonly saga: string;
   /** How many were played in all. */
   readonly schedules: number;

@@ -6,9 +6,9 @@ import { expiresAt, wakeAt } from "../core/delivery.js";
 import { SkaldError } from "../core/errors.js";
 import { commandFor } from "../core/pending.js";
 import type { CommandMessage, Op, Reply, RetryReply } from "../core/protocol.js";
-import type { Checkpoint } from "../participants/barrier/barrier.js";
 import type { Participant } from "../participants/implement.js";
 import { decode, encode } from "../transport/codec.js";
+import { describeException, playAttempt } from "./attempt.js";
 import type { FaultKind } from "./faults.js";
 import type { Player } from "./player.js";
 import type { Sending } from "./simulated-saga.js";
@@ -25,15 +25,18 @@ interface CommandInTransit {
 
 const messageFaults: FaultKind[] = ["loseRequest", "loseReply", "repeat", "lateRequest", "lateReply"];
 
-const moments: Record<Checkpoint, string> = {
-  beforeCommit: "after its handler, before the commit",
-  beforeCall: "after storing its intent, before the outside call",
-  afterCall: "after the outside call, before storing the answer",
-};
+/** An attempt that was answered with an error. */
+interface FailedAttempt {
+  readonly code: RetryReply["code"];
+  describe(): string;
+}
+
+/** The causes that mean a bug in a handler, where the others are ways to wait. */
+const exceptionCodes: readonly RetryReply["code"][] = ["threw", "invalid", "tooLarge"];
 
 export class SimulatedNetwork {
   /** By step: the errors that its participant has answered with since the step's last outage. */
-  readonly errors = new Map<string, RetryReply[]>();
+  readonly errors = new Map<string, FailedAttempt[]>();
   readonly #stage: Stage;
   readonly #player: Player;
   /** Ops whose attempts are all lost until their time is up. */
@@ -42,6 +45,8 @@ export class SimulatedNetwork {
   readonly #arrivals = new Map<string, Op[]>();
   /** Rejections that were made up as faults. They stand for good, as a barrier's row does. */
   readonly #rejections = new Map<string, Reply>();
+  /** By step: its run's exceptions since the last fault, until the run gets a verdict. */
+  readonly #throwing = new Map<string, { faultCount: number; times: number; last: FailedAttempt }>();
 
   constructor(stage: Stage, player: Player) {
     this.#stage = stage;
@@ -50,6 +55,13 @@ export class SimulatedNetwork {
 
   get nextAt(): number {
     return Math.min(...this.#player.saga.sendings.map((sending) => this.#wakeAt(sending)));
+  }
+
+  /** One sentence for each run that kept throwing until the saga gave it up, which an undo would otherwise hide. */
+  get lastingExceptions(): string[] {
+    return [...this.#throwing]
+      .filter(([, { times }]) => times > 1)
+      .map(([step, { last }]) => `run ${step} of ${this.#player.id} throws until it is given up: ${last.describe()}`);
   }
 
   /** Wakes the deliveries whose time has come. */
@@ -140,51 +152,43 @@ export class SimulatedNetwork {
     this.#stage.held.push({ isDue, release });
   }
 
-  /** Returns once the participant has answered, crashed or frozen. */
-  async #deliver(transit: CommandInTransit, place: string, onReply: (reply: Reply) => Promise<void>): Promise<void> {
+  #deliver(transit: CommandInTransit, place: string, onReply: (reply: Reply) => Promise<void>): Promise<void> {
     const { message, command } = transit;
-    const [stage, player] = [this.#stage, this.#player];
     const participant = this.#participantOf(command);
-    const rollsBack = await stage.coverage.rollsBack(participant);
     this.#arrivalsOf(message.key).push(message.op);
-    let crashed = false;
-    let pause = (): void => {};
-    const settled = (): Promise<unknown> => Promise.race([handling, new Promise<void>((resolve) => (pause = resolve))]);
+    return playAttempt(this.#stage, {
+      subject: this.#player,
+      participant,
+      what: `${message.op} ${message.step}`,
+      place,
+      handle: async (options): Promise<Reply> => {
+        const rejection = this.#rejections.get(message.key);
+        if (rejection) return message.op === "undo" ? { outcome: "done" } : rejection;
+        return participant.handle(command.name, decode(encode(message)) as unknown as CommandMessage, options);
+      },
+      onResult: (reply, thrown) => {
+        this.#player.witness.answered(message, reply);
+        if (reply.outcome === "retry") this.#noteFailure(message, reply, thrown);
+        else if (message.op === "run" && reply.outcome !== "fenced") this.#throwing.delete(message.step);
+        return onReply(reply);
+      },
+      onFreeze: () => {
+        if (transit.timed) this.#beginOutage(transit);
+        return this.#untilNextArrival(message.key);
+      },
+    });
+  }
 
-    const checkpoint = (point: Checkpoint): Promise<void> | undefined => {
-      if (point === "beforeCommit" && !rollsBack) return;
-      const kinds: FaultKind[] = point === "beforeCall" ? ["crashParticipant", "freeze"] : ["crashParticipant"];
-      const fault = stage.faults.choose(stage.faults.visit(`${place}, ${point}`), kinds);
-      if (!fault) return;
-      crashed = fault === "crashParticipant";
-      const during = `${message.op} ${message.step}, ${moments[point]}`;
-      stage.tellFault(player, `${participant.name} ${crashed ? "crashes" : "freezes"} in ${during}`);
-      if (crashed) throw new Error("crashed");
-      if (transit.timed) this.#beginOutage(transit);
-      return new Promise((thaw) => {
-        const release = (): Promise<unknown> => {
-          stage.tell(player, `the frozen ${message.op} ${message.step} wakes, and makes its call`);
-          thaw();
-          return settled();
-        };
-        stage.held.push({ isDue: this.#untilNextArrival(message.key), release, frozen: true });
-        pause();
-      });
-    };
-
-    const handle = async (): Promise<void> => {
-      const rejection = this.#rejections.get(message.key);
-      const copy = decode(encode(message)) as unknown as CommandMessage;
-      const reply: Reply =
-        (rejection && (message.op === "undo" ? { outcome: "done" } : rejection)) ??
-        (await participant.handle(command.name, copy, { now: () => stage.story.now, checkpoint }));
-      if (crashed) return;
-      player.witness.answered(message, reply);
-      if (reply.outcome === "retry") this.errors.set(message.step, [...(this.errors.get(message.step) ?? []), reply]);
-      await onReply(reply);
-    };
-    const handling = Promise.resolve().then(handle);
-    await settled();
+  #noteFailure({ op, step, id }: CommandMessage, { code, message }: RetryReply, thrown: unknown): void {
+    const last = { code, describe: () => (code === "threw" ? describeException(thrown) : message) };
+    this.errors.set(step, [...(this.errors.get(step) ?? []), last]);
+    if (!exceptionCodes.includes(code)) return;
+    const faultCount = this.#stage.faults.struck.length;
+    if (faultCount === 0)
+      this.#stage.fail(`${op} ${step} of ${id} throws, although nothing has gone wrong: ${last.describe()}`);
+    if (op !== "run") return;
+    const before = this.#throwing.get(step);
+    this.#throwing.set(step, { faultCount, times: before?.faultCount === faultCount ? before.times + 1 : 1, last });
   }
 
   /** A reply's subject names the partition, so it reaches whichever engine has taken over since the attempt left. */
@@ -195,6 +199,7 @@ export class SimulatedNetwork {
   #beginOutage({ sending, message }: CommandInTransit): void {
     this.#cutOff.add(sending);
     this.errors.delete(message.step);
+    this.#throwing.delete(message.step);
   }
 
   #untilNextArrival(key: string): () => boolean {

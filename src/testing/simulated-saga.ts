@@ -94,9 +94,9 @@ export class SimulatedSaga {
     return next;
   }
 
-  async start(input: unknown, runId: string): Promise<void> {
+  async start(input: unknown, runId: string, ref?: string): Promise<void> {
     const sent = toPayload(input, "input");
-    await this.feed({ type: "start", runId, input: sent, sent });
+    await this.feed({ type: "start", runId, input: sent, sent, ref });
   }
 
   /** Throws what the engine would answer a refused request with. */

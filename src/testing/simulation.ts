@@ -1,20 +1,25 @@
 // Plays one schedule: starts its sagas in a fresh world, lets the faults strike, heals, and judges the end.
-import { fullAnswerOf } from "../core/answer.js";
+import { requireSameInput } from "../core/decide.js";
+import { pathOf, type SagaDefinition } from "../core/definition.js";
 import { messageOf, SkaldError } from "../core/errors.js";
+import { toPayload } from "../core/json.js";
 import { isQueued, keyQueueOf } from "../core/key-queue.js";
 import { checkId } from "../core/names.js";
 import { statusOf } from "../core/state.js";
-import { isParticipant } from "../participants/implement.js";
+import { isParticipant, serving } from "../participants/implement.js";
 import { within } from "../runtime/maybe-promise.js";
+import { describeException } from "./attempt.js";
 import type { Case, Check, Entrant, World } from "./check.js";
 import type { Coverage } from "./coverage.js";
 import type { Faults } from "./faults.js";
+import { judge, type Result } from "./judge.js";
 import { Outsiders } from "./outsiders.js";
 import type { Player } from "./player.js";
+import { SimulatedEvents, type StartRequest } from "./simulated-events.js";
 import { SimulatedNetwork } from "./simulated-network.js";
 import { limitsOf, SimulatedSaga } from "./simulated-saga.js";
 import { type Held, Stage } from "./stage.js";
-import { Story } from "./story.js";
+import { brief, Story } from "./story.js";
 import { Witness } from "./witness.js";
 
 /** Which sagas a schedule starts. */
@@ -25,21 +30,19 @@ export interface Cast {
   readonly rival?: boolean;
 }
 
-export interface Result {
-  readonly story: Story;
-  readonly problems: readonly string[];
-  /** A saga is stuck because the barrier would not reuse an old key. That keeps the promise, but needs a person. */
-  readonly needsOperator: boolean;
-}
-
 const maxFreezeMs = 3_600_000;
 const maxRealMs = 60_000;
+const maxSagas = 100;
+/** The default of 10 is used up by a database driver and the store, before the handler's own line. */
+const stackDepth = 30;
 
 export async function simulate(check: Check, cast: Cast, faults: Faults, coverage: Coverage): Promise<Result> {
+  Error.stackTraceLimit = Math.max(Error.stackTraceLimit, stackDepth);
   const story = new Story();
   const world = await check.setUp({ now: () => story.now });
   try {
-    requireWorld(world);
+    requireWorld(check, world);
+    coverage.meet(world.participants);
     const simulation = new Simulation(new Stage(check, world, story, faults, coverage));
     await simulation.start(cast);
     return await within(simulation.play(), maxRealMs, "a handler or hook never returned: the schedule").catch(
@@ -53,10 +56,21 @@ export async function simulate(check: Check, cast: Cast, faults: Faults, coverag
   }
 }
 
-function requireWorld(world: World | undefined): void {
-  const { participants, invariants } = world ?? {};
+function requireWorld({ saga }: Check, world: World | undefined): void {
+  const { participants, invariants, begin } = world ?? {};
+  if (saga ? begin !== undefined : typeof begin !== "function") {
+    throw new SkaldError("invalid", "the check's setUp must return begin, a function, if and only if it has no saga");
+  }
   if (Array.isArray(participants) && participants.every(isParticipant) && typeof invariants === "function") return;
   throw new SkaldError("invalid", "the check's setUp must return participants, a list, and invariants, a function");
+}
+
+function waitsFor(saga: SagaDefinition | undefined, signal: string): boolean {
+  return saga?.paths.get(pathOf(signal))?.kind === "wait";
+}
+
+function signalsWhere({ signals = {} }: Entrant, keep: (name: string) => boolean): Record<string, unknown> {
+  return Object.fromEntries(Object.entries(signals).filter(([name]) => keep(name)));
 }
 
 interface Member extends Player {
@@ -69,10 +83,14 @@ interface Member extends Player {
 class Simulation {
   readonly #stage: Stage;
   readonly #members: Member[] = [];
+  readonly #events: SimulatedEvents;
+  /** The case and its rival. A saga that an outbox starts takes its signals from them. */
+  readonly #entrants: Entrant[] = [];
   #releaseCount = 0;
 
   constructor(stage: Stage) {
     this.#stage = stage;
+    this.#events = new SimulatedEvents(stage, (saga, request) => this.#startFromOutbox(saga, request));
   }
 
   async start(cast: Cast): Promise<void> {
@@ -88,23 +106,58 @@ class Simulation {
   }
 
   async play(): Promise<Result> {
+    const stage = this.#stage;
     for (const { outsiders } of this.#members) await outsiders.offerEarlySignals();
-    while (await this.#step());
-    return this.#judge();
+    while (stage.problem === undefined && (await this.#step()));
+    return judge(stage, this.#members, this.#events);
   }
 
+  /** Starts a case's saga, or calls the service's own code if it has none. */
   async #enter(entrant: Entrant & Pick<Check, "saga">, prefix: string): Promise<void> {
     const stage = this.#stage;
-    const number = this.#members.length + 1;
-    const definition = entrant.saga;
-    const id = checkId(entrant.id ?? `saga-${number}`);
+    const { saga, input } = entrant;
+    const number = this.#entrants.length + 1;
+    const id = checkId(entrant.id ?? `${saga ? "saga" : "flow"}-${number}`);
+    this.#entrants.push({ ...entrant, id });
+    stage.entrants.push({ id, prefix });
+    const started = stage.world.participants.flatMap((participant) => [
+      ...participant[serving].registry.sagas.values(),
+    ]);
+    const signals = signalsWhere(
+      entrant,
+      (name) => waitsFor(saga, name) || !started.some((other) => waitsFor(other, name)),
+    );
+    if (saga) return this.#addSaga(saga, { ...entrant, id, signals }, prefix);
+    const [stray] = Object.keys(signals);
+    if (stray) throw new Error(`no saga that a participant starts waits for signal ${stray}`);
+    stage.story.tell(id, () => `begins with${brief(input)}`);
+    try {
+      await stage.world.begin?.({ id, input });
+    } catch (error) {
+      stage.fail(`begin throws for ${id}: ${describeException(error)}`);
+    }
+  }
+
+  async #startFromOutbox(definition: SagaDefinition, request: StartRequest): Promise<void> {
+    const known = this.#members.find(({ id, saga }) => id === request.id && saga.state.saga === definition.name);
+    if (known) return requireSameInput(known.saga.state, toPayload(request.input, "input"));
+    if (this.#members.length >= maxSagas) throw new Error(`${maxSagas} sagas have been started, so this is a loop`);
+    const entrant = this.#entrants.find(({ id }) => id === request.id) ?? (this.#entrants[0] as Entrant);
+    const signals = signalsWhere(entrant, (name) => waitsFor(definition, name));
+    await this.#addSaga(definition, { ...entrant, ...request, signals }, `${definition.name}'s `);
+    await this.#members.at(-1)?.outsiders.offerEarlySignals();
+  }
+
+  async #addSaga(definition: SagaDefinition, entrant: Entrant & StartRequest, prefix: string): Promise<void> {
+    const stage = this.#stage;
+    const { id, input, ref } = entrant;
     const saga = new SimulatedSaga(definition, id, limitsOf(stage.check), stage.story);
     saga.hasRivals = true;
-    const player = { saga, definition, entrant, witness: new Witness(), prefix };
+    const player = { id, saga, definition, entrant, witness: new Witness(), prefix };
     const network = new SimulatedNetwork(stage, player);
     stage.players.push(player);
     this.#members.push({ ...player, network, outsiders: new Outsiders(stage, player, network) });
-    await saga.start(entrant.input, `run${number}`);
+    await saga.start(input, `run${this.#members.length}`, ref);
   }
 
   /** Makes the next thing happen, if there is one. Time passes only when no message is on its way. */
@@ -115,6 +168,7 @@ class Simulation {
       network.sendDue();
       outsiders.sendDue();
     }
+    await this.#events.sendDue();
     if (await this.#release(held.find(({ isDue }) => isDue()))) return true;
     const next = queue.shift();
     if (!next) return (await this.#passTime()) || (await this.#retryStuck()) || this.#release(held[0]);
@@ -153,6 +207,7 @@ class Simulation {
     const stage = this.#stage;
     const at = Math.min(
       stage.resumeAt,
+      this.#events.nextAt,
       ...this.#members.flatMap(({ saga, network }) => [network.nextAt, saga.nextTimer?.dueAt ?? Infinity]),
     );
     if (at === Infinity) return false;
@@ -160,6 +215,7 @@ class Simulation {
       return true;
     stage.story.now = Math.max(stage.story.now, at);
     if (at === stage.resumeAt) stage.resume();
+    this.#events.wakeDue();
     for (const member of this.#members) {
       member.network.wakeDue();
       const timer = member.saga.nextTimer;
@@ -177,48 +233,9 @@ class Simulation {
   async #retryStuck(): Promise<boolean> {
     const news = this.#stage.faults.struck.length + this.#releaseCount;
     const member = this.#members.find(({ saga, retriedAt }) => statusOf(saga.state) === "stuck" && retriedAt !== news);
-    if (!member) return false;
+    if (!member) return this.#events.retryLetter(news);
     member.retriedAt = news;
     await member.saga.feed({ type: "retry" });
     return true;
-  }
-
-  async #judge(): Promise<Result> {
-    const { story, coverage } = this.#stage;
-    const problems: string[] = [];
-    let needsOperator = false;
-    for (const member of this.#members) {
-      const { saga, definition, witness, network } = member;
-      const { id, status, step = "", reason } = fullAnswerOf(saga.state);
-      coverage.note(member);
-      problems.push(...witness.breaches(definition, saga.state).map((breach) => `${id} breaks the promise: ${breach}`));
-      // One that is still queued waits for a stuck saga, which is judged for itself.
-      if (saga.state.end || isQueued(saga.state)) continue;
-      const told = saga.letters.some((letter) => letter.step === step && letter.next === "operator");
-      // A key also grows old while its handler keeps throwing, and that is the handler's bug.
-      const errors = network.errors.get(step) ?? [];
-      const ownError = errors.findLast(({ code }) => code !== "keyExpired")?.message;
-      if (status !== "stuck" || !told) {
-        problems.push(`${id} is ${status} at ${step}, with nothing to do and no dead letter`);
-      } else if (errors.length > 0 && ownError === undefined) needsOperator = true;
-      else
-        problems.push(`${id} stays stuck at ${step} after every fault has healed and a retry: ${ownError ?? reason}`);
-    }
-    if (problems.length === 0 && !needsOperator) problems.push(...(await this.#brokenInvariants()));
-    return { story, problems, needsOperator };
-  }
-
-  async #brokenInvariants(): Promise<readonly string[]> {
-    const outcomes = this.#members.map(({ saga: { state } }) => ({ ...fullAnswerOf(state), input: state.input }));
-    let found: unknown;
-    try {
-      found = await this.#stage.world.invariants(outcomes);
-    } catch (error) {
-      return [messageOf(error)];
-    }
-    if (Array.isArray(found)) return found.map(String);
-    // An assertion library's own object may be returned by accident. A verdict in another form must not pass unread.
-    if (found === undefined || typeof found === "object") return [];
-    throw new SkaldError("invalid", `invariants must throw or return a list of problems, not a ${typeof found}`);
   }
 }

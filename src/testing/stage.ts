@@ -3,7 +3,7 @@ import { noPauses, type Pauses, withPause, withResume } from "../core/pauses.js"
 import type { Check, World } from "./check.js";
 import type { Coverage } from "./coverage.js";
 import type { FaultKind, Faults } from "./faults.js";
-import type { Player } from "./player.js";
+import type { Player, Subject } from "./player.js";
 import type { Story } from "./story.js";
 
 export type Action = () => Promise<unknown>;
@@ -22,11 +22,15 @@ const pauseMs = 10 * 60_000;
 /** What the parts of one schedule share: the world, the messages on their way, and the faults. */
 export class Stage {
   readonly players: Player[] = [];
+  /** The case, and its rival if that takes part. */
+  readonly entrants: Subject[] = [];
   /** In the order that they arrive. */
   readonly queue: Action[] = [];
   readonly held: Held[] = [];
   /** When the operator ends the pause, if there is one. */
   resumeAt = Infinity;
+  /** Set once the schedule has failed in a way that nothing later could mend. */
+  problem: string | undefined;
   #pauses = noPauses;
 
   constructor(
@@ -37,12 +41,21 @@ export class Stage {
     readonly coverage: Coverage,
   ) {}
 
-  tell(player: Player, words: string | (() => string)): void {
-    this.story.tell(player.saga.state.id, words);
+  tell({ id }: Subject, words: string | (() => string)): void {
+    this.story.tell(id, words);
   }
 
-  tellFault(player: Player, words: string): void {
-    this.tell(player, `FAULT: ${words}`);
+  tellFault(subject: Subject, words: string): void {
+    this.tell(subject, `FAULT: ${words}`);
+  }
+
+  fail(problem: string): void {
+    this.problem ??= problem;
+  }
+
+  /** Whom a message with this id concerns. An id that the check does not know may be random, so its sender stands in. */
+  subjectOf(id: string, sender: string): Subject {
+    return [...this.entrants, ...this.players].find((known) => known.id === id) ?? { id: sender, prefix: "" };
   }
 
   /** Comes to the moment before something happens to a saga, when a cancel, a pause or a crash may strike. Returns its name. */
@@ -78,10 +91,10 @@ export class Stage {
   }
 
   /** Picks a message's fault. If that is to be overtaken, the message is put behind the others. */
-  faultOf(player: Player, place: string, kinds: readonly FaultKind[], again: Action): FaultKind | undefined {
+  faultOf(subject: Subject, place: string, kinds: readonly FaultKind[], again: Action): FaultKind | undefined {
     const fault = this.faults.choose(place, this.queue.length > 0 ? ["reorder", ...kinds] : kinds);
     if (fault !== "reorder") return fault;
-    this.tellFault(player, `other messages overtake ${place.slice(player.prefix.length)}`);
+    this.tellFault(subject, `other messages overtake ${place.slice(subject.prefix.length)}`);
     this.queue.push(again);
     return fault;
   }

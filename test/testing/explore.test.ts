@@ -67,7 +67,7 @@ describe("a saga with groups, signals, a sleep and a pending pivot", () => {
   });
 
   test("is told what its check leaves out", async () => {
-    const unsigned = marketCheck({ cases: { one: { ...one, signals: {} } } });
+    const unsigned = marketCheck({ cases: { one: { ...one, signals: {}, mayTimeOut: true } } });
     expect((await explore(unsigned, { faults: 0, samples: 0 })).notCovered).toEqual(
       expect.arrayContaining([
         "schedules of 1 or more faults",
@@ -117,7 +117,9 @@ test("a saga that is stuck on a forgotten key is no violation, but is reported",
 
 test("a handler that always throws is a violation without any fault", async () => {
   const { message } = await failureOf(explore(calling(() => {}, { run: () => JSON.parse("{") })));
-  expect(message).toMatch(/fails after 0 faults:\n {2}saga-1 stays stuck at tell .*JSON/);
+  expect(message).toMatch(
+    /fails after 0 faults:\n {2}run tell of saga-1 throws, although nothing has gone wrong: .*JSON/,
+  );
 });
 
 test("a search shows its progress and can be stopped", async () => {
@@ -152,6 +154,9 @@ test.each([
   ["rejections.closed: data.until", () => marketCheck({ rejections: { closed: {} } })],
   ["and invariants, a function", () => marketCheck({ setUp: () => ({ participants: [] }) })],
   ["no participant named desk", () => marketCheck({ setUp: () => ({ participants: [], invariants() {} }) })],
+  ["or else a name", () => marketCheck({ saga: undefined })],
+  ["must return begin, a function", () => marketCheck({ saga: undefined, name: "market" })],
+  ["from 1 for maxHops", () => marketCheck({ maxHops: 0 })],
   ["not a boolean", () => calling(() => false)],
   ["as defineCheck() returns it", () => ({})],
 ])("a wrong check is refused: %s", async (message, make) => {

@@ -1,8 +1,11 @@
 // The bookstore with one handler at a time replaced by a faulty copy.
 import { implement } from "skald-sagas";
-import { explore, faultScenario } from "skald-sagas/testing";
+import { defineCheck, explore, faultScenario } from "skald-sagas/testing";
 import { expect, test } from "vitest";
 import { checkoutCheck, freshBookstore, worldOf } from "../../src/bookstore/check.js";
+import { StockReserved } from "../../src/bookstore/choreography/events.js";
+import { choreographed } from "../../src/bookstore/choreography/open.js";
+import { violations } from "../../src/bookstore/invariants.js";
 import { openBookstore } from "../../src/bookstore/open.js";
 import { inventoryHandlers } from "../../src/bookstore/services/inventory.js";
 import { orderingHandlers } from "../../src/bookstore/services/ordering.js";
@@ -169,4 +172,39 @@ test("a bookstore that is used again starts as a new one does", async () => {
   expect(await faultScenario(checkoutCheck, schedule)).toBe(await faultScenario(checkoutCheck, schedule));
   const [used, unused] = [await freshBookstore(), await openBookstore({ inMemory: true })];
   expect(await used.state()).toEqual(await unused.state());
+});
+
+function choreography(options) {
+  const dune = (quantity) => ({ input: { books: [{ title: "Dune", quantity }] }, rival: false });
+  return defineCheck({
+    name: "choreography",
+    cases: {
+      sold: { ...dune(1), rival: { input: dune(2).input } },
+      declined: { input: { books: [{ title: "Middlemarch", quantity: 3 }] }, rival: false },
+      "out of stock": dune(4),
+    },
+    async setUp() {
+      const shop = await openBookstore({ inMemory: true, only: [] });
+      const { participants, placeOrder } = await choreographed(shop, options);
+      return {
+        participants,
+        begin: ({ id, input }) => placeOrder(id, input),
+        invariants: async () => violations(await shop.state()),
+        close: shop.close,
+      };
+    },
+  });
+}
+
+test("the search finds the subscription that the bookstore's choreography forgot", async () => {
+  const { report, message } = await failureOf(explore(choreography({ cues: { go: StockReserved, stop: [] } })));
+  expect(report.violation.problems).toEqual(['payments is still waiting on order "flow-1"']);
+  expect(report.violation.schedule).toEqual({ case: "out of stock", faults: [] });
+  expect(message).toContain("inventory publishes OutOfStock");
+});
+
+test("the sound choreography passes every schedule of one fault, and runs every subscriber", async () => {
+  const report = await explore(choreography(), { faults: 1, samples: 30 });
+  expect(report.exhausted[1]).toBeGreaterThan(200);
+  expect(report.notCovered).toHaveLength(2);
 });

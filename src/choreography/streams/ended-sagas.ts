@@ -4,7 +4,7 @@ import { answerOf } from "../../core/answer.js";
 import type { Json } from "../../core/json.js";
 import { splitSagaKey } from "../../core/names.js";
 import type { Status } from "../../core/protocol.js";
-import { conversionsOf } from "../../core/state.js";
+import { conversionsOf, type SagaState } from "../../core/state.js";
 import { readPage } from "../../persistence/archive/pages.js";
 import { stateIn } from "../../persistence/journal.js";
 import { entryFrom } from "../../persistence/log/records.js";
@@ -18,25 +18,26 @@ export async function endedIn(bus: Bus, page: Stored, saga: string, status: Stat
     .filter((record) => splitSagaKey(record[1]).saga === saga)
     .map(entryFrom)
     .filter((entry) => entry.status === (status ?? entry.status))
-    .map((entry) => {
-      const state = stateIn(entry);
-      const conversions = conversionsOf(state);
-      const data = {
-        answer: answerOf(state),
-        input: state.input,
-        ...(conversions.length > 0 && { conversions }),
-      } as unknown as Json;
-      const { runId: eventId, id: correlationId } = state;
-      return {
-        format: eventFormat,
-        eventId,
-        type: "ended",
-        source: saga,
-        correlationId,
-        hops: 0,
-        at: entry.since,
-        data,
-        ...(state.trace && { trace: state.trace }),
-      };
-    });
+    .map((entry) => endedEnvelope(stateIn(entry), entry.since));
+}
+
+export function endedEnvelope(state: SagaState, at: number): Envelope {
+  const conversions = conversionsOf(state);
+  const data = {
+    answer: answerOf(state),
+    input: state.input,
+    ...(conversions.length > 0 && { conversions }),
+  } as unknown as Json;
+  const { runId: eventId, id: correlationId, saga: source, trace } = state;
+  return {
+    format: eventFormat,
+    eventId,
+    type: "ended",
+    source,
+    correlationId,
+    hops: 0,
+    at,
+    data,
+    ...(trace && { trace }),
+  };
 }

@@ -27,7 +27,7 @@ export function registerCheck(program: Command): void {
 
 async function check(module: string, flags: Flags): Promise<void> {
   const { importModule } = await import("../service/load-app.js");
-  const { isCheck } = await import("../../testing/check.js");
+  const { isCheck, nameOf } = await import("../../testing/check.js");
   const { search } = await import("../../testing/explore.js");
   const { describeReport } = await import("../../testing/report.js");
   const exports = module === "bookstore" ? await import("../../bookstore/check.js") : await importModule(module);
@@ -43,7 +43,7 @@ async function check(module: string, flags: Flags): Promise<void> {
   const signal = stopSignal();
   const reports: Report[] = [];
   for (const [each, name] of checks) {
-    const progress = new ProgressLine(each.saga.name);
+    const progress = new ProgressLine(nameOf(each));
     const report = await search(each, { ...flags, signal, onProgress: progress.show }).finally(progress.clear);
     reports.push(report);
     const text = describeReport(report, sourceOf(module, name)).split("\n").map(printable).join("\n");

@@ -20,6 +20,8 @@ export interface HandleOptions {
   readonly now?: () => number;
   /** For test kits. Throw to crash at that moment, or return a promise to pause there. */
   readonly checkpoint?: (point: Checkpoint) => MaybePromise<unknown>;
+  /** For test kits. Gets what was thrown, of which a reply holds only a masked line. */
+  readonly onThrow?: (thrown: unknown) => void;
   /** The namespace that the command came from. Default "skald". */
   readonly namespace?: string;
   readonly logger?: Logger;

@@ -1,0 +1,64 @@
+// Judges a schedule once nothing is left to happen.
+import { fullAnswerOf } from "../core/answer.js";
+import { messageOf, SkaldError } from "../core/errors.js";
+import { isQueued } from "../core/key-queue.js";
+import type { Player } from "./player.js";
+import type { SimulatedEvents } from "./simulated-events.js";
+import type { SimulatedNetwork } from "./simulated-network.js";
+import type { Stage } from "./stage.js";
+import type { Story } from "./story.js";
+
+export interface Result {
+  readonly story: Story;
+  readonly problems: readonly string[];
+  /** A saga or an event is stuck because the barrier would not reuse an old key. That is safe, but needs a person. */
+  readonly needsOperator: boolean;
+}
+
+type Judged = Player & { readonly network: SimulatedNetwork };
+
+export async function judge(stage: Stage, members: readonly Judged[], events: SimulatedEvents): Promise<Result> {
+  const { story, coverage, faults } = stage;
+  if (stage.problem !== undefined) return { story, problems: [stage.problem], needsOperator: false };
+  const problems = events.problems;
+  let needsOperator = events.hasLetters && problems.length === 0;
+  for (const member of members) {
+    const { saga, definition, entrant, witness, network } = member;
+    const { id, status, step = "", reason, failure } = fullAnswerOf(saga.state);
+    coverage.note(member);
+    problems.push(...witness.breaches(definition, saga.state).map((breach) => `${id} breaks the promise: ${breach}`));
+    if (saga.state.end) problems.push(...network.lastingExceptions);
+    if (failure?.code === "timedOut" && faults.struck.length === 0 && !entrant.mayTimeOut) {
+      problems.push(
+        `${id} neither completes nor is rejected, although nothing has gone wrong: it times out at ${failure.step}. ` +
+          "Give the case its signals, or the world a finishPending. If this is meant, set mayTimeOut in the case.",
+      );
+    }
+    // One that is still queued waits for a stuck saga, which is judged for itself.
+    if (saga.state.end || isQueued(saga.state)) continue;
+    const told = saga.letters.some((letter) => letter.step === step && letter.next === "operator");
+    // A key also grows old while its handler keeps throwing, and that is the handler's bug.
+    const errors = network.errors.get(step) ?? [];
+    const ownError = errors.findLast(({ code }) => code !== "keyExpired")?.describe();
+    if (status !== "stuck" || !told) {
+      problems.push(`${id} is ${status} at ${step}, with nothing to do and no dead letter`);
+    } else if (errors.length > 0 && ownError === undefined && faults.struck.length > 0) needsOperator = true;
+    else problems.push(`${id} stays stuck at ${step} after every fault has healed and a retry: ${ownError ?? reason}`);
+  }
+  if (problems.length === 0 && !needsOperator) problems.push(...(await brokenInvariants(stage)));
+  return { story, problems, needsOperator };
+}
+
+async function brokenInvariants({ players, world }: Stage): Promise<readonly string[]> {
+  const outcomes = players.map(({ saga: { state } }) => ({ ...fullAnswerOf(state), input: state.input }));
+  let found: unknown;
+  try {
+    found = await world.invariants(outcomes);
+  } catch (error) {
+    return [messageOf(error)];
+  }
+  if (Array.isArray(found)) return found.map(String);
+  // An assertion library's own object may be returned by accident. A verdict in another form must not pass unread.
+  if (found === undefined || typeof found === "object") return [];
+  throw new SkaldError("invalid", `invariants must throw or return a list of problems, not a ${typeof found}`);
+}

@@ -1,0 +1,227 @@
+// Carries what leaves the outboxes, and the ends of sagas, to subscribers and to the engine, through the schedule's faults.
+import {
+  defaultMaxHops,
+  type Envelope,
+  endedTopic,
+  eventPauseMs,
+  readEnvelope,
+  type Topic,
+} from "../choreography/event-type.js";
+import type { OutboxRow } from "../choreography/stores/outbox-row.js";
+import { endedEnvelope } from "../choreography/streams/ended-sagas.js";
+import type { HandlerFailure, Subscription } from "../choreography/subscription.js";
+import { AttemptError } from "../core/causes.js";
+import type { SagaDefinition } from "../core/definition.js";
+import { messageOf } from "../core/errors.js";
+import { fromStoredText } from "../core/json-form.js";
+import { type Participant, serving } from "../participants/implement.js";
+import { decode, encode } from "../transport/codec.js";
+import { describeException, playAttempt } from "./attempt.js";
+import type { FaultKind } from "./faults.js";
+import { Outboxes } from "./outboxes.js";
+import type { Player, Subject } from "./player.js";
+import type { Action, Stage } from "./stage.js";
+import { brief } from "./story.js";
+
+export interface StartRequest {
+  readonly id: string;
+  readonly input: unknown;
+  readonly ref?: string;
+}
+
+interface InTransit {
+  readonly subject: Subject;
+  /** In the story's words, such as "OrderPlaced to inventory". */
+  readonly what: string;
+  arrive(place: string | undefined): Promise<void>;
+}
+
+/** One event for one subscriber. */
+interface EventInTransit extends InTransit {
+  readonly participant: Participant;
+  readonly subscription: Subscription;
+  readonly envelope: Envelope;
+  arrivals: number;
+  /** Since it was first sent, or last retried by an operator. */
+  failures: number;
+  /** The handler's own last error. An old key is no error of the handler's. */
+  error?: string;
+}
+
+const messageFaults: FaultKind[] = ["loseRequest", "loseReply", "repeat", "lateRequest"];
+/** A message that nobody has acknowledged comes again after about this long. */
+const redeliverAfterMs = 10_000;
+const maxMessages = 5000;
+
+export class SimulatedEvents {
+  readonly #stage: Stage;
+  readonly #outboxes: Outboxes;
+  readonly #start: (saga: SagaDefinition, request: StartRequest) => Promise<void>;
+  readonly #announced = new Set<Player>();
+  #repeats: { at: number; action: Action }[] = [];
+  /** Each with how much had happened when an operator last retried it. */
+  readonly #letters = new Map<EventInTransit, number | undefined>();
+  #messageCount = 0;
+
+  constructor(stage: Stage, start: (saga: SagaDefinition, request: StartRequest) => Promise<void>) {
+    this.#stage = stage;
+    this.#start = start;
+    this.#outboxes = new Outboxes(stage.world.participants);
+  }
+
+  get nextAt(): number {
+    return Math.min(...this.#repeats.map(({ at }) => at));
+  }
+
+  /** One sentence for each dead letter, apart from those that only wait for a person because a key grew old. */
+  get problems(): string[] {
+    const healed = "after every fault has healed and a retry";
+    return [...this.#letters.keys()].flatMap(({ what, error }) =>
+      error === undefined ? [] : `${what} stays a dead letter ${healed}: ${error}`,
+    );
+  }
+
+  get hasLetters(): boolean {
+    return this.#letters.size > 0;
+  }
+
+  wakeDue(): void {
+    const { queue, story } = this.#stage;
+    for (const { at, action } of this.#repeats) if (at <= story.now) queue.push(action);
+    this.#repeats = this.#repeats.filter(({ at }) => at > story.now);
+  }
+
+  /** Puts on its way what has been committed, and the end of each saga that has ended. */
+  async sendDue(): Promise<void> {
+    const { players, story, queue } = this.#stage;
+    for (const player of players) {
+      const { state } = player.saga;
+      if (!state.end || this.#announced.has(player)) continue;
+      this.#announced.add(player);
+      this.#fanOut(player, endedTopic(state.saga), endedEnvelope(state, story.now), state.end.status);
+    }
+    for (const [participant, row] of await this.#outboxes.take(queue.length === 0)) {
+      if (row.kind === "event") this.#publish(row);
+      else this.#requestStart(participant, row);
+    }
+  }
+
+  /** Has an operator retry a dead letter, unless nothing has happened since the last time. */
+  retryLetter(news: number): boolean {
+    const [transit] = [...this.#letters].find(([, retriedAt]) => retriedAt !== news) ?? [];
+    if (!transit) return false;
+    this.#letters.set(transit, news);
+    this.#stage.tell(transit.subject, `an operator retries ${transit.what}`);
+    transit.failures = 0;
+    this.#stage.queue.push(() => transit.arrive(undefined));
+    return true;
+  }
+
+  #publish({ name, source, body }: OutboxRow): void {
+    const stage = this.#stage;
+    const envelope = readEnvelope(fromStoredText(body));
+    const subject = stage.subjectOf(envelope.correlationId, source);
+    stage.tell(subject, () => `${source} publishes ${name}${brief(envelope.data)}`);
+    const { maxHops = defaultMaxHops } = stage.check;
+    if (envelope.hops > maxHops) stage.fail(`${name} is in a loop: ${envelope.hops} events led up to it`);
+    else if (this.#fanOut(subject, name, envelope) === 0) stage.coverage.unheard(name);
+  }
+
+  /** Returns how many subscribers it goes to. */
+  #fanOut(subject: Subject, topic: Topic, envelope: Envelope, status?: string): number {
+    let count = 0;
+    for (const participant of this.#stage.world.participants) {
+      const subscription = participant[serving].registry.subscriptions.get(topic);
+      if (!subscription || (subscription.handler.status ?? status) !== status) continue;
+      const what = `${topic} to ${participant.name}`;
+      const arrive = (place: string | undefined): Promise<void> => this.#deliver(transit, place);
+      const transit = { subject, what, arrive, participant, subscription, envelope, arrivals: 0, failures: 0 };
+      this.#send(transit);
+      count++;
+    }
+    return count;
+  }
+
+  #requestStart(participant: Participant, { name, body }: OutboxRow): void {
+    const stage = this.#stage;
+    const request = fromStoredText<StartRequest>(body);
+    const saga = participant[serving].registry.sagas.get(name);
+    if (!saga) throw new Error(`the outbox of ${participant.name} starts ${name}, which none of its handlers lists`);
+    const what = `start ${name} from ${participant.name}`;
+    const arrive = (): Promise<void> =>
+      this.#start(saga, request).catch((error) => stage.fail(`${what} is refused: ${messageOf(error)}`));
+    this.#send({ subject: stage.subjectOf(request.id, participant.name), what, arrive });
+  }
+
+  #send(transit: InTransit): void {
+    if (++this.#messageCount === maxMessages) this.#stage.fail(`${transit.what} is in a loop that never ends`);
+    this.#stage.queue.push(() => this.#carry(transit));
+  }
+
+  async #carry(transit: InTransit): Promise<void> {
+    const { subject, what, arrive } = transit;
+    const stage = this.#stage;
+    const again = (): Promise<void> => this.#carry(transit);
+    const place = stage.faults.visit(subject.prefix + what);
+    const fault = stage.faultOf(subject, place, messageFaults, again);
+    if (fault === "reorder") return;
+    if (fault !== "loseRequest" && fault !== "lateRequest") await arrive(place);
+    if (!fault) return;
+    if (fault === "loseRequest" || fault === "loseReply") {
+      const lost = fault === "loseReply" ? `the acknowledgement of ${what}` : what;
+      stage.tellFault(subject, `${lost} is lost on its way`);
+      return this.#repeat(redeliverAfterMs, again);
+    }
+    const late = fault === "repeat" ? `${what} is copied, and the copy is` : `${what} is`;
+    stage.tellFault(subject, `${late} delayed until nothing else is left`);
+    stage.held.push({ isDue: () => false, release: () => arrive(`${place} (late)`) });
+  }
+
+  #deliver(transit: EventInTransit, place: string | undefined): Promise<void> {
+    const { subject, participant, what, subscription, envelope } = transit;
+    const arrival = ++transit.arrivals;
+    const comeAgain = (): void => this.#repeat(redeliverAfterMs, () => this.#carry(transit));
+    this.#stage.coverage.delivered(subscription);
+    return playAttempt(this.#stage, {
+      subject,
+      participant,
+      what,
+      place,
+      handle: (options) => subscription.deliver(readEnvelope(decode(encode(envelope))), options),
+      onResult: (failure, thrown) => {
+        if (failure) return this.#failed(transit, failure, thrown);
+        this.#letters.delete(transit);
+        this.#stage.tell(subject, `${what} is acknowledged`);
+      },
+      onCrash: comeAgain,
+      onFreeze() {
+        comeAgain();
+        return () => transit.arrivals > arrival;
+      },
+    });
+  }
+
+  #failed(transit: EventInTransit, { cause, final, message }: HandlerFailure, thrown: unknown): void {
+    const { subject, what, subscription } = transit;
+    const stage = this.#stage;
+    if (!(thrown instanceof AttemptError && thrown.code === "keyExpired")) {
+      transit.error = thrown === undefined ? message : describeException(thrown);
+    }
+    if (++transit.failures === 1) stage.tell(subject, `${what} fails: ${message}`);
+    // Events come in any order, and a throw is how a subscriber waits for an earlier one.
+    const mayWait = stage.queue.length + this.#repeats.length > 0 || stage.players.some(({ saga }) => !saga.state.end);
+    if (stage.faults.struck.length === 0 && !mayWait && transit.error !== undefined) {
+      stage.fail(`${what} fails, although nothing has gone wrong: ${transit.error}`);
+    } else if (cause === "failed" && !final && transit.failures < subscription.maxAttempts) {
+      // A fault in one of these many repeats would be like a fault in the first attempt.
+      this.#repeat(eventPauseMs(transit.failures), () => transit.arrive(undefined));
+    } else {
+      stage.tell(subject, `${what} becomes a dead letter`);
+      this.#letters.set(transit, this.#letters.get(transit));
+    }
+  }
+
+  #repeat(afterMs: number, action: Action): void {
+    this.#repeats.push({ at: this.#stage.story.now + afterMs, action });
+  }
+}
