@@ -41,7 +41,10 @@ export async function serve(partition: Partition, request: SagaRequest): Promise
   const { action, waitMs, until } = request;
   const key = sagaKey(request.saga, request.id);
   const { store, sagas, reads, waiters } = partition;
-  if (action.type === "inspect") return inspect(partition, key, await journalOf(partition, key), action.from);
+  if (action.type === "inspect") {
+    const events = await reads.inspected(key, action.from, () => journalOf(partition, key));
+    return inspect(partition, key, events, action.from);
+  }
   const turn = !sagas.isActive(key) && reads.turnFor(store.entries.get(key));
   if (turn) await turn;
   const known = (): boolean => store.entries.has(key) || sagas.isActive(key);
