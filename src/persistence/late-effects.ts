@@ -1,5 +1,7 @@
 // Dead letters about effects that landed too late. Each stays open until a person closes it, whatever becomes of its saga.
 // They have a subject of their own beside their saga's, so that a check of health need not read every other letter.
+// Nothing else records such an effect, so the catalog keeps a second copy.
+import { hash } from "node:crypto";
 import type { DeadLetter } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
 import { Code, fetchMessage, hasCode, type Stored } from "../transport/jetstream/api.js";
@@ -8,23 +10,25 @@ import { streamName } from "./namespace.js";
 
 export async function storeLateEffect(bus: Bus, letter: DeadLetter): Promise<void> {
   await storeLetter(bus, letter, bus.subjects.lateEffects());
+  await storeLetter(bus, letter, bus.subjects.catalog(`late.${hash("sha256", letter.letterId)}`));
   if (!letter.closed) await storeLetter(bus, letter);
 }
 
 /** Oldest first. It asks the stream's leader for each, so no replica's holes can hide one. */
 export async function readLateEffects(bus: Bus): Promise<DeadLetter[]> {
-  const next = (seq: number): Promise<Stored | undefined> =>
-    fetchMessage(bus, streamName(bus, "deadletters"), { seq, next_by_subj: bus.subjects.lateEffects() }).catch(
-      (error) => {
+  const letters = new Map<string, DeadLetter>();
+  const copies = { deadletters: bus.subjects.lateEffects(), catalog: bus.subjects.catalog("late.*") };
+  for (const role of ["deadletters", "catalog"] as const) {
+    const next = (seq: number): Promise<Stored | undefined> =>
+      fetchMessage(bus, streamName(bus, role), { seq, next_by_subj: copies[role] }).catch((error) => {
         if (!hasCode(error, Code.noStream)) throw error;
         return undefined;
-      },
-    );
-  const letters = new Map<string, DeadLetter>();
-  for (let found = await next(1); found; found = await next(found.seq + 1)) {
-    const letter = unpackLetter(found);
-    // A report that is repeated opens nothing again.
-    if (letter && (letter.closed || !letters.has(letter.letterId))) letters.set(letter.letterId, letter);
+      });
+    for (let found = await next(1); found; found = await next(found.seq + 1)) {
+      const letter = unpackLetter(found);
+      // A report that is repeated opens nothing again.
+      if (letter && (letter.closed || !letters.has(letter.letterId))) letters.set(letter.letterId, letter);
+    }
   }
   return [...letters.values()];
 }

@@ -6,6 +6,7 @@ import { afterEach, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { readCatalog } from "../../src/persistence/catalog.js";
 import { eventsIn, packDecision } from "../../src/persistence/journal.js";
+import { salvageLog } from "../../src/persistence/log/reader.js";
 import { msgpack } from "../../src/transport/codec.js";
 import { api, store } from "../../src/transport/jetstream/api.js";
 import { approval, basket, order } from "../actors/sagas.js";
@@ -28,8 +29,9 @@ test("an event or a field from a later release is refused", () => {
   }
 });
 
-test("a namespace of format 1 opens whole: logs, archive, index, dead letters and catalog", async () => {
-  const { writtenAt, keysSent, streams } = JSON.parse(sample("namespace-1.json"));
+/** An engine on the streams of a sample, at the time when that was written. */
+async function openSample(name) {
+  const { writtenAt, keysSent, streams } = JSON.parse(sample(name));
   const w = await world();
   for (const { config, messages } of streams) {
     await api(w.bus, `STREAM.CREATE.${config.name}`, config);
@@ -38,8 +40,29 @@ test("a namespace of format 1 opens whole: logs, archive, index, dead letters an
   }
   const offsetMs = writtenAt - realNow();
   vi.spyOn(Date, "now").mockImplementation(() => realNow() + offsetMs);
-  await w.engine();
+  await w.engine({ partitions: undefined });
+  return { w, keysSent };
+}
 
+test("a namespace of format 2 opens whole, with its release, its lost sagas and its values", async () => {
+  const { w, keysSent } = await openSample("namespace-2.json");
+  const input = { at: new Date(86_400_000), cents: 2n ** 70n, bytes: Uint8Array.of(1, 2) };
+  const sold = await w.client.run(order, { id: "sold", input });
+  expect(sold).toMatchObject({ created: false, status: "completed", ref: "order 7" });
+  expect({ ...sold.output, bytes: Uint8Array.from(sold.output.bytes) }).toEqual(input);
+  expect(await w.client.get(order, "lost")).toMatchObject({ status: "stuck", reasonCode: "lost" });
+  expect((await w.client.get(order, "abandoned")).status).toBe("abandoned");
+  expect((await w.letters()).map(({ cause }) => cause)).toEqual(["lost", "lost"]);
+  expect((await w.client.outcome(order, "paying")).status).toBe("completed");
+  expect(w.stand.seen.map(({ key }) => key)).toEqual(expect.arrayContaining(keysSent));
+  await w.client.signal(approval, "waiting", { name: "approved", signalId: "1", data: { by: "x" } });
+  expect((await w.client.outcome(approval, "waiting")).exposed).toEqual({ hold: "secret" });
+  expect((await salvageLog(w.bus, 0)).checkpoint.release).toMatchObject({ by: "sample", reason: "audited" });
+  expect(w.logs.filter(({ level }) => level >= 40)).toEqual([]);
+});
+
+test("a namespace of format 1 opens whole: logs, archive, index, dead letters and catalog", async () => {
+  const { w, keysSent } = await openSample("namespace-1.json");
   const sold = await w.client.run(order, { id: "sold", input: { title: "Dune" } });
   expect(sold).toMatchObject({ created: false, status: "completed", ref: "order 7", output: { title: "Dune" } });
   expect((await w.client.get(order, "declined")).failure).toEqual({ step: "pay", code: "declined", data: {} });

@@ -240,15 +240,19 @@ test("a new owner hears the participants before it serves", async () => {
   expect(await w.statuses(approval, inPartition(1 - position.partition))).toEqual(["running"]);
 });
 
-test("a stuck saga's letter is listed after the stream of dead letters is deleted, and beside a stray message", async () => {
+test("the letters of a stuck saga and of a late effect are listed after their stream is deleted, and beside a stray message", async () => {
   const w = await world({ timings });
   w.stand.script = (command, apply) => (command.step === "ship" ? { outcome: "rejected", code: "no" } : apply());
   await w.engine();
   await w.client.run(order, { id: "a", input: {} });
   const { letterId } = await until("the letter", async () => (await w.letters())[0]);
+  await ask(w.bus, "skald.complete.order", { id: "b", key: "k", step: "pay", late: { state: "fenced" } }, 5000);
   await api(w.bus, "STREAM.DELETE.skald_deadletters");
   await until("the stream to be made again", () =>
     store(w.bus, "skald.deadletter.order", Buffer.from('{"type":"stray"}')),
   );
-  expect(await listLetters(w.bus, {})).toMatchObject([{ letterId, state: "open", needsOperator: true }]);
+  expect(await listLetters(w.bus, {})).toMatchObject([
+    { letterId, state: "open", needsOperator: true },
+    { id: "b", cause: "lateEffect", state: "open" },
+  ]);
 });
