@@ -2,8 +2,10 @@ import pLimit from "p-limit";
 import { saga } from "skald-sagas";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { replyEnvelope } from "../../src/actors/delivery/replies.js";
 import { readJournal } from "../../src/operator/journal.js";
 import { budgetFor, memoryBudget } from "../../src/runtime/memory.js";
+import { encode } from "../../src/transport/codec.js";
 import { ask } from "../../src/transport/wire.js";
 import { cleanUp, until } from "../support/index.js";
 import { approval, nap, order, shop } from "./sagas.js";
@@ -113,6 +115,13 @@ test("a command whose actor gave way is sent whole, and a caller who waits meanw
     const undo = w.stand.seen.findLast((command) => command.id === id);
     expect(undo).toMatchObject({ op: "undo", input: input(id), failure: { code: "cancelled" } });
   }
+});
+
+test("a long reply whose sender was dismissed is still the same reply when its turn comes", () => {
+  const input = { type: "replied", key: "k", op: "run", reply: { outcome: "done", output: text("long") } };
+  const envelope = replyEnvelope(input, encode(input.reply));
+  envelope.refused(new Error("the storage is full"));
+  expect(envelope.input()).toEqual(input);
 });
 
 test("large requests that pile up are busy, and a cancel is still taken", async () => {

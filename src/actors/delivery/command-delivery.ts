@@ -59,7 +59,7 @@ export class CommandDelivery implements Timed {
 
   close(): void {
     this.closed = true;
-    this.#parked?.drop();
+    this.#parked?.release();
   }
 
   report(): Attempts {

@@ -6,7 +6,8 @@ let parkedBytes = 0;
 
 /** An encoded payload that has to wait: in memory while the budget lasts, and then in the scratch file. */
 export class Parcel {
-  #text = "";
+  readonly #text: string = "";
+  #countedBytes: number;
   readonly #spill: Spill | undefined;
 
   constructor(bytes: Uint8Array) {
@@ -15,15 +16,17 @@ export class Parcel {
     const spill = over ? new Spill() : undefined;
     if (spill?.append(text)) this.#spill = spill;
     else this.#text = text;
-    parkedBytes += this.#text.length;
+    this.#countedBytes = this.#text.length;
+    parkedBytes += this.#countedBytes;
   }
 
   read(): Buffer {
     return Buffer.from(this.#spill?.read() ?? this.#text, "latin1");
   }
 
-  drop(): void {
-    parkedBytes -= this.#text.length;
-    this.#text = "";
+  /** It can still be read: a message that is refused while the broker is full stays in its saga's mailbox. */
+  release(): void {
+    parkedBytes -= this.#countedBytes;
+    this.#countedBytes = 0;
   }
 }

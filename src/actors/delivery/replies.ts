@@ -23,9 +23,9 @@ export function replyEnvelope(input: Replied, body?: Uint8Array, onRefused?: Env
   const parcel = new Parcel(body);
   return {
     input: () => ({ type: "replied", key, op, reply: replyIn(parcel.read()) as Replied["reply"] }),
-    done: () => parcel.drop(),
+    done: () => parcel.release(),
     refused: (error) => {
-      parcel.drop();
+      parcel.release();
       onRefused?.(error);
     },
   };
