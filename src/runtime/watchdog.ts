@@ -8,6 +8,7 @@ export class Runaway extends Error {}
 
 interface Job {
   readonly work: () => unknown;
+  readonly endsBatch: ((result: never) => boolean) | undefined;
   readonly resolve: (result: never) => void;
   readonly reject: (error: unknown) => void;
   /** How often it has been stopped. */
@@ -34,10 +35,13 @@ export class Watchdog {
     this.#limitMs = limitMs;
   }
 
-  /** `work` may be stopped anywhere, without its `finally` blocks, and run again. Rejects with a `Runaway` in the end. */
-  run<Result>(work: () => Result): Promise<Result> {
+  /**
+   * `work` may be stopped anywhere, without its `finally` blocks, and run again. Rejects with a `Runaway` in the end.
+   * A result for which `endsBatch` holds reaches its caller before another job begins.
+   */
+  run<Result>(work: () => Result, endsBatch?: (result: Result) => boolean): Promise<Result> {
     return new Promise((resolve, reject) => {
-      this.#queue.push({ work, resolve, reject, stops: 0, idleStops: 0 });
+      this.#queue.push({ work, endsBatch, resolve, reject, stops: 0, idleStops: 0 });
       this.#schedule();
     });
   }
@@ -75,9 +79,11 @@ export class Watchdog {
     let begun = 0;
     this.#sandbox.run = (): void => {
       do {
-        const { work } = jobs[begun++] as Job;
+        const { work, endsBatch } = jobs[begun++] as Job;
         try {
-          outcomes.push({ result: work(), threw: false });
+          const result = work();
+          outcomes.push({ result, threw: false });
+          if (endsBatch?.(result as never)) return;
         } catch (error) {
           outcomes.push({ error, threw: true });
         }

@@ -2,17 +2,20 @@ import { dispatch, type Ref } from "nact";
 import type { Logger } from "pino";
 import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
+import type { SagaInput } from "../../core/inputs.js";
 import type { Effect } from "../../core/pending.js";
 import type { SagaState } from "../../core/state.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import type { Timings } from "../../runtime/timings.js";
 import type { AwakeMemory, Sleeper } from "./awake-memory.js";
+import type { Decider, Ruling } from "./decider.js";
 import type { Envelope, SagaHost } from "./saga-actor.js";
 
 /** What the supervisor needs of its partition. */
 export interface Supervised {
   readonly logger: Logger;
   readonly timings: Timings;
+  readonly decider: Decider;
   rulesFor(state: SagaState): Rules;
   perform(key: string, decided: Decided, effects: readonly Effect[], rules: Rules): void;
   /** Asks for `wake` to be called at that time. False if the saga has nothing left to wake for. */
@@ -58,10 +61,6 @@ export class ActiveSaga implements SagaHost, Sleeper {
     this.key = key;
   }
 
-  get schemaTimeoutMs(): number {
-    return this.#supervisor.partition.timings.schemaTimeoutMs;
-  }
-
   wake(): void {
     const { memory, partition } = this.#supervisor;
     memory.charge(this, actorBytes + maxExpansion * (partition.storedSaga(this.key)?.journalBytes ?? 0));
@@ -73,9 +72,22 @@ export class ActiveSaga implements SagaHost, Sleeper {
     this.#supervisor.putToSleep(this);
   }
 
-  mayDecide(state: SagaState): Promise<void> | undefined {
+  /** The decision is taken a turn after its leave. If others have filled the memory by then, it asks again. */
+  async decide(rules: Rules, state: SagaState, input: () => SagaInput): Promise<Ruling> {
+    const { memory, partition } = this.#supervisor;
     this.holds(state);
-    return this.#supervisor.memory.mayDecide(this);
+    for (;;) {
+      const turn = memory.mayDecide(this);
+      if (turn) await turn;
+      const atLeave = memory.bytes;
+      const isCrowded = (): boolean => memory.isFull && memory.bytes > atLeave;
+      const ruling = await partition.decider.decide(this.key, rules, state, input(), {
+        isCrowded,
+        holds: (sofar) => this.holds(sofar),
+      });
+      if (ruling) return ruling;
+      memory.finished(this);
+    }
   }
 
   /** Twice, for the copies that schemas, saga code and the log's queue have. */

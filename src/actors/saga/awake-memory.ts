@@ -32,6 +32,10 @@ export class AwakeMemory {
     this.#partitions = partitions;
   }
 
+  get isFull(): boolean {
+    return this.bytes >= memoryBudget.awake / this.#partitions;
+  }
+
   /** Sagas that have a message and no actor yet. */
   get waiting(): number {
     return this.#toWake.length;
@@ -92,11 +96,10 @@ export class AwakeMemory {
   }
 
   #makeRoom(): boolean {
-    const share = memoryBudget.awake / this.#partitions;
-    if (this.bytes < share) return true;
+    if (!this.isFull) return true;
     for (const saga of this.#idle) {
       saga.evict();
-      if (this.bytes < share) return true;
+      if (!this.isFull) return true;
     }
     return false;
   }

@@ -17,6 +17,16 @@ export interface Ruling extends Decided {
   readonly refusal?: SkaldError;
 }
 
+/** The memory that a decision is taken in. */
+export interface Room {
+  /** Asked just before the decision begins. */
+  isCrowded(): boolean;
+  holds(sofar: SagaState): void;
+}
+
+/** A decision that adds more than this to its saga is accounted for before the next one begins. */
+const smallGrowthBytes = 16 * 1024;
+
 /** A part of a decision begins no further step after this long. */
 const partMs = 10;
 
@@ -41,6 +51,7 @@ class Part implements Pace {
   }
 }
 
+const nothing = (): void => {};
 const noCode: Pace = { mayRun: () => false };
 
 /** The partitions of an engine share one, so that their decisions share its batches. */
@@ -50,6 +61,7 @@ export class Decider {
   readonly #watchdog: Watchdog;
   readonly #probation: Probation;
   readonly #schemaTimeoutMs: number;
+  #lastLong = Promise.resolve();
 
   constructor({ log, entries }: PartitionStore, timings: Timings) {
     this.#watchdog = watchdogs.get(timings) ?? new Watchdog(timings.sagaCodeMs);
@@ -58,37 +70,53 @@ export class Decider {
     this.#schemaTimeoutMs = timings.schemaTimeoutMs;
   }
 
-  /** Throws a `SkaldError` to refuse the input. */
-  decide(key: string, rules: Rules, state: SagaState, input: SagaInput): Ruling | Promise<Ruling> {
+  /** Throws a `SkaldError` to refuse the input. Gives nothing, and has done nothing, if the room is crowded. */
+  decide(
+    key: string,
+    rules: Rules,
+    state: SagaState,
+    input: SagaInput,
+    room: Room,
+  ): Ruling | Promise<Ruling | undefined> {
     if (input.type === "letterSent") return decide(rules, state, input, Date.now());
     // Its schema may be what ran away. The participant repeats the reply once the saga goes on.
     if (input.type === "replied" && state.halt?.code === "runaway") return { state, events: [] };
     if (this.#probation.convicts(key)) return halt(rules, state, input, "the saga's code keeps bringing engines down");
-    if (!this.#probation.covers(key, state, input)) return this.#watched(rules, state, input);
-    return this.#probation.run(key, () => this.#watched(rules, state, input));
+    if (!this.#probation.covers(key, state, input)) return this.#watched(rules, state, input, room);
+    return this.#probation.run(key, () => this.#watched(rules, state, input, room));
   }
 
-  async #watched(rules: Rules, state: SagaState, input: SagaInput): Promise<Ruling> {
+  async #watched(rules: Rules, state: SagaState, input: SagaInput, room: Room): Promise<Ruling | undefined> {
     const part = new Part();
     let admitted: SagaInput | Promise<SagaInput> | undefined;
     let decided: Decided | undefined;
     let now = 0;
     const first = (): Decided | undefined => {
+      if (!admitted && room.isCrowded()) return undefined;
       admitted ??= admit(rules.definition, state, input);
       now = Date.now();
       return admitted instanceof Promise ? undefined : decide(rules, state, admitted, now, part.begin());
     };
+    const isLarge = (result: Decided | undefined): boolean =>
+      !!result && result.state.bytes - state.bytes > smallGrowthBytes;
     try {
-      decided = await this.#watchdog.run(first);
+      decided = await this.#watchdog.run(first, isLarge);
+      if (!admitted) return undefined;
       if (!decided) {
         admitted = await within(admitted as Promise<SagaInput>, this.#schemaTimeoutMs, schemaTooSlow);
-        decided = (await this.#watchdog.run(first)) as Decided;
+        decided = (await this.#watchdog.run(first, isLarge)) as Decided;
       }
-      while (decided.unfinished) {
-        const sofar: Decided = decided;
-        decided = await this.#watchdog.run(() => decideMore(rules, sofar, now, part.begin()));
-      }
-      return decided;
+      if (!decided.unfinished) return decided;
+      room.holds(decided.state);
+      return await this.#inTurn(async () => {
+        let sofar = decided as Decided;
+        while (sofar.unfinished) {
+          sofar = await this.#watchdog.run(() => decideMore(rules, sofar, now, part.begin()), isLarge);
+          decided = sofar;
+          room.holds(sofar.state);
+        }
+        return sofar;
+      });
     } catch (error) {
       if (!(error instanceof Runaway)) throw error;
       const { step } = part;
@@ -104,6 +132,13 @@ export class Decider {
       const halted = decide(rules, sofar.state, { type: "ranAway", step, message }, now);
       return { events: sofar.events.concat(halted.events), state: halted.state };
     }
+  }
+
+  /** Long decisions go on one at a time, since each may grow to the limit of a saga's size. */
+  #inTurn(finish: () => Promise<Decided>): Promise<Decided> {
+    const finished = this.#lastLong.then(finish);
+    this.#lastLong = finished.then(nothing, nothing);
+    return finished;
   }
 }
 

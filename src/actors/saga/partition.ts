@@ -19,6 +19,7 @@ import { TurnKeeper } from "../flow/turn-keeper.js";
 import type { Supervised } from "./active-saga.js";
 import { ActorSystem } from "./actor-system.js";
 import { DeadLetterActor } from "./dead-letter-actor.js";
+import { Decider } from "./decider.js";
 import { Reads } from "./reads.js";
 import { SagaSupervisor } from "./saga-supervisor.js";
 import { SagaTimers } from "./saga-timers.js";
@@ -38,6 +39,7 @@ export class Partition implements Supervised {
   readonly sagas: SagaSupervisor;
   readonly sender: CommandSender;
   readonly turns: TurnKeeper;
+  readonly decider: Decider;
   readonly waiters = new Waiters();
   readonly reads = new Reads();
   /** Reserved for the starts that have been admitted and have no entry yet. */
@@ -55,6 +57,7 @@ export class Partition implements Supervised {
     this.logger = context.bus.logger;
     this.timings = context.bus.timings;
     this.store = store;
+    this.decider = new Decider(store, this.timings);
     this.#system = new ActorSystem(new JournalEngine(store));
     this.sagas = new SagaSupervisor(this.#system, this, context.namespace.partitions);
     this.#timeouts = new TimeoutSupervisor(

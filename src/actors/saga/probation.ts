@@ -52,7 +52,7 @@ export class Probation {
     return mayBeCause && performance.now() < this.#endsAt;
   }
 
-  run<Result extends Decided>(key: string, decide: () => Promise<Result>): Promise<Result> {
+  run<Result extends Decided | undefined>(key: string, decide: () => Promise<Result>): Promise<Result> {
     if (!this.#suspects.has(key)) return this.#marked(key, decide);
     const turn = lastTurn;
     const decided = turn.then(() => this.#marked(key, decide));
@@ -61,14 +61,14 @@ export class Probation {
     return decided;
   }
 
-  async #marked<Result extends Decided>(key: string, decide: () => Promise<Result>): Promise<Result> {
+  async #marked<Result extends Decided | undefined>(key: string, decide: () => Promise<Result>): Promise<Result> {
     if (++this.#admitted > maxRunning) await new Promise<void>((go) => this.#waiting.push(go));
     this.#running.add(key);
     try {
       await this.#write();
       const decided = await decide();
       // A repeated reply, which changes nothing, does not show that the saga has got past what ended the last owner.
-      if (decided.events.length > 0) this.#suspects.delete(key);
+      if (decided && decided.events.length > 0) this.#suspects.delete(key);
       return decided;
     } finally {
       this.#running.delete(key);

@@ -1,16 +1,15 @@
-import { admit } from "../../core/admit.js";
 import { summaryOf } from "../../core/answer.js";
-import { type Decided, decide } from "../../core/decide.js";
+import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
 import { SkaldError } from "../../core/errors.js";
-import { evolve } from "../../core/evolve.js";
+import { evolveAll } from "../../core/evolve.js";
 import type { SagaInput } from "../../core/inputs.js";
 import { splitSagaKey } from "../../core/names.js";
 import { type Effect, pending } from "../../core/pending.js";
 import { type SagaState, unstarted } from "../../core/state.js";
 import type { Recorded } from "../../persistence/nact-engine.js";
-import { within } from "../../runtime/maybe-promise.js";
 import type { PersistentBehaviour, PersistentContext } from "./actor-system.js";
+import type { Ruling } from "./decider.js";
 
 /** A message to a saga. Answers go by callback, since nact's `query` can hand one caller another's answer. */
 export interface Envelope {
@@ -22,10 +21,9 @@ export interface Envelope {
 }
 
 export interface SagaHost {
-  readonly schemaTimeoutMs: number;
   rulesFor(state: SagaState): Rules;
-  /** Returns a promise if the saga has to wait for memory. */
-  mayDecide(state: SagaState): Promise<void> | undefined;
+  /** Throws a `SkaldError` to refuse the input. */
+  decide(rules: Rules, state: SagaState, input: () => SagaInput): Promise<Ruling>;
   /** The actor holds this state now, durable or not. */
   holds(state: SagaState): void;
   /** Does what a durable state asks for. */
@@ -43,15 +41,12 @@ export function sagaBehaviour(key: string, host: SagaHost): PersistentBehaviour<
     { input, done, refused }: Envelope,
     context: PersistentContext,
   ): Promise<SagaState> => {
-    const turn = host.mayDecide(state);
-    if (turn) await turn;
     const rules = host.rulesFor(state);
-    let decided: Decided = { state, events: [] };
+    let decided: Ruling = { state, events: [] };
     let refusal: SkaldError | undefined;
     try {
-      let admitted = admit(rules.definition, state, typeof input === "function" ? input(state) : input);
-      if (admitted instanceof Promise) admitted = await within(admitted, host.schemaTimeoutMs, schemaTooSlow);
-      decided = decide(rules, state, admitted, Date.now());
+      decided = await host.decide(rules, state, () => (typeof input === "function" ? input(state) : input));
+      refusal = decided.refusal;
     } catch (error) {
       if (!(error instanceof SkaldError)) throw error;
       refusal = error;
@@ -76,10 +71,5 @@ export function sagaBehaviour(key: string, host: SagaHost): PersistentBehaviour<
 }
 
 function replay(state: SagaState, { events }: Pick<Recorded, "events">): SagaState {
-  return events.reduce(evolve, state);
-}
-
-/** An asynchronous schema holds up the saga's whole mailbox. */
-function schemaTooSlow(timeoutMs: number): SkaldError {
-  return new SkaldError("unavailable", `a schema gave no result within ${timeoutMs / 1000}s`);
+  return evolveAll(state, events);
 }

@@ -1,0 +1,122 @@
+import { contract, saga } from "skald-sagas";
+import { expect, test } from "vitest";
+import { z } from "zod";
+import { Probation } from "../../src/actors/saga/probation.js";
+import { ask } from "../../src/transport/wire.js";
+import { skald, until } from "../support/index.js";
+import { order, shop } from "./sagas.js";
+import { ids, world } from "./world.js";
+
+const none = () => ({});
+
+test("code that loops makes its own saga stuck, wherever it is, and a retry goes on once it is mended", async () => {
+  let mended = false;
+  const loopsAt = (place, input, result?) => {
+    while (input === place && !mended);
+    return result;
+  };
+  const schema = (place) => z.any().refine((value) => loopsAt(place, value, true));
+  const echo = contract("echo", { say: { input: z.any(), output: schema("output") } });
+  const loops = saga("loops", { version: 1, input: schema("input") })
+    .check("first", echo.say, ({ input }) => input)
+    .check("mapper", echo.say, ({ input }) => loopsAt("mapper", input, {}))
+    .check("when", echo.say, none, { when: ({ input }) => loopsAt("when", input, true) })
+    .each(
+      "key",
+      ({ input }) => [input],
+      (item) => item.check("say", echo.say, none),
+      { key: (item) => loopsAt("key", item, "k") },
+    )
+    .waitFor("go", schema("data"), { timeout: "1h" })
+    .returns(({ input }) => loopsAt("returns", input, {}));
+  const w = await world({ timings: { sagaCodeMs: 60 } });
+  await w.engine({ sagas: [order, loops] });
+  const steps = { mapper: "mapper", when: "when", key: "key", returns: "returns", output: "first" };
+  const signal = (id, data) => w.client.signal("loops", id, { name: "go", signalId: 1, data });
+  for (const id of Object.keys(steps)) await w.client.start("loops", { id, input: id });
+  const refusal = { code: "invalid", message: expect.stringContaining("a schema did not finish") };
+  await expect(w.client.start("loops", { id: "input", input: "input" })).rejects.toMatchObject(refusal);
+  await expect(signal("returns", "data")).rejects.toMatchObject(refusal);
+  for (const id of Object.keys(steps)) await signal(id, {});
+
+  expect(await w.client.run("order", { id: "healthy", input: {} })).toMatchObject({ status: "completed" });
+  for (const [id, step] of Object.entries(steps)) {
+    expect(await w.reaches("loops", id, "stuck")).toMatchObject({ step, reasonCode: "runaway" });
+  }
+  await until("the dead letters", async () => (await w.letters()).length === 5);
+  expect((await w.letters()).map(({ id }) => id).sort()).toEqual(Object.keys(steps).sort());
+
+  mended = true;
+  for (const id of Object.keys(steps)) {
+    await ask(w.bus, "skald.admin.retry.loops", { id }, 10_000);
+    await w.reaches("loops", id, "completed");
+  }
+});
+
+test("a decision that is longer than the limit, though no step's code is, leaves the event loop its turns", async () => {
+  let turn = 0;
+  const perTurn = new Map();
+  const slow = () => {
+    perTurn.set(turn, (perTurn.get(turn) ?? 0) + 1);
+    for (const end = performance.now() + 4; performance.now() < end; );
+    return {};
+  };
+  const wide = saga("wide", { version: 1, input: z.any() })
+    .each(
+      "all",
+      () => ids(150),
+      (item) => item.compensable("hold", shop.hold, slow),
+      { concurrency: 150 },
+    )
+    .returns();
+  const w = await world({ timings: { sagaCodeMs: 300 } });
+  await w.engine({ sagas: [wide] });
+  const ticking = setInterval(() => turn++, 1);
+  const { status } = await w.client.run("wide", { id: "w", input: {} }).finally(() => clearInterval(ticking));
+  expect(status).toBe("completed");
+  expect(Math.max(...perTurn.values())).toBeLessThan(10);
+});
+
+test("a saga that ends every engine is stuck after the fourth, and those beside it complete", async () => {
+  const w = await world();
+  const serve = () =>
+    skald(["serve", `${import.meta.dirname}/fatal-sagas.ts`, "--server", w.broker.url, "--partitions", "1"]);
+  const first = serve();
+  await first.printed('"serving"');
+  let started = false;
+  w.stand.script = (_command, apply) => until("all to have started", () => started).then(() => apply());
+  for (const id of ["a", "b", "poison", "c", "d"]) await w.client.start("fatal", { id, input: id === "poison" });
+  started = true;
+  await first.exited;
+  for (let ended = 1; ended < 4; ended++) await serve().exited;
+  serve();
+  expect(await w.reaches("fatal", "poison", "stuck")).toMatchObject({ reasonCode: "runaway" });
+  for (const id of ["a", "b", "c", "d"]) await w.reaches("fatal", id, "completed");
+  await until("the dead letter", async () => (await w.letters()).length > 0);
+  expect(await w.letters()).toMatchObject([{ id: "poison" }]);
+});
+
+test("suspects run one at a time, and only progress clears one", async () => {
+  const written = [];
+  const deciding = [
+    ["a", 1],
+    ["b", 2],
+    ["gone", 2],
+  ];
+  const log = {
+    checkpoint: {
+      epochs: [
+        [1, 0],
+        [2, 0],
+      ],
+      deciding,
+    },
+    writeCheckpoint: async (changes) => void written.push(Object.fromEntries(changes.deciding ?? [])),
+  };
+  const probation = new Probation(log, (key) => key !== "gone", 1000);
+  const seen = [];
+  const run = (key, events) => probation.run(key, async () => seen.push(written.at(-1)) && { events });
+  await Promise.all([run("a", [{}]), run("b", [])]);
+  expect(seen).toEqual([{ a: 2, b: 2 }, { b: 3 }]);
+  await until("the mark to be taken back", () => written.at(-1).b === 2);
+});
