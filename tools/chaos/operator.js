@@ -14,6 +14,8 @@ export class Operator {
   /** Each `{ partition, message, from, to }`: what was acknowledged between those times may be gone. */
   losses = [];
   lostEventLetters = [];
+  /** When the present hold, or the last one, was first seen. */
+  heldAt = 0;
   /** Set by whoever causes the faults. Nothing is released while a storm lasts. */
   storm = { over: true, beganAt: Date.now() };
   #bus;
@@ -57,6 +59,7 @@ export class Operator {
     this.#servedAfter = served.size === partitions && troubles.length === 0 ? storm : undefined;
     const held = troubles.filter((trouble) => trouble.held);
     this.#heldSince = held.length > 0 ? (this.#heldSince ?? Date.now()) : undefined;
+    this.heldAt = this.#heldSince ?? this.heldAt;
     // One audit serves for all, so it waits a while for those that have not found out yet.
     const allKnow =
       this.#fleet.backupAt >= storm.beganAt &&

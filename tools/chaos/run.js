@@ -19,6 +19,8 @@ import { Random } from "./random.js";
 import { workloads } from "./workloads/index.js";
 
 const recoverWithinMs = 90_000;
+/** A held partition waits for the operator, whose audit reads every row. */
+const releaseWithinMs = 300_000;
 const violationsShown = 20;
 
 const command = new Command("npm run chaos --")
@@ -123,7 +125,7 @@ async function run() {
 /** Waits until the operator has seen to every hold. */
 async function untilServed() {
   operator.storm = { ...operator.storm };
-  for (const end = Date.now() + 2 * recoverWithinMs; Date.now() < end; await sleep(100)) if (operator.idle) return;
+  for (const end = Date.now() + releaseWithinMs; Date.now() < end; await sleep(100)) if (operator.idle) return;
   throw new Error("some partition is still not served");
 }
 
@@ -144,7 +146,7 @@ async function rage(systems, isOver) {
   };
   const flow = async (condition) => {
     for (let before = customers.served; !(await until(condition, recoverWithinMs)); before = customers.served) {
-      if (customers.served - before >= options.concurrency) continue;
+      if (customers.served - before >= options.concurrency || Date.now() - operator.heldAt < releaseWithinMs) continue;
       violations.push(`sagas did not flow for ${recoverWithinMs} ms, with every fault mended`);
     }
   };

@@ -49,12 +49,12 @@ async function releaseAction(partition: number | undefined, flags: ReleaseFlags)
     if (!flags.yes) await confirm(action);
     const word = { by: flags.by ?? operatorName(), reason: flags.reason, witnessed: plan.witnessed };
     const released: Released[] = [];
-    for (const each of plan.partitions) {
-      try {
-        released.push(await release(bus, each, word));
-      } catch (error) {
-        console.error(printable(`partition ${each.partition}: ${messageOf(error)}`));
-        process.exitCode = exitCodeOf(error);
+    const results = await Promise.allSettled(plan.partitions.map((each) => release(bus, each, word)));
+    for (const [index, result] of results.entries()) {
+      if (result.status === "fulfilled") released.push(result.value);
+      else {
+        console.error(printable(`partition ${plan.partitions[index]?.partition}: ${messageOf(result.reason)}`));
+        process.exitCode = exitCodeOf(result.reason);
       }
     }
     console.log(flags.json ? jsonLine(released) : summary(released, plan, flags));
