@@ -6,19 +6,19 @@ import type { AttemptContext, CommandContext } from "../handlers.js";
 import type { HandleOptions } from "./barrier.js";
 
 const slot = Symbol("skald.attempt");
+const silent: Logger = pino({ enabled: false }, { write() {} });
 
 interface Slotted extends CommandContext, Pick<AttemptContext, "attempt"> {
   readonly [slot]: { readonly options: HandleOptions; logger?: Logger; signal?: AbortSignal };
 }
 
-/** Most handlers use neither, and each would cost more than the rest of the context. */
+/** Most handlers use neither, and each would cost more than the rest of the context. A spread makes both. */
 const madeOnDemand: PropertyDescriptorMap = {
   logger: {
     enumerable: true,
     get(this: Slotted): Logger {
       const { saga, id, step, attempt, [slot]: made } = this;
-      made.logger ??=
-        made.options.logger?.child({ saga, id, step, attempt }) ?? pino({ enabled: false }, { write() {} });
+      made.logger ??= made.options.logger?.child({ saga, id, step, attempt }) ?? silent;
       return made.logger;
     },
   },

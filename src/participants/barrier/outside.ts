@@ -143,15 +143,16 @@ export class OutsideBarrier implements Barrier {
     await options.checkpoint?.("beforeCall");
     const result = await callHandler<unknown>(row, options, undefined, () =>
       hook === "reconcile"
-        ? this.#handler.reconcile?.({ ...known, fenced: () => outcomes.make("fenced") })
-        : this.#handler[hook]?.({ ...known, pending: () => outcomes.make("pending") }),
+        ? this.#handler.reconcile?.(Object.assign(known, { fenced: () => outcomes.make("fenced") }))
+        : this.#handler[hook]?.(Object.assign(known, { pending: () => outcomes.make("pending") })),
     );
     await options.checkpoint?.("afterCall");
     return (await this.store(row, await outcomes.read(this.#command, result), options)).row;
   }
 
   async #undo(done: Row, message: CommandMessage, options: HandleOptions): Promise<void> {
-    const context = inAttempt(await undoContext(this.#command, done, message), message.attempt, options);
+    const known = await undoContext(this.#command, done, message);
+    const context = inAttempt({ ...known }, message.attempt, options);
     const now = Math.floor((options.now ?? Date.now)());
     const row = await this.#change(done, (found) =>
       found.undoStartedAt === undefined ? { ...found, undoStartedAt: now } : found,
@@ -162,7 +163,8 @@ export class OutsideBarrier implements Barrier {
       throw keyExpired(`the undo's key, and ${row.command} has no reconcileUndo hook`);
     }
     await options.checkpoint?.("beforeCall");
-    await callHandler(row, options, undefined, () => call({ ...context, key: `${row.key}.undo`, runKey: row.key }));
+    const keyed = inAttempt({ ...known, key: `${row.key}.undo`, runKey: row.key }, message.attempt, options);
+    await callHandler(row, options, undefined, () => call(keyed));
     await options.checkpoint?.("afterCall");
     await this.#change(done, (found, session) => {
       if (found.state !== "done") return found;
