@@ -119,8 +119,9 @@ export class CommandSender {
     this.#timeouts.set(delivery, wakeAt(state));
     for (const action of actions) {
       if (action.type === "send") this.#send(delivery, action.attempt);
-      else if (action.type === "tell") this.#tell(delivery, action.input, body);
-      else this.#warn(delivery);
+      else if (action.type === "warn") this.#warn(delivery);
+      else if (action.input.type === "replied") this.#tellReply(delivery, action.input, body);
+      else this.#tell(delivery, action.input);
     }
     if (state.stage === "queued" && !delivery.place) this.#enqueue(delivery);
   }
@@ -196,15 +197,16 @@ export class CommandSender {
     }
   }
 
-  #tell(delivery: CommandDelivery, input: Replied | Failed | Expired, body?: Uint8Array): void {
-    if (input.type === "replied") {
-      const refused = (error: unknown): void => {
-        const faulty = error instanceof SkaldError && !error.retryable;
-        if (faulty) this.drive(delivery, { type: "replied", reply: misfit(error) });
-      };
-      this.#sagas.send(delivery.sagaKey, replyEnvelope(input, body, refused));
-      return;
-    }
+  /** No closure here may name the input, or a reply would stay decoded for as long as it waits. */
+  #tellReply(delivery: CommandDelivery, input: Replied, body: Uint8Array | undefined): void {
+    const refused = (error: unknown): void => {
+      const faulty = error instanceof SkaldError && !error.retryable;
+      if (faulty) this.drive(delivery, { type: "replied", reply: misfit(error) });
+    };
+    this.#sagas.send(delivery.sagaKey, replyEnvelope(input, body, refused));
+  }
+
+  #tell(delivery: CommandDelivery, input: Failed | Expired): void {
     // By the time that the saga reads this, the step may be at another op, whose own time has hardly begun.
     const inTurn = (): SagaInput => (delivery.closed ? woke : input);
     if (input.type === "expired") this.#sagas.wake(delivery.sagaKey, inTurn);

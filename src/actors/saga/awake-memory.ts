@@ -36,11 +36,6 @@ export class AwakeMemory {
     return this.bytes >= memoryBudget.awake / this.#partitions;
   }
 
-  /** Sagas that have a message and no actor yet. */
-  get waiting(): number {
-    return this.#toWake.length;
-  }
-
   wake(saga: Sleeper): void {
     if (this.#toWake.isEmpty() && this.#makeRoom()) saga.wake();
     else this.#toWake.push(saga);
