@@ -18,27 +18,65 @@ interface Change {
 
 /** Adds to a kept value the transforms behind it that would change it again. Defaults, trimming and the like do not. */
 export function* withConversions(schema: Schema, sent: Json | undefined, kept: Kept): Stepwise<Kept> {
-  const { value } = kept;
-  const changes = changesOf(sent, value);
-  if (changes.length === 0) return kept;
+  const conversions = [...(yield* sample(schema, sent, kept.value)), ...(yield* sampleZeros(schema, sent, kept.value))];
+  return conversions.length === 0 ? kept : { value: kept.value, parsing: { ...kept.parsing, conversions } };
+}
+
+/** A change of units leaves a zero as it is, so a schema may have one even though its result is what was sent. */
+export function holdsZero(value: Json | undefined): boolean {
+  if (Array.isArray(value)) return value.some(holdsZero);
+  if (!isMap(value)) return value === 0 || value === 0n;
+  for (const key in value) if (holdsZero(value[key] as Json)) return true;
+  return false;
+}
+
+/** Tries a one in the place of each zero: in all at once, or in one at a time if the schema refuses that. */
+function* sampleZeros(schema: Schema, sent: Json | undefined, value: Json | undefined): Stepwise<Conversion[]> {
+  if (!holdsZero(value)) return [];
+  const zeros = changesOf(sent, value, (from, to) => !holdsZero(to) || from === undefined).filter(
+    ({ from, to }) => numberIn(from) === 0 && numberIn(to) === 0,
+  );
+  const conversions: Conversion[] = [];
+  const groups = zeros.length > 0 ? [zeros] : [];
+  for (const group of groups) {
+    const ones = group.reduce((payload, { path, from }) => copyWith(payload, path, castLike(from, 1)), sent);
+    const probe = yield* tryParse(schema, ones);
+    if (probe) conversions.push(...(yield* sample(schema, ones, probe.value, group)));
+    else if (group.length > 1) groups.push(...group.map((zero) => [zero]));
+  }
+  return conversions;
+}
+
+/** With `only`, the other fields give no sample. */
+function* sample(
+  schema: Schema,
+  sent: Json | undefined,
+  value: Json | undefined,
+  only?: Change[],
+): Stepwise<Conversion[]> {
+  const wanted = ({ path }: Change): boolean => !only || only.some((each) => each.path.join() === path.join());
+  const changes = changesOf(sent, value).filter(wanted);
+  if (changes.length === 0) return [];
   const second = yield* tryParse(schema, value);
   const conversions: Conversion[] = [];
   if (second) {
-    for (const { path, from: to, to: again } of changesOf(value, second.value)) {
+    for (const { path, from: to, to: again } of changesOf(value, second.value).filter(wanted)) {
       const from = valueAt(sent, path);
       if (to !== undefined) conversions.push(from === undefined ? [to, again] : [from, to, again]);
     }
   } else {
     // The schema refuses its own result as a whole, but a part of that can still be passed on.
     for (const { path, from, to } of changes) {
-      const probe = yield* tryParse(schema, copyWith(sent, path, to));
+      const passedOn = castLike(from, to);
+      const probe = yield* tryParse(schema, copyWith(sent, path, passedOn));
       const again = valueAt(probe?.value, path);
       if (again === undefined) {
-        if (from !== undefined && kindOf(from) === kindOf(to)) conversions.push([from, to]);
+        if (from !== undefined && kindOf(from) === kindOf(passedOn) && !sameJson(from, passedOn))
+          conversions.push([from, to]);
       } else if (!sameJson(again, to)) conversions.push(from === undefined ? [to, again] : [from, to, again]);
     }
   }
-  return conversions.length === 0 ? kept : { value, parsing: { ...kept.parsing, conversions } };
+  return conversions;
 }
 
 /** Throws `invalid` if code that has read these conversions sends a payload to a schema that makes one of them too. */
@@ -50,7 +88,7 @@ export function* refuseRepeat(
   { allowOriginals = false } = {},
 ): Stepwise<void> {
   const isSample = (value: Json | undefined, side: 0 | 1): boolean =>
-    conversions.some((each) => sameJson(each[side], value));
+    conversions.some((each) => sameJson(castLike(value, each[side]), value));
   const parsed = yield* tryParse(schema, sent);
   for (const change of parsed ? changesOf(sent, parsed.value) : []) {
     if (allowOriginals && isSample(change.from, 0) && !isSample(change.from, 1)) continue;
@@ -71,11 +109,24 @@ function* repeats(
   change: Change,
   [from, to, again]: Conversion,
 ): Stepwise<boolean> {
-  if (change.from === undefined || kindOf(change.from) !== kindOf(to)) return false;
-  const passedOn = sameJson(change.from, to);
+  if (change.from === undefined) return false;
+  const result = castLike(change.from, to);
+  if (kindOf(change.from) !== kindOf(result)) return false;
+  const passedOn = sameJson(change.from, result);
   if (passedOn && sameJson(change.to, again)) return true;
-  const probe = yield* tryParse(schema, copyWith(sent, change.path, from));
-  if (!probe) return passedOn;
+  const probe = yield* tryParse(
+    schema,
+    copyWith(sent, change.path, kindOf(change.from) === kindOf(to) ? from : castLike(change.from, from)),
+  );
+  if (!probe) {
+    // This schema has a bound that the sample breaks. Its result may fit, and else only the factor is left to go by.
+    if (passedOn) return true;
+    const second = again === undefined ? undefined : yield* tryParse(schema, copyWith(sent, change.path, result));
+    if (second) return sameJson(valueAt(second.value, change.path), again);
+    const factor = numberIn(change.to) / numberIn(change.from);
+    const known = again === undefined ? numberIn(to) / numberIn(from) : numberIn(again) / numberIn(to);
+    return known !== 1 && Math.abs(factor / known - 1) < 0.001;
+  }
   if (sameJson(valueAt(probe.value, change.path), to)) return true;
   // A transform with a random part, such as a salted hash, matches no sample, not even its own.
   return passedOn && !sameJson(valueAt((yield* tryParse(schema, sent))?.value, change.path), change.to);
@@ -90,10 +141,14 @@ function* tryParse(schema: Schema, sent: Json | undefined): Stepwise<Kept | unde
 }
 
 /** What differs in `after`, with one sample for each field of a list's items. */
-function changesOf(before: Json | undefined, after: Json | undefined): Change[] {
+function changesOf(
+  before: Json | undefined,
+  after: Json | undefined,
+  skip: (from: Json | undefined, to: Json) => boolean = sameJson,
+): Change[] {
   const found = new Map<string, Change>();
   const visit = (from: Json | undefined, to: Json | undefined, path: Path, field: string): void => {
-    if (to === undefined || found.size >= maxSamples || found.has(field) || sameJson(from, to)) return;
+    if (to === undefined || found.size >= maxSamples || found.has(field) || skip(from, to)) return;
     if (Array.isArray(from) && Array.isArray(to) && from.length === to.length) {
       for (const [index, item] of to.entries()) visit(from[index], item, [...path, index], `${field}[]`);
     } else if (isMap(from) && isMap(to)) {
@@ -102,6 +157,21 @@ function changesOf(before: Json | undefined, after: Json | undefined): Change[] 
   };
   visit(before, after, [], "");
   return [...found.values()];
+}
+
+/** NaN for anything but a number, a bigint, or a number written as text. */
+function numberIn(value: Json | undefined): number {
+  const numeric =
+    typeof value === "string" ? value.trim() !== "" : typeof value === "number" || typeof value === "bigint";
+  return numeric ? Number(value) : Number.NaN;
+}
+
+/** An amount as code would pass it on where the like of `model` is needed: by `Number`, `String` or `BigInt`. */
+function castLike(model: Json | undefined, value: Json): Json {
+  const amount = numberIn(value);
+  if (typeof model === typeof value || !Number.isFinite(amount) || Number.isNaN(numberIn(model))) return value;
+  if (typeof model === "bigint") return Number.isInteger(amount) ? BigInt(amount) : value;
+  return typeof model === "string" ? String(value) : amount;
 }
 
 function kindOf(value: Json): string {

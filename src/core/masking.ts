@@ -6,6 +6,10 @@ const prefixLength = 10;
 /** A shorter value is masked only as a word of its own, or the number 1 would eat into every other number. */
 const minInsideWord = 6;
 const maxTextLength = 4000;
+/** Such a key is taken for the name of a field, which an error must be able to show. Any other is data. */
+const fieldName = /^[A-Za-z_$]+\d{0,2}$/;
+/** Drizzle's parameters are hidden whole, since a handler may have reformatted them past knowing. */
+const beforeParameters = /Failed query:.*?\sparams: /s;
 
 export type Mask = (text: string) => string;
 
@@ -14,6 +18,7 @@ export function maskFor(payloads: readonly unknown[]): Mask {
   // A set visits what is added on the way, once each, so a value that contains itself does no harm.
   const values = new Set<unknown>(payloads);
   for (const value of values) {
+    if (isMap(value)) for (const key of Object.keys(value)) if (!fieldName.test(key)) values.add(key);
     if (Array.isArray(value) || isMap(value)) for (const part of Object.values(value)) values.add(part);
     else for (const spelling of spellingsOf(value)) if (spelling) secrets.add(fold(spelling));
   }
@@ -22,6 +27,8 @@ export function maskFor(payloads: readonly unknown[]): Mask {
     const folded = fold(text);
     const hidden = new Uint8Array(text.length);
     for (const secret of secrets) hide(folded, secret, hidden);
+    const query = beforeParameters.exec(text);
+    if (query) hidden.fill(1, query.index + query[0].length);
     // The cut may have left too little of a value to know it by.
     if (whole.length > maxTextLength) hidden.fill(1, -prefixLength);
     let masked = "";

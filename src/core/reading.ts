@@ -1,5 +1,5 @@
 // Reads a payload through its schema: once to keep the result, and again where the result could not be kept.
-import { withConversions } from "./conversions.js";
+import { holdsZero, withConversions } from "./conversions.js";
 import { SkaldError } from "./errors.js";
 import { cloneJson, isMap, type Json, sameJson } from "./json.js";
 import { type Kept, keep } from "./kept.js";
@@ -17,7 +17,8 @@ export function read(schema: Schema, sent: Json | undefined, label: string): Rea
   const parsed = parse(schema, cloneJson(sent), label);
   const finish = (result: unknown): Reading | Promise<Reading> => {
     const kept = keep(result, label, sent);
-    if (sameJson(kept.value, sent)) return { parsed: result, value: kept.value, parsing: kept.parsing };
+    if (sameJson(kept.value, sent) && !holdsZero(sent))
+      return { parsed: result, value: kept.value, parsing: kept.parsing };
     const noted = drive(withConversions(schema, sent, kept));
     return isThenable<Kept>(noted) ? noted.then((late) => ({ ...late, parsed: result })) : { ...noted, parsed: result };
   };

@@ -1,5 +1,6 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { formatPath, messageOf, SkaldError } from "./errors.js";
+import { handleDroppedPromises } from "./zod-promises.js";
 
 /** Any Standard Schema: zod, valibot, arktype and others. */
 export type Schema<In = unknown, Out = In> = StandardSchemaV1<In, Out>;
@@ -16,7 +17,9 @@ export function isSchema(value: unknown): value is Schema {
 
 /** Validates a value, or throws `invalid` naming the fields at fault. Returns a promise only if the schema does. */
 export function parse<S extends Schema>(schema: S, value: unknown, label: string): Parsed<S> | Promise<Parsed<S>> {
-  const result = schema["~standard"].validate(value);
+  const standard = schema["~standard"];
+  if (standard.vendor === "zod") handleDroppedPromises(schema);
+  const result = standard.validate(value);
   return typeof (result as Promise<unknown>).then === "function"
     ? Promise.resolve(result).then((late) => unwrap(late, label))
     : unwrap(result as StandardSchemaV1.Result<Parsed<S>>, label);

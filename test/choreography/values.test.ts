@@ -54,6 +54,21 @@ test("a command's handler cannot publish or start with a transform that its inpu
   expect(await replyTo(z.any(), "event")).toEqual({ outcome: "done" });
 });
 
+test("nor can an undo, with one that its output has been through", async () => {
+  const till = implement(contract("till", { bill: { input: z.any(), output: Order, undoable: true } }), memory(), {
+    bill: {
+      ...emits,
+      run({ publish }) {
+        publish(Billed, { amount: 12 });
+        return { amount: 12 };
+      },
+      undo: ({ output, publish }) => publish(Billed, output),
+    },
+  });
+  expect(await till.handle("bill", message("run"))).toEqual({ outcome: "done", output: { amount: 12 } });
+  expect((await till.handle("bill", message("undo"))).message).toContain("Billed.amount would be transformed twice");
+});
+
 test("nor can the handler of an event, or of a saga's end", async () => {
   const world = await worldOn(broker);
   const ear = subscriber("ear", memory())

@@ -148,6 +148,32 @@ describe("a transform is not applied twice", () => {
     expect(await play(definition, input)).toMatchObject({ ...twice, sent: [] });
   });
 
+  const toCents = (euros) => Math.round(Number(euros) * 100);
+  const inBigints = z.number().transform((euros) => BigInt(toCents(euros)));
+  const fromText = z.string().transform(toCents);
+  const withFee = (cents) => cents + 499;
+  test.each([
+    ["a bigint that is cast back", inBigints, inBigints, 12, Number],
+    ["a number that is written out again", fromText, fromText, "12", String],
+    ["a bound that the first input breaks", eurosToCents, z.number().min(100).transform(toCents), 12, withFee],
+    ["a bound that its result breaks too", eurosToCents, z.number().min(1500).transform(toCents), 12, withFee],
+    ["an input of zero", eurosToCents, eurosToCents, 0, withFee],
+    ["a zero as text", fromText, fromText, "0", (cents) => String(withFee(cents))],
+  ])("to a computed value, with %s", async (_, ofSaga, ofCommand, a, compute) => {
+    const definition = begin(z.object({ a: ofSaga, none: z.literal(0) }))
+      .pivot("pay", command(z.object({ a: ofCommand })), ({ input }) => ({ a: compute(input.a) }))
+      .returns();
+    expect(await play(definition, { a, none: 0 })).toMatchObject({ ...twice, sent: [] });
+  });
+
+  test("and a mere change of type may be repeated", async () => {
+    const Count = z.string().transform(Number);
+    const definition = begin(Count)
+      .pivot("pay", command(Count), ({ input }) => String(input + 1))
+      .returns();
+    expect(await play(definition, "12")).toMatchObject({ status: "completed", sent: ["13"] });
+  });
+
   test("to an output or a signal that is passed on", async () => {
     const pay = (builder) => builder.pivot("pay", charge, ({ results }) => results.quote).returns();
     const fromOutput = pay(begin(Any).check("quote", command(Any, Order), () => ({})));

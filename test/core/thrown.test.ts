@@ -56,6 +56,8 @@ test.each([
     "12345678901234567890 1970-01-01T00:00:00.000Z \\x6b657921",
     "*** *** \\x***",
   ],
+  [{ by: { "ann@example.com": 5 } }, "no row by ann@example.com", "no row by ***"],
+  [{ card: "4242 4241" }, "Failed query: select $1\nparams: 42424241,x", "Failed query: select $1\nparams: ***"],
   [["an", "", true, null], "cannot find an item", "cannot find *** item"],
 ])("a payload's values are masked, however they are quoted (%#)", (payload, text, masked) => {
   expect(maskFor([payload])(text)).toBe(masked);

@@ -40,8 +40,10 @@ export function seeVerdict(command: Command, row: Row, verdict: Verdict): MaybeP
   });
 }
 
-export function conversionsIn({ seen }: Row): readonly Conversion[] {
-  return keptIn(seen?.input)?.parsing?.conversions ?? [];
+/** Those of what the handler was given: the input, and for an undo also the output. */
+export function conversionsIn({ seen, state }: Row): readonly Conversion[] {
+  const given = state === "undone" ? [seen?.input, seen?.output] : [seen?.input];
+  return given.flatMap((each) => keptIn(each)?.parsing?.conversions ?? []);
 }
 
 /** With `exactly`, it throws if a part that could not be stored comes out otherwise today. */
