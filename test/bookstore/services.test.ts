@@ -50,7 +50,10 @@ function suite(locate) {
     const play = (index) => orderAt(shops[index % 2], `o${index}`, index % 3 ? books : books.toReversed()).play();
     await shops[0].carrier.setOutage(true);
     const first = await Promise.all(Array.from({ length: 8 }, (_, index) => play(index)));
-    expect(first.toSorted()).toEqual([...Array(5).fill("outOfStock"), ...Array(3).fill("the carrier is down")]);
+    expect(first.toSorted()).toEqual([
+      ...Array(3).fill(expect.stringMatching(/^Error: the carrier is down \(at /)),
+      ...Array(5).fill("outOfStock"),
+    ]);
     await shops[1].carrier.setOutage(false);
     await Promise.all(first.flatMap((outcome, index) => (outcome === "outOfStock" ? [] : [play(index), play(index)])));
     const state = await shops[1].state();
