@@ -11,6 +11,7 @@ import { checkOptions } from "../core/options.js";
 import { parse, type Schema, type Sent } from "../core/schema.js";
 import { drive } from "../core/stepwise.js";
 import { mayQuote } from "../core/thrown.js";
+import type { TransactionGuard } from "../participants/stores/transaction-guard.js";
 import { andThen, type MaybePromise, orElse } from "../runtime/maybe-promise.js";
 import { activeTrace } from "../telemetry/tracer.js";
 import { type Envelope, type EventType, eventFormat, isEventType } from "./event-type.js";
@@ -86,10 +87,13 @@ function check(
 export class Batch implements Outgoing {
   readonly #emits: Emits;
   readonly #origin: Origin;
+  readonly #guard: TransactionGuard | undefined;
   #items: { row: OutboxRow; schema: Schema; payload: Json }[] = [];
   #closed = false;
 
-  constructor(emits: Emits, origin: Origin) {
+  /** There is a `guard` if the transaction is one that a SQL store began. */
+  constructor(emits: Emits, origin: Origin, guard: TransactionGuard | undefined) {
+    this.#guard = guard;
     this.#emits = emits;
     this.#origin = origin;
   }
@@ -149,9 +153,17 @@ export class Batch implements Outgoing {
   }
 
   #add(head: Pick<OutboxRow, "id" | "kind" | "name">, body: object, schema: Schema, payload: Json): void {
-    if (this.#closed) throw new Error("this transaction has ended, so nothing more can be sent with it");
+    if (this.#closed) {
+      const error = new Error("this transaction has ended, so nothing more can be sent with it");
+      // The handler may catch the error, and its other writes must not commit without this one.
+      this.#guard?.check();
+      this.#guard?.spoil(error);
+      throw error;
+    }
     const { source, namespace } = this.#origin;
     const row = { ...head, source, namespace, body: toStoredText(body), createdAt: Date.now() };
+    const { length } = this.#items;
+    this.#guard?.hold(() => this.#items.splice(length));
     this.#items.push({ row, schema, payload });
   }
 }

@@ -6,7 +6,7 @@ import { checkOptions } from "../core/options.js";
 import type { Row } from "../participants/barrier/row.js";
 import { conversionsIn } from "../participants/barrier/seen.js";
 import type { TransactionContext } from "../participants/handlers.js";
-import type { RowChanger, Store } from "../participants/stores/store.js";
+import { type RowChanger, type Store, wrappedWork } from "../participants/stores/store.js";
 import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
 import type { Topic } from "./event-type.js";
 import type { Flow, Reaction } from "./flow.js";
@@ -19,7 +19,10 @@ import { type Source, Subscription } from "./subscription.js";
 export interface Outbox<Tx> {
   /** Runs the work in a transaction of the participant's store. A throw rolls it back, and nothing is sent. */
   transaction<T>(work: (context: TransactionContext<Tx>) => MaybePromise<T>): Promise<T>;
-  /** Writes into a transaction that the caller has begun on the same database, and will commit or roll back. */
+  /**
+   * Writes into a transaction that the caller has begun on the same database, and will commit or roll back.
+   * On SQLite, with synchronous work and schemas, it has written or thrown by the time it returns.
+   */
   join(tx: Tx, work: (outgoing: Outgoing) => unknown): Promise<void>;
 }
 
@@ -73,9 +76,10 @@ export class EventRegistry {
         let batch: Batch | undefined;
         const stored = andThen(events.open(), () =>
           rows.change(claim, (row, session) => {
-            const own = new Batch(emits, { source: this.name, namespace: row.namespace, ...causeOf(row) });
-            batch = own;
             const { tx } = session.context;
+            const origin = { source: this.name, namespace: row.namespace, ...causeOf(row) };
+            const own = new Batch(emits, origin, events.guardOf(tx));
+            batch = own;
             const rollBack = (): MaybePromise<unknown> => andThen(session.rollBack(), () => own.clear());
             const next = decide(row, { ...session, context: { tx, publish: own.publish, start: own.start }, rollBack });
             return andThen(next, (changed) =>
@@ -92,31 +96,33 @@ export class EventRegistry {
     checkOptions(`the outbox of ${this.name}`, emits, { publishes: true, starts: true });
     this.#declare(`the outbox of ${this.name}`, {}, emits ?? {});
     const { store } = this;
-    const begin = (): Batch => {
+    const begin = (tx: unknown): Batch => {
       const [namespace = "", other] = new Set(this.#servedIn());
       if (other) throw new SkaldError("invalid", `${this.name} is served in two namespaces, and its outbox needs one`);
-      return new Batch(emits ?? {}, { source: this.name, namespace, hops: 0 });
+      return new Batch(emits ?? {}, { source: this.name, namespace, hops: 0 }, store.events.guardOf(tx));
     };
     return {
       transaction: async (work) => {
         let batch: Batch | undefined;
         await store.events.open();
         // A store may run the work again, and what the attempt that it rolled back had sent must go with it.
-        const result = await store.transaction((tx) => {
-          const own = begin();
+        const attempt = (tx: unknown) => {
+          const own = begin(tx);
           batch = own;
           return andThen(work({ tx, publish: own.publish, start: own.start }), (value) =>
             andThen(own.write(store.events, tx), () => value),
           );
-        });
+        };
+        wrappedWork.set(attempt, work);
+        const result = await store.transaction(attempt);
         return this.#committed(batch, result);
       },
       // Only the caller knows when it commits, so the relay finds these rows on its next round.
-      join: async (tx, work) => {
-        const batch = begin();
-        await work({ publish: batch.publish, start: batch.start });
-        await store.events.admit(tx);
-        await batch.write(store.events, tx);
+      join: (tx, work) => {
+        const batch = begin(tx);
+        const admitted = andThen(work({ publish: batch.publish, start: batch.start }), () => store.events.admit(tx));
+        const written = andThen(admitted, () => batch.write(store.events, tx));
+        return Promise.resolve(written).then(() => {});
       },
     };
   }

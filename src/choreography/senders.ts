@@ -118,7 +118,10 @@ export function sendersFor(parts: SenderParts): Record<OutboxRow["kind"], Send> 
         rows,
         async (row) => {
           const { subject, fields } = messageIn(row);
-          await ask(bus, subject, fields, answerWithinMs);
+          await ask(bus, subject, fields, answerWithinMs).catch((error) => {
+            if (!(error instanceof SkaldError) || error.retryable) throw error;
+            throw new Unsendable(`the engine refused it: ${error.message}`);
+          });
         },
         remove,
       ),

@@ -164,7 +164,7 @@ function joining(open) {
     const clerk = implement(desk, store, { file: { run: () => null } });
     const outbox = clerk.outbox({ starts: [permit], publishes: [Rang] });
     const serving = await world.serve([clerk]);
-    const ask = (id, n) => outbox.join(own, ({ start }) => start(permit, { id, input: { n } }));
+    const ask = async (id, n) => outbox.join(own, ({ start }) => start(permit, { id, input: { n } }));
     await expect(ask("bare", 1)).rejects.toThrow("a transaction has begun");
     await run("BEGIN");
     await ask("dropped", 1);

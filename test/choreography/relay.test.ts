@@ -3,7 +3,16 @@ import BetterSqlite from "better-sqlite3";
 import { beforeAll, expect, test } from "vitest";
 import { z } from "zod";
 import { mendEventLetter } from "../../src/choreography/streams/letter-actions.js";
-import { event, memory, sqlite, startMonitor, startParticipants, subscriber } from "../../src/index.js";
+import {
+  event,
+  memory,
+  saga,
+  sqlite,
+  startEngine,
+  startMonitor,
+  startParticipants,
+  subscriber,
+} from "../../src/index.js";
 import { checkEvents, surveyEvents } from "../../src/operator/event-health.js";
 import { checkHealth } from "../../src/operator/health.js";
 import { api, streamInfo } from "../../src/transport/jetstream/api.js";
@@ -62,6 +71,25 @@ test("an event that can never leave is a dead letter, holds up no other, and lea
   await until("the large event", () => heard.length === 2);
   expect(heard).toEqual([1, 100_000]);
   await world.letters(1);
+});
+
+test("a verdict that the engine refuses for good is a dead letter", async () => {
+  const world = await worldOn(broker);
+  const nap = saga("nap", { version: 1, input: z.any() }).sleep("nap", 1).returns();
+  const engine = await startEngine(world.bus, { sagas: [nap], partitions: 1 });
+  cleanUp(() => engine.stop());
+  const db = new BetterSqlite(":memory:");
+  const billing = subscriber("billing", sqlite(db));
+  await billing.outbox({}).transaction(() => {});
+  db.exec(`INSERT INTO skald_outbox VALUES ('v', 'billing', '', 'verdict', 'nap', '{"id":"n1"}', 1, 0)`);
+  await world.serve([billing]);
+  const [{ letter }] = await world.letters(1);
+  expect(letter).toMatchObject({
+    cause: "unsendable",
+    correlationId: "n1",
+    message: expect.stringContaining("the engine refused it"),
+  });
+  await until("an empty outbox", () => db.prepare("SELECT 1 FROM skald_outbox").all().length === 0);
 });
 
 test("status and the metrics have an outbox's depth and age, also for rows that nobody relays", async () => {

@@ -7,13 +7,22 @@ import { drizzle as onPostgres } from "drizzle-orm/node-postgres";
 import { PgTransaction, pgTable, text } from "drizzle-orm/pg-core";
 import pg from "pg";
 import { beforeAll, expect, test } from "vitest";
+import { z } from "zod";
+import { event, subscriber } from "../../src/index.js";
 import { drizzle } from "../../src/subpaths/drizzle.js";
 import { kysely } from "../../src/subpaths/kysely.js";
 import { prisma } from "../../src/subpaths/prisma.js";
 import { describePostgres, linkedProject, type Postgres, startPostgres } from "../support/index.js";
 import { databaseOn, openPool } from "./backends.js";
 import { done, shopOn, short } from "./fixtures.js";
-import { generatePrisma, kyselyOnPostgres, postgresJsOnPostgres, prismaOnPostgres } from "./orms.js";
+import {
+  drizzleOnPostgres,
+  drizzleOnSqlite,
+  generatePrisma,
+  kyselyOnPostgres,
+  postgresJsOnPostgres,
+  prismaOnPostgres,
+} from "./orms.js";
 
 const generated = generatePrisma();
 
@@ -75,6 +84,22 @@ test("each store says what it needs", () => {
   expect(() => prisma({}, new pg.Pool())).toThrow("needs a PrismaClient");
 });
 
+test("join writes, or throws, within Drizzle's own synchronous transaction on SQLite", async () => {
+  const { db, store } = drizzleOnSqlite.connect(":memory:");
+  db.$client.exec("CREATE TABLE effects (what TEXT)");
+  const Placed = event("Placed", z.number());
+  const outbox = subscriber("shop", store).outbox({ publishes: [Placed] });
+  await outbox.transaction(() => {});
+  const place = (data) =>
+    db.transaction((tx) => {
+      drizzleOnSqlite.write(tx, "order");
+      outbox.join(tx, ({ publish }) => publish(Placed, data));
+    });
+  place(1);
+  expect(() => place("one")).toThrow("Placed");
+  expect(["effects", "skald_outbox"].map((table) => db.all(`SELECT 1 FROM ${table}`).length)).toEqual([1, 1]);
+});
+
 describePostgres("on PostgreSQL", () => {
   let server: Postgres;
   beforeAll(async () => {
@@ -82,6 +107,45 @@ describePostgres("on PostgreSQL", () => {
   });
   const open = async (backend) => databaseOn(backend, await server.createDatabase());
   const run = (database, handler, key = "k") => shopOn(database, { run: handler }).send("run", key);
+
+  const effects = pgTable("effects", { what: text() });
+  const afterCte = {
+    Drizzle: (tx) =>
+      tx
+        .with(tx.$with("c").as(tx.select().from(effects)))
+        .insert(effects)
+        .values({ what: "a" }),
+    Kysely: (tx) =>
+      tx
+        .with("c", (db) => db.selectFrom("effects").selectAll())
+        .insertInto("effects")
+        .values({ what: "a" }),
+  };
+  test.each([
+    ["Drizzle", drizzleOnPostgres],
+    ["Kysely", kyselyOnPostgres],
+  ])("each write of %s must itself be run", async (name, backend) => {
+    const database = await open(backend);
+    const { build } = backend;
+    const slips = [
+      (tx) => void afterCte[name](tx),
+      async (tx) => (await afterCte[name](tx).execute()) && void build(tx, "never"),
+      async (tx) => {
+        const twice = build(tx, "twice");
+        await twice.execute();
+        await twice.execute();
+        build(tx, "never");
+      },
+      ...(name === "Drizzle" ? [(tx) => void build(tx, "shown").toSQL()] : []),
+    ];
+    for (const slip of slips) await expect(database.store.transaction(slip)).rejects.toThrow("never ran");
+    await database.store.transaction(async (tx) => {
+      const write = afterCte[name](tx);
+      await write.execute();
+      write.toSQL?.();
+    });
+    expect(await database.effects()).toEqual(["a"]);
+  });
 
   test("Drizzle keeps its schema, casing and logger, and a write inside another query counts as run", async () => {
     const people = pgTable("people", { fullName: text() });

@@ -5,7 +5,7 @@ import { z } from "zod";
 import { event, subscriber } from "../../src/index.js";
 import { serving } from "../../src/participants/implement.js";
 import { envelope } from "../choreography/fixtures.js";
-import { until } from "../support/index.js";
+import { cleanUp, until } from "../support/index.js";
 import { describeSqlStores, openPool, sql } from "./backends.js";
 import { capturedLogger, done, gate, shopOn, short } from "./fixtures.js";
 
@@ -147,7 +147,7 @@ describeSqlStores((open, _, { dialect, write, build, nest, server }) => {
     const database = await open();
     await database.store.events.open();
     const outbox = subscriber("bell", database.store).outbox({ publishes: [Rang] });
-    const ring = (tx) => outbox.join(tx, ({ publish }) => publish(Rang, {}));
+    const ring = async (tx) => outbox.join(tx, ({ publish }) => publish(Rang, {}));
     const rung = async () => (await database.store.transaction((tx) => sql(tx, "SELECT id FROM skald_outbox"))).length;
     const failing = database.ownTransaction((tx) => ring(tx).then(() => Promise.reject(new Error("broke"))));
     await expect(failing).rejects.toThrow("broke");
@@ -156,6 +156,105 @@ describeSqlStores((open, _, { dialect, write, build, nest, server }) => {
     expect([await run(database, rejecting, "a"), await rung()]).toEqual([short, 0]);
     await database.ownTransaction(ring);
     expect([await run(database, ({ tx }) => ring(tx).then(() => done.output)), await rung()]).toEqual([done, 2]);
+  });
+
+  const outboxOf = (database) => subscriber("bell", database.store).outbox({ publishes: [Rang] });
+  const publishing = (database, handler) =>
+    shopOn(database, { publishes: [Rang], run: handler }).send("run", "k", {}, quiet);
+  const ringFor = (publish, correlationId) => publish(Rang, {}, { correlationId });
+  const rungFor = async (database) => {
+    const rows = await database.store.transaction((tx) => sql(tx, "SELECT body FROM skald_outbox"));
+    return rows.map(({ body }) => JSON.parse(body).correlationId).sort();
+  };
+
+  test.runIf(nest)("what is published in a nested transaction is rolled back with it", async () => {
+    const database = await open();
+    const work = async ({ tx, publish }) => {
+      ringFor(publish, "before");
+      const failing = (inner) => {
+        const fail = () => {
+          throw new Error("broke");
+        };
+        const released = nest(inner, () => ringFor(publish, "dropped"));
+        return released?.then ? released.then(fail) : fail();
+      };
+      await expect(async () => nest(tx, failing)).rejects.toThrow("broke");
+      await nest(tx, () => ringFor(publish, "nested"));
+      return done.output;
+    };
+    expect(await publishing(database, work)).toEqual(done);
+    await outboxOf(database).transaction(work);
+    expect(await rungFor(database)).toEqual(["before", "before", "nested", "nested"]);
+  });
+
+  test("what is published after a handwritten savepoint is rolled back with it", async () => {
+    const database = await open();
+    const script = ["SAVEPOINT a", "kept", 'SAVEPOINT "b"', "lost", "SAVEPOINT c", "lost too", "RELEASE c"];
+    script.push("rollback to b", "lost again", "ROLLBACK TRANSACTION TO SAVEPOINT B", "last", "RELEASE SAVEPOINT a");
+    const reply = await publishing(database, async ({ tx, publish }) => {
+      for (const line of script) {
+        if (/savepoint|release|rollback/i.test(line)) await sql(tx, line);
+        else ringFor(publish, line.replace(" ", "-"));
+      }
+      return done.output;
+    });
+    expect([reply, await rungFor(database)]).toEqual([done, ["kept", "last"]]);
+  });
+
+  test("a late publish fails the attempt, even if its error is caught", async () => {
+    const database = await open();
+    const work = async ({ tx, publish }) => {
+      await write(tx, "half");
+      sleep(20)
+        .then(() => publish(Rang, {}))
+        .catch(() => {});
+      return done.output;
+    };
+    expect(await publishing(database, work)).toEqual(retry("left work unfinished"));
+    await expect(outboxOf(database).transaction(work)).rejects.toThrow("left work unfinished");
+    expect([await database.effects(), await rungFor(database)]).toEqual([[], []]);
+  });
+
+  test("a handler whose unseen callback has used tx after a commit commits no second half-done attempt", async () => {
+    const database = await open();
+    const { lines, logger } = capturedLogger();
+    // As with a callback on a pooled connection, the call comes from something that the handler did not make.
+    const callbacks = [];
+    const pump = setInterval(() => callbacks.shift()?.(), 100);
+    cleanUp(() => clearInterval(pump));
+    let late: () => Promise<unknown>;
+    const halving = async ({ tx, key }) => {
+      await write(tx, key);
+      late = () => (async () => write(tx, "second"))().catch(() => {});
+      if (key !== "a") callbacks.push(late);
+      return done.output;
+    };
+    expect(await run(database, halving, "a", { logger })).toEqual(done);
+    await late();
+    expect(lines.filter(({ msg }) => msg.includes("left running"))).toHaveLength(1);
+    for (const key of "bc") expect(await run(database, halving, key)).toEqual(retry("unfinished"));
+    expect(await database.effects()).toEqual(["a"]);
+  });
+
+  test("work that a handler began may use the store once its rejection has committed, and not after a throw", async () => {
+    const database = await open();
+    const after = async (key, end) => {
+      const held = gate();
+      let later: Promise<unknown>;
+      await run(
+        database,
+        (context) => {
+          later = held.pass().then(() => database.store.transaction((tx) => write(tx, key)));
+          return end(context);
+        },
+        key,
+      );
+      held.open();
+      return later;
+    };
+    await after("rejected", ({ reject }) => reject("short", { left: 0 }));
+    await expect(after("threw", () => Promise.reject(new Error("broke")))).rejects.toThrow("a handler that failed");
+    expect(await database.effects()).toEqual(["rejected"]);
   });
 
   test.runIf(build)("a write that is built and never run fails the attempt", async () => {
@@ -238,6 +337,30 @@ describeSqlStores((open, _, { dialect, write, build, nest, server }) => {
     };
     expect(await run(database, beside)).toEqual(retry("ran beside it"));
     expect(await database.effects()).toEqual(["a", "b"]);
+  });
+
+  test("a use of tx while COMMIT is on its way is logged", async () => {
+    const database = await open();
+    const admin = openPool(database.place);
+    await admin.query(`CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS
+      $$ BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END $$;
+      CREATE CONSTRAINT TRIGGER wait AFTER INSERT ON effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait()`);
+    const holder = await admin.connect();
+    cleanUp(() => holder.release());
+    await holder.query("SELECT pg_advisory_lock(1)");
+    const { lines, logger } = capturedLogger();
+    let lent: unknown;
+    const keeping = async ({ tx }) => {
+      lent = tx;
+      await write(tx, "first");
+      return done.output;
+    };
+    const reply = run(database, keeping, "k", { logger });
+    const waiting = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objid = 1 AND NOT granted";
+    await until("the commit", async () => (await holder.query(waiting)).rowCount);
+    await expect(write(lent, "second")).rejects.toThrow();
+    await holder.query("SELECT pg_advisory_unlock(1)");
+    expect([await reply, lines.map(({ error }) => error)]).toEqual([done, [expect.stringContaining("unfinished")]]);
   });
 
   test("a failed query that is caught may be rejected, and is never done", async () => {

@@ -18,7 +18,9 @@ export class MemoryEvents implements EventTables<undefined> {
 
   open(): void {}
 
-  async admit(): Promise<void> {}
+  admit(): void {}
+
+  guardOf(): undefined {}
 
   holdsMore(_: undefined, __: string, count: number): boolean {
     return this.#outbox.size > count;

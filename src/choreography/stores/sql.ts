@@ -1,7 +1,7 @@
 // All of the SQL for events, the same on SQLite and PostgreSQL.
 import { SkaldError } from "../../core/errors.js";
 import { barrierSql, formatSql } from "../../participants/stores/barrier-sql.js";
-import type { Driver } from "../../participants/stores/driver.js";
+import type { Columns, Driver, Transaction } from "../../participants/stores/driver.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import { type Backlog, type OutboxRow, startPrefix } from "./outbox-row.js";
 import { addRow, removeRows } from "./outbox-sql.js";
@@ -62,12 +62,17 @@ export class SqlEvents<Tx> implements EventTables<Tx> {
     this.witness = new SqlWitness(driver, open);
   }
 
-  async admit(tx: Tx): Promise<void> {
-    await this.#driver.requireTransaction(tx);
-    const [found] = await this.#driver.connectionOf(tx).all(formatSql.find, "events");
-    if (Number(found?.version) === eventsFormat) return;
-    const has = found ? `an outbox of format ${found.version}` : "no outbox until its participant has been started";
-    throw new SkaldError("invalid", `this database has ${has}, and this Skald needs one of format ${eventsFormat}`);
+  admit(tx: Tx): MaybePromise<void> {
+    const find = (): MaybePromise<Columns[]> => this.#driver.connectionOf(tx).all(formatSql.find, "events");
+    return andThen(andThen(this.#driver.requireTransaction(tx), find), ([found]) => {
+      if (Number(found?.version) === eventsFormat) return;
+      const has = found ? `an outbox of format ${found.version}` : "no outbox until its participant has been started";
+      throw new SkaldError("invalid", `this database has ${has}, and this Skald needs one of format ${eventsFormat}`);
+    });
+  }
+
+  guardOf(tx: Tx): Transaction<Tx>["guard"] | undefined {
+    return (this.#driver.connectionOf(tx) as Partial<Transaction<Tx>>).guard;
   }
 
   holdsMore(tx: Tx, source: string, count: number): MaybePromise<boolean> {

@@ -1,4 +1,5 @@
 import type { Row } from "../../participants/barrier/row.js";
+import type { TransactionGuard } from "../../participants/stores/transaction-guard.js";
 import type { MaybePromise } from "../../runtime/maybe-promise.js";
 import type { Backlog, OutboxRow } from "./outbox-row.js";
 import type { WitnessTables } from "./witness.js";
@@ -17,7 +18,9 @@ export interface EventTables<Tx> {
   /** Makes the tables if they are missing, and refuses a format that it does not know. */
   open(): MaybePromise<void>;
   /** Refuses a caller's own transaction if it is none, or if its database has no outbox of this format. */
-  admit(tx: Tx): Promise<void>;
+  admit(tx: Tx): MaybePromise<void>;
+  /** There is none for a caller's own transaction, or in a store that rolls nothing back. */
+  guardOf(tx: Tx): TransactionGuard | undefined;
   holdsMore(tx: Tx, source: string, count: number): MaybePromise<boolean>;
   add(tx: Tx, row: OutboxRow): MaybePromise<unknown>;
   backlog(): Promise<Backlog[]>;

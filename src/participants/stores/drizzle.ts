@@ -86,31 +86,52 @@ function throughDrizzle<Client>(driver: Driver<Client>, wrap: (lent: Client, gua
   };
 }
 
-/** Each way to begin a write, and the dialect's method that turns it into SQL when it is used. */
+/** Each way to begin a write, and the dialect's method that turns it into SQL. */
 const writes = { insert: "buildInsertQuery", update: "buildUpdateQuery", delete: "buildDeleteQuery" };
 
 /** A transaction with the database's own schema, casing, logger and cache. */
 function transactionOn(db: Internals, client: unknown, guard: Guard, Transaction: TransactionClass): Members {
-  const dialect: Members = Object.create(db.dialect);
-  const session = Object.assign(Object.create(db.session), { client, dialect });
-  const tx: Members = Reflect.construct(Transaction, [dialect, session, db._.schema && db._]);
-  for (const [begin, build] of Object.entries(writes)) {
-    tellBefore(tx, begin, () => guard.built());
-    tellBefore(dialect, build, () => guard.used());
-  }
+  const session = Object.assign(Object.create(db.session), { client });
+  const tx: Members = Reflect.construct(Transaction, [db.dialect, session, db._.schema && db._]);
+  tellAfter(tx, "with", (withCtes) => trackWrites(withCtes as Members, guard));
+  trackWrites(tx, guard);
   return tx;
 }
 
+function trackWrites(source: Members, guard: Guard): void {
+  for (const [begin, build] of Object.entries(writes)) {
+    tellAfter(source, begin, (builder) => trackWrite(builder as { dialect: Members; session: Members }, build, guard));
+  }
+}
+
+/** The write gets a dialect and a session of its own, which each later stage of its builder is handed. */
+function trackWrite(builder: { dialect: Members; session: Members }, build: string, guard: Guard): void {
+  let uses = 0;
+  const count = (change: number) => (): void => {
+    uses += change;
+    if (uses > 0) guard.used(builder);
+    else guard.built(builder);
+  };
+  builder.dialect = Object.create(builder.dialect);
+  builder.session = Object.create(builder.session);
+  // What is built and not made into text has become part of another query. Text alone is what `toSQL()` asks for.
+  tellAfter(builder.dialect, build, count(1));
+  tellAfter(builder.dialect, "sqlToQuery", count(-1));
+  tellAfter(builder.session, "prepareQuery", count(1));
+  guard.built(builder);
+}
+
 function expectingUse(query: Members, guard: Guard): Members {
-  guard.built();
-  tellBefore(query, "execute", () => guard.used());
+  guard.built(query);
+  tellAfter(query, "execute", () => guard.used(query));
   return query;
 }
 
-function tellBefore(target: Members, name: string, tell: () => void): void {
+function tellAfter(target: Members, name: string, tell: (result: unknown) => void): void {
   const method = target[name] as Method;
   target[name] = (...parameters) => {
-    tell();
-    return method.apply(target, parameters);
+    const result = method.apply(target, parameters);
+    tell(result);
+    return result;
   };
 }

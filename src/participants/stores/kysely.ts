@@ -56,11 +56,8 @@ function storeOn<DB>(db: Kysely<DB>, pool: Pool, options: PostgresOptions): Stor
       lend(tx, guard) {
         const connection = guardedConnection(tx.withoutPlugins().getExecutor(), guard);
         const executor = db.getExecutor().withConnectionProvider({ provideConnection: (use) => use(connection) });
-        const counter = countingWrites(guard);
-        const lendOn = (own: QueryExecutor): Transaction<DB> => {
-          const counting = own.plugins.includes(counter) ? own : own.withPlugin(counter);
-          return withSavepoints(new Transaction<DB>({ ...props, executor: counting }), guard, lendOn);
-        };
+        const lendOn = (own: QueryExecutor): Transaction<DB> =>
+          withSavepoints(new Transaction<DB>({ ...props, executor: own }), guard, lendOn);
         return lendOn(executor);
       },
     },
@@ -96,20 +93,35 @@ function guardedConnection(executor: QueryExecutor, guard: Guard): DatabaseConne
   };
 }
 
+const withCte = ["with", "withRecursive"];
+const withSetting = ["withPlugin", "withoutPlugins", "withSchema"];
 const writeNodes = ["InsertQueryNode", "UpdateQueryNode", "DeleteQueryNode", "MergeQueryNode"];
 
-/** Plugins see each query as it is compiled, and each one that becomes part of another. */
-function countingWrites(guard: Guard): KyselyPlugin {
-  return {
-    transformQuery({ node }) {
-      if (writeNodes.includes(node.kind)) guard.used();
-      return node;
-    },
-    transformResult: async ({ result }) => result,
-  };
-}
-
 type Method = (...parameters: unknown[]) => unknown;
+type Members = Record<string, Method>;
+
+/** Each write gets a plugin of its own, which sees it when it is compiled or becomes part of another query. */
+function trackWrites(creator: Members, guard: Guard, derived: readonly string[]): Members {
+  const inherited: Members = Object.getPrototypeOf(creator);
+  for (const name of ["insertInto", "updateTable", "deleteFrom", "mergeInto"]) {
+    creator[name] = (...parameters) => {
+      const write: KyselyPlugin = {
+        transformQuery({ node }) {
+          if (writeNodes.includes(node.kind)) guard.used(write);
+          return node;
+        },
+        transformResult: async ({ result }) => result,
+      };
+      guard.built(write);
+      return inherited[name]?.apply(inherited.withPlugin?.call(creator, write), parameters);
+    };
+  }
+  for (const name of derived) {
+    creator[name] = (...parameters) =>
+      trackWrites(inherited[name]?.apply(creator, parameters) as Members, guard, [...withCte, ...withSetting]);
+  }
+  return creator;
+}
 
 /** Kysely's own transaction refuses another inside it. */
 function withSavepoints<DB>(
@@ -117,17 +129,11 @@ function withSavepoints<DB>(
   guard: Guard,
   lendOn: (executor: QueryExecutor) => Transaction<DB>,
 ): Transaction<DB> {
-  const own = tx as unknown as Record<string, Method>;
+  const own = trackWrites(tx as unknown as Members, guard, withCte);
   const inherited = (name: string, parameters: unknown[]): unknown =>
     Reflect.apply(Reflect.get(Transaction.prototype, name), tx, parameters);
-  for (const name of ["withPlugin", "withoutPlugins", "withSchema", "withTables"]) {
+  for (const name of [...withSetting, "withTables"]) {
     own[name] = (...parameters) => lendOn((inherited(name, parameters) as Transaction<DB>).getExecutor());
-  }
-  for (const name of ["insertInto", "updateTable", "deleteFrom", "mergeInto"]) {
-    own[name] = (...parameters) => {
-      guard.built();
-      return inherited(name, parameters);
-    };
   }
   const refuse = (): never => {
     throw new Error("inside tx only transaction().execute() works, as a savepoint; the store sets the isolation level");

@@ -63,7 +63,9 @@ export class Leftovers extends HandlerScope {
    */
   async outwait(patience: Patience, limitMs: number, mayHaveRejected: boolean, shown: () => boolean): Promise<void> {
     await new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
-    const waitMs = Math.min(patience.leftMs, limitMs);
+    const notBefore = performance.now() + Math.min(patience.leastMs, limitMs);
+    while (!shown() && performance.now() < notBefore) await sleep(2);
+    const waitMs = Math.min(patience.leftMs, limitMs - Math.min(patience.leastMs, limitMs));
     if (!mayHaveRejected && this.#floating.size === 0 && !this.#remain(waitMs)) return;
     // Node tells of an unhandled rejection only between turns.
     await nextTurn();

@@ -11,6 +11,7 @@ const byDatabase = new WeakMap<object, Map<string, Patience>>();
 export class Patience {
   #leftMs = fullMs;
   #since = performance.now();
+  #lateByMs: number | undefined;
 
   static of(database: object, handler: string): Patience {
     const handlers = byDatabase.get(database) ?? new Map<string, Patience>();
@@ -29,8 +30,19 @@ export class Patience {
     this.#since = performance.now();
   }
 
-  /** For a handler whose leftovers have used `tx` after the commit: from now on they get all the time there is. */
-  neverRunOut(): void {
+  /** The longest that the handler has taken from its return to a use of `tx` that the wait missed, if any did. */
+  get lateByMs(): number | undefined {
+    return this.#lateByMs;
+  }
+
+  /** What is waited even with nothing left in sight, since a callback on a shared connection never is. */
+  get leastMs(): number {
+    return this.#lateByMs === undefined ? 0 : Math.max(fullMs, 2 * this.#lateByMs);
+  }
+
+  /** For a handler whose leftovers have used `tx` after the wait: from now on they get all the time there is. */
+  neverRunOut(lateByMs: number): void {
     this.#leftMs = Number.POSITIVE_INFINITY;
+    this.#lateByMs = Math.max(this.#lateByMs ?? 0, lateByMs);
   }
 }

@@ -164,6 +164,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       // A handler that takes a lost conflict for a reason to reject must not be believed.
       if (guard.failures.some(isConflict)) throw guard.failures.find(isConflict);
       await own.run(makeDurable);
+      guard.confirm();
       return result;
     } catch (error) {
       guard.discard();

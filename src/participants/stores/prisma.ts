@@ -79,7 +79,6 @@ export function nested<Tx extends Raw, T>(tx: Tx, work: (tx: Tx) => PromiseLike<
 const isWrite = /^(create|update|upsert|delete|\$executeRaw)/;
 
 function lendClient(client: Raw, guard: Guard): Raw {
-  const writes = new WeakSet<object>();
   const inTurn = async (queries: unknown[]): Promise<unknown[]> => {
     const results: unknown[] = [];
     try {
@@ -87,7 +86,7 @@ function lendClient(client: Raw, guard: Guard): Raw {
       return results;
     } catch (error) {
       // Those after the one that failed were not forgotten.
-      for (const query of queries.slice(results.length + 1)) if (writes.has(query as object)) guard.used();
+      for (const query of queries.slice(results.length + 1)) guard.used(query as object);
       throw error;
     }
   };
@@ -106,15 +105,8 @@ function lendClient(client: Raw, guard: Guard): Raw {
         return (...parameters: unknown[]): unknown => {
           const result = member.apply(target, parameters);
           if (!isQuery(result)) return isPromise(result) ? guard.send(undefined, () => result) : result;
-          const query = lendQuery(
-            result,
-            guard,
-            name.includes("Raw") ? textOf(parameters) : undefined,
-            isWrite.test(name),
-          );
-          if (!isWrite.test(name)) return query;
-          guard.built();
-          writes.add(query);
+          const query = lendQuery(result, guard, name.includes("Raw") ? textOf(parameters) : undefined);
+          if (isWrite.test(name)) guard.built(query);
           return query;
         };
       },
@@ -128,13 +120,13 @@ function isQuery(value: unknown): value is PromiseLike<unknown> {
 }
 
 /** A query of Prisma is sent when it is first awaited. Its other methods give queries for its relations. */
-function lendQuery(query: PromiseLike<unknown>, guard: Guard, sql: string | undefined, writes: boolean): object {
+function lendQuery(query: PromiseLike<unknown>, guard: Guard, sql: string | undefined, origin?: object): object {
   let sent: Promise<unknown> | undefined;
   const send = async (): Promise<unknown> => {
-    if (writes) guard.used();
+    guard.used(origin ?? lent);
     return guard.send(sql, () => query);
   };
-  return new Proxy(
+  const lent: object = new Proxy(
     {},
     {
       get(_, name) {
@@ -146,11 +138,12 @@ function lendQuery(query: PromiseLike<unknown>, guard: Guard, sql: string | unde
             return (sent[name] as Method)(...parameters);
           }
           const result = member.apply(query, parameters);
-          return isQuery(result) ? lendQuery(result, guard, sql, writes) : result;
+          return isQuery(result) ? lendQuery(result, guard, sql, origin ?? lent) : result;
         };
       },
     },
   );
+  return lent;
 }
 
 /** The SQL of a raw query: a string, what `Prisma.sql` returns, or a template, whose values may be more SQL. */

@@ -9,7 +9,7 @@ import { behindHorizon, type Row, type RowState } from "../barrier/row.js";
 import { barrierSql } from "./barrier-sql.js";
 import type { Columns, Connection, Driver, Work } from "./driver.js";
 import { positionIn, positionParameters, SqlLedger } from "./sql-ledger.js";
-import type { Rows, Session, Store } from "./store.js";
+import { type Rows, type Session, type Store, wrappedWork } from "./store.js";
 import { ensureTables, tableGroups, untilDone } from "./tables.js";
 
 export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
@@ -22,7 +22,7 @@ export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
   const events = new SqlEvents(driver, openEvents);
   const ledger = new SqlLedger(driver, rows.open);
   const transaction: Store<Tx>["transaction"] = async (work) =>
-    driver.transaction(({ tx, guard }) => guard.call(String(work), () => work(tx), warn));
+    driver.transaction(({ tx, guard }) => guard.call(String(wrappedWork.get(work) ?? work), () => work(tx), warn));
   return { rows, ledger, events, transaction };
 }
 

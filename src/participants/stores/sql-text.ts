@@ -70,3 +70,14 @@ export function refuseTransactionControl(sql: string, dialect: Dialect): void {
     }
   }
 }
+
+const savepointStatement = /^(SAVEPOINT|RELEASE|ROLLBACK)\b.*? (?:["'`[](.*)["'`\]]|(\S+))$/;
+
+/** Names are in capitals, and without their quotes. */
+export function savepointStatementsIn(sql: string, dialect: Dialect): { verb: string; name: string }[] {
+  if (!suspect.test(sql)) return [];
+  return [...openingsOf(sql, dialect)].flatMap((opening) => {
+    const [, verb, inQuotes, bare] = savepointStatement.exec(opening) ?? [];
+    return verb ? [{ verb, name: (inQuotes ?? bare) as string }] : [];
+  });
+}

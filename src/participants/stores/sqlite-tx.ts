@@ -28,7 +28,8 @@ export class SqliteGuard extends TransactionGuard {
 /** Stands in for a better-sqlite3 or libsql database, and each statement prepared through it, for one transaction. */
 export function lendDatabase<Db extends Database>(db: Db, guard: SqliteGuard): Db {
   const { use } = guard;
-  const lend = <T extends object>(target: T, own: Record<string, Method>, onlyReads = false): T => {
+  const lend = <T extends object>(target: T, own: Record<string, Method>, prepared?: string): T => {
+    const onlyReads = /^\s*SELECT\b/i.test(prepared ?? "");
     const proxy: T = new Proxy(target, {
       get(_, name) {
         const member = Reflect.get(target, name);
@@ -39,6 +40,8 @@ export function lendDatabase<Db extends Database>(db: Db, guard: SqliteGuard): D
           const sql = name === "exec" || name === "prepare" ? String(parameters[0]) : undefined;
           const mayWrite = !onlyReads && name !== "prepare";
           const result = guard.send(sql, () => use(() => member.apply(target, parameters), mayWrite));
+          const ran = name === "exec" ? sql : /^(run|get|all)$/.test(String(name)) ? prepared : undefined;
+          if (ran !== undefined && !onlyReads) guard.savepoints.follow(ran);
           return result === target ? proxy : name === "prepare" ? lendStatement(result, sql as string) : result;
         };
       },
@@ -48,7 +51,7 @@ export function lendDatabase<Db extends Database>(db: Db, guard: SqliteGuard): D
   const lendStatement = (statement: { all: Method }, sql: string): object => {
     // An iterator that is left open keeps the connection busy, and then the transaction can neither end nor be undone.
     const iterate: Method = (...given) => (lent.all(...given) as unknown[]).values();
-    const lent: { all: Method } = lend(statement, { iterate }, /^\s*SELECT\b/i.test(sql));
+    const lent: { all: Method } = lend(statement, { iterate }, sql);
     return lent;
   };
   const tx: Db = lend(db, {
@@ -66,7 +69,10 @@ export function lendDatabase<Db extends Database>(db: Db, guard: SqliteGuard): D
 }
 
 function inSavepoint(db: Database, guard: SqliteGuard, work: () => unknown): unknown {
-  const exec = (sql: string): unknown => guard.send(undefined, () => guard.use(() => db.exec(sql)));
+  const exec = (sql: string): void => {
+    guard.send(undefined, () => guard.use(() => db.exec(sql)));
+    guard.savepoints.follow(sql);
+  };
   exec("SAVEPOINT skald_nested");
   try {
     const result = work();

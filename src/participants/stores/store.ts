@@ -23,6 +23,9 @@ export interface StoreOptions {
   readonly timeout?: Duration;
 }
 
+/** For a function of Skald's that is given to `transaction`: the user's code that it calls, and is to be known by. */
+export const wrappedWork = new WeakMap<object, object>();
+
 export const defaultStoreTimeout = "30s";
 
 /** One open transaction of the barrier. */

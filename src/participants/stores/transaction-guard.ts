@@ -3,6 +3,7 @@ import { andThen, isPromise, type MaybePromise } from "../../runtime/maybe-promi
 import { Leftovers } from "./leftovers.js";
 import { NestedTransactions } from "./nested-transactions.js";
 import { Patience } from "./patience.js";
+import { Savepoints } from "./savepoints.js";
 import { type Dialect, refuseTransactionControl } from "./sql-text.js";
 
 /** What an adapter passes a handler's use of `tx` through. */
@@ -14,13 +15,15 @@ export interface Guard {
   send<T>(sql: string | undefined, send: () => T, cancel?: () => unknown): T;
   /** Runs a nested transaction as a savepoint. */
   nest<T>(work: () => MaybePromise<T>): Promise<T>;
-  /** For libraries whose queries run only when awaited: call `built` for each write, and `used` when it is run. */
-  built(): void;
-  used(): void;
+  /** For libraries whose queries run only when awaited: call `built` with each write, and `used` when it is run. */
+  built(write: object): void;
+  used(write: object): void;
 }
 
 const unfinished = "the handler left work unfinished when it returned: await everything that uses tx";
 const ended = "this transaction has ended, so its tx and statements can no longer be used";
+const tooLate =
+  "this handler has used tx long after it returned, so it commits nothing more in this process: await everything that uses tx";
 
 class Refusal extends Error {}
 
@@ -38,6 +41,7 @@ class TransactionScope extends Leftovers {
 export class TransactionGuard implements Guard {
   /** The errors of the handler's statements, whether or not it caught them. */
   readonly failures: unknown[] = [];
+  readonly savepoints: Savepoints;
   readonly #database: object;
   readonly #dialect: Dialect;
   readonly #runSql: (sql: string) => MaybePromise<unknown>;
@@ -48,13 +52,19 @@ export class TransactionGuard implements Guard {
   #ended = false;
   #caller: { name: string; scope: TransactionScope; onStray: OnStray } | undefined;
   #spoiled: { error: unknown } | undefined;
-  #unusedWrites = 0;
+  readonly #unusedWrites = new Set<object>();
+  /** Also true if what committed is a rejection. */
+  #committed = false;
+  #returnedAt = 0;
+  /** The first use of `tx` after the handler returned. */
+  #lateUse: { error: Error; afterMs: number } | undefined;
 
   /** `database` stands for the pool or the handle. `runSql` sends Skald's own statements. */
   constructor(database: object, dialect: Dialect, runSql: (sql: string) => MaybePromise<unknown>) {
     this.#database = database;
     this.#dialect = dialect;
     this.#runSql = runSql;
+    this.savepoints = new Savepoints(dialect);
   }
 
   /** A transaction that a handler begins by itself would commit once for each attempt, or wait for the handler's. */
@@ -62,7 +72,12 @@ export class TransactionGuard implements Guard {
     for (let scope = currentScope(); scope; scope = scope.outer) {
       if (!(scope instanceof TransactionScope) || scope.guard.#database !== database) continue;
       const { guard } = scope;
-      if (guard.#state === "committed") continue;
+      if (guard.#committed) continue;
+      if (guard.#ended) {
+        throw new Error(
+          "this work stems from a handler that failed and may run again, so it cannot begin a transaction",
+        );
+      }
       const error = new Error("a transaction cannot begin inside another on the same database; use its tx");
       if (guard.#state === "returned") guard.spoil(error);
       throw error;
@@ -97,6 +112,8 @@ export class TransactionGuard implements Guard {
     this.check();
     if (sql !== undefined) refuseTransactionControl(sql, this.#dialect);
     this.#nested?.noteStatement();
+    // On SQLite a text may only be prepared here, so its savepoints are followed where it is run.
+    if (sql !== undefined && this.#dialect === "postgres") this.savepoints.follow(sql);
     let result: T;
     try {
       result = send();
@@ -129,30 +146,36 @@ export class TransactionGuard implements Guard {
 
   nest<T>(work: () => MaybePromise<T>): Promise<T> {
     this.#nested ??= new NestedTransactions(
-      (sql) => this.send(undefined, () => this.#runSql(sql)),
+      (sql) =>
+        this.send(undefined, () => {
+          this.savepoints.follow(sql);
+          return this.#runSql(sql);
+        }),
       (error) => this.spoil(error),
     );
     return this.#nested.run(work);
   }
 
-  built(): void {
-    this.#unusedWrites++;
+  built(write: object): void {
+    this.#unusedWrites.add(write);
   }
 
-  used(): void {
-    this.#unusedWrites--;
+  used(write: object): void {
+    this.#unusedWrites.delete(write);
+  }
+
+  /** Counts a write that is held in memory as a statement. `takeBack` is called if its savepoint is rolled back. */
+  hold(takeBack: () => void): void {
+    this.send(undefined, () => this.savepoints.onRollBack(takeBack));
   }
 
   /** Throws unless the handler may still use `tx`. */
   check(): void {
     if (this.#state === "open") return;
     const error = new Refusal(this.#state === "returned" ? unfinished : ended);
+    this.#lateUse ??= { error, afterMs: performance.now() - this.#returnedAt };
     if (this.#state === "returned") this.spoil(error);
-    else if (this.#state === "committed" && this.#caller) {
-      Patience.of(this.#database, this.#caller.name).neverRunOut();
-      // Told here, since the handler may catch this error, and then nobody would know of the write that is missing.
-      this.#caller.onStray(error);
-    }
+    else if (this.#state === "committed") this.#tellOfLoss(error);
     throw error;
   }
 
@@ -166,30 +189,47 @@ export class TransactionGuard implements Guard {
     if (!this.#ended) this.#state = "discarded";
   }
 
-  /** Call this last before COMMIT. It throws if the handler's work is not whole. */
+  /** Waits for what the handler left running, and throws if its work is not whole. */
   finish(limitMs: number): MaybePromise<void> {
     if (this.#state !== "returned" || !this.#caller) return;
     const { name, scope } = this.#caller;
     const shown = (): boolean => this.#spoiled !== undefined || this.#ended;
+    const patience = Patience.of(this.#database, name);
+    if ((patience.lateByMs ?? 0) > limitMs) this.spoil(new Error(tooLate));
     const waiting =
-      scope.possible &&
+      (scope.possible || patience.leastMs > 0) &&
       !shown() &&
-      scope.outwait(Patience.of(this.#database, name), limitMs, this.failures.length > 0, shown);
-    return andThen<unknown, void>(waiting, () => {
-      if (this.#spoiled) throw this.#spoiled.error;
-      if (this.#unusedWrites > 0) throw new Error("the handler built a write and never ran it: await or execute it");
-    });
+      scope.outwait(patience, limitMs, this.failures.length > 0, shown);
+    return andThen<unknown, void>(waiting, () => this.confirm());
+  }
+
+  /** Call this just before COMMIT, if anything was awaited since `finish`. */
+  confirm(): void {
+    if (this.#state !== "returned") return;
+    if (this.#spoiled) throw this.#spoiled.error;
+    if (this.#unusedWrites.size > 0) throw new Error("the handler built a write and never ran it: await or execute it");
   }
 
   end(as: "committed" | "rolledBack"): void {
     if (this.#ended) return;
     this.#ended = true;
-    this.#state = as === "committed" && this.#state !== "discarded" ? "committed" : "discarded";
+    this.#committed = as === "committed";
+    this.#state = this.#committed && this.#state !== "discarded" ? "committed" : "discarded";
     this.#caller?.scope.forget();
+    // It came while COMMIT was on its way.
+    if (this.#state === "committed" && this.#lateUse) this.#tellOfLoss(this.#lateUse.error);
+  }
+
+  /** The handler may catch the refusal, and then nobody would know of the write that is missing. */
+  #tellOfLoss(error: Error): void {
+    if (!this.#caller) return;
+    Patience.of(this.#database, this.#caller.name).neverRunOut(this.#lateUse?.afterMs ?? 0);
+    this.#caller.onStray(error);
   }
 
   #close(): MaybePromise<unknown> {
     if (this.#state === "open") this.#state = "returned";
+    this.#returnedAt = performance.now();
     if (this.#inFlight.size === 0) return;
     this.spoil(new Error(unfinished));
     for (const cancel of this.#inFlight.values()) cancel?.();
