@@ -8,19 +8,13 @@ import { sizeOf } from "./size.js";
 import { isOpen, type SagaState, type Task, unstarted } from "./state.js";
 
 export function replay(saga: string, id: string, events: Iterable<SagaEvent>): SagaState {
-  return evolveAll(unstarted(saga, id), events);
+  return evolve(unstarted(saga, id), events);
 }
 
-export function evolveAll(before: SagaState, events: Iterable<SagaEvent>): SagaState {
+/** Folds events into a new state. It decides nothing. */
+export function evolve(before: SagaState, events: Iterable<SagaEvent>): SagaState {
   const state = copyState(before);
   for (const event of events) fold(state, event);
-  return state;
-}
-
-/** Folds one event into a new state. It decides nothing. */
-export function evolve(before: SagaState, event: SagaEvent): SagaState {
-  const state = copyState(before);
-  fold(state, event);
   return state;
 }
 

@@ -2,6 +2,7 @@
 // so all the jobs of one turn of the event loop share one.
 import { getHeapStatistics } from "node:v8";
 import { createContext, Script } from "node:vm";
+import type { Timings } from "./timings.js";
 
 /** A job was stopped for good. The message completes a sentence about its code. */
 export class Runaway extends Error {}
@@ -46,6 +47,20 @@ export class Watchdog {
     });
   }
 
+  /** How long a coming try may keep the thread, if that is longer than the limit. Otherwise 0. */
+  get overtimeMs(): number {
+    const longestMs = this.#stopped.reduce((most, job) => Math.max(most, this.#timeFor(job)), 0);
+    return longestMs > this.#limitMs ? longestMs : 0;
+  }
+
+  /**
+   * The time doubles with each stop, so that code which allocates is caught while the heap still has room. It passes the
+   * limit only in a process that is starved.
+   */
+  #timeFor({ stops, idleStops }: Job): number {
+    return this.#limitMs * (idleStops > 0 ? 1 : Math.min(2 ** stops / 4, 8));
+  }
+
   #schedule(): void {
     if (this.#scheduled || this.#queue.length === 0) return;
     this.#scheduled = true;
@@ -56,15 +71,12 @@ export class Watchdog {
     });
   }
 
-  /**
-   * The time doubles with each stop, so that code which allocates is caught while the heap still has room. It passes the
-   * limit only for a process that is starved, and the others get as much time between two tries as one try took.
-   */
+  /** Between two tries, other jobs and the heartbeats get as much time as one try took, up to the limit. */
   #tryAgain(afterMs: number): void {
     setTimeout(() => {
       const job = this.#stopped[0] as Job;
       const began = performance.now();
-      this.#try([job], this.#limitMs * (job.idleStops > 0 ? 1 : Math.min(2 ** job.stops / 4, 8)));
+      this.#try([job], this.#timeFor(job));
       this.#stopped.shift();
       if (this.#stopped.length > 0) this.#tryAgain(Math.min(performance.now() - began, this.#limitMs));
     }, afterMs);
@@ -121,6 +133,15 @@ export class Watchdog {
       job.reject(new Runaway(`did not finish within ${limitMs / 1000}s`));
     } else if (this.#stopped.push(job) === 1) this.#tryAgain(Math.min(tookMs, limitMs));
   }
+}
+
+const watchdogs = new WeakMap<Timings, Watchdog>();
+
+/** The partitions of an engine share one, so that their decisions share its batches. */
+export function watchdogOf(timings: Timings): Watchdog {
+  const watchdog = watchdogs.get(timings) ?? new Watchdog(timings.sagaCodeMs);
+  watchdogs.set(timings, watchdog);
+  return watchdog;
 }
 
 function heapInUse(): number {

@@ -1,9 +1,11 @@
 import { contract, saga } from "skald-sagas";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { z } from "zod";
+import { Membership } from "../../src/actors/cluster/membership.js";
 import { Probation } from "../../src/actors/saga/probation.js";
+import { watchdogOf } from "../../src/runtime/watchdog.js";
 import { ask } from "../../src/transport/wire.js";
-import { skald, until } from "../support/index.js";
+import { cleanUp, skald, until } from "../support/index.js";
 import { order, shop } from "./sagas.js";
 import { ids, world } from "./world.js";
 
@@ -51,6 +53,38 @@ test("code that loops makes its own saga stuck, wherever it is, and a retry goes
     await ask(w.bus, "skald.admin.retry.loops", { id }, 10_000);
     await w.reaches("loops", id, "completed");
   }
+});
+
+test("a starved engine tells the others before it gives code more time, and they do not take it for dead", async () => {
+  const w = await world({ timings: { sagaCodeMs: 100, heartbeatEveryMs: 20 } });
+  const context = { bus: w.bus, outages: { onEnd: () => () => {}, check() {} } };
+  const member = (engine) => {
+    const own = () => ({ engine, claimed: [], definitions: [] });
+    const membership = new Membership({ ...context, id: engine }, own, () => {});
+    cleanUp(() => membership.stop());
+    return membership;
+  };
+  const [starved, other] = [member("starved"), member("other")];
+  const spies = [vi.spyOn(process, "cpuUsage").mockReturnValue({ user: 20_000, system: 0 })];
+  let looping = true;
+  const job = watchdogOf(w.bus.timings).run(() => {
+    while (looping);
+  });
+  try {
+    await until("the longest try to be announced", () => other.peers()[0]?.overtimeMs === 800);
+    starved.stop();
+    const peersAfter = (ms) => {
+      const later = performance.now() + ms;
+      spies.push(vi.spyOn(performance, "now").mockReturnValue(later));
+      return other.peers().length;
+    };
+    expect(peersAfter(w.bus.timings.deadAfterMs + 1)).toBe(1);
+    expect(peersAfter(800)).toBe(0);
+  } finally {
+    looping = false;
+    for (const spy of spies) spy.mockRestore();
+  }
+  await job;
 });
 
 test("a decision that is longer than the limit, though no step's code is, leaves the event loop its turns", async () => {

@@ -1,3 +1,4 @@
+import { watchdogOf } from "../../runtime/watchdog.js";
 import type { Subscription } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
 import type { EngineContext } from "../context.js";
@@ -14,6 +15,8 @@ export interface Heartbeat {
   readonly startedAt: number;
   /** Asks the others to answer at once. */
   readonly hello?: boolean;
+  /** It may be silent for this much longer: it has so little of the processor that judging a saga's code takes long. */
+  readonly overtimeMs?: number;
 }
 
 /** Who is alive, by heartbeats. A wrong answer costs time but never safety, which comes from the log. */
@@ -47,7 +50,8 @@ export class Membership {
 
   beat(hello = false): void {
     const { bus } = this.#context;
-    bus.publish(bus.subjects.heartbeat(), encode({ ...this.#own(), hello }));
+    const overtimeMs = watchdogOf(bus.timings).overtimeMs || undefined;
+    bus.publish(bus.subjects.heartbeat(), encode({ ...this.#own(), hello, overtimeMs }));
   }
 
   /** The other engines that are alive. */
@@ -55,7 +59,9 @@ export class Membership {
     this.#context.outages.check();
     const { deadAfterMs } = this.#context.bus.timings;
     const now = performance.now();
-    for (const [engine, { heardAt }] of this.#peers) if (now - heardAt > deadAfterMs) this.#peers.delete(engine);
+    for (const [engine, { heartbeat, heardAt }] of this.#peers) {
+      if (now - heardAt > deadAfterMs + (heartbeat.overtimeMs ?? 0)) this.#peers.delete(engine);
+    }
     return [...this.#peers.values()].map(({ heartbeat }) => heartbeat);
   }
 

@@ -9,7 +9,7 @@ import { type SagaState, taskAwaiting } from "../../core/state.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
 import { within } from "../../runtime/maybe-promise.js";
 import type { Timings } from "../../runtime/timings.js";
-import { Runaway, Watchdog } from "../../runtime/watchdog.js";
+import { Runaway, type Watchdog, watchdogOf } from "../../runtime/watchdog.js";
 import { Probation } from "./probation.js";
 
 /** With a `refusal`, the input has not been applied, and the events make the saga stuck. */
@@ -54,9 +54,6 @@ class Part implements Pace {
 const nothing = (): void => {};
 const noCode: Pace = { mayRun: () => false };
 
-/** The partitions of an engine share one, so that their decisions share its batches. */
-const watchdogs = new WeakMap<Timings, Watchdog>();
-
 export class Decider {
   readonly #watchdog: Watchdog;
   readonly #probation: Probation;
@@ -64,8 +61,7 @@ export class Decider {
   #lastLong = Promise.resolve();
 
   constructor({ log, entries }: PartitionStore, timings: Timings) {
-    this.#watchdog = watchdogs.get(timings) ?? new Watchdog(timings.sagaCodeMs);
-    watchdogs.set(timings, this.#watchdog);
+    this.#watchdog = watchdogOf(timings);
     this.#probation = new Probation(log, (key) => entries.get(key)?.ended === false, timings.probationMs);
     this.#schemaTimeoutMs = timings.schemaTimeoutMs;
   }

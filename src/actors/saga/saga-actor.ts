@@ -2,7 +2,7 @@ import { summaryOf } from "../../core/answer.js";
 import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
 import { SkaldError } from "../../core/errors.js";
-import { evolveAll } from "../../core/evolve.js";
+import { evolve } from "../../core/evolve.js";
 import type { SagaInput } from "../../core/inputs.js";
 import { splitSagaKey } from "../../core/names.js";
 import { type Effect, pending } from "../../core/pending.js";
@@ -71,5 +71,5 @@ export function sagaBehaviour(key: string, host: SagaHost): PersistentBehaviour<
 }
 
 function replay(state: SagaState, { events }: Pick<Recorded, "events">): SagaState {
-  return evolveAll(state, events);
+  return evolve(state, events);
 }
