@@ -93,6 +93,9 @@ export function* refuseRepeat(
   for (const change of parsed ? changesOf(sent, parsed.value) : []) {
     if (allowOriginals && isSample(change.from, 0) && !isSample(change.from, 1)) continue;
     for (const conversion of conversions) {
+      // A handler that had to change the type has converted on purpose, unless it sends the very amount that it got.
+      const retyped = change.from !== undefined && kindOf(change.from) !== kindOf(conversion[1]);
+      if (allowOriginals && retyped && !sameJson(castLike(change.from, conversion[1]), change.from)) continue;
       if (!(yield* repeats(schema, sent, change, conversion))) continue;
       throw new SkaldError(
         "invalid",
