@@ -5,6 +5,8 @@ import { isBytes, isDate, isMap } from "./json.js";
 const prefixLength = 10;
 /** A shorter value is masked only as a word of its own, or the number 1 would eat into every other number. */
 const minInsideWord = 6;
+/** A shorter text is masked only in its own case, or the country NO would hide the word "no". */
+const minInAnyCase = 4;
 const maxTextLength = 4000;
 /** Such a key is taken for the name of a field, which an error must be able to show. Any other is data. */
 const fieldName = /^[A-Za-z_$]+\d{0,2}$/;
@@ -15,11 +17,14 @@ export type Mask = (text: string) => string;
 
 export function maskFor(payloads: readonly unknown[]): Mask {
   const secrets = new Set<string>();
+  const shortSecrets = new Set<string>();
   // A set visits what is added on the way, once each, so a value that contains itself does no harm.
   const values = new Set<unknown>(payloads);
   for (const value of values) {
     if (isMap(value)) for (const key of Object.keys(value)) if (!fieldName.test(key)) values.add(key);
     if (Array.isArray(value) || isMap(value)) for (const part of Object.values(value)) values.add(part);
+    else if (typeof value === "string" && value.length < minInAnyCase && /^[a-z]+$/i.test(value))
+      shortSecrets.add(value);
     else for (const spelling of spellingsOf(value)) if (spelling) secrets.add(fold(spelling));
   }
   return (whole) => {
@@ -27,6 +32,7 @@ export function maskFor(payloads: readonly unknown[]): Mask {
     const folded = fold(text);
     const hidden = new Uint8Array(text.length);
     for (const secret of secrets) hide(folded, secret, hidden);
+    for (const secret of shortSecrets) hide(text, secret, hidden);
     const query = beforeParameters.exec(text);
     if (query) hidden.fill(1, query.index + query[0].length);
     // The cut may have left too little of a value to know it by.

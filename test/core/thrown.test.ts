@@ -58,6 +58,7 @@ test.each([
   ],
   [{ by: { "ann@example.com": 5 } }, "no row by ann@example.com", "no row by ***"],
   [{ card: "4242 4241" }, "Failed query: select $1\nparams: 42424241,x", "Failed query: select $1\nparams: ***"],
+  [{ country: "NO" }, "no carrier serves NO", "no carrier serves ***"],
   [["an", "", true, null], "cannot find an item", "cannot find *** item"],
 ])("a payload's values are masked, however they are quoted (%#)", (payload, text, masked) => {
   expect(maskFor([payload])(text)).toBe(masked);
