@@ -4,6 +4,7 @@ import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
 import type { SagaInput } from "../../core/inputs.js";
 import type { Effect } from "../../core/pending.js";
+import { sizeOf } from "../../core/size.js";
 import type { SagaState } from "../../core/state.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import type { Timings } from "../../runtime/timings.js";
@@ -52,6 +53,7 @@ export class ActiveSaga implements SagaHost, Sleeper {
   expectsReply = false;
   usedSinceSweep = true;
   bytes = 0;
+  inputBytes = 0;
   deciding = false;
   readonly #supervisor: Supervisor;
   #rules: Rules | undefined;
@@ -79,9 +81,11 @@ export class ActiveSaga implements SagaHost, Sleeper {
     for (;;) {
       const turn = memory.mayDecide(this);
       if (turn) await turn;
+      const opened = input();
+      memory.chargeInput(this, 2 * sizeOf(opened));
       const atLeave = memory.bytes;
       const isCrowded = (): boolean => memory.isFull && memory.bytes > atLeave;
-      const ruling = await partition.decider.decide(this.key, rules, state, input(), {
+      const ruling = await partition.decider.decide(this.key, rules, state, opened, {
         isCrowded,
         holds: (sofar) => this.holds(sofar),
       });

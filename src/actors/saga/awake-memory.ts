@@ -4,6 +4,8 @@ import { memoryBudget } from "../../runtime/memory.js";
 export interface Sleeper {
   /** What it is charged at present. Kept by `AwakeMemory`. */
   bytes: number;
+  /** The same, for the message that it is deciding on. */
+  inputBytes: number;
   /** Whether it has had leave to decide, and has not finished. Kept by `AwakeMemory`. */
   deciding: boolean;
   /** Gives it its actor. */
@@ -24,6 +26,7 @@ export class AwakeMemory {
   readonly #idle = new Set<Sleeper>();
   readonly #toWake = new Denque<Sleeper>();
   readonly #toDecide = new Denque<readonly [Sleeper, () => void]>();
+  #inputBytes = 0;
   #deciding = 0;
   #scheduled = false;
   #closed = false;
@@ -55,10 +58,17 @@ export class AwakeMemory {
     this.#schedule();
   }
 
+  /** A message that waited is decoded at its leave, and is held from then on. This keeps others from getting leave. */
+  chargeInput(saga: Sleeper, bytes: number): void {
+    this.#inputBytes += bytes - saga.inputBytes;
+    saga.inputBytes = bytes;
+    this.#schedule();
+  }
+
   finished(saga: Sleeper): void {
+    this.chargeInput(saga, 0);
     if (saga.deciding) this.#deciding--;
     saga.deciding = false;
-    this.#schedule();
   }
 
   idle(saga: Sleeper): void {
@@ -91,10 +101,11 @@ export class AwakeMemory {
   }
 
   #makeRoom(): boolean {
-    if (!this.isFull) return true;
+    const share = memoryBudget.awake / this.#partitions - this.#inputBytes;
+    if (this.bytes < share) return true;
     for (const saga of this.#idle) {
       saga.evict();
-      if (!this.isFull) return true;
+      if (this.bytes < share) return true;
     }
     return false;
   }
