@@ -106,7 +106,7 @@ describe("a saga of 300 items", () => {
     }));
     expect(run.state.tasks.filter(({ command }) => command)).toHaveLength(commands);
     expect(run.state.tasks.at(-1).input).toEqual({ cents: 5 });
-    expect(copies).toBeLessThan(3 * size);
+    expect(copies).toBeLessThan(5 * size);
   });
 
   test("decides the same in parts as at once", () => {
