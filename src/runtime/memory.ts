@@ -4,8 +4,8 @@ import { parseArgs } from "node:util";
 import { getHeapStatistics } from "node:v8";
 
 const mebibyte = 1024 * 1024;
-/** The code and the libraries of an engine that has no saga. */
-const baseBytes = 48 * mebibyte;
+/** The code and the libraries of an engine that has no saga, and the room that V8 needs to promote young objects. */
+const baseBytes = 80 * mebibyte;
 
 export function budgetFor(usableBytes: number) {
   return {
