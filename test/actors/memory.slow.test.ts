@@ -24,11 +24,11 @@ test("sagas whose decoded data exceeds the heap wake while their participant is 
     return up ? apply({ outcome: "done", output: input.length ?? { paid: true } }) : { ...down, afterMs: 1000 };
   };
   const input = Array(20_000).fill({});
-  const first = await launch(w, 96);
+  const first = await launch(w, 128);
   await pLimit(2).map(ids(120), (id) => w.client.start(order, { id, input }));
   await first.kill();
   tried.clear();
-  const second = await launch(w, 96);
+  const second = await launch(w, 128);
   const outcomes = ids(120).map((id) => w.client.outcome(order, id));
   await whileAlive(
     second,
