@@ -31,7 +31,7 @@ export type Standing =
   /** Nothing has been sent yet. The op's time runs all the same. */
   | "untried"
   | "tried"
-  /** Skald was away, or behind with its timers. The op's time cannot be up until one more attempt has had its chance. */
+  /** Skald was away, or behind with its timers. The op's time cannot be up until one more attempt has had its chance, or has queued until `owedUntil`. */
   | "owedAnAttempt";
 
 export interface Delivery {
@@ -42,6 +42,7 @@ export interface Delivery {
   readonly address: string;
   readonly since: number;
   readonly limitMs: number;
+  readonly halts: Task["halts"];
   /** How long it has stood still in pauses that have ended. */
   readonly pausedMs: number;
   /** How long one attempt may stay silent. */
@@ -53,6 +54,8 @@ export interface Delivery {
   readonly nextAt: number;
   /** The first attempt, or one that was owed, has until then, even past its limit. */
   readonly graceUntil: number;
+  /** An attempt that is owed waits for its turn until then: the op's whole time again, from when the debt arose. */
+  readonly owedUntil: number;
   /** Late timers earn one attempt and no more, or an overloaded engine would never time anything out. */
   readonly excusedLateness: boolean;
   /** When the op counts as stalled. Infinity once that has been said, or while it is pending on purpose. */
@@ -102,7 +105,7 @@ export interface Transition {
 const nothing: readonly DeliveryAction[] = [];
 
 export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Delivery {
-  const { step, key, since, limitMs, note, deferred } = task;
+  const { step, key, since, limitMs, halts, note, deferred } = task;
   const mustSucceed = op !== "run" || cannotFail(task.kind);
   return {
     step,
@@ -111,6 +114,7 @@ export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Deliver
     address: terms.address,
     since,
     limitMs,
+    halts,
     pausedMs: 0,
     attemptMs: attemptMs(mustSucceed ? Math.min(terms.stepTimeoutMs, limitMs) : limitMs),
     cappedBackoff: terms.cappedBackoff,
@@ -119,6 +123,7 @@ export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Deliver
     attempts: note?.attempt ?? 0,
     nextAt: Infinity,
     graceUntil: 0,
+    owedUntil: terms.backAt + limitMs,
     excusedLateness: false,
     warnAt: deferred ? Infinity : since + terms.warnAfterMs,
     deferred,
@@ -129,8 +134,10 @@ export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Deliver
 
 /** When the op's time is up. */
 export function expiresAt(delivery: Delivery): number {
-  const { stage, standing, graceUntil } = delivery;
-  return stage === "paused" || standing === "owedAnAttempt" ? Infinity : Math.max(dueAt(delivery), graceUntil);
+  const { stage, standing, graceUntil, owedUntil } = delivery;
+  if (stage === "paused") return Infinity;
+  if (standing !== "owedAnAttempt") return Math.max(dueAt(delivery), graceUntil);
+  return stage === "queued" ? Math.max(dueAt(delivery), owedUntil) : Infinity;
 }
 
 /** When the delivery next needs the event `due`. */
@@ -141,7 +148,7 @@ export function wakeAt(delivery: Delivery): number {
 
 /** `random` lies between 0 and 1, and spreads the repeats. */
 export function advance(delivery: Delivery, event: DeliveryEvent, now: number, random: number): Transition {
-  if (event.type === "pausesChanged") return stay(withPauses(delivery, event.pausedMs));
+  if (event.type === "pausesChanged") return stay(withPauses(delivery, event.pausedMs, now));
   if (delivery.stage === "paused") {
     if (event.type !== "replied") return stay(delivery);
     const replied = onReply(delivery, event.reply, now, random);
@@ -158,7 +165,7 @@ export function advance(delivery: Delivery, event: DeliveryEvent, now: number, r
       return delivery.stage === "sent" ? onUnheard(delivery, now, random) : stay(delivery);
     case "outageEnded": {
       const again = event.lost === "clock" || (event.lost === "messages" && delivery.stage === "sent");
-      return stay({ ...delivery, standing: "owedAnAttempt", stage: again ? "queued" : delivery.stage });
+      return stay({ ...owed(delivery, now), stage: again ? "queued" : delivery.stage });
     }
   }
 }
@@ -182,11 +189,15 @@ function ageMs({ since, pausedMs }: Delivery, now: number): number {
   return now - since - pausedMs;
 }
 
-function withPauses(before: Delivery, pausedMs: number): Delivery {
+function owed(delivery: Delivery, now: number): Delivery {
+  return { ...delivery, standing: "owedAnAttempt", owedUntil: now + delivery.limitMs };
+}
+
+function withPauses(before: Delivery, pausedMs: number, now: number): Delivery {
   if (pausedMs === Infinity) return { ...before, stage: "paused" };
   const warnAt = before.warnAt + pausedMs - before.pausedMs;
   if (before.stage !== "paused") return { ...before, pausedMs, warnAt };
-  return { ...before, pausedMs, warnAt, stage: "queued", standing: "owedAnAttempt" };
+  return { ...owed(before, now), pausedMs, warnAt, stage: "queued" };
 }
 
 function repeatAt(delivery: Delivery): number {
@@ -216,10 +227,11 @@ function onDue(before: Delivery, now: number): Transition {
   if (now >= expiresAt(before)) {
     const missedItsTime = stage !== "sent" && repeatAt(before) < expiresAt(before);
     if (!missedItsTime || before.excusedLateness) return expire(before, now);
-    return stay({ ...before, stage: "queued", standing: "owedAnAttempt", excusedLateness: true });
+    return stay({ ...owed(before, now), stage: "queued", excusedLateness: true });
   }
   if (now < repeatAt(before)) return stay(before);
-  const queued: Delivery = { ...before, stage: "queued" };
+  const owedUntil = Math.max(before.owedUntil, now + before.attemptMs);
+  const queued: Delivery = { ...before, stage: "queued", owedUntil };
   if (stage !== "sent") return stay(queued);
   return note(
     queued,
@@ -230,14 +242,16 @@ function onDue(before: Delivery, now: number): Transition {
 
 /** The saga has the last word. Should it disagree, under a clock that stepped back, it is told again later. */
 function expire(before: Delivery, now: number): Transition {
-  const { step, address, standing } = before;
+  const { step, address } = before;
+  const withoutDebt = before.attempts > 0 ? "tried" : "untried";
+  const standing = before.standing === "owedAnAttempt" ? withoutDebt : before.standing;
   const nextAt = now + before.attemptMs;
   const error: Partial<AttemptFailure> | undefined =
     standing === "untried"
       ? { code: "queued", message: `its turn to be sent on ${address} never came` }
       : before.lastError;
   return {
-    delivery: { ...before, stage: "reported", nextAt, graceUntil: nextAt },
+    delivery: { ...before, stage: "reported", standing, nextAt, graceUntil: nextAt },
     actions: [{ type: "tell", input: { type: "expired", step, lastError: error?.message, lastCode: error?.code } }],
   };
 }

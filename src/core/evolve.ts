@@ -178,6 +178,7 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
 function enter(task: Draft<Task>, phase: Task["phase"], at: number): Draft<Task> {
   task.phase = phase;
   task.since = at;
+  task.halts = undefined;
   task.deferred = false;
   task.stuck = undefined;
   task.note = undefined;
@@ -203,6 +204,7 @@ function newTask(
     startedAt: event.at,
     since: event.at,
     limitMs: event.limitMs ?? 0,
+    halts: undefined,
     extendedAt: undefined,
     output: undefined,
     parsing: undefined,
@@ -229,9 +231,13 @@ export function commandKey(runId: string, step: string): string {
 /** Deadlines stood still during the halt. A sleep did not: it ends at the time that the saga asked for. */
 function resume(state: DraftState, at: number): void {
   const pausedMs = Math.max(0, at - (state.halt?.at ?? at));
+  state.halts = [...(state.halts ?? []), { from: at - pausedMs, to: at }];
   state.tasks = state.tasks.map((before) => {
     const task = copyTask(before);
-    if (isOpen(task) && task.kind !== "sleep") task.since += pausedMs;
+    if (isOpen(task) && task.kind !== "sleep") {
+      task.since += pausedMs;
+      task.halts = state.halts;
+    }
     return task;
   });
   if (state.halt?.code === "tooLarge") state.allowances++;

@@ -2,8 +2,9 @@ const takenPerFree = 3;
 
 /**
  * Whether one of several users of a pool may take another place. Each must leave a third as many free as it holds, so
- * one alone gets three quarters, and however many of them hang, room stays for the rest.
+ * one alone gets three quarters. One that holds none always gets one, even beyond the pool, so however many of them
+ * hang, the rest go on.
  */
 export function mayTakePlace(held: number, free: number): boolean {
-  return held === 0 ? free > 0 : held + 1 <= takenPerFree * (free - 1);
+  return held === 0 || held + 1 <= takenPerFree * (free - 1);
 }

@@ -1,4 +1,6 @@
 // Sagas that share a key run one at a time, or a few. The wait for a turn is a task before the saga's own steps.
+
+import { commandName } from "./contract.js";
 import type { Decision } from "./decision.js";
 import type { SagaDefinition } from "./definition.js";
 import { messageOf, SkaldError } from "./errors.js";
@@ -14,7 +16,19 @@ export type KeyQueue = {
   readonly name: string;
   readonly key: string;
   readonly concurrency: number;
+  /** Those of a saga with a deadline. A pause of one holds up the sagas ahead, so it stops that deadline. */
+  readonly commands?: string[];
 };
+
+/** How many from the front of a line have their turn: each of them must allow that many at once. */
+export function turnsIn(line: readonly { readonly concurrency?: number }[]): number {
+  let allowed = Infinity;
+  for (const [place, { concurrency = Infinity }] of line.entries()) {
+    allowed = Math.min(allowed, concurrency);
+    if (place >= allowed) return place;
+  }
+  return line.length;
+}
 
 export function keyQueueOf({ tasks: [first] }: SagaState): KeyQueue | undefined {
   return first?.kind === "queue" ? (first.input as KeyQueue) : undefined;
@@ -25,9 +39,9 @@ export function isQueued({ tasks: [first], end }: SagaState): boolean {
 }
 
 /** Part of the decision that starts the saga, so a key that cannot be had refuses the start. */
-export function joinQueue(decision: Decision, { queue }: SagaDefinition): void {
+export function joinQueue(decision: Decision, { queue, paths }: SagaDefinition): void {
   if (!queue) return;
-  const { id, input } = decision.state;
+  const { id, input, deadlineAt } = decision.state;
   let key: string;
   try {
     key = checkId(queue.key({ id, input: cloneJson(input) }), "the key");
@@ -35,7 +49,13 @@ export function joinQueue(decision: Decision, { queue }: SagaDefinition): void {
     throw new SkaldError("invalid", `the saga cannot be queued: ${messageOf(error)}`);
   }
   const { name, concurrency } = queue;
-  decision.emit({ type: "stepStarted", step: queueStep, kind: "queue", input: { name, key, concurrency } });
+  const place: KeyQueue =
+    deadlineAt === undefined ? { name, key, concurrency } : { name, key, concurrency, commands: commandsIn(paths) };
+  decision.emit({ type: "stepStarted", step: queueStep, kind: "queue", input: place });
+}
+
+function commandsIn(paths: SagaDefinition["paths"]): string[] {
+  return [...new Set([...paths.values()].flatMap((step) => ("command" in step ? [commandName(step.command)] : [])))];
 }
 
 export function onTurn(decision: Decision): void {

@@ -1,6 +1,7 @@
 // Operators' pauses. Deadlines are worked out from their history, so that pausing and resuming write to no journal.
 import type { Author } from "./inputs.js";
-import type { SagaState, Task } from "./state.js";
+import { keyQueueOf } from "./key-queue.js";
+import type { PastHalt, SagaState, Task } from "./state.js";
 
 /** A stretch of time. One that has not ended has no `to`. */
 export interface Span {
@@ -49,24 +50,35 @@ function shortened(ended: readonly Pause[]): readonly Pause[] {
 export function pausedMs(
   pauses: Pauses,
   saga: string,
-  task: Pick<Task, "kind" | "command" | "since" | "limitMs">,
+  task: Pick<Task, "kind" | "command" | "since" | "limitMs" | "halts">,
 ): number {
   if (pauses.size === 0 || task.kind === "sleep") return 0;
   const spans = [...(pauses.get(saga) ?? never), ...(pauses.get(task.command ?? "") ?? never)];
-  return stoppedMs(spans, task.since, task.since + task.limitMs);
+  return stoppedMs(withoutHalts(spans, task.halts), task.since, task.since + task.limitMs);
 }
 
-/** The same for the saga's deadline, which also stands still while one of its steps waits on a paused command. */
+/** The same for the saga's deadline, which also stands still while a step waits on a paused command, or it is queued and has one. */
 export function deadlinePausedMs(pauses: Pauses, state: SagaState, deadlineAt: number): number {
   if (pauses.size === 0) return 0;
   const spans: Span[] = [...(pauses.get(state.saga) ?? never)];
-  for (const { command = "", startedAt, since, phase } of state.tasks) {
+  for (const { kind, command = "", startedAt, since, phase } of state.tasks) {
     const endedAt = phase === "running" ? Infinity : since;
-    for (const { from, to = Infinity } of pauses.get(command) ?? never) {
+    const commands = kind === "queue" ? (keyQueueOf(state)?.commands ?? []) : [command];
+    for (const { from, to = Infinity } of commands.flatMap((name) => pauses.get(name) ?? never)) {
       if (from < endedAt && to > startedAt) spans.push({ from: Math.max(from, startedAt), to: Math.min(to, endedAt) });
     }
   }
-  return stoppedMs(spans, state.startedAt, deadlineAt);
+  return stoppedMs(withoutHalts(spans, state.halts), movedBy(state.halts ?? [], state.startedAt), deadlineAt);
+}
+
+/** A halt moves a saga's times forward, so the pauses before it move with them. What lies within it counts once. */
+function withoutHalts(spans: Span[], halts: readonly PastHalt[] | undefined): Span[] {
+  if (!halts) return spans;
+  return spans.map(({ from, to = Infinity }) => ({ from: movedBy(halts, from), to: movedBy(halts, to) }));
+}
+
+function movedBy(halts: readonly PastHalt[], at: number): number {
+  return halts.reduce((moved, { from, to }) => moved + Math.max(0, to - Math.max(at, from)), at);
 }
 
 /** How much of the spans, which may overlap, falls within a time that they themselves lengthen. */

@@ -19,6 +19,12 @@ export type Phase =
   | "undoing"
   | "undone";
 
+/** A time in which a saga was halted. */
+export interface PastHalt {
+  readonly from: number;
+  readonly to: number;
+}
+
 /** One step of one run. A step inside `each` has a task for every item. */
 export interface Task {
   readonly step: string;
@@ -37,6 +43,8 @@ export interface Task {
   readonly since: number;
   /** How long the present op may take from `since`. */
   readonly limitMs: number;
+  /** The saga's halts, if any of them has moved `since`. */
+  readonly halts: readonly PastHalt[] | undefined;
   /** When a wait last got back time that it lost in an outage. */
   readonly extendedAt: number | undefined;
   readonly output: Json | undefined;
@@ -85,6 +93,8 @@ export interface SagaState {
   readonly trace: string | undefined;
   readonly startedAt: number;
   readonly deadlineAt: number | undefined;
+  /** Those that have ended. Each has moved `deadlineAt`. */
+  readonly halts: readonly PastHalt[] | undefined;
   /** In the order that they started. */
   readonly tasks: readonly Task[];
   /** Whether the point of no return lies behind. */
@@ -116,6 +126,7 @@ export function unstarted(saga: string, id: string): SagaState {
     trace: undefined,
     startedAt: 0,
     deadlineAt: undefined,
+    halts: undefined,
     tasks: [],
     committed: false,
     failure: undefined,

@@ -12,6 +12,7 @@ export interface Outage {
 
 /** A signal that was being repeated all through an outage needs this long to come through. */
 const minGivenBackMs = 2000;
+const maxOwed = 16;
 
 /** Infinity while the timer is paused. */
 export function dueAtOf(state: SagaState, { task, dueAt }: Timer, pauses: Pauses): number {
@@ -40,4 +41,11 @@ function openUntil({ since, extendedAt }: Task, dueAt: number, { from, to }: Out
   const countedFrom = extendedAt ?? since;
   if (to <= countedFrom) return 0;
   return to + Math.max(Math.min(to, dueAt) - Math.max(from, countedFrom), minGivenBackMs);
+}
+
+/** The outages that could still keep a wait open, and of too many those that could for longest. */
+export function stillOwed(outages: readonly Outage[], now: number): Outage[] {
+  const reach = ({ from, to }: Outage): number => to + Math.max(to - from, minGivenBackMs);
+  const owed = outages.filter((outage) => reach(outage) > now);
+  return owed.sort((a, b) => reach(b) - reach(a)).slice(0, maxOwed);
 }

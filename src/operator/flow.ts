@@ -1,5 +1,5 @@
 // What operators are told of pauses, and of sagas that wait for their key.
-import { isQueued, type KeyQueue, keyQueueOf } from "../core/key-queue.js";
+import { isQueued, type KeyQueue, keyQueueOf, turnsIn } from "../core/key-queue.js";
 import { noPauses, type Pause, type Pauses, presentPause } from "../core/pauses.js";
 import { isOpen, type SagaState } from "../core/state.js";
 import { firstTickets, lineOf } from "../persistence/flow.js";
@@ -56,9 +56,13 @@ export async function explainFlow(
 }
 
 async function explainQueue(bus: Bus, state: SagaState, now: number): Promise<Partial<Explanation>> {
-  const queue = keyQueueOf(state) as KeyQueue;
+  const { name, key, concurrency } = keyQueueOf(state) as KeyQueue;
+  const queue = { name, key, concurrency };
   const tickets = await reread(() => firstTickets(bus, lineOf(queue), queue.concurrency));
-  const heldBy = tickets.filter(({ runId }) => runId !== state.runId).map(({ saga, id }) => ({ saga, id }));
+  const heldBy = tickets
+    .slice(0, turnsIn(tickets))
+    .filter(({ runId }) => runId !== state.runId)
+    .map(({ saga, id }) => ({ saga, id }));
   const holders = heldBy.map(({ saga, id }) => `${saga}/${id}`).join(", ");
   const [holder] = heldBy;
   const cancel = { text: "to take it out of the queue", command: { verb: "cancel", operands: [state.saga, state.id] } };

@@ -118,7 +118,9 @@ export class ParticipantActor {
   }
 
   #take(delivery: Delivery): void {
-    if (this.#held < this.#limits.maxInFlight) {
+    const { maxInFlight } = this.#limits;
+    // With every place in a job, commands are still read: one may be of a queue that holds no place.
+    if (this.#held < maxInFlight + (this.#inJobs >= maxInFlight ? this.#inJobs : 0)) {
       this.#held++;
       this.#worker.send(delivery);
     } else {

@@ -39,6 +39,8 @@ export interface Ticket {
   readonly runId: string;
   /** Tells this run from a later one under the same id, in an answer, which has no `runId`. */
   readonly startedAt: number;
+  /** How many may run at once while this saga does. Definitions that share a line may differ in it. */
+  readonly concurrency?: number;
 }
 
 /** Fit for a subject, whatever the key holds. */
@@ -47,8 +49,9 @@ export function lineOf({ name, key }: KeyQueue): string {
 }
 
 /** A ticket that the run has already keeps its place. */
-export async function takeTicket(bus: Bus, line: string, { saga, id, runId, startedAt }: Ticket): Promise<void> {
-  const data = encode({ format: flowFormat, saga, id, runId, startedAt }, "json");
+export async function takeTicket(bus: Bus, line: string, ticket: Ticket): Promise<void> {
+  const { saga, id, runId, startedAt, concurrency } = ticket;
+  const data = encode({ format: flowFormat, saga, id, runId, startedAt, concurrency }, "json");
   await replaceOnSubject(bus, bus.subjects.ticket(line, runId), data, 0);
 }
 

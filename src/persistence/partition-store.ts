@@ -179,6 +179,7 @@ export class PartitionStore {
     const epochs = withEpoch(before, epoch);
     return this.log.begin({
       servedAt: checkpoint?.servedAt,
+      outages: checkpoint?.outages,
       deciding: checkpoint?.deciding,
       floor,
       epochs,

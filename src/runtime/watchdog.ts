@@ -10,6 +10,7 @@ export class Runaway extends Error {}
 interface Job {
   readonly work: () => unknown;
   readonly endsBatch: ((result: never) => boolean) | undefined;
+  readonly label: string | undefined;
   readonly resolve: (result: never) => void;
   readonly reject: (error: unknown) => void;
   /** How often it has been stopped. */
@@ -28,8 +29,11 @@ const script = new Script("run()");
 export class Watchdog {
   readonly #limitMs: number;
   readonly #sandbox = createContext({ run: undefined });
-  readonly #queue: Job[] = [];
-  readonly #stopped: Job[] = [];
+  #queue: Job[] = [];
+  /** Jobs that are tried one at a time, by label. The labels take turns, in the map's order. */
+  readonly #paced = new Map<string | undefined, Job[]>();
+  /** Labels whose last job was stopped. Their other jobs are likely to run the same code, so they are paced too. */
+  readonly #suspects = new Set<string | undefined>();
   #scheduled = false;
 
   constructor(limitMs: number) {
@@ -39,17 +43,19 @@ export class Watchdog {
   /**
    * `work` may be stopped anywhere, without its `finally` blocks, and run again. Rejects with a `Runaway` in the end.
    * A result for which `endsBatch` holds reaches its caller before another job begins.
+   * Jobs with one `label` run the same code.
    */
-  run<Result>(work: () => Result, endsBatch?: (result: Result) => boolean): Promise<Result> {
+  run<Result>(work: () => Result, endsBatch?: (result: Result) => boolean, label?: string): Promise<Result> {
     return new Promise((resolve, reject) => {
-      this.#queue.push({ work, endsBatch, resolve, reject, stops: 0, idleStops: 0 });
+      const job = { work, endsBatch, label, resolve, reject, stops: 0, idleStops: 0 };
+      (this.#suspects.has(label) ? (this.#paced.get(label) as Job[]) : this.#queue).push(job);
       this.#schedule();
     });
   }
 
   /** How long a coming try may keep the thread, if that is longer than the limit. Otherwise 0. */
   get overtimeMs(): number {
-    const longestMs = this.#stopped.reduce((most, job) => Math.max(most, this.#timeFor(job)), 0);
+    const longestMs = [...this.#paced.values()].flat().reduce((most, job) => Math.max(most, this.#timeFor(job)), 0);
     return longestMs > this.#limitMs ? longestMs : 0;
   }
 
@@ -66,7 +72,8 @@ export class Watchdog {
     this.#scheduled = true;
     setImmediate(() => {
       this.#scheduled = false;
-      this.#try(this.#queue, this.#limitMs / 4);
+      // A paced try may have taken the jobs away meanwhile.
+      if (this.#queue.length > 0) this.#try(this.#queue, this.#limitMs / 4);
       this.#schedule();
     });
   }
@@ -74,11 +81,19 @@ export class Watchdog {
   /** Between two tries, other jobs and the heartbeats get as much time as one try took, up to the limit. */
   #tryAgain(afterMs: number): void {
     setTimeout(() => {
-      const job = this.#stopped[0] as Job;
+      const [label, lane] = this.#paced.entries().next().value as [string | undefined, Job[]];
+      const job = lane.shift() as Job;
+      const { stops } = job;
       const began = performance.now();
       this.#try([job], this.#timeFor(job));
-      this.#stopped.shift();
-      if (this.#stopped.length > 0) this.#tryAgain(Math.min(performance.now() - began, this.#limitMs));
+      const finished = job.stops === stops;
+      const rest = finished ? lane.filter((other) => other.stops > 0) : lane;
+      if (finished) this.#queue = this.#queue.concat(lane.filter((other) => other.stops === 0));
+      if (finished || rest.length === 0) this.#suspects.delete(label);
+      this.#paced.delete(label);
+      if (rest.length > 0) this.#paced.set(label, rest);
+      this.#schedule();
+      if (this.#paced.size > 0) this.#tryAgain(Math.min(performance.now() - began, this.#limitMs));
     }, afterMs);
   }
 
@@ -131,7 +146,22 @@ export class Watchdog {
       job.reject(new Runaway(`took more than ${Math.round(allowance / 2 ** 20)} MiB of memory`));
     } else if (hadItsTime && (cpuMs >= limitMs / 2 || job.idleStops === idleStopsOfBlocked)) {
       job.reject(new Runaway(`did not finish within ${limitMs / 1000}s`));
-    } else if (this.#stopped.push(job) === 1) this.#tryAgain(Math.min(tookMs, limitMs));
+    } else {
+      if (this.#paced.size === 0) this.#tryAgain(Math.min(tookMs, limitMs));
+      this.#pace(job);
+    }
+  }
+
+  #pace(stopped: Job): void {
+    const { label } = stopped;
+    const lane = this.#paced.get(label) ?? [];
+    this.#paced.set(label, lane);
+    if (label !== undefined) {
+      this.#suspects.add(label);
+      for (const job of this.#queue) if (job.label === label) lane.push(job);
+      this.#queue = this.#queue.filter((job) => job.label !== label);
+    }
+    lane.push(stopped);
   }
 }
 

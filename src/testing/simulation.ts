@@ -3,7 +3,7 @@ import { requireSameInput } from "../core/decide.js";
 import { pathOf, type SagaDefinition } from "../core/definition.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { toPayload } from "../core/json.js";
-import { isQueued, keyQueueOf } from "../core/key-queue.js";
+import { isQueued, keyQueueOf, turnsIn } from "../core/key-queue.js";
 import { checkId } from "../core/names.js";
 import { statusOf } from "../core/state.js";
 import { isParticipant, serving } from "../participants/implement.js";
@@ -182,11 +182,11 @@ class Simulation {
       const { state } = member.saga;
       const own = isQueued(state) && !state.halt && keyQueueOf(state);
       if (!own) continue;
-      const ahead = this.#members.slice(0, index).filter(({ saga }) => {
+      const ahead = this.#members.slice(0, index).flatMap(({ saga }) => {
         const other = keyQueueOf(saga.state);
-        return !saga.state.end && other?.name === own.name && other.key === own.key;
+        return !saga.state.end && other?.name === own.name && other.key === own.key ? [other] : [];
       });
-      if (ahead.length >= own.concurrency) continue;
+      if (turnsIn([...ahead, own]) <= ahead.length) continue;
       await this.#stage.approach(member, "its turn");
       await member.saga.feed({ type: "turnCame" });
       return true;

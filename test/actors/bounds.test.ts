@@ -45,9 +45,9 @@ test("undos go before commands that wait for a slot", async () => {
   w.stand.script = (_command, apply, respond) => void held.push(() => respond(apply()));
   await w.engine({ maxInFlight: 1 });
   for (const id of ["a", "b", "c"]) await w.client.start(order, { id, input: {} });
-  await w.client.cancel(order, "c");
+  await until("the first command", () => held.length > 0);
   w.stand.heal();
-  held[0]();
+  await w.client.cancel(order, "c");
   await w.client.outcome(order, "c");
   expect(w.stand.seen.slice(0, 2).map(({ op, id }) => `${op} ${id}`)).toEqual(["run a", "undo c"]);
 });

@@ -68,7 +68,7 @@ test("a flood of starts on a slow journal keeps no accepted saga from its timers
 test("an op's time runs while its retry waits for a slot", async () => {
   const w = await world();
   const patient = saga("patient", { version: 1, input: z.any() })
-    .check("slow", shop.ship, () => ({}), { timeout: "1h" })
+    .compensable("slow", shop.hold, () => ({}), { timeout: "1h" })
     .returns();
   let release = () => {};
   w.stand.script = (command, apply, respond) => {

@@ -103,12 +103,21 @@ describe("an op with 40 seconds", () => {
 
   test("loses time in the queue", () => play([[40, "due", "reported", 50, "expired queued"]]));
 
+  test("waits for an attempt that it is owed no longer than its whole time", () =>
+    play(
+      [
+        [139, "due", "queued", 140],
+        [140, "due", "reported", 150, "expired queued"],
+      ],
+      { backAt: 100_000 },
+    ));
+
   test("gives a first attempt that left late its whole time", () => play([[39, "turn", "sent", 49, "send 1"]]));
 
   test("is owed an attempt by a new owner, and asks an absent participant several times within it", () =>
     play(
       [
-        [100, "due", "queued", Infinity],
+        [100, "due", "queued", 140],
         [100, "turn", "sent", 110, "send 1"],
         [100, "unheard", "backingOff", 102.5, "failed unheard"],
         [102.5, "due", "queued", 110],
@@ -120,8 +129,8 @@ describe("an op with 40 seconds", () => {
 
   test.each([
     ["thaw", "sent", 10],
-    ["reconnect", "queued", Infinity],
-    ["clock step", "queued", Infinity],
+    ["reconnect", "queued", 45],
+    ["clock step", "queued", 45],
   ])("that is on its way at a %s is %s", (outage, stage, wake) =>
     play([
       [0, "turn", "sent", 10, "send 1"],
@@ -134,7 +143,7 @@ describe("an op with 40 seconds", () => {
       [0, "turn", "sent", 10, "send 1"],
       [20, "error for 30s", "backingOff", 40, "failed threw"],
       [30, "reconnect", "backingOff", 40],
-      [40, "due", "queued", Infinity],
+      [40, "due", "queued", 70],
       [40, "turn", "sent", 50, "send 2"],
     ]));
 
@@ -145,7 +154,7 @@ describe("an op with 40 seconds", () => {
       [5, "error", "paused", Infinity, "failed threw"],
       [50, "due", "paused", Infinity],
       [60, "clock step", "paused", Infinity],
-      [104, "resume after 100s", "queued", Infinity],
+      [104, "resume after 100s", "queued", 144],
       [104, "turn", "sent", 114, "send 2"],
       [104, "error", "backingOff", 106],
       [106, "due", "queued", 140],
@@ -157,7 +166,7 @@ describe("an op with 40 seconds", () => {
     play([
       [0, "turn", "sent", 10, "send 1"],
       [0, "error", "backingOff", 0.2, "failed threw"],
-      [45, "due", "queued", Infinity],
+      [45, "due", "queued", 85],
       [45, "turn", "sent", 55, "send 2"],
       [45, "unheard", "backingOff", 47.5, "failed unheard"],
       [60, "due", "reported", 70, "expired unheard"],
@@ -187,9 +196,9 @@ test.each([
 });
 
 test.each([
-  [1, [1, 0]],
+  [1, [1, 1]],
   [4, [3, 1]],
-  [256, [192, 48, 12, 3, 1]],
+  [256, [192, 48, 12, 3, 1, 1, 1]],
 ])("users that take all they may of %i places, one after another, get %j", (places, shares) => {
   let free = places;
   const taken = shares.map(() => {

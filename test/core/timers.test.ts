@@ -1,6 +1,9 @@
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
+import { replay } from "../../src/core/evolve.js";
+import { turnsIn } from "../../src/core/key-queue.js";
 import { deadlinePausedMs, noPauses, pausedMs, withPause, withResume } from "../../src/core/pauses.js";
+import { stillOwed } from "../../src/core/timers.js";
 import { scenario } from "../../src/testing/index.js";
 import { begin, play } from "./shop.js";
 
@@ -33,6 +36,41 @@ test.each([
     { command: "shop.pay", phase: "running", startedAt: 30, since: 30 },
   ];
   expect(deadlinePausedMs(pausesOf(targets), { saga: "order", startedAt: 0, tasks }, 100)).toBe(stoodMs);
+});
+
+test.each([
+  ["before", [10, 40], 30],
+  ["into", [40, 300], 10],
+  ["within", [100, 300], 0],
+  ["all through", [40, 1060], 20],
+  ["after", [1060, 1070], 10],
+])("a wait and a deadline count a pause %s a halt once", (_, span, stoodMs) => {
+  const state = replay("order", "o", [
+    { type: "started", at: 0, runId: "r", input: {}, limitMs: 100 },
+    { type: "stepStarted", at: 0, step: "ok", kind: "wait", limitMs: 100 },
+    { type: "halted", at: 50, step: "ok", cause: "definition", message: "gone" },
+    { type: "resumed", at: 1050 },
+  ]);
+  const pauses = pausesOf({ order: [span] });
+  expect(pausedMs(pauses, "order", state.tasks[0])).toBe(stoodMs);
+  expect(deadlinePausedMs(pauses, state, state.deadlineAt)).toBe(stoodMs);
+});
+
+test.each([
+  [[2, 2, 2], 2],
+  [[1, 3, 3], 1],
+  [[3, 1, 3], 1],
+  [[3, 2, 3], 2],
+  [[undefined, 2, 3], 2],
+])("of a line whose sagas allow %j at once, %i run", (limits, turns) => {
+  expect(turnsIn(limits.map((concurrency) => ({ concurrency })))).toBe(turns);
+});
+
+test("many short outages do not push out a long one, and one that is paid off is forgotten", () => {
+  const long = { from: 10_000, to: 90_000 };
+  const short = Array.from({ length: 50 }, (_, index) => ({ from: 99_000 + index, to: 99_001 + index }));
+  expect(stillOwed([{ from: 0, to: 5000 }, long], 100_000)).toEqual([long]);
+  expect(stillOwed([long, ...short], 100_000)).toEqual([long, ...short.slice(-15).reverse()]);
 });
 
 test("the history of pauses stays short, and forgets no paused time", () => {

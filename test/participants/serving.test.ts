@@ -95,11 +95,13 @@ test("past its share of the places a command is asked to retry, while its undos 
   expect(await send("run")).toEqual(done);
 });
 
-test("past its cap it asks for a retry of any op", async () => {
+test("past its cap it asks for a retry, except of a queue that holds no place", async () => {
   const { held, run } = slowHandler();
   const { send } = await serve({ run }, { maxInFlight: 1 });
   const slow = send("run", "slow");
-  expect(await send("undo")).toMatchObject({ outcome: "retry", code: "busy" });
+  await held.reached;
+  expect(await send("run")).toMatchObject({ outcome: "retry", code: "busy" });
+  expect(await send("undo")).toEqual(undone);
   held.open();
   expect(await slow).toEqual(done);
 });

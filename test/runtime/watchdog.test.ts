@@ -39,6 +39,29 @@ test.each([
   expect(outcomes).toMatchObject([{ value: 1 }, { reason: expect.any(Runaway) }, { value: 3 }]);
 });
 
+test("jobs of one label that loop cost other labels one try, and a sound one among them runs", async () => {
+  const watchdog = new Watchdog(40);
+  let tries = 0;
+  let mended = false;
+  const looping = () => {
+    tries++;
+    return mended ? "mended" : spin();
+  };
+  const run = (work, label) => watchdog.run(work, undefined, label);
+  const loopers = Array.from({ length: 50 }, () => run(looping, "bad"));
+  expect(await run(() => tries, "good")).toBeLessThan(5);
+  loopers.push(...Array.from({ length: 50 }, () => run(looping, "bad")));
+  let stopped = false;
+  const stoppedOnce = () => {
+    if (stopped) return tries;
+    stopped = true;
+    return spin();
+  };
+  expect(await run(stoppedOnce, "good")).toBeLessThan(15);
+  mended = true;
+  expect(await Promise.all(loopers)).toEqual(Array(100).fill("mended"));
+});
+
 test("a job is not blamed for time in which it got little of the processor", async () => {
   spy(process, "cpuUsage").mockReturnValue({ user: 8000, system: 0 });
   let tries = 0;

@@ -140,8 +140,14 @@ export class CommandSender {
     return [...this.#deliveries.values()].flat();
   }
 
-  #pausedMs({ state: { since, limitMs }, message, queue: { command } }: CommandDelivery): number {
-    return pausedMs(this.#context.flow.pauses.pauses, message.saga, { kind: undefined, command, since, limitMs });
+  #pausedMs({ state: { since, limitMs, halts }, message, queue: { command } }: CommandDelivery): number {
+    return pausedMs(this.#context.flow.pauses.pauses, message.saga, {
+      kind: undefined,
+      command,
+      since,
+      limitMs,
+      halts,
+    });
   }
 
   #begin(sagaKey: string, state: SagaState, { task, op }: Send, definition: SagaDefinition): CommandDelivery {

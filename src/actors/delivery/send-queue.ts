@@ -99,7 +99,7 @@ class ParticipantSlots {
   /** How many of a queue's attempts might leave now, but for its command's limit. */
   sendable({ queued, inFlight }: SendQueue): number {
     const free = this.#cap - this.inFlight;
-    return this.#maySend() && mayTakePlace(inFlight, free) ? Math.min(queued, free) : 0;
+    return this.#maySend() && mayTakePlace(inFlight, free) ? Math.min(queued, Math.max(free, 1)) : 0;
   }
 
   /** The queue with the fewest in flight, and among equals the one that has waited longest. */

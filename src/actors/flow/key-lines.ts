@@ -1,5 +1,6 @@
 import pLimit from "p-limit";
 import { messageOf, SkaldError } from "../../core/errors.js";
+import { turnsIn } from "../../core/key-queue.js";
 import { sagaKey } from "../../core/names.js";
 import type { Answer } from "../../core/protocol.js";
 import { dropTicket, firstTickets, type Ticket, takeTicket } from "../../persistence/flow.js";
@@ -12,8 +13,7 @@ import { Rerun } from "./rerun.js";
 /** A saga of this engine that waits for its turn. */
 export interface Candidate {
   readonly line: string;
-  readonly ticket: Ticket;
-  readonly concurrency: number;
+  readonly ticket: Required<Ticket>;
   /** Ends the wait, and leaves the ticket where it is. */
   readonly signal: AbortSignal;
   /** Called until the wait is ended. */
@@ -26,6 +26,8 @@ interface Line {
   readonly watching: Rerun;
   /** When the line was last seen to move. */
   movedAt: number;
+  /** When its first tickets were last checked for sagas that have ended. */
+  sweptAt: number;
 }
 
 const minPollMs = 1000;
@@ -101,20 +103,21 @@ export class KeyLines {
       });
       return Math.min(Math.max(performance.now() - line.movedAt, minPollMs), maxPollMs);
     };
-    const line: Line = { candidates: new Map(), watching: new Rerun(look), movedAt: performance.now() };
+    const now = performance.now();
+    const line: Line = { candidates: new Map(), watching: new Rerun(look), movedAt: now, sweptAt: now };
     this.#lines.set(name, line);
     return line;
   }
 
-  async #look(name: string, { candidates, movedAt }: Line): Promise<void> {
+  async #look(name: string, line: Line): Promise<void> {
+    const { candidates } = line;
     let count = 0;
-    for (const { concurrency } of candidates.values()) count = Math.max(count, concurrency);
+    for (const { ticket } of candidates.values()) count = Math.max(count, ticket.concurrency);
     const tickets = await this.#looks(() => firstTickets(this.#bus, name, count));
-    for (const [place, { runId }] of tickets.entries()) {
-      const candidate = candidates.get(runId);
-      if (candidate && place < candidate.concurrency) candidate.onTurn();
-    }
-    if (performance.now() - movedAt < minPollMs) return;
+    const known = tickets.map((ticket) => candidates.get(ticket.runId)?.ticket ?? ticket);
+    for (const { runId } of tickets.slice(0, turnsIn(known))) candidates.get(runId)?.onTurn();
+    if (performance.now() - line.sweptAt < minPollMs) return;
+    line.sweptAt = performance.now();
     for (const ticket of tickets) {
       if (!candidates.has(ticket.runId) && (await this.#hasEnded(ticket))) await this.release(name, ticket);
     }

@@ -28,14 +28,14 @@ export class TurnKeeper {
     const queue = keyQueueOf(state);
     if (!queue) return;
     const { saga, id, runId, startedAt } = state;
-    const ticket = { saga, id, runId, startedAt };
+    const ticket = { saga, id, runId, startedAt, concurrency: queue.concurrency };
     const wait = this.#waits.get(key);
     if (effects.some(({ type }) => type === "turn")) {
       if (wait) return;
       const stopping = new AbortController();
       const { signal } = stopping;
       const onTurn = (): void => this.#sagas.send(key, { input: { type: "turnCame" } });
-      const joined = this.#lines.join({ line: lineOf(queue), ticket, concurrency: queue.concurrency, signal, onTurn });
+      const joined = this.#lines.join({ line: lineOf(queue), ticket, signal, onTurn });
       joined.catch((error) => {
         if (signal.aborted) return;
         this.#sagas.partition.logger.error({ saga, id, error: messageOf(error) }, "a saga cannot be queued");

@@ -95,18 +95,20 @@ export class Decider {
     };
     const isLarge = (result: Decided | undefined): boolean =>
       !!result && result.state.bytes - state.bytes > smallGrowthBytes;
+    const label = rules.definition?.label;
     try {
-      decided = await this.#watchdog.run(first, isLarge);
+      decided = await this.#watchdog.run(first, isLarge, label);
       if (!admitted) return undefined;
       if (!decided) {
         admitted = await within(admitted as Promise<SagaInput>, this.#schemaTimeoutMs, schemaTooSlow);
-        decided = (await this.#watchdog.run(first, isLarge)) as Decided;
+        decided = (await this.#watchdog.run(first, isLarge, label)) as Decided;
       }
       if (!decided.unfinished) return decided;
       room.holds(decided.state);
       return await this.#inTurn(async () => {
         let sofar = decided as Decided;
         while (sofar.unfinished) {
+          // Without a label: behind that of looping sagas, it would hold up every other long decision.
           sofar = await this.#watchdog.run(() => decideMore(rules, sofar, now, part.begin()), isLarge);
           decided = sofar;
           room.holds(sofar.state);

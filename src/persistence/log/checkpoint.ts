@@ -1,6 +1,7 @@
 // What a log says about itself, so that a reader can tell a trim from a loss, and this log's past from another's.
 import { randomInt } from "node:crypto";
 import type { LogPosition } from "../../core/protocol.js";
+import type { Outage } from "../../core/timers.js";
 import type { ArchiveHead } from "../archive/links.js";
 
 /** An operator's word that the partition goes on without what was lost. */
@@ -23,6 +24,8 @@ export interface Checkpoint {
   readonly release?: Release;
   /** When an owner last noted that it was serving. */
   readonly servedAt?: number;
+  /** Outages before then for which a wait may still be owed time. */
+  readonly outages?: readonly Outage[];
   /** Sagas whose code is running, or was when an owner ended, each with the number of such owners, this one included. */
   readonly deciding?: readonly (readonly [key: string, owners: number])[];
 }

@@ -1,6 +1,8 @@
 import { saga } from "skald-sagas";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { replay } from "../../../src/core/evolve.js";
+import { deadlinePausedMs } from "../../../src/core/pauses.js";
 import { explain } from "../../../src/operator/explain.js";
 import { readJournal } from "../../../src/operator/journal.js";
 import { lineOf, takeTicket } from "../../../src/persistence/flow.js";
@@ -64,6 +66,37 @@ test("two sagas that name one queue share its places", async () => {
   expect(begun(w)).not.toContain("s2");
   await go(w, "s1", b);
   await hasBegun(w, "s2");
+});
+
+test("a saga that allows no other beside it gets none, whatever those behind it allow", async () => {
+  const w = await world();
+  const queue = { name: "gated", concurrency: 3, key: ({ input }) => input.customer };
+  const wide = saga("wide", { version: 1, input: z.any(), queue, deadline: "1h" })
+    .compensable("first", provider.free, () => ({}))
+    .returns();
+  await w.engine({ sagas: [gated, wide] });
+  await start(w, "s0", "acme");
+  await start(w, "s1", "acme", wide);
+  await start(w, "other", "bolt", wide);
+  await hasBegun(w, "other");
+  expect(await w.client.outcome(wide, "s1", { wait: "300ms" })).toMatchObject({ step: "(queue)" });
+  const state = replay("wide", "s1", (await readJournal(w.bus, "wide", "s1")).events);
+  const pauses = new Map([["provider.free", [{ from: state.startedAt + 10, to: state.startedAt + 510 }]]]);
+  expect(deadlinePausedMs(pauses, state, state.deadlineAt)).toBe(500);
+  await go(w, "s0");
+  await hasBegun(w, "s1");
+});
+
+test("a ticket that a crash left behind goes while its line keeps moving", async () => {
+  const w = await world();
+  await w.engine({ sagas });
+  const line = lineOf({ name: "gated", key: "acme" });
+  await takeTicket(w.bus, line, { saga: "gated", id: "gone", runId: "old", startedAt: 1 });
+  await start(w, "s0", "acme");
+  await until("s0 to begin", () => {
+    w.bus.publish(w.bus.subjects.changed("tickets"), Buffer.from(line));
+    return begun(w).includes("s0");
+  });
 });
 
 test("a ticket that a crash left behind blocks no key, even for the same id", async () => {
