@@ -11,6 +11,7 @@ const areas = new Set(
     " ",
   ),
 );
+const partitionedAreas = new Set(["reply", "log", "archive", "index", "head", "part"]);
 
 /**
  * Builds every subject, from checked names only. The NATS client does not check a subject,
@@ -160,7 +161,8 @@ function token(name: string): string {
 export function isSafeInbox(subject: string, namespace: string): boolean {
   if (subject.startsWith("_INBOX.") || subject.startsWith("_R_.")) return true;
   const [first, second = "", third = ""] = subject.split(".", 3);
-  // Under another first token, a partition's number tells another namespace from an inbox such as `orders.reply.<id>`.
-  const isSkalds = areas.has(second) && (first === namespace || /^\d{1,3}$/.test(third));
+  // Any first token can be a namespace. Only where a partition's number must follow is `orders.reply.<id>` none of theirs.
+  const isLookalike = first !== namespace && partitionedAreas.has(second) && !/^\d+$/.test(third);
+  const isSkalds = areas.has(second) && !isLookalike;
   return subject !== "" && !subject.startsWith("$") && !isSkalds;
 }
