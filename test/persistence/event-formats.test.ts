@@ -116,8 +116,9 @@ test("an unknown format is refused in each place", async () => {
   db.exec("UPDATE skald_format SET version = 2 WHERE name = 'events'");
   await expect(serve([earOn(db)])).rejects.toThrow("events has format 2");
   db.exec("BEGIN");
-  const joining = earOn(db)
-    .outbox({ publishes: [Rang] })
-    .join(db, ({ publish }) => publish(Rang, { n: 1 }));
-  await expect(joining).rejects.toThrow("an outbox of format 2");
+  const join = () =>
+    earOn(db)
+      .outbox({ publishes: [Rang] })
+      .join(db, ({ publish }) => publish(Rang, { n: 1 }));
+  expect(join).toThrow("an outbox of format 2");
 });
