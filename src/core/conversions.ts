@@ -71,8 +71,9 @@ function* sample(
       const probe = yield* tryParse(schema, copyWith(sent, path, passedOn));
       const again = valueAt(probe?.value, path);
       if (again === undefined) {
-        if (from !== undefined && kindOf(from) === kindOf(passedOn) && !sameJson(from, passedOn))
-          conversions.push([from, to]);
+        // "12.50" to 12.5 changes how an amount is written, and not its unit.
+        const changed = !sameJson(from, passedOn) && numberIn(from) !== numberIn(to);
+        if (from !== undefined && kindOf(from) === kindOf(passedOn) && changed) conversions.push([from, to]);
       } else if (!sameJson(again, to)) conversions.push(from === undefined ? [to, again] : [from, to, again]);
     }
   }

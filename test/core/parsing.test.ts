@@ -174,6 +174,17 @@ describe("a transform is not applied twice", () => {
     expect(await play(definition, "12")).toMatchObject({ status: "completed", sent: ["13"] });
   });
 
+  test.each(["12.34", "12.50", "12.00"])("and so may one that drops the zeros of %s", async (text) => {
+    const Amount = z
+      .string()
+      .regex(/^\d+\.\d\d$/)
+      .transform(Number);
+    const definition = begin(Amount)
+      .pivot("pay", command(Amount), ({ input }) => input.toFixed(2))
+      .returns();
+    expect(await play(definition, text)).toMatchObject({ status: "completed", sent: [text] });
+  });
+
   test("to an output or a signal that is passed on", async () => {
     const pay = (builder) => builder.pivot("pay", charge, ({ results }) => results.quote).returns();
     const fromOutput = pay(begin(Any).check("quote", command(Any, Order), () => ({})));
