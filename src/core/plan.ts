@@ -146,7 +146,13 @@ class Walk {
   }
 
   #items(node: EachStep, place: Place): { input?: Json; parsing?: Parsing; keys: string[] } {
-    const items = this.#call(node.items, place);
+    // The keys are made from the same copies, so they share the second call.
+    return withCopies((copier) =>
+      this.#keyed(node, atOnce(node.items(new Context(this.#decision, copier, place)), mustNotWait)),
+    );
+  }
+
+  #keyed(node: EachStep, items: unknown): { input?: Json; parsing?: Parsing; keys: string[] } {
     if (!Array.isArray(items)) throw new SkaldError("invalid", "each needs a list of items");
     if (items.length > maxItems)
       throw new SkaldError("invalid", `each takes up to ${maxItems} items, not ${items.length}`);

@@ -43,9 +43,9 @@ function isFull({ bytes, allowances, failure }: SagaState): boolean {
 /** The most commands that these steps can have on their way at once. */
 export function widthOf(nodes: readonly Node[], maxItems: number): number {
   const widths = nodes.map((node) => {
-    if (!("steps" in node)) return 1;
+    if (!("steps" in node)) return "command" in node ? 1 : 0;
     const branches = node.kind === "saga" ? 1 : node.kind === "each" ? maxItems : node.steps.length;
     return Math.min(branches, "concurrency" in node ? node.concurrency : 1) * widthOf(node.steps, maxItems);
   });
-  return Math.min(maxTasks, Math.max(1, ...widths));
+  return Math.min(maxTasks, Math.max(0, ...widths));
 }

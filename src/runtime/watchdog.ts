@@ -22,6 +22,8 @@ interface Job {
 /** No job begins later than this in a batch, so that heartbeats and messages get their turn. */
 const batchMs = 20;
 const idleStopsOfBlocked = 3;
+/** A native call ends before its timeout can act, and so looks like a frozen process in every try. */
+const maxStops = 8;
 /** More than the young generation can hold in garbage. */
 const minHeapAllowance = 48 * 2 ** 20;
 const script = new Script("run()");
@@ -82,7 +84,9 @@ export class Watchdog {
   #tryAgain(afterMs: number): void {
     setTimeout(() => {
       const [label, lane] = this.#paced.entries().next().value as [string | undefined, Job[]];
-      const job = lane.shift() as Job;
+      // A job that has not been tried may be healthy, and must not wait for every try of those that are not.
+      const untried = lane.findIndex((other) => other.stops === 0);
+      const [job] = lane.splice(Math.max(0, untried), 1) as [Job];
       const { stops } = job;
       const began = performance.now();
       this.#try([job], this.#timeFor(job));
@@ -144,7 +148,7 @@ export class Watchdog {
     job.stops++;
     if (grownBytes > allowance) {
       job.reject(new Runaway(`took more than ${Math.round(allowance / 2 ** 20)} MiB of memory`));
-    } else if (hadItsTime && (cpuMs >= limitMs / 2 || job.idleStops === idleStopsOfBlocked)) {
+    } else if (hadItsTime && (cpuMs >= limitMs / 2 || job.idleStops === idleStopsOfBlocked || job.stops >= maxStops)) {
       job.reject(new Runaway(`did not finish within ${limitMs / 1000}s`));
     } else {
       if (this.#paced.size === 0) this.#tryAgain(Math.min(tookMs, limitMs));

@@ -162,6 +162,22 @@ describe("a saga of 300 items", () => {
   });
 });
 
+test("an item's key may be made by code that refuses a proxy", () => {
+  const key = (item) => `k${structuredClone(item).list.length}`;
+  const definition = begin()
+    .check("ask", shop.ask, none)
+    .each(
+      "i",
+      ({ results }) => [results.ask],
+      (item) => item.compensable("a", shop.hold, none),
+      { key },
+    )
+    .returns();
+  const run = new Run(definition);
+  run.answerAll(() => ({ list: range(50) }));
+  expect(run.state.end?.status).toBe("completed");
+});
+
 test("copies of a list that grow differently do not see each other's members", () => {
   const list = range(40).map((n) => ({ step: `s${n}` }));
   expect(positionOf(list, "s39")).toBe(39);

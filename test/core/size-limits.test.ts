@@ -6,7 +6,7 @@ import { decide } from "../../src/core/decide.js";
 import { defaultLimits } from "../../src/core/decision.js";
 import { replay } from "../../src/core/evolve.js";
 import { pending } from "../../src/core/pending.js";
-import { maxJournalBytes, maxTasks } from "../../src/core/size-limits.js";
+import { maxJournalBytes, maxTasks, widthOf } from "../../src/core/size-limits.js";
 import { statusOf, unstarted } from "../../src/core/state.js";
 import { eventsIn, packDecision } from "../../src/persistence/journal.js";
 import { shop } from "../actors/sagas.js";
@@ -85,4 +85,10 @@ test("nested groups stop at the limit on tasks, and a retry finishes them", () =
   });
   saga.tell({ type: "retry" });
   expect(statusOf(saga.state)).toBe("completed");
+});
+
+test("only commands count towards a saga's width", () => {
+  const waiting = each(3, (item) => item.waitFor("ok", z.any(), { timeout: "1h" })).returns();
+  expect(widthOf(waiting.steps, 1000)).toBe(0);
+  expect(widthOf(holding({}).steps, 7)).toBe(7);
 });

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { Script } from "node:vm";
@@ -65,7 +66,24 @@ test("jobs of one label that loop cost other labels one try, and a sound one amo
 test("a job is not blamed for time in which it got little of the processor", async () => {
   spy(process, "cpuUsage").mockReturnValue({ user: 8000, system: 0 });
   let tries = 0;
-  expect(await new Watchdog(20).run(() => (++tries < 8 ? spin() : "done"))).toBe("done");
+  expect(await new Watchdog(20).run(() => (++tries <= 5 ? spin() : "done"))).toBe("done");
+});
+
+test("a job that outlasts every timeout in a native call is given up", async () => {
+  await expect(new Watchdog(5).run(() => execFileSync("sleep", ["0.1"]))).rejects.toThrow(Runaway);
+});
+
+test("a new job of a label goes before those of it that have been stopped", async () => {
+  const watchdog = new Watchdog(200);
+  const tried = [];
+  let mended = false;
+  const looper = (name) => watchdog.run(() => mended || (tried.push(name) && spin()), undefined, "order");
+  const loopers = [0, 1, 2, 3].map(looper);
+  await vi.waitUntil(() => new Set(tried).size === 4, { interval: 1, timeout: 60_000 });
+  const before = tried.length;
+  expect(await watchdog.run(() => tried.length, undefined, "order")).toBe(before);
+  mended = true;
+  await Promise.allSettled(loopers);
 });
 
 function program(code, ...flags) {

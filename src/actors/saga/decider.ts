@@ -109,7 +109,7 @@ export class Decider {
         let sofar = decided as Decided;
         while (sofar.unfinished) {
           // Without a label: behind that of looping sagas, it would hold up every other long decision.
-          sofar = await this.#watchdog.run(() => decideMore(rules, sofar, now, part.begin()), isLarge);
+          sofar = await this.#watchdog.run(() => decideMore(rules, sofar, Date.now(), part.begin()), isLarge);
           decided = sofar;
           room.holds(sofar.state);
         }
@@ -127,7 +127,7 @@ export class Decider {
       }
       const sofar = decided ?? decide(rules, state, admitted as SagaInput, now, noCode);
       const message = `the saga's code at ${step} ${error.message}`;
-      const halted = decide(rules, sofar.state, { type: "ranAway", step, message }, now);
+      const halted = decide(rules, sofar.state, { type: "ranAway", step, message }, Date.now());
       return { events: sofar.events.concat(halted.events), state: halted.state };
     }
   }
