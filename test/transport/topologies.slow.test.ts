@@ -117,7 +117,8 @@ test("one old follower in a cluster is found through the others", async () => {
     if (leader === "n2") await stepDown(bus, "numbers");
     return replicas.some(({ name, current, offline }) => name === "n2" && current && !offline);
   });
-  await expect(ensureStream(bus, plan)).rejects.toThrow("too old (n2)");
+  // The restart may have left the cluster without a leader of its own, and a call then gets no answer.
+  await expect.poll(() => ensureStream(bus, plan).catch(String), { timeout: 60_000 }).toContain("too old (n2)");
   await expect(trimStream(bus, "numbers", 2)).rejects.toThrow("too old (n2)");
 });
 

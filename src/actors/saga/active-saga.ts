@@ -41,6 +41,7 @@ interface Supervisor {
 const actorBytes = 4096;
 /** Until a journal has been replayed, it is taken to be of the kind that grows most when decoded. */
 const maxExpansion = 64;
+const smallJournalBytes = 16 * 1024;
 
 /** A saga that has an actor, or waits for the memory for one. */
 export class ActiveSaga implements SagaHost, Sleeper {
@@ -63,9 +64,16 @@ export class ActiveSaga implements SagaHost, Sleeper {
     this.key = key;
   }
 
+  get isSmall(): boolean {
+    return this.#journalBytes <= smallJournalBytes;
+  }
+
+  get #journalBytes(): number {
+    return this.#supervisor.partition.storedSaga(this.key)?.journalBytes ?? 0;
+  }
+
   wake(): void {
-    const { memory, partition } = this.#supervisor;
-    memory.charge(this, actorBytes + maxExpansion * (partition.storedSaga(this.key)?.journalBytes ?? 0));
+    this.#supervisor.memory.charge(this, actorBytes + maxExpansion * this.#journalBytes);
     this.actor = this.#supervisor.spawnActor(this);
     for (const envelope of this.mailbox) dispatch(this.actor, envelope);
   }

@@ -8,6 +8,8 @@ export interface Sleeper {
   inputBytes: number;
   /** Whether it has had leave to decide, and has not finished. Kept by `AwakeMemory`. */
   deciding: boolean;
+  /** Whether its journal is short enough to be woken beyond the share. */
+  readonly isSmall: boolean;
   /** Gives it its actor. */
   wake(): void;
   /** Stops its actor, which has no message. */
@@ -24,7 +26,10 @@ export class AwakeMemory {
   readonly #partitions: number;
   /** Longest idle first. */
   readonly #idle = new Set<Sleeper>();
-  readonly #toWake = new Denque<Sleeper>();
+  readonly #toWake = new Set<Sleeper>();
+  readonly #smallToWake = new Set<Sleeper>();
+  /** The small saga that is awake beyond the share. A large one that is never idle would otherwise keep all others asleep. */
+  #beyondShare: Sleeper | undefined;
   readonly #toDecide = new Denque<readonly [Sleeper, () => void]>();
   #inputBytes = 0;
   #deciding = 0;
@@ -40,8 +45,11 @@ export class AwakeMemory {
   }
 
   wake(saga: Sleeper): void {
-    if (this.#toWake.isEmpty() && this.#makeRoom()) saga.wake();
-    else this.#toWake.push(saga);
+    if (this.#toWake.size === 0 && this.#makeRoom()) saga.wake();
+    else {
+      this.#toWake.add(saga);
+      if (saga.isSmall) this.#smallToWake.add(saga);
+    }
     this.#schedule();
   }
 
@@ -73,6 +81,7 @@ export class AwakeMemory {
 
   idle(saga: Sleeper): void {
     this.#idle.add(saga);
+    this.#giveWay(saga);
   }
 
   busy(saga: Sleeper): void {
@@ -81,6 +90,7 @@ export class AwakeMemory {
 
   stopped(saga: Sleeper): void {
     this.#idle.delete(saga);
+    this.#giveWay(saga);
     this.charge(saga, 0);
     this.finished(saga);
   }
@@ -88,7 +98,31 @@ export class AwakeMemory {
   close(): void {
     this.#closed = true;
     this.#toWake.clear();
+    this.#smallToWake.clear();
     this.#toDecide.clear();
+  }
+
+  #giveWay(saga: Sleeper): void {
+    if (this.#beyondShare !== saga) return;
+    this.#beyondShare = undefined;
+    this.#schedule();
+  }
+
+  #wakeWaiting(): void {
+    for (const saga of this.#toWake) {
+      if (!this.#makeRoom()) break;
+      this.#wakeNow(saga);
+    }
+    const [small] = this.#smallToWake;
+    if (!small || this.#beyondShare) return;
+    this.#beyondShare = small;
+    this.#wakeNow(small);
+  }
+
+  #wakeNow(saga: Sleeper): void {
+    this.#toWake.delete(saga);
+    this.#smallToWake.delete(saga);
+    saga.wake();
   }
 
   #begin(saga: Sleeper): undefined {
@@ -111,7 +145,7 @@ export class AwakeMemory {
   }
 
   #schedule(): void {
-    if (this.#scheduled || this.#closed || (this.#toWake.isEmpty() && this.#toDecide.isEmpty())) return;
+    if (this.#scheduled || this.#closed || (this.#toWake.size === 0 && this.#toDecide.isEmpty())) return;
     this.#scheduled = true;
     queueMicrotask(() => this.#serveNext());
   }
@@ -121,7 +155,7 @@ export class AwakeMemory {
     this.#scheduled = false;
     const next = this.#toDecide.peekFront();
     if (!next) {
-      while (!this.#toWake.isEmpty() && this.#makeRoom()) this.#toWake.shift()?.wake();
+      this.#wakeWaiting();
     } else if (this.#hasRoomToDecide()) {
       this.#toDecide.shift();
       this.#begin(next[0]);

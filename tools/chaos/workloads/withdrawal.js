@@ -12,7 +12,11 @@ const withdrawalsPerAccount = 4;
 
 const vault = contract("vault", {
   open: { input: Account, output: Nothing, undoable: true },
-  pay: { input: Account, output: Nothing, limit: { concurrency: 20, maxCallTime: "2s" } },
+  pay: {
+    input: Account,
+    output: Nothing,
+    limit: { concurrency: 20, rate: { calls: 50, per: "1s" }, maxCallTime: "2s" },
+  },
 });
 
 const withdrawal = saga("withdrawal", { version: 1, input: Account, queue: { key: ({ input }) => input.account } })

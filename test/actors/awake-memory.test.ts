@@ -1,0 +1,40 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { AwakeMemory } from "../../src/actors/saga/awake-memory.js";
+import { memoryBudget } from "../../src/runtime/memory.js";
+
+test("a large saga that is never idle lets small ones wake one at a time, and large ones when it has gone", async () => {
+  const memory = new AwakeMemory(1);
+  const awake = new Set();
+  const sleeper = (name, isSmall) => {
+    const saga = {
+      bytes: 0,
+      inputBytes: 0,
+      deciding: false,
+      isSmall,
+      wake() {
+        awake.add(name);
+        memory.charge(saga, isSmall ? 1000 : memoryBudget.awake);
+      },
+      evict() {
+        awake.delete(name);
+        memory.stopped(saga);
+      },
+    };
+    memory.wake(saga);
+    return saga;
+  };
+  const awakeNow = () => nextTurn().then(() => [...awake]);
+  const [busy, , first, second] = [
+    sleeper("busy", false),
+    sleeper("large", false),
+    sleeper("a", true),
+    sleeper("b", true),
+  ];
+  expect(await awakeNow()).toEqual(["busy", "a"]);
+  memory.idle(first);
+  expect(await awakeNow()).toEqual(["busy", "b"]);
+  memory.idle(second);
+  busy.evict();
+  expect(await awakeNow()).toEqual(["b", "large"]);
+});
