@@ -40,31 +40,31 @@ test("aliases come through extends, comments and a byte order mark, in every for
 
 test("an imported file has the aliases of the project that imports it, wherever it lies", async () => {
   const { name } = await load({
-    "app/app.ts": 'export * from "../shared/pass";',
+    "app/app.ts": 'export * from "../common/pass";',
     "app/tsconfig.json": { compilerOptions: { paths: { "@/*": ["./*"] } } },
     "app/name.ts": 'export const name = "app";',
-    "shared/pass.ts": 'export * from "@/name";',
-    "shared/tsconfig.json": { compilerOptions: { paths: { "@/*": ["./*"] } } },
-    "shared/name.ts": 'export const name = "shared";',
+    "common/pass.ts": 'export * from "@/name";',
+    "common/tsconfig.json": { compilerOptions: { paths: { "@/*": ["./*"] } } },
+    "common/name.ts": 'export const name = "common";',
   });
   expect(name).toBe("app");
 });
 
 test("a referenced project has its own aliases", async () => {
   const exports = await load({
-    "app/src/app.ts": 'export { name as own } from "@/name"; export { name as other } from "../../shared/pass";',
+    "app/src/app.ts": 'export { name as own } from "@/name"; export { name as other } from "../../common/pass";',
     "app/tsconfig.json": { files: [], references: [{ path: "./tsconfig.app.json" }, { path: "../absent" }] },
     "app/tsconfig.app.json": {
       compilerOptions: { paths: { "@/*": ["./src/*"] } },
       include: ["src"],
-      references: [{ path: "../shared" }],
+      references: [{ path: "../common" }],
     },
     "app/src/name.ts": 'export const name = "app";',
-    "shared/pass.ts": 'export * from "@/name";',
-    "shared/tsconfig.json": { compilerOptions: { composite: true, paths: { "@/*": ["./*"] } } },
-    "shared/name.ts": 'export const name = "shared";',
+    "common/pass.ts": 'export * from "@/name";',
+    "common/tsconfig.json": { compilerOptions: { composite: true, paths: { "@/*": ["./*"] } } },
+    "common/name.ts": 'export const name = "common";',
   });
-  expect(exports).toEqual({ own: "app", other: "shared" });
+  expect(exports).toEqual({ own: "app", other: "common" });
 });
 
 test("experimental decorators work on classes, properties, methods and parameters", async () => {

@@ -180,13 +180,17 @@ test.each([
 test("a release forgives the pages that are lost, and every other stays under proof", async () => {
   const w = await shop();
   await w.first.stop();
+  // The cut must fall among later pages, however few the first sagas took.
+  const filler = await w.engine();
+  for (const id of ids(24, "later")) await w.client.run(order, { id, input: {} });
+  await filler.stop();
   await w.offline((folder) => damage(folder, "archive", "truncate"));
   const second = await w.engine();
   const kept = (await listSagas(w.bus, { statuses: ["completed"] }, 100).catch(() => undefined))?.rows;
   expect(kept).toBeUndefined();
   for (const partition of [0, 1]) await w.release(partition).catch(({ code }) => expect(code).toBe("conflict"));
   const { rows } = await listSagas(w.bus, { statuses: ["completed"] }, 100);
-  expect(rows.length).toBeGreaterThan(0);
+  expect(rows.map(({ id }) => id)).toEqual(expect.arrayContaining(ended));
   await second.stop();
   await api(w.bus, "STREAM.DELETE.skald_index");
   await w.engine();
