@@ -36,6 +36,8 @@ export class Watchdog {
   readonly #paced = new Map<string | undefined, Job[]>();
   /** Labels whose last job was stopped. Their other jobs are likely to run the same code, so they are paced too. */
   readonly #suspects = new Set<string | undefined>();
+  /** Labels whose last turn went to an untried job. */
+  readonly #owedRetry = new Set<string | undefined>();
   #scheduled = false;
 
   constructor(limitMs: number) {
@@ -84,9 +86,7 @@ export class Watchdog {
   #tryAgain(afterMs: number): void {
     setTimeout(() => {
       const [label, lane] = this.#paced.entries().next().value as [string | undefined, Job[]];
-      // A job that has not been tried may be healthy, and must not wait for every try of those that are not.
-      const untried = lane.findIndex((other) => other.stops === 0);
-      const [job] = lane.splice(Math.max(0, untried), 1) as [Job];
+      const job = this.#takeNext(label, lane);
       const { stops } = job;
       const began = performance.now();
       this.#try([job], this.#timeFor(job));
@@ -99,6 +99,15 @@ export class Watchdog {
       this.#schedule();
       if (this.#paced.size > 0) this.#tryAgain(Math.min(performance.now() - began, this.#limitMs));
     }, afterMs);
+  }
+
+  /** Turns alternate: an untried job may be healthy, and a stream of those must not put off every verdict. */
+  #takeNext(label: string | undefined, lane: Job[]): Job {
+    const untried = this.#owedRetry.delete(label) ? undefined : lane.find(({ stops }) => stops === 0);
+    if (untried) this.#owedRetry.add(label);
+    const job = untried ?? lane.reduce((most, other) => (other.stops > most.stops ? other : most));
+    lane.splice(lane.indexOf(job), 1);
+    return job;
   }
 
   /** Takes the jobs that it begins out of the list. */

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { AwakeMemory } from "../../src/actors/saga/awake-memory.js";
 import { memoryBudget } from "../../src/runtime/memory.js";
 
@@ -37,4 +37,15 @@ test("a large saga that is never idle lets small ones wake one at a time, and la
   memory.idle(second);
   busy.evict();
   expect(await awakeNow()).toEqual(["b", "large"]);
+});
+
+test("a small saga wakes while others queue to decide", async () => {
+  const memory = new AwakeMemory(1);
+  const [deciding, queued] = [0, 1].map(() => ({ bytes: 0, inputBytes: 0, deciding: false }));
+  memory.charge(deciding, memoryBudget.awake);
+  expect([deciding, queued].map((saga) => memory.mayDecide(saga))).toEqual([undefined, expect.any(Promise)]);
+  const wake = vi.fn();
+  memory.wake({ bytes: 0, isSmall: true, wake });
+  await nextTurn();
+  expect(wake).toHaveBeenCalledOnce();
 });

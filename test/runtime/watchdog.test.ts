@@ -73,17 +73,30 @@ test("a job that outlasts every timeout in a native call is given up", async () 
   await expect(new Watchdog(5).run(() => execFileSync("sleep", ["0.1"]))).rejects.toThrow(Runaway);
 });
 
-test("a new job of a label goes before those of it that have been stopped", async () => {
+test("a new job of a label waits for at most one try of those that have been stopped", async () => {
   const watchdog = new Watchdog(200);
   const tried = [];
   let mended = false;
   const looper = (name) => watchdog.run(() => mended || (tried.push(name) && spin()), undefined, "order");
-  const loopers = [0, 1, 2, 3].map(looper);
+  const loopers = Promise.allSettled([0, 1, 2, 3].map(looper));
   await vi.waitUntil(() => new Set(tried).size === 4, { interval: 1, timeout: 60_000 });
   const before = tried.length;
-  expect(await watchdog.run(() => tried.length, undefined, "order")).toBe(before);
+  expect(await watchdog.run(() => tried.length, undefined, "order")).toBeLessThanOrEqual(before + 1);
   mended = true;
-  await Promise.allSettled(loopers);
+  await loopers;
+});
+
+test("a job that loops is given up while more of its label keep coming", async () => {
+  const watchdog = new Watchdog(20);
+  let mended = false;
+  const looper = () => watchdog.run(() => mended || spin(), undefined, "order");
+  const later = [];
+  const arrivals = setInterval(() => later.push(looper().catch(() => {})), 1);
+  cleanUp(() => clearInterval(arrivals));
+  await expect(looper()).rejects.toThrow(Runaway);
+  clearInterval(arrivals);
+  mended = true;
+  await Promise.all(later);
 });
 
 function program(code, ...flags) {

@@ -113,8 +113,13 @@ export class AwakeMemory {
       if (!this.#makeRoom()) break;
       this.#wakeNow(saga);
     }
+  }
+
+  #wakeBeyondShare(): void {
     const [small] = this.#smallToWake;
     if (!small || this.#beyondShare) return;
+    // The last one may be idle now, and they must not pile up.
+    this.#makeRoom();
     this.#beyondShare = small;
     this.#wakeNow(small);
   }
@@ -161,5 +166,6 @@ export class AwakeMemory {
       this.#begin(next[0]);
       next[1]();
     }
+    this.#wakeBeyondShare();
   }
 }

@@ -86,6 +86,7 @@ export class Decider {
     const part = new Part();
     let admitted: SagaInput | Promise<SagaInput> | undefined;
     let decided: Decided | undefined;
+    // All parts share one time, since a record of the journal has only one.
     let now = 0;
     const first = (): Decided | undefined => {
       if (!admitted && room.isCrowded()) return undefined;
@@ -109,7 +110,7 @@ export class Decider {
         let sofar = decided as Decided;
         while (sofar.unfinished) {
           // Without a label: behind that of looping sagas, it would hold up every other long decision.
-          sofar = await this.#watchdog.run(() => decideMore(rules, sofar, Date.now(), part.begin()), isLarge);
+          sofar = await this.#watchdog.run(() => decideMore(rules, sofar, now, part.begin()), isLarge);
           decided = sofar;
           room.holds(sofar.state);
         }
@@ -127,7 +128,7 @@ export class Decider {
       }
       const sofar = decided ?? decide(rules, state, admitted as SagaInput, now, noCode);
       const message = `the saga's code at ${step} ${error.message}`;
-      const halted = decide(rules, sofar.state, { type: "ranAway", step, message }, Date.now());
+      const halted = decide(rules, sofar.state, { type: "ranAway", step, message }, now);
       return { events: sofar.events.concat(halted.events), state: halted.state };
     }
   }
