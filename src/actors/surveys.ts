@@ -6,6 +6,7 @@ import type { ActorReport } from "../runtime/worker.js";
 import { encode } from "../transport/codec.js";
 import { answerSurvey, type FromProcess } from "../transport/survey.js";
 import { answerActorSurvey } from "./actor-tree.js";
+import { awaitedWords } from "./cluster/hearing.js";
 import type { Heartbeat } from "./cluster/membership.js";
 import type { Ownership } from "./cluster/ownership.js";
 import type { EngineContext } from "./context.js";
@@ -100,7 +101,8 @@ function troublesOf({ owned }: Ownership): EngineReport["troubles"] {
   return [...owned].flatMap(([partition, { fault, store, partition: served }]) => {
     if (fault) return { partition, message: fault.message, held: fault instanceof DataLoss || undefined };
     const error = store.log.trouble?.error ?? store.archive.trouble ?? (served && store.archive.index.damage);
-    return error ? { partition, message: error.message } : [];
+    const awaited = served?.hearing.awaited.map((name) => `some sagas wait, because ${awaitedWords(name)}`) ?? [];
+    return [...(error ? [error.message] : []), ...awaited].map((message) => ({ partition, message }));
   });
 }
 

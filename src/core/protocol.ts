@@ -123,7 +123,14 @@ export interface HistoryLine {
   readonly code?: string;
 }
 
-export type LetterCause = "timedOut" | "rejected" | "undoFailed" | "settleFailed" | "error" | "lost" | "lateEffect";
+export type LetterCause = "timedOut" | "rejected" | "undoFailed" | "settleFailed" | "error" | "lost" | NoticeCause;
+
+type NoticeCause = "lateEffect" | "databaseRestored";
+
+/** A notice stays open until a person closes it. No saga's journal records it. */
+export function isNotice({ cause }: Pick<DeadLetter, "cause">): boolean {
+  return cause === "lateEffect" || cause === "databaseRestored";
+}
 
 export interface DeadLetter {
   readonly letterId: string;
@@ -135,8 +142,8 @@ export interface DeadLetter {
   readonly at: number;
   /** In the engine's own words, like an answer's `reason`. */
   readonly message: string;
-  /** Absent in a letter that release 0.1 stored, and in a `lateEffect` letter. */
+  /** Absent in a letter that release 0.1 stored, and in a notice. */
   readonly reasonCode?: ReasonCode;
-  /** On a `lateEffect` letter that a person has closed. */
+  /** On a notice that a person has closed. */
   readonly closed?: { readonly by: string; readonly reason: string; readonly at: number };
 }

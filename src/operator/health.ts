@@ -4,7 +4,7 @@ import { endedTopic } from "../choreography/event-type.js";
 import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
 import { standInVersion } from "../core/lost.js";
-import { readLateEffects } from "../persistence/late-effects.js";
+import { readNotices } from "../persistence/notices.js";
 import type { Bus } from "../transport/bus.js";
 import { checkEvents, type OutboxHealth, surveyEvents } from "./event-health.js";
 import { findPauses, type PausedTarget, pausedAmong } from "./flow.js";
@@ -67,7 +67,7 @@ export async function checkHealth(bus: Bus): Promise<Health> {
     ...versionProblems(versions, engines.length),
     ...events.problems,
     ...(await streamProblems(bus, layout.partitions)),
-    ...(await lateEffectProblems(bus)),
+    ...(await noticeProblems(bus)),
   ];
   const problems = [
     ...systemProblems,
@@ -109,9 +109,14 @@ async function layoutOf(bus: Bus): Promise<Layout & { readonly needsEngine: bool
   }
 }
 
-async function lateEffectProblems(bus: Bus): Promise<string[]> {
-  const open = (await reread(() => readLateEffects(bus))).filter(({ closed }) => !closed);
-  return open.length > 0 ? [`${counted(open.length, "outside effect")} landed too late: see skald dead-letters`] : [];
+async function noticeProblems(bus: Bus): Promise<string[]> {
+  const open = (await reread(() => readNotices(bus))).filter(({ closed }) => !closed);
+  const late = open.filter(({ cause }) => cause === "lateEffect").length;
+  const restored = new Set(open.filter(({ cause }) => cause === "databaseRestored").map(({ message }) => message));
+  return [
+    ...restored,
+    ...(late > 0 ? [`${counted(late, "outside effect")} landed too late: see skald dead-letters`] : []),
+  ];
 }
 
 function sum(items: readonly { readonly count: number }[]): number {

@@ -3,9 +3,9 @@ import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
 import { replay } from "../core/evolve.js";
 import { checkName, sagaKey } from "../core/names.js";
-import type { DeadLetter, Status } from "../core/protocol.js";
+import { type DeadLetter, isNotice, type Status } from "../core/protocol.js";
 import { readLetters } from "../persistence/dead-letters.js";
-import { readLateEffects } from "../persistence/late-effects.js";
+import { readNotices } from "../persistence/notices.js";
 import type { Bus } from "../transport/bus.js";
 import { Code, hasCode } from "../transport/jetstream/api.js";
 import { readJournal } from "./journal.js";
@@ -15,11 +15,11 @@ import { liveStatuses } from "./statuses.js";
 import { readDefinitions, reread } from "./stored.js";
 
 export interface ListedLetter extends DeadLetter {
-  /** A letter is closed once its saga has ended, and that of a late effect once a person has closed it. */
+  /** A letter is closed once its saga has ended, and a notice once a person has closed it. */
   readonly state: "open" | "closed";
   /** While it is open: its saga's status. */
   readonly status?: Status;
-  /** Whether it is of a late effect and open, or its saga is stuck and this is the latest word on why. */
+  /** Whether it is an open notice, or its saga is stuck and this is the latest word on why. */
   readonly needsOperator: boolean;
 }
 
@@ -32,7 +32,7 @@ export interface LetterFilter {
 export async function listLetters(bus: Bus, { saga, open }: LetterFilter, layout?: Layout): Promise<ListedLetter[]> {
   if (saga !== undefined) checkName(saga, "the saga's name");
   const ofSagas = await sagaLetters(bus, layout ?? (await findLayout(bus)), saga);
-  const late = (await reread(() => readLateEffects(bus)))
+  const notices = (await reread(() => readNotices(bus)))
     .filter((letter) => (saga ?? letter.saga) === letter.saga)
     .map(
       (letter): ListedLetter => ({
@@ -41,7 +41,7 @@ export async function listLetters(bus: Bus, { saga, open }: LetterFilter, layout
         needsOperator: !letter.closed,
       }),
     );
-  const letters = [...late, ...ofSagas];
+  const letters = [...notices, ...ofSagas];
   return [
     ...letters.filter(({ state }) => state === "open").sort((a, b) => a.at - b.at),
     ...letters.filter(({ state }) => state === "closed" && !open).sort((a, b) => b.at - a.at),
@@ -55,7 +55,8 @@ export async function requireKnownName(bus: Bus, name: string): Promise<void> {
   });
   const flows = await reread(() => readFlows(bus));
   const sagas = [...(definitions?.values() ?? [])].map(({ saga }) => saga);
-  const names = new Set([...sagas, ...flows.map(({ participant }) => participant)]);
+  const noticed = (await reread(() => readNotices(bus))).map(({ saga }) => saga);
+  const names = new Set([...sagas, ...noticed, ...flows.map(({ participant }) => participant)]);
   if (names.has(name)) return;
   const known = [...names].join(", ") || "none";
   throw new SkaldError("notFound", `no saga, and no participant with events, is named ${name}; there are ${known}`);
@@ -67,7 +68,7 @@ async function sagaLetters(bus: Bus, layout: Layout, saga: string | undefined): 
     for await (const chunk of readLetters(bus)) {
       for (const { letter } of chunk) if ((saga ?? letter.saga) === letter.saga) byId.set(letter.letterId, letter);
     }
-    return [...byId.values()].filter(({ cause }) => cause !== "lateEffect");
+    return [...byId.values()].filter((letter) => !isNotice(letter));
   });
   letters.push(...(await missingLetters(bus, layout, saga, letters)));
   const keys = [...new Set(letters.map(({ saga, id }) => sagaKey(saga, id)))];

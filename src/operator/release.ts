@@ -3,10 +3,10 @@ import { SkaldError } from "../core/errors.js";
 import { sagaKey } from "../core/names.js";
 import type { LogPosition } from "../core/protocol.js";
 import { newestOf } from "../participants/barrier/position.js";
-import type { PositionsReport } from "../participants/survey.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { survey } from "../transport/survey.js";
+import type { Testimony } from "../transport/testimony.js";
 import { ask } from "../transport/wire.js";
 import { Auditor } from "./audit/auditor.js";
 import { forgottenKinds } from "./audit/findings.js";
@@ -51,7 +51,7 @@ export async function planRelease(
   without: readonly string[] = [],
 ): Promise<ReleasePlan> {
   // Before the rows, so that no position is forgiven whose row the audit has not seen.
-  const reports = await survey<PositionsReport>(bus, "positions", { withinMs: bus.timings.surveyParticipantsMs });
+  const reports = await survey<Testimony>(bus, "positions", { withinMs: bus.timings.surveyParticipantsMs });
   const auditor = await Auditor.open(bus);
   const held = auditor.held.filter(({ partition }) => which === "all" || partition === which);
   if (held.length === 0) {

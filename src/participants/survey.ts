@@ -1,14 +1,13 @@
 // A process of participants' answers to the questions that engines and operators put to every process.
 import { commandName } from "../core/contract.js";
-import { messageOf, SkaldError } from "../core/errors.js";
-import type { LogPosition } from "../core/protocol.js";
+import { SkaldError } from "../core/errors.js";
 import type { ActorReport } from "../runtime/worker.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { answerSurvey, type FromProcess, processId } from "../transport/survey.js";
-import { newestOf } from "./barrier/position.js";
+import { testify } from "./barrier/testimony.js";
 import type { Participant } from "./implement.js";
-import type { Ledger, RowSummary } from "./stores/ledger.js";
+import type { RowSummary } from "./stores/ledger.js";
 
 /** One process's answer to the survey `participants`. */
 export interface ParticipantsReport extends FromProcess {
@@ -18,11 +17,6 @@ export interface ParticipantsReport extends FromProcess {
   readonly actors: readonly ActorReport[];
   /** Whether it answers the survey `rows`. */
   readonly listsRows?: boolean;
-}
-
-/** One process's answer to the survey `positions`. */
-export interface PositionsReport extends FromProcess {
-  readonly positions: readonly LogPosition[];
 }
 
 /** The survey `rows`, which only the process that it names answers: these keys' rows, or else the page after a key. */
@@ -55,11 +49,7 @@ export function answerParticipantSurveys(
       const commands = served().flatMap(({ contract }) => Object.values(contract).map(commandName));
       return { id, names: served().map(({ name }) => name), commands, actors: report(), listsRows: true };
     }),
-    answerSurvey(
-      bus,
-      "positions",
-      async (): Promise<PositionsReport> => ({ id, positions: await positionsIn(bus, served()) }),
-    ),
+    answerSurvey(bus, "positions", async (question) => ({ id, ...(await testify(bus, served(), question)) })),
     answerSurvey(bus, "rows", (question) =>
       question.process === id ? listRows(bus, served(), question as unknown as RowsQuestion, keepRowsMs) : undefined,
     ),
@@ -67,17 +57,6 @@ export function answerParticipantSurveys(
   return () => {
     for (const stop of stops) stop();
   };
-}
-
-/** A database that is away must not silence the others. It does its own check before its next command runs. */
-async function positionsIn(bus: Bus, participants: readonly Participant[]): Promise<LogPosition[]> {
-  const ledgers = new Set(participants.map(({ store }) => store.ledger));
-  const read = (ledger: Ledger): Promise<LogPosition[]> =>
-    ledger.positions(bus.subjects.namespace).catch((error) => {
-      bus.logger.debug({ error: messageOf(error) }, "a database's positions could not be read");
-      return [];
-    });
-  return newestOf((await Promise.all([...ledgers].map(read))).flat());
 }
 
 async function listRows(

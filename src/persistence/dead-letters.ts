@@ -1,5 +1,5 @@
 // The stream of dead letters. A letter may be stored twice: readers tell by `letterId`.
-import type { DeadLetter } from "../core/protocol.js";
+import { type DeadLetter, isNotice } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { fetchMessage, manage, type Stored, store } from "../transport/jetstream/api.js";
@@ -41,7 +41,7 @@ export async function* readLetters(bus: Bus, signal?: AbortSignal): AsyncGenerat
 
 /**
  * Deletes the letters from before a time whose sagas have ended. Age alone would take a stuck saga's letter.
- * That of a late effect is the only record of it, and stays.
+ * A notice is the only record of what it says, and stays.
  */
 export async function pruneLetters(
   bus: Bus,
@@ -60,7 +60,7 @@ export async function pruneLetters(
         ),
       );
       for (const { seq, letter } of letters) {
-        if (ended.has(letter.id) && letter.cause !== "lateEffect")
+        if (ended.has(letter.id) && !isNotice(letter))
           await manage(bus, ({ streams }) => streams.deleteMessage(streamName(bus, "deadletters"), seq, false));
       }
     }

@@ -11,7 +11,7 @@ import { Archive } from "./archive/archive.js";
 import type { ArchiveHead } from "./archive/links.js";
 import { readHeadPositions } from "./heads.js";
 import { packDecision } from "./journal.js";
-import { nextEpoch, type Release, withEnd, withEpoch } from "./log/checkpoint.js";
+import { missingFrom, nextEpoch, type Release, withEnd, withEpoch } from "./log/checkpoint.js";
 import { CommitRounds } from "./log/commit-rounds.js";
 import { Log } from "./log/log.js";
 import { lossShownBy, type Replay, replayLog } from "./log/reader.js";
@@ -84,6 +84,11 @@ export class PartitionStore {
     const namespaceIds = [...new Set(others)].filter((id) => id !== log.namespaceId);
     await this.#begin(replay, floor, head, seen, { ...order, namespaceIds, at: Date.now() });
     return stuck;
+  }
+
+  contains(positions: readonly LogPosition[]): boolean {
+    const { log } = this;
+    return missingFrom(withEnd(log.checkpoint, log.lastSeq), log, positions).length === 0;
   }
 
   /** Closes the log with a `DataLoss`, and throws it, unless the log contains these positions. */
@@ -181,6 +186,7 @@ export class PartitionStore {
       servedAt: checkpoint?.servedAt,
       outages: checkpoint?.outages,
       deciding: checkpoint?.deciding,
+      witnesses: checkpoint?.witnesses,
       floor,
       epochs,
       archive,

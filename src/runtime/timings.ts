@@ -39,6 +39,8 @@ export const defaultTimings = {
   /** How long a new owner waits for the participants to say how far they have seen its log reach. */
   hearWitnessesMs: 250,
   askWitnessesEveryMs: 10_000,
+  /** They are asked this often while a log has new decisions, or a saga waits to hear from one of them. */
+  tellWitnessesEveryMs: 1000,
 
   /** A saga's actor is stopped when it has had no message between two sweeps. */
   idleSweepEveryMs: 5000,

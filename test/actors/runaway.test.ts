@@ -3,6 +3,7 @@ import { expect, test, vi } from "vitest";
 import { z } from "zod";
 import { Membership } from "../../src/actors/cluster/membership.js";
 import { Probation } from "../../src/actors/saga/probation.js";
+import { readJournal } from "../../src/operator/journal.js";
 import { watchdogOf } from "../../src/runtime/watchdog.js";
 import { ask } from "../../src/transport/wire.js";
 import { cleanUp, skald, until } from "../support/index.js";
@@ -109,6 +110,29 @@ test("a decision that is longer than the limit, though no step's code is, leaves
   const { status } = await w.client.run("wide", { id: "w", input: {} }).finally(() => clearInterval(ticking));
   expect(status).toBe("completed");
   expect(Math.max(...perTurn.values())).toBeLessThan(10);
+});
+
+test("the time that a long decision takes is not taken from the steps that it starts", async () => {
+  let lastRanAt = 0;
+  const slow = () => {
+    for (const end = performance.now() + 4; performance.now() < end; );
+    lastRanAt = Date.now();
+    return {};
+  };
+  const wide = saga("wide", { version: 1, input: z.any() })
+    .each(
+      "all",
+      () => ids(40),
+      (item) => item.compensable("hold", shop.hold, slow),
+      { concurrency: 40 },
+    )
+    .returns();
+  const w = await world();
+  await w.engine({ sagas: [wide] });
+  await w.client.run("wide", { id: "w", input: {} });
+  const { events } = await readJournal(w.bus, "wide", "w");
+  const starts = events.filter(({ type }) => type === "stepStarted");
+  expect(Math.min(...starts.map(({ at }) => at))).toBeGreaterThanOrEqual(lastRanAt);
 });
 
 test("a saga that ends every engine is stuck after the fourth, and those beside it complete", async () => {

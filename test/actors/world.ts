@@ -58,10 +58,10 @@ export class Stand {
 }
 
 /** A broker, a stand-in for the participants and a client. `timings` are those of all its connections and engines. */
-export async function world({ timings, ...brokerOptions } = {}, server?) {
+export async function world({ timings, stand: standsIn = true, ...brokerOptions } = {}, server?) {
   const broker = server ?? (await startBroker(brokerOptions));
   const bus = await open(broker.url, [], timings);
-  const stand = new Stand(bus);
+  const stand = standsIn ? new Stand(bus) : undefined;
   const client = createClient(bus, { retryFor: "60s" });
   const logs = [];
   const processClock = { aheadMs: 0 };

@@ -6,7 +6,7 @@ import { isMap } from "../../core/json.js";
 import { contradictionOf } from "../../core/late-effects.js";
 import { checkId, sagaKey } from "../../core/names.js";
 import type { DeadLetter } from "../../core/protocol.js";
-import { readLateEffects, storeLateEffect } from "../../persistence/late-effects.js";
+import { readNotices, storeNotice } from "../../persistence/notices.js";
 import type { Bus } from "../../transport/bus.js";
 import { readRequest, type SagaRequest, text } from "../../transport/requests.js";
 import type { Inspection } from "../saga/saga-requests.js";
@@ -21,7 +21,7 @@ export async function complete(bus: Bus, serve: Serve, saga: string, body: Body)
   const op = body.undone === undefined ? "run" : "undo";
   const raise = async (step: string, message: string): Promise<void> => {
     const letter = { letterId: `${key}-late-${op}`, saga, id, step, cause: "lateEffect", next: "operator" } as const;
-    await storeLateEffect(bus, { ...letter, at: Date.now(), message });
+    await storeNotice(bus, { ...letter, at: Date.now(), message });
     bus.logger.error(letter, "an effect landed too late: dead letter");
   };
   const named = text(body, "step");
@@ -76,22 +76,22 @@ async function journalOf(serve: Serve, request: SagaRequest): Promise<SagaEvent[
   }
 }
 
-/** Closes a saga's open letters about late effects, or those of one step. */
+/** Closes the open notices of a saga, or of one of its steps, or of a participant's database. */
 export async function close(bus: Bus, saga: string, body: Body): Promise<{ letters: DeadLetter[] }> {
   const id = checkId(body.id);
   const [step, by, reason] = ["step", "by", "reason"].map((field) => text(body, field));
   if (!by?.trim() || !reason?.trim())
     throw new SkaldError("invalid", "by and reason are required: who closes it, and why");
-  const letters = (await readLateEffects(bus))
+  const letters = (await readNotices(bus))
     .filter(
       (letter) => letter.saga === saga && letter.id === id && (step ?? letter.step) === letter.step && !letter.closed,
     )
     .map((letter) => ({ ...letter, closed: { by, reason, at: Date.now() } }));
   if (letters.length === 0)
-    throw new SkaldError("notFound", `${sagaKey(saga, id)} has no open letter about a late effect`);
+    throw new SkaldError("notFound", `${sagaKey(saga, id)} has no open letter about a late effect or a restore`);
   if (letters.some((letter) => letter.step !== letters[0]?.step)) {
     throw new SkaldError("invalid", `several steps have such a letter: name one as step, such as ${letters[0]?.step}`);
   }
-  for (const letter of letters) await storeLateEffect(bus, letter);
+  for (const letter of letters) await storeNotice(bus, letter);
   return { letters };
 }

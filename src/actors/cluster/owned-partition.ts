@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { sagaKey } from "../../core/names.js";
-import type { LogPosition } from "../../core/protocol.js";
 import { DataLoss } from "../../persistence/data-loss.js";
 import { probeWrite, storeHead } from "../../persistence/heads.js";
 import type { Forgotten } from "../../persistence/lost-sagas.js";
@@ -10,10 +9,12 @@ import type { Message, Subscription } from "../../transport/bus.js";
 import { decode } from "../../transport/codec.js";
 import { StorageFault } from "../../transport/jetstream/api.js";
 import type { PartitionRequest, ReleaseRequest } from "../../transport/requests.js";
+import type { Testimony } from "../../transport/testimony.js";
 import { answer, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
 import { Partition } from "../saga/partition.js";
 import { endedAmong, serve } from "../saga/saga-requests.js";
+import type { Hearing } from "./hearing.js";
 import { holding, weighRequest } from "./request-memory.js";
 import { findUnreadable, keepMaintaining, keepRecordingHead, recordHead } from "./upkeep.js";
 import type { Witnesses } from "./witnesses.js";
@@ -41,6 +42,7 @@ export class OwnedPartition {
   readonly #witnesses: Witnesses;
   readonly #onChange: () => void;
   readonly #probes: NodeJS.Timeout;
+  readonly #heardWhileOpening = new Map<string, Testimony>();
   #forwarded: Subscription | undefined;
   #handedOver: Promise<void> | undefined;
   #nextTry: NodeJS.Timeout | undefined;
@@ -85,9 +87,13 @@ export class OwnedPartition {
     return Promise.reject(new SkaldError("unavailable", `partition ${number} ${state}: ${cause}`));
   }
 
-  /** Holds the partition if its log lacks what a participant has seen. */
-  witness(positions: readonly LogPosition[]): void {
-    if (this.partition) this.store.requireContains(positions).catch(() => {});
+  get hearing(): Hearing | undefined {
+    return this.partition?.hearing;
+  }
+
+  hear(testimony: Testimony): void {
+    if (this.partition) this.partition.hearing.hear(testimony);
+    else this.#heardWhileOpening.set(testimony.id, testimony);
   }
 
   /** Nothing depends on this finishing: it only spares callers a retry and the archive a repeat. */
@@ -124,6 +130,7 @@ export class OwnedPartition {
     this.store = store;
     earlier?.log.close();
     clearTimeout(this.#nextTry);
+    this.#heardWhileOpening.clear();
     log.signal.addEventListener("abort", () => {
       if (this.store !== store) return;
       this.partition = undefined;
@@ -134,6 +141,7 @@ export class OwnedPartition {
       await opening(store);
       const partition = new Partition(this.#context, store);
       if (this.fault) bus.logger.info({ partition: this.number }, "a partition is served again");
+      for (const testimony of this.#heardWhileOpening.values()) partition.hearing.hear(testimony);
       this.partition = partition;
       this.fault = undefined;
       this.#tries = 0;

@@ -30,9 +30,7 @@ export class Ownership {
 
   constructor(context: EngineContext) {
     this.#context = context;
-    this.#witnesses = new Witnesses(context.bus, (positions) => {
-      for (const owned of this.owned.values()) owned.witness(positions);
-    });
+    this.#witnesses = new Witnesses(context.bus, this.owned);
     this.membership = new Membership(
       context,
       () => this.heartbeat(),

@@ -1,35 +1,43 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { LogPosition } from "../../core/protocol.js";
+import { storeNotice } from "../../persistence/notices.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
 import { isNoResponders } from "../../transport/requester.js";
+import type { DatabaseReport, Testimony } from "../../transport/testimony.js";
 import { readPosition } from "../../transport/wire.js";
+import type { Hearing } from "./hearing.js";
+
+/** A partition that this engine owns. It has a hearing while it is served. */
+interface Listener {
+  readonly hearing: Hearing | undefined;
+  hear(testimony: Testimony): void;
+}
 
 /**
- * Asks the participants how far they have seen each log reach. Skald cannot see that its broker was restored from a
- * backup, but their databases remember. One that is away is heard later, and checks for itself before it runs anything.
+ * Asks the participants how far they have seen each log reach, and tells them how far it has come since. Skald cannot
+ * see that its broker was restored from a backup, but their databases remember.
  */
 export class Witnesses {
   readonly #bus: Bus;
+  readonly #listeners: ReadonlyMap<number, Listener>;
   readonly #inbox: string;
   readonly #subscription: Subscription;
   readonly #timer: NodeJS.Timeout;
   /** The newest of each partition of each namespace, whoever saw it. */
   readonly #newest = new Map<string, LogPosition>();
   #round: { readonly heard: Promise<unknown>; readonly end: AbortController } | undefined;
+  #askedAt = performance.now();
 
-  constructor(bus: Bus, onHeard: (positions: readonly LogPosition[]) => void) {
+  constructor(bus: Bus, listeners: ReadonlyMap<number, Listener>) {
     this.#bus = bus;
+    this.#listeners = listeners;
     this.#inbox = bus.newInbox();
     this.#subscription = bus.subscribe(this.#inbox, (message) => {
-      if (isNoResponders(message)) return this.#round?.end.abort();
-      const { positions } = decode(message.data);
-      if (!Array.isArray(positions)) return;
-      const read = positions.map(readPosition);
-      for (const position of read) this.remember(position);
-      onHeard(read);
+      if (isNoResponders(message)) this.#round?.end.abort();
+      else this.#hear(decode(message.data) as unknown as Testimony);
     });
-    this.#timer = setInterval(() => void this.ask(), bus.timings.askWitnessesEveryMs);
+    this.#timer = setInterval(() => this.#askIfDue(), bus.timings.hearWitnessesMs);
   }
 
   /** An engine is a witness too, of the logs that it has owned. */
@@ -50,7 +58,9 @@ export class Witnesses {
           this.#round = undefined;
         });
       this.#round = { heard, end };
-      this.#bus.publish(this.#bus.subjects.survey("positions"), encode({}), this.#inbox);
+      this.#askedAt = performance.now();
+      const heads = this.#hearings().map((hearing) => hearing.tell());
+      this.#bus.publish(this.#bus.subjects.survey("positions"), encode({ heads }, "json"), this.#inbox);
     }
     await this.#round.heard;
     return [...this.#newest.values()];
@@ -60,5 +70,46 @@ export class Witnesses {
     clearInterval(this.#timer);
     this.#round?.end.abort();
     this.#subscription.unsubscribe();
+  }
+
+  #hearings(): Hearing[] {
+    // In one order, so that the receipts of two replicas cannot deadlock.
+    return [...this.#listeners].sort(([a], [b]) => a - b).flatMap(([, { hearing }]) => hearing ?? []);
+  }
+
+  #askIfDue(): void {
+    const { connected, timings } = this.#bus;
+    const hearings = this.#hearings();
+    for (const hearing of hearings) hearing.save();
+    const everyMs = hearings.some(({ urgent }) => urgent) ? timings.tellWitnessesEveryMs : timings.askWitnessesEveryMs;
+    if (connected && performance.now() - this.#askedAt >= everyMs) void this.ask();
+  }
+
+  #hear({ id, positions: sent, databases }: Testimony): void {
+    if (!Array.isArray(sent)) return;
+    const positions = sent.map(readPosition);
+    for (const position of positions) this.remember(position);
+    for (const listener of this.#listeners.values()) listener.hear({ id, positions, databases });
+    // If the letter cannot be stored, the database says the same at the next question.
+    for (const database of databases ?? []) this.#reportRestore(database).catch(() => {});
+  }
+
+  async #reportRestore({ participants, forgotten: [position] }: DatabaseReport): Promise<void> {
+    if (!position) return;
+    for (const name of participants) {
+      const letter = {
+        letterId: `${name}-restored-${position.partition}-${position.epoch}-${position.seq}`,
+        saga: name,
+        id: "database",
+        step: "",
+        cause: "databaseRestored",
+        next: "operator",
+        at: Date.now(),
+        message: `the database of ${name} has lost writes that it had committed, as after a restore. Run skald audit`,
+      } as const;
+      await storeNotice(this.#bus, letter);
+      this.#bus.logger.error(letter, "a participant's database has gone back: dead letter");
+    }
+    for (const hearing of this.#hearings()) hearing.forgive(participants);
   }
 }

@@ -41,6 +41,8 @@ export class CommandDelivery implements Timed {
     readonly encoding: Encoding,
     readonly headers: Headers | undefined,
     readonly queue: SendQueue,
+    /** The participants to hear from before an attempt may leave. */
+    readonly witnesses: readonly string[],
   ) {}
 
   /** The message of the next attempt, whole. */

@@ -20,6 +20,7 @@ import { traceHeadersOf } from "../../telemetry/saga-spans.js";
 import type { Message, Subscription } from "../../transport/bus.js";
 import { encode } from "../../transport/codec.js";
 import { isNoResponders } from "../../transport/requester.js";
+import { awaitedWords, type Hearing } from "../cluster/hearing.js";
 import type { OutageKind } from "../cluster/outages.js";
 import type { EngineContext } from "../context.js";
 import type { SagaSupervisor } from "../saga/saga-supervisor.js";
@@ -37,6 +38,7 @@ export class CommandSender {
   readonly #store: PartitionStore;
   readonly #sagas: SagaSupervisor;
   readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
+  readonly #hearing: Hearing;
   readonly #deliveries = new Map<string, readonly CommandDelivery[]>();
   readonly #subscription: Subscription;
   readonly #unwatch: readonly (() => void)[];
@@ -47,12 +49,20 @@ export class CommandSender {
     store: PartitionStore,
     sagas: SagaSupervisor,
     timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>,
+    hearing: Hearing,
   ) {
     const { bus, outages, flow } = context;
     this.#context = context;
     this.#store = store;
     this.#sagas = sagas;
     this.#timeouts = timeouts;
+    this.#hearing = hearing;
+    hearing.onHeard.add(() => {
+      for (const delivery of this.#all()) {
+        const waited = delivery.state.lastError?.code === "unconfirmed" && delivery.witnesses.length > 0;
+        if (waited && !hearing.awaits(delivery.witnesses)) this.drive(delivery, { type: "outageEnded", lost: "clock" });
+      }
+    });
     this.#subscription = bus.subscribe(bus.subjects.replies(store.log.partition), (message) => this.#receive(message));
     const afterPauses = (): void => {
       for (const delivery of this.#all())
@@ -163,7 +173,10 @@ export class CommandSender {
     });
     const headers = traceHeadersOf(state, task.step, op);
     const message = commandFor(state, task, op, 0);
-    return new CommandDelivery(delivery, outages.epoch, sagaKey, message, command.encoding, headers, queue);
+    const owed = this.#hearing.owedBy(definition, state);
+    // The command's own participant checks the log for itself.
+    const witnesses = owed.length > 0 ? owed.filter((name) => name !== command.participant) : owed;
+    return new CommandDelivery(delivery, outages.epoch, sagaKey, message, command.encoding, headers, queue, witnesses);
   }
 
   #enqueue(delivery: CommandDelivery): void {
@@ -190,6 +203,14 @@ export class CommandSender {
     const { bus } = this.#context;
     const { log } = this.#store;
     const { message, queue, encoding, headers, sagaKey } = delivery;
+    const awaited = delivery.witnesses.length > 0 ? this.#hearing.awaits(delivery.witnesses) : undefined;
+    if (awaited !== undefined) {
+      this.drive(delivery, {
+        type: "replied",
+        reply: { outcome: "retry", code: "unconfirmed", message: awaitedWords(awaited) },
+      });
+      return;
+    }
     message.attempt = attempt;
     message.position = log.position;
     const reply = bus.subjects.reply(log.partition, message.op, message.key, sagaKey);
@@ -254,6 +275,7 @@ export class CommandSender {
     for (const limiter of limiters) limiter[turnedAway ? "refund" : "answered"](message.subject);
     if (delivery) {
       this.drive(delivery, { type: "replied", reply }, message.data);
+      if (reply.outcome !== "retry") this.#hearing.heardVerdictOn(delivery.queue.command);
       return;
     }
     const input = lateReply(key, op, reply);

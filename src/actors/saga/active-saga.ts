@@ -18,6 +18,8 @@ export interface Supervised {
   readonly timings: Timings;
   readonly decider: Decider;
   rulesFor(state: SagaState): Rules;
+  /** Throws a `SkaldError` to refuse the input that would end the saga. */
+  requireMayEnd(key: string, rules: Rules, input: SagaInput, ended: SagaState): void;
   perform(key: string, decided: Decided, effects: readonly Effect[], rules: Rules): void;
   /** Asks for `wake` to be called at that time. False if the saga has nothing left to wake for. */
   wakeLater(key: string, time: number): boolean;
@@ -97,6 +99,7 @@ export class ActiveSaga implements SagaHost, Sleeper {
         isCrowded,
         holds: (sofar) => this.holds(sofar),
       });
+      if (ruling?.state.end && !state.end) partition.requireMayEnd(this.key, rules, opened, ruling.state);
       if (ruling) return ruling;
       memory.finished(this);
     }

@@ -3,6 +3,7 @@ import { admit } from "../../core/admit.js";
 import { type Decided, decide, decideMore } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
 import { SkaldError } from "../../core/errors.js";
+import { evolve } from "../../core/evolve.js";
 import type { SagaInput } from "../../core/inputs.js";
 import type { Pace } from "../../core/plan.js";
 import { type SagaState, taskAwaiting } from "../../core/state.js";
@@ -114,7 +115,7 @@ export class Decider {
           decided = sofar;
           room.holds(sofar.state);
         }
-        return sofar;
+        return restamped(state, sofar, Date.now());
       });
     } catch (error) {
       if (!(error instanceof Runaway)) throw error;
@@ -139,6 +140,12 @@ export class Decider {
     this.#lastLong = finished.then(nothing, nothing);
     return finished;
   }
+}
+
+/** A step's time must not run while its decision is still being taken, or waits for its turn. */
+function restamped(before: SagaState, decided: Decided, at: number): Decided {
+  const events = decided.events.map((event) => ({ ...event, at }));
+  return { events, state: evolve(before, events) };
 }
 
 /** Makes the saga stuck in place of applying the input. */

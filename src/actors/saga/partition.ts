@@ -2,6 +2,8 @@ import type { Logger } from "pino";
 import { summaryOf } from "../../core/answer.js";
 import type { Decided } from "../../core/decide.js";
 import type { Rules } from "../../core/decision.js";
+import { SkaldError } from "../../core/errors.js";
+import type { SagaInput } from "../../core/inputs.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import type { Effect } from "../../core/pending.js";
 import type { SagaState } from "../../core/state.js";
@@ -12,6 +14,7 @@ import { JournalEngine } from "../../persistence/nact-engine.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
 import type { Timings } from "../../runtime/timings.js";
 import type { ActorReport } from "../../runtime/worker.js";
+import { awaitedWords, Hearing } from "../cluster/hearing.js";
 import type { EngineContext } from "../context.js";
 import { CommandDelivery } from "../delivery/command-delivery.js";
 import { CommandSender } from "../delivery/command-sender.js";
@@ -40,6 +43,7 @@ export class Partition implements Supervised {
   readonly sender: CommandSender;
   readonly turns: TurnKeeper;
   readonly decider: Decider;
+  readonly hearing: Hearing;
   readonly waiters = new Waiters();
   readonly reads = new Reads();
   /** Reserved for the starts that have been admitted and have no entry yet. */
@@ -48,6 +52,8 @@ export class Partition implements Supervised {
   readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
   readonly #letters: DeadLetterActor;
   readonly #timers: SagaTimers;
+  /** Their timers are off until a witness has been heard, since the next one might end them. */
+  readonly #keptFromEnding = new Set<string>();
 
   constructor(context: EngineContext, store: PartitionStore) {
     const { signal, partition } = store.log;
@@ -57,6 +63,7 @@ export class Partition implements Supervised {
     this.logger = context.bus.logger;
     this.timings = context.bus.timings;
     this.store = store;
+    this.hearing = new Hearing(store);
     this.decider = new Decider(store, this.timings);
     this.#system = new ActorSystem(new JournalEngine(store));
     this.sagas = new SagaSupervisor(this.#system, this, context.namespace.partitions);
@@ -70,7 +77,7 @@ export class Partition implements Supervised {
       // While the log takes no writes, signals and verdicts are refused, so nobody's time may run out.
       () => this.sagas.waking >= maxWaking || store.log.trouble !== undefined || !context.flow.pauses.current,
     );
-    this.sender = new CommandSender(context, store, this.sagas, this.#timeouts);
+    this.sender = new CommandSender(context, store, this.sagas, this.#timeouts, this.hearing);
     this.turns = new TurnKeeper(context.flow.lines, this.sagas);
     this.#timers = new SagaTimers(context, store, (key) => this.wakeLater(key, 0));
     this.#letters = new DeadLetterActor(this.#system.root, context.bus, signal, ({ saga, id, letterId }) => {
@@ -79,6 +86,10 @@ export class Partition implements Supervised {
     });
     store.log.onWritableAgain = () => context.outages.ended("journal", store.log.trouble?.since ?? performance.now());
     store.log.onStorageFull = (error) => this.sagas.dismissCallers(error);
+    this.hearing.onHeard.add(() => {
+      for (const key of this.#keptFromEnding) this.wakeLater(key, 0);
+      this.#keptFromEnding.clear();
+    });
     signal.addEventListener("abort", () => this.#close());
     store.entries.reserve((label) => context.definitions.reserveFor(label));
     for (const entry of store.entries.values()) this.#recover(entry);
@@ -88,12 +99,21 @@ export class Partition implements Supervised {
     return this.context.definitions.rulesFor(state);
   }
 
+  /** An end that follows a verdict has waited already, at its command. One that an operator gives is a person's word. */
+  requireMayEnd(key: string, { definition }: Rules, { type }: SagaInput, ended: SagaState): void {
+    if (!definition || (type !== "cancel" && type !== "signal" && type !== "expired")) return;
+    const witness = this.hearing.awaits(this.hearing.owedBy(definition, ended));
+    if (witness === undefined) return;
+    if (type === "expired") this.#keptFromEnding.add(key);
+    throw new SkaldError("unavailable", awaitedWords(witness));
+  }
+
   perform(key: string, decided: Decided, effects: readonly Effect[], { definition }: Rules): void {
     const entry = this.store.entries.get(key);
     if (!entry) return;
     const { state, events } = decided;
     for (const effect of effects) if (effect.type === "letter") this.#letters.post(effect.letter);
-    this.#timeouts.set(entry, this.#timers.nextAt(key, state, effects));
+    this.#timeouts.set(entry, this.#keptFromEnding.has(key) ? Infinity : this.#timers.nextAt(key, state, effects));
     this.turns.reconcile(key, decided, effects);
     this.sender.reconcile(key, state, effects, definition);
     // The entry may come from an engine that could not replay this saga.

@@ -14,9 +14,9 @@ export function registerClose(program: Command): void {
   withConnection(
     program
       .command("close")
-      .description("close the dead letter of an outside effect that landed too late, once you have seen to it")
-      .argument("<saga>", "the saga's name")
-      .argument("<id>", "its id")
+      .description("close the dead letter of a late outside effect or a restored database, once you have seen to it")
+      .argument("<saga>", "the saga's name, or the participant's")
+      .argument("<id>", "the saga's id, or the word database")
       .option("--step <name>", "the step, if several have such a letter")
       .requiredOption("--reason <text>", "what was done about it, for the record")
       .option("--by <name>", "who, for the record (default: your user and host)")

@@ -1,4 +1,5 @@
 import { type Command, Option } from "commander";
+import { isNotice } from "../../core/protocol.js";
 import { relative } from "../../operator/words.js";
 import { type ConnectionFlags, withBus, withConnection } from "../connection.js";
 import { limitOption } from "../operate/filter.js";
@@ -74,9 +75,11 @@ async function deadLetters(saga: string | undefined, flags: LetterFlags): Promis
     console.error(`${shown} of ${total} shown (${open} open). Add --limit all for the rest.`);
   }
   if (noEngine) console.error(`${noEngine}, so sagas that are overdue may have no letter yet.`);
-  const first = flags.json ? undefined : letters.find(({ needsOperator }) => needsOperator);
+  const first = flags.json
+    ? undefined
+    : letters.find(({ needsOperator, cause }) => needsOperator && cause !== "databaseRestored");
   if (first) console.error(`Explain one:  ${commandLine({ verb: "show", operands: [first.saga, first.id] }, flags)}`);
-  const late = flags.json ? undefined : letters.find(({ cause, state }) => cause === "lateEffect" && state === "open");
+  const late = flags.json ? undefined : letters.find((letter) => isNotice(letter) && letter.state === "open");
   if (late) {
     const command = {
       verb: "close",

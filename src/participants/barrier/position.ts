@@ -11,6 +11,15 @@ export function isBefore(a: LogPosition, b: LogPosition): boolean {
   return a.epoch < b.epoch || (a.epoch === b.epoch && a.seq < b.seq);
 }
 
+export function isSameOwner(a: LogPosition, b: LogPosition): boolean {
+  return a.epoch === b.epoch && a.partition === b.partition && a.namespaceId === b.namespaceId;
+}
+
+/** Another namespace may have had another number of partitions, so any of its positions may be about this log's sagas. */
+export function concerns(seen: LogPosition, head: LogPosition): boolean {
+  return seen.partition === head.partition || seen.namespaceId !== head.namespaceId;
+}
+
 /** The position for a row that a command changes. A delayed attempt must not take the row back in time. */
 export function laterOf(stored: LogPosition | undefined, sent: LogPosition | undefined): LogPosition | undefined {
   return !sent || (stored && isBefore(sent, stored)) ? stored : sent;

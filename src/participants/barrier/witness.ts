@@ -4,6 +4,7 @@ import type { CommandMessage, LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import type { Ledger } from "../stores/ledger.js";
 import { askEnded } from "./ended.js";
+import { concerns, isSameOwner } from "./position.js";
 
 /**
  * A participant's rows outlive a restore of the broker. Before it obeys a partition's new owner, it has that owner prove
@@ -46,10 +47,9 @@ export class Witness {
   }
 
   async #check({ saga, id }: CommandMessage, position: LogPosition): Promise<void> {
-    const { namespaceId, partition } = position;
-    // Another namespace may have had another number of partitions, so any of its rows may be about this one's sagas.
-    const witnessed = (await this.#ledger.positions(this.#bus.subjects.namespace)).filter(
-      (seen) => seen.partition === partition || seen.namespaceId !== namespaceId,
+    const { partition } = position;
+    const witnessed = (await this.#ledger.positions(this.#bus.subjects.namespace)).filter((seen) =>
+      concerns(seen, position),
     );
     if (witnessed.every((seen) => isSameOwner(seen, position))) {
       this.#trusted.set(partition, position);
@@ -62,8 +62,4 @@ export class Witness {
     const head = positions.find((each) => each.partition === partition);
     if (head) this.#trusted.set(partition, head);
   }
-}
-
-function isSameOwner(a: LogPosition, b: LogPosition): boolean {
-  return a.epoch === b.epoch && a.partition === b.partition && a.namespaceId === b.namespaceId;
 }

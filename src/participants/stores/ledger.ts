@@ -25,6 +25,8 @@ export interface Horizon {
 
 /** The barrier's rows as a whole, for pruning, witnessing and audits. No command waits for it. */
 export interface Ledger {
+  /** Whether it outlives its process. */
+  readonly durable: boolean;
   /** Rows in the order of their keys. */
   page(scope: RowScope, afterKey: string, limit: number): Promise<RowSummary[]>;
   find(scope: RowScope, keys: readonly string[]): Promise<RowSummary[]>;
@@ -40,7 +42,10 @@ export interface Ledger {
   remove(command: string, keys: readonly string[]): Promise<void>;
   horizon(namespace: string): Promise<Horizon>;
   raiseHorizon(namespace: string, horizon: Horizon): Promise<void>;
-  /** The newest position of each log that has sent a command under this namespace's name, pruned rows included. */
+  /** Keeps how far these logs have come, on their owners' word. */
+  keepReceipts(namespace: string, positions: readonly LogPosition[]): Promise<void>;
+  receipts(namespace: string): Promise<LogPosition[]>;
+  /** The newest position of each log under this namespace's name, among rows, pruned rows and receipts. */
   positions(namespace: string): Promise<LogPosition[]>;
   /** Commits a random token, and takes it away again after the work. Whoever finds it meanwhile shares this database. */
   withProbe<T>(work: (token: string) => Promise<T>): Promise<T>;

@@ -11,6 +11,7 @@ import type { Horizon, Ledger, RowScope, RowSummary } from "./ledger.js";
 const probeLifetimeMs = 86_400_000;
 
 export class SqlLedger<Tx> implements Ledger {
+  readonly durable = true;
   readonly #driver: Driver<Tx>;
   readonly #open: () => MaybePromise<void>;
 
@@ -62,6 +63,22 @@ export class SqlLedger<Tx> implements Ledger {
     }
   }
 
+  async keepReceipts(namespace: string, positions: readonly LogPosition[]): Promise<void> {
+    await this.#open();
+    await this.#driver.transaction(({ run }) => {
+      const from = (index: number): MaybePromise<void> => {
+        if (index === positions.length) return;
+        const parameters = [receiptsOf(namespace), ...positionParameters(positions[index]), 0];
+        return andThen(run(barrierSql.raiseHorizon, ...parameters), () => from(index + 1));
+      };
+      return from(0);
+    });
+  }
+
+  async receipts(namespace: string): Promise<LogPosition[]> {
+    return [...(await this.horizon(receiptsOf(namespace))).positions];
+  }
+
   /** One step down the index for each log, since neither database skips through it by itself. */
   async positions(namespace: string): Promise<LogPosition[]> {
     await this.#open();
@@ -75,7 +92,7 @@ export class SqlLedger<Tx> implements Ledger {
       return andThen(all(barrierSql.lastPosition, namespace), from);
     });
     // The horizon is read last, because it is raised before a row is deleted.
-    return newestOf([...found, ...(await this.horizon(namespace)).positions]);
+    return newestOf([...found, ...(await this.horizon(namespace)).positions, ...(await this.receipts(namespace))]);
   }
 
   async withProbe<T>(work: (token: string) => Promise<T>): Promise<T> {
@@ -99,6 +116,11 @@ export class SqlLedger<Tx> implements Ledger {
   async #run(sql: string, ...parameters: Parameter[]): Promise<void> {
     await andThen(this.#open(), () => this.#driver.transaction(({ run }) => run(sql, ...parameters)));
   }
+}
+
+/** Receipts are rows of the horizon's table, under a name that no namespace can have. */
+function receiptsOf(namespace: string): string {
+  return `${namespace} receipts`;
 }
 
 const noPosition: readonly Parameter[] = [null, null, null, null];

@@ -1,4 +1,6 @@
 // The two ways to learn what one partition has archived. Each ends by throwing `DataLoss` unless all of it was there.
+import { setImmediate as nextTurn } from "node:timers/promises";
+import pLimit from "p-limit";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { fetchMessage, type Stored } from "../../transport/jetstream/api.js";
@@ -12,6 +14,9 @@ import { fetchPage, pageEndingWith } from "./pages.js";
 import type { ArchiveWindow } from "./retention.js";
 
 export const sagasPerNote = 400;
+const notesPerTurn = 200;
+/** Partitions load side by side, and would otherwise all fill and seal their tables in one turn of the event loop. */
+const oneReaderAtATime = pLimit(1);
 
 export interface ArchiveSource {
   readonly bus: Bus;
@@ -30,12 +35,15 @@ export async function* readNotes(
   const links = new Map<number, PageLink>();
   const range = { from: indexFrom, to, subject: bus.subjects.index(partition), signal };
   for await (const chunk of readStream(bus, stream, range)) {
-    const notes = chunk.flatMap(({ seq, data }) => {
-      const note = unpackNote(data, stream);
-      return note ? [{ seq, note }] : [];
-    });
-    for (const { note } of notes) links.set(note.pages.at(-1) as number, note.before);
-    yield notes;
+    for (let first = 0; first < chunk.length; first += notesPerTurn) {
+      await oneReaderAtATime(nextTurn);
+      const notes = chunk.slice(first, first + notesPerTurn).flatMap(({ seq, data }) => {
+        const note = unpackNote(data, stream);
+        return note ? [{ seq, note }] : [];
+      });
+      for (const { note } of notes) links.set(note.pages.at(-1) as number, note.before);
+      yield notes;
+    }
   }
   for (let [seq, at] = newest; seq !== 0 && window.mustKeep(at); ) {
     const before = links.get(seq);

@@ -1,6 +1,6 @@
-// Dead letters about effects that landed too late. Each stays open until a person closes it, whatever becomes of its saga.
+// Notices are the dead letters that stay open until a person closes them: of a late effect, or of a restored database.
 // They have a subject of their own beside their saga's, so that a check of health need not read every other letter.
-// Nothing else records such an effect, so the catalog keeps a second copy.
+// Nothing else records what they say, so the catalog keeps a second copy.
 import { hash } from "node:crypto";
 import type { DeadLetter } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
@@ -8,14 +8,14 @@ import { Code, fetchMessage, hasCode, type Stored } from "../transport/jetstream
 import { storeLetter, unpackLetter } from "./dead-letters.js";
 import { streamName } from "./namespace.js";
 
-export async function storeLateEffect(bus: Bus, letter: DeadLetter): Promise<void> {
+export async function storeNotice(bus: Bus, letter: DeadLetter): Promise<void> {
   await storeLetter(bus, letter, bus.subjects.lateEffects());
   await storeLetter(bus, letter, bus.subjects.catalog(`late.${hash("sha256", letter.letterId)}`));
   if (!letter.closed) await storeLetter(bus, letter);
 }
 
 /** Oldest first. It asks the stream's leader for each, so no replica's holes can hide one. */
-export async function readLateEffects(bus: Bus): Promise<DeadLetter[]> {
+export async function readNotices(bus: Bus): Promise<DeadLetter[]> {
   const letters = new Map<string, DeadLetter>();
   const copies = { deadletters: bus.subjects.lateEffects(), catalog: bus.subjects.catalog("late.*") };
   for (const role of ["deadletters", "catalog"] as const) {

@@ -1,0 +1,127 @@
+import type { SagaDefinition } from "../../core/definition.js";
+import type { LogPosition } from "../../core/protocol.js";
+import type { SagaState } from "../../core/state.js";
+import { witnessesOf } from "../../core/witnessing.js";
+import type { PartitionStore } from "../../persistence/partition-store.js";
+import type { Head, Testimony } from "../../transport/testimony.js";
+
+const none: readonly string[] = [];
+
+export function awaitedWords(participant: string): string {
+  return `${participant} has not been heard since the takeover, and its database may know more than the log`;
+}
+
+/**
+ * What one ownership of a partition has heard from its witnesses. The log may be an old backup, and the participant
+ * that could tell may be away. So a saga that was taken over does nothing that such a participant could contradict.
+ */
+export class Hearing {
+  /** Called when a participant that was awaited has been heard. */
+  readonly onHeard = new Set<() => void>();
+  readonly #store: PartitionStore;
+  readonly #beganAt = Date.now();
+  /** The participants whose databases witness, each with its last receipt of this log. The checkpoint keeps them. */
+  readonly #witnesses: Map<string, LogPosition | null>;
+  readonly #unheard: Set<string>;
+  /** Those among the unheard that a saga has had to wait for. */
+  readonly #awaited = new Set<string>();
+  /** By process. */
+  readonly #checked = new Map<string, readonly LogPosition[]>();
+  #lastDecision: LogPosition | undefined;
+  #recordsTold: number;
+  #changed = false;
+
+  constructor(store: PartitionStore) {
+    this.#store = store;
+    this.#witnesses = new Map(store.log.checkpoint.witnesses);
+    this.#unheard = new Set(this.#witnesses.keys());
+    this.#recordsTold = store.log.recordsAppended;
+  }
+
+  get awaited(): string[] {
+    return [...this.#awaited];
+  }
+
+  /** Whether the participants should be asked sooner than usual. */
+  get urgent(): boolean {
+    return this.#awaited.size > 0 || this.#store.log.recordsAppended !== this.#recordsTold;
+  }
+
+  /** The unheard participants that could contradict what this saga does next. */
+  owedBy(definition: SagaDefinition, state: SagaState): readonly string[] {
+    if (this.#unheard.size === 0 || state.startedAt > this.#beganAt) return none;
+    return witnessesOf(definition, state).filter((name) => this.#unheard.has(name));
+  }
+
+  /** One of these that has still not been heard. It counts as awaited from now on. */
+  awaits(names: readonly string[]): string | undefined {
+    const name = names.find((each) => this.#unheard.has(each));
+    if (name !== undefined) this.#awaited.add(name);
+    return name;
+  }
+
+  /** What the next question says of this log. */
+  tell(): Head {
+    const { log } = this.#store;
+    if (log.recordsAppended !== this.#recordsTold) this.#lastDecision = log.position;
+    if (log.idle) this.#recordsTold = log.recordsAppended;
+    const issued = [...this.#witnesses].filter((entry): entry is [string, LogPosition] => entry[1] !== null);
+    const checked = [...this.#checked.values()].flat();
+    this.#checked.clear();
+    return { position: this.#lastDecision, checked, issued: Object.fromEntries(issued) };
+  }
+
+  /** Holds the partition if its log lacks what the participants have seen. */
+  hear({ id, positions, databases = [] }: Testimony): void {
+    const { log } = this.#store;
+    if (!this.#store.contains(positions)) {
+      this.#store.requireContains(positions).catch(() => {});
+      return;
+    }
+    const isOwn = (each: LogPosition): boolean =>
+      each.namespaceId === log.namespaceId && each.partition === log.partition;
+    const isOthers = (each: LogPosition): boolean =>
+      isOwn(each) ? each.epoch !== log.position?.epoch : each.namespaceId !== log.namespaceId;
+    this.#checked.set(id, positions.filter(isOthers));
+    for (const { participants, durable, receipts, forgotten } of databases) {
+      for (const name of participants) {
+        if (!durable) this.#changed = this.#witnesses.delete(name) || this.#changed;
+        else if (forgotten.length === 0) this.#record(name, receipts.find(isOwn) ?? null);
+        this.#heard(name);
+      }
+    }
+  }
+
+  /** A barrier checks the log before it obeys a new owner, or else it has nothing to tell. */
+  heardVerdictOn(command: string): void {
+    if (this.#unheard.size > 0) this.#heard(command.slice(0, command.indexOf(".")));
+  }
+
+  /** The loss of these databases' receipts is on record, so they may begin again. */
+  forgive(participants: readonly string[]): void {
+    for (const name of participants) if (this.#witnesses.get(name)) this.#set(name, null);
+  }
+
+  save(): void {
+    if (!this.#changed) return;
+    this.#changed = false;
+    this.#store.log.writeCheckpoint({ witnesses: [...this.#witnesses] }).catch(() => {});
+  }
+
+  #heard(name: string): void {
+    if (!this.#unheard.delete(name) || !this.#awaited.delete(name)) return;
+    for (const listener of this.onHeard) listener();
+  }
+
+  /** The answers of two replicas can overtake each other. */
+  #record(name: string, receipt: LogPosition | null): void {
+    const known = this.#witnesses.get(name);
+    const isLater = receipt && (!known || (receipt.epoch - known.epoch || receipt.seq - known.seq) > 0);
+    if (known === undefined || isLater) this.#set(name, receipt);
+  }
+
+  #set(name: string, receipt: LogPosition | null): void {
+    this.#witnesses.set(name, receipt);
+    this.#changed = true;
+  }
+}

@@ -1,0 +1,60 @@
+// A process's answer to the survey `positions`.
+import { isDeepStrictEqual } from "node:util";
+import { messageOf } from "../../core/errors.js";
+import type { LogPosition } from "../../core/protocol.js";
+import type { Bus } from "../../transport/bus.js";
+import type { DatabaseReport, Head, PositionsQuestion, Testimony } from "../../transport/testimony.js";
+import { readPosition } from "../../transport/wire.js";
+import type { Participant } from "../implement.js";
+import type { Ledger } from "../stores/ledger.js";
+import { concerns, isBefore, isSameOwner, logOf, newestOf } from "./position.js";
+
+/** A database that is away must not silence the others. It does its own check before its next command runs. */
+export async function testify(
+  bus: Bus,
+  participants: readonly Participant[],
+  { heads = [] }: PositionsQuestion,
+): Promise<Omit<Testimony, "id">> {
+  const ledgers = new Set(participants.map(({ store }) => store.ledger));
+  const reports = await Promise.all(
+    [...ledgers].map((ledger) => {
+      const names = participants.filter(({ store }) => store.ledger === ledger).map(({ name }) => name);
+      return compare(ledger, bus.subjects.namespace, names, heads).catch((error) => {
+        bus.logger.debug({ error: messageOf(error) }, "a database's positions could not be read");
+        return [];
+      });
+    }),
+  );
+  const read = reports.flat();
+  // One database's later owner must not hide what another has seen of an earlier one.
+  const byOwner = new Map<string, LogPosition>();
+  for (const position of read.flatMap(({ seen }) => seen)) {
+    const owner = `${logOf(position)} ${position.epoch}`;
+    if ((byOwner.get(owner)?.seq ?? -1) < position.seq) byOwner.set(owner, position);
+  }
+  return { positions: [...byOwner.values()], databases: read.map(({ seen: _, ...report }) => report) };
+}
+
+async function compare(
+  ledger: Ledger,
+  namespace: string,
+  participants: string[],
+  heads: readonly Head[],
+): Promise<DatabaseReport & { seen: LogPosition[] }> {
+  const seen = await ledger.positions(namespace);
+  const receipts = await ledger.receipts(namespace);
+  const hasReceipt = (position: LogPosition): boolean =>
+    receipts.some((receipt) => logOf(receipt) === logOf(position) && !isBefore(receipt, position));
+  const owed = heads.flatMap(({ issued }) => Object.entries(issued).filter(([name]) => participants.includes(name)));
+  const { durable } = ledger;
+  const forgotten = durable ? owed.map(([, position]) => position).filter((position) => !hasReceipt(position)) : [];
+  // A new receipt would cover the gap before the engine has stored its dead letter.
+  const fresh = (forgotten.length > 0 ? [] : heads).flatMap(({ position, checked }) => {
+    const head = position && readPosition(position);
+    if (!head || hasReceipt(head)) return [];
+    const others = seen.filter((each) => concerns(each, head) && !isSameOwner(each, head));
+    return others.every((other) => checked.some((each) => isDeepStrictEqual(readPosition(each), other))) ? [head] : [];
+  });
+  if (fresh.length > 0) await ledger.keepReceipts(namespace, fresh);
+  return { seen, participants, durable, receipts: newestOf([...receipts, ...fresh]), forgotten };
+}

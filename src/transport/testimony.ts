@@ -1,0 +1,34 @@
+// The survey `positions`, in which engines and the participants' databases compare how far each log has come.
+import type { LogPosition } from "../core/protocol.js";
+import type { FromProcess } from "./survey.js";
+
+/** What an owner tells the participants of one log. */
+export interface Head {
+  /** The place of its last decision, for which each database keeps a receipt. A decision that led to no command leaves no other trace. */
+  readonly position?: LogPosition;
+  /** Other owners' positions that the log is known to contain. A receipt must not cover up one that it may lack. */
+  readonly checked: readonly LogPosition[];
+  /** By participant, the receipt that its database is known to have. */
+  readonly issued: Readonly<Record<string, LogPosition>>;
+}
+
+export interface PositionsQuestion {
+  readonly heads?: readonly Head[];
+}
+
+/** What one database remembers. */
+export interface DatabaseReport {
+  readonly participants: readonly string[];
+  /** Whether it outlives its process. */
+  readonly durable: boolean;
+  readonly receipts: readonly LogPosition[];
+  /** Receipts that it once had and has no more, so it has been restored or replaced. */
+  readonly forgotten: readonly LogPosition[];
+}
+
+export interface Testimony extends FromProcess {
+  /** The newest of each log in each of the process's databases. */
+  readonly positions: readonly LogPosition[];
+  /** Those that could be read. A participant in another language may leave this out. */
+  readonly databases?: readonly DatabaseReport[];
+}

@@ -1,0 +1,153 @@
+// The participants' databases and the logs vouch for each other, whichever of them is restored from a backup.
+import { copyFileSync, cpSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import Libsql from "libsql";
+import { contract, implement, saga, sqlite, startParticipants } from "skald-sagas";
+import { expect, test } from "vitest";
+import { z } from "zod";
+import { checkHealth } from "../../src/operator/health.js";
+import { listLetters } from "../../src/operator/letters.js";
+import { api } from "../../src/transport/jetstream/api.js";
+import { ask } from "../../src/transport/wire.js";
+import { openSqlite } from "../participants/backends.js";
+import { cleanUp, tempDir, until } from "../support/index.js";
+import { open, world } from "./world.js";
+
+const any = { input: z.any(), output: z.any() };
+const contracts = {
+  stock: contract("stock", { act: { ...any, undoable: true } }),
+  bank: contract("bank", { act: any }),
+};
+const none = () => ({});
+const order = saga("order", { version: 1, input: z.any() })
+  .compensable("hold", contracts.stock.act, none, { when: ({ input }) => input.hold === true, expose: none })
+  .waitFor("go", z.any(), { timeout: "1h" })
+  .pivot("pay", contracts.bank.act, none)
+  .returns();
+const timings = {
+  hearWitnessesMs: 50,
+  tellWitnessesEveryMs: 50,
+  askWitnessesEveryMs: 200,
+  surveyParticipantsMs: 50,
+  listenForPeersMs: 20,
+};
+
+async function shop() {
+  const w = await world({ timings, stand: false });
+  const folder = tempDir();
+  const effects = [];
+  const stops = {};
+  let engine: Awaited<ReturnType<typeof w.engine>>;
+  const store = () => engine.ownership.owned.get(0).store;
+  const s = {
+    ...w,
+    effects,
+    folder,
+    async serve(name) {
+      const db = openSqlite(Libsql, join(folder, `${name}.db`));
+      const run = () => void effects.push(`run ${name}`);
+      const handlers = { act: name === "stock" ? { run, undo: () => void effects.push("undo stock") } : { run } };
+      const running = await startParticipants(await open(w.broker.url, [], timings), [
+        implement(contracts[name], sqlite(db), handlers),
+      ]);
+      cleanUp(() => running.stop());
+      stops[name] = () => running.stop().then(() => db.exec("PRAGMA wal_checkpoint(TRUNCATE)"));
+    },
+    stop: (name) => stops[name](),
+    async startEngine() {
+      engine = await w.engine({ sagas: [order], partitions: 1 });
+    },
+    stopEngine: () => engine.stop(),
+    /** Runs the work, and waits until the log records these participants' receipts for its decisions. */
+    async witnessed(names, work) {
+      const before = store().log.lastSeq;
+      await work();
+      const isLater = ([name, receipt]) => names.includes(name) && receipt?.seq > before;
+      await until("the receipts", () => store().log.checkpoint.witnesses?.filter(isLater).length === names.length);
+    },
+    /** Returns a function that puts the broker back to this moment. */
+    async backUp() {
+      const backup = tempDir();
+      const offline = async (work) => {
+        await s.stopEngine();
+        await w.broker.stop();
+        work();
+        await w.broker.restart();
+        await until("the connection", () => api(w.bus, "INFO"));
+        await s.startEngine();
+      };
+      await offline(() => cpSync(w.broker.dataDir, backup, { recursive: true }));
+      return () =>
+        offline(() => {
+          rmSync(w.broker.dataDir, { recursive: true });
+          cpSync(backup, w.broker.dataDir, { recursive: true });
+        });
+    },
+    problem: (pattern) =>
+      until(String(pattern), async () => (await checkHealth(w.bus)).problems.some((each) => pattern.test(each))),
+    go: (id) => w.client.signal(order, id, { name: "go", signalId: 1, data: {} }),
+  };
+  await Promise.all([s.serve("stock"), s.serve("bank")]);
+  await s.startEngine();
+  await s.witnessed(["stock", "bank"], async () => {
+    await w.client.run(order, { id: "held", input: { hold: true }, until: "hold" });
+    await w.client.start(order, { id: "bare", input: {} });
+  });
+  return s;
+}
+
+test("after a restore, a paid order is not undone or ended while the participant that took the money is away", async () => {
+  const s = await shop();
+  const restore = await s.backUp();
+  await s.stop("stock");
+  for (const id of ["held", "bare"]) await s.go(id).then(() => s.reaches("order", id, "completed"));
+  await s.stop("bank");
+  await restore();
+  await s.serve("stock");
+  const refusal = () => s.once.cancel(order, "bare").catch(({ message }) => message);
+  await until("bank alone to be missed", async () => /bank has not been heard/.test(await refusal()));
+  await s.client.cancel(order, "held");
+  await s.problem(/some sagas wait, because bank has not been heard/);
+  await s.serve("bank");
+  await s.problem(/partition 0 is held/);
+  expect(s.effects).toEqual(["run stock", "run bank", "run bank"]);
+});
+
+test("after a takeover, a payment waits for the participant that may have undone an earlier step, and then goes on", async () => {
+  const s = await shop();
+  await Promise.all([s.stopEngine(), s.stop("stock")]);
+  await s.startEngine();
+  await s.go("held");
+  await s.problem(/stock has not been heard/);
+  expect(s.effects).toEqual(["run stock"]);
+  await s.serve("stock");
+  await s.reaches("order", "held", "completed");
+  expect((await checkHealth(s.bus)).problems).toEqual([]);
+});
+
+test("a restore is noticed though what it took away had led to no command", async () => {
+  const s = await shop();
+  const restore = await s.backUp();
+  await s.witnessed(["bank"], () => s.client.cancel(order, "bare"));
+  await restore();
+  await s.problem(/partition 0 is held/);
+});
+
+test("a participant's database that is restored is a dead letter until a person closes it", async () => {
+  const s = await shop();
+  const [file, backup] = ["bank.db", "backup.db"].map((name) => join(s.folder, name));
+  await s.stop("bank");
+  copyFileSync(file, backup);
+  await s.serve("bank");
+  await s.witnessed(["bank"], () => s.go("held"));
+  await Promise.all([s.stop("bank"), s.stopEngine()]);
+  for (const suffix of ["-wal", "-shm", ""]) rmSync(file + suffix, { force: true });
+  copyFileSync(backup, file);
+  await s.startEngine();
+  await s.serve("bank");
+  await s.problem(/the database of bank has lost writes/);
+  expect(await listLetters(s.bus, { open: true })).toMatchObject([{ saga: "bank", cause: "databaseRestored" }]);
+  await ask(s.bus, "skald.admin.close.bank", { id: "database", by: "test", reason: "audited" }, 10_000);
+  await s.witnessed(["bank"], () => s.go("bare"));
+  expect((await checkHealth(s.bus)).problems).toEqual([]);
+});
