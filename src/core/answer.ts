@@ -8,6 +8,8 @@ import type { Answer, HistoryLine, Status } from "./protocol.js";
 import { forCallers, type Reason, reasonOf } from "./reasons.js";
 import { presentTask, type SagaState, statusOf } from "./state.js";
 
+const erasedParts: Answer["omitted"] = ["exposed", "output", "failure.data"];
+
 export function answerOf(state: SagaState): Answer {
   const { saga, id, version, ref, startedAt, end, failure, halt } = state;
   const task = end ? undefined : presentTask(state);
@@ -32,6 +34,7 @@ export function answerOf(state: SagaState): Answer {
     output: end?.output,
     failure,
     exposed,
+    ...(end?.erasedAt !== undefined && { erasedAt: end.erasedAt, omitted: erasedParts }),
   } as Answer;
 }
 

@@ -64,6 +64,9 @@ export function ownDefinition(state: SagaState, definition: SagaDefinition | und
 }
 
 export function requireSameInput(state: SagaState, sent: Json): void {
+  if (state.end?.erasedAt !== undefined) {
+    throw new SkaldError("conflict", `saga ${state.saga} has run under this id and was erased. The id stays taken`);
+  }
   if (sameJson(state.sent, sent)) return;
   throw new SkaldError("conflict", `saga ${state.saga} was already started under this id with another input`);
 }

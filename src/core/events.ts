@@ -68,6 +68,8 @@ export type EventBody =
       reasonCode?: ReasonCode;
     }
   | { type: "letterSent"; letterId: string }
+  /** The last event of an ended saga whose payloads have been taken out of the events before it. */
+  | { type: "erased"; by: string; reason: string }
   | { type: "ended"; status: EndStatus; output?: Json };
 
 /** `at` is for people and for deadlines. The order of events is their place in the journal, whatever the clock did. */

@@ -88,6 +88,9 @@ export function fold(state: DraftState, event: SagaEvent): void {
     case "letterSent":
       state.unsentLetters = state.unsentLetters.filter((letter) => letter.letterId !== event.letterId);
       break;
+    case "erased":
+      state.end &&= { status: state.end.status, at: state.end.at, erasedAt: at };
+      break;
     case "ended":
       state.end = { status: event.status, at, output: event.output };
       break;

@@ -98,6 +98,8 @@ export interface AnswerFields<Output = Json, Exposed = AnyExposed, Code extends 
   /** Milliseconds since 1970, like every time on the wire. */
   readonly startedAt: number;
   readonly endedAt?: number;
+  /** When its payloads were erased. `omitted` then names them. */
+  readonly erasedAt?: number;
   readonly step?: string;
   /** Why the saga is stuck, in the engine's own words. What was thrown is for operators alone. */
   readonly reason?: string;

@@ -109,7 +109,15 @@ export interface SagaState {
   readonly allowances: number;
   readonly letterCount: number;
   readonly unsentLetters: readonly DeadLetter[];
-  readonly end: { readonly status: EndStatus; readonly at: number; readonly output?: Json } | undefined;
+  readonly end: End | undefined;
+}
+
+export interface End {
+  readonly status: EndStatus;
+  readonly at: number;
+  readonly output?: Json;
+  /** From this time on the state has no payloads. */
+  readonly erasedAt?: number;
 }
 
 export function unstarted(saga: string, id: string): SagaState {

@@ -99,6 +99,7 @@ const wording: {
       sentence: `dead letter (${cause}, next: ${next}): ${message}`,
     }),
   ],
+  erased: ["erased", ({ by, reason }) => ({ note: `its payloads, by ${by}: ${reason}` })],
   letterSent: ["stored", ({ letterId }) => ({ note: `dead letter ${letterId}` })],
   ended: ["ended", ({ status, output }) => ({ word: status, payload: output, sentence: status })],
 };

@@ -33,6 +33,7 @@ const layouts: Layouts = {
   letterSent: ["letterId"],
   ended: ["status", "output"],
   stepExtended: ["step", "limitMs"],
+  erased: ["by", "reason"],
 };
 
 const types = Object.keys(layouts) as EventBody["type"][];
