@@ -24,35 +24,39 @@ class Segment {
   /** Open: each bucket's newest slot, counted from 1. Sealed: where each bucket begins. */
   readonly #buckets = new Uint32Array(bucketCount + 1);
   #links: Uint32Array | undefined = new Uint32Array(1024);
+  #bucketOf = new Uint16Array(1024);
 
   add(note: NoteRef, hashes: Buffer): void {
     const number = this.notes.push(note) - 1;
     const needed = this.size + hashes.length / 4;
     if (needed > this.#slots.length) {
       const length = Math.max(needed, Math.min(2 * needed, sagasPerSegment));
-      this.#slots = resized(this.#slots, length);
-      this.#links = resized(this.#links as Uint32Array, length);
+      this.#slots = filled(new Uint32Array(length), this.#slots);
+      this.#links = filled(new Uint32Array(length), this.#links as Uint32Array);
+      this.#bucketOf = filled(new Uint16Array(length), this.#bucketOf);
     }
     const [slots, links, buckets] = [this.#slots, this.#links as Uint32Array, this.#buckets];
     for (let offset = 0; offset < hashes.length; offset += 4) {
       const hash = hashes.readUInt32LE(offset);
       slots[this.size] = (hash << 16) | number;
+      this.#bucketOf[this.size] = hash >>> 16;
       links[this.size] = buckets[hash >>> 16] as number;
       buckets[hash >>> 16] = ++this.size;
     }
   }
 
+  /** A counting sort. Following the links would wait for memory at every slot, and take several times as long. */
   seal(): void {
-    const [slots, links, buckets] = [this.#slots, this.#links as Uint32Array, this.#buckets];
-    const sorted = new Uint32Array(this.size);
-    let next = 0;
-    for (let bucket = 0; bucket <= bucketCount; bucket++) {
-      let link = buckets[bucket] as number;
-      buckets[bucket] = next;
-      for (; link !== 0; link = links[link - 1] as number) sorted[next++] = slots[link - 1] as number;
-    }
+    const [slots, bucketOf, buckets] = [this.#slots, this.#bucketOf, this.#buckets.fill(0)];
+    const { size } = this;
+    for (let slot = 0; slot < size; slot++) (buckets[bucketOf[slot] as number] as number)++;
+    for (let bucket = 1; bucket <= bucketCount; bucket++) (buckets[bucket] as number) += buckets[bucket - 1] as number;
+    const sorted = new Uint32Array(size);
+    for (let slot = 0; slot < size; slot++)
+      sorted[--(buckets[bucketOf[slot] as number] as number)] = slots[slot] as number;
     this.#slots = sorted;
     this.#links = undefined;
+    this.#bucketOf = new Uint16Array();
   }
 
   find(hash: number, found: NoteRef[]): void {
@@ -72,9 +76,8 @@ class Segment {
   }
 }
 
-function resized(array: Uint32Array, length: number): Uint32Array<ArrayBuffer> {
-  const larger = new Uint32Array(length);
-  larger.set(array);
+function filled<List extends Uint16Array | Uint32Array>(larger: List, from: List): List {
+  larger.set(from);
   return larger;
 }
 
