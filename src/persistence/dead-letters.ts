@@ -1,4 +1,6 @@
 // The stream of dead letters. A letter may be stored twice: readers tell by `letterId`.
+
+import { sagaKey } from "../core/names.js";
 import { type DeadLetter, isNotice } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
@@ -60,10 +62,22 @@ export async function pruneLetters(
         ),
       );
       for (const { seq, letter } of letters) {
-        if (ended.has(letter.id) && !isNotice(letter))
-          await manage(bus, ({ streams }) => streams.deleteMessage(streamName(bus, "deadletters"), seq, false));
+        if (ended.has(letter.id) && !isNotice(letter)) await deleteLetter(bus, seq);
       }
     }
     if (old.length < chunk.length) return;
   }
+}
+
+/** Deletes the letters of these sagas, apart from notices. Those that release 0.1 stored quote what was thrown. */
+export async function deleteLettersOf(bus: Bus, sagaKeys: ReadonlySet<string>): Promise<void> {
+  for await (const chunk of readLetters(bus)) {
+    for (const { seq, letter } of chunk) {
+      if (sagaKeys.has(sagaKey(letter.saga, letter.id)) && !isNotice(letter)) await deleteLetter(bus, seq);
+    }
+  }
+}
+
+function deleteLetter(bus: Bus, seq: number): Promise<boolean> {
+  return manage(bus, ({ streams }) => streams.deleteMessage(streamName(bus, "deadletters"), seq, false));
 }

@@ -1,5 +1,6 @@
 import type { Summary } from "../core/answer.js";
 import { definitionLabel } from "../core/definition.js";
+import type { Erasure } from "../core/erasure.js";
 import { SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { isStandIn } from "../core/lost.js";
@@ -8,6 +9,7 @@ import type { SagaState } from "../core/state.js";
 import type { Bus } from "../transport/bus.js";
 import { retryWhileUnavailable } from "../transport/jetstream/api.js";
 import { Archive } from "./archive/archive.js";
+import { type ErasedFromArchive, Eraser } from "./archive/eraser.js";
 import type { ArchiveHead } from "./archive/links.js";
 import { readHeadPositions } from "./heads.js";
 import { packDecision } from "./journal.js";
@@ -15,7 +17,7 @@ import { missingFrom, nextEpoch, type Release, withEnd, withEpoch } from "./log/
 import { CommitRounds } from "./log/commit-rounds.js";
 import { Log } from "./log/log.js";
 import { lossShownBy, type Replay, replayLog } from "./log/reader.js";
-import { decisionRecord, StoredSaga, wholeRecord } from "./log/records.js";
+import { decisionRecord, StoredSaga, type WholeRecord, wholeRecord } from "./log/records.js";
 import { StoredSagas } from "./log/stored-sagas.js";
 import { Trimmer } from "./log/trimmer.js";
 import { type Forgotten, markLost, setAside } from "./lost-sagas.js";
@@ -33,6 +35,7 @@ export interface ReleaseOrder extends Pick<Release, "by" | "reason" | "loss"> {
 export class PartitionStore {
   readonly log: Log;
   readonly archive: Archive;
+  readonly #eraser: Eraser;
   /** Live sagas, and ended ones that the log still holds. An entry runs ahead of the log while its write is under way. */
   entries = new StoredSagas();
   readonly #bus: Bus;
@@ -44,6 +47,7 @@ export class PartitionStore {
     this.#namespace = namespace;
     this.log = new Log(bus, rounds, namespace.id, partition);
     this.archive = new Archive(bus, this.log, namespace.retentionMs, (entry) => this.entries.delete(entry.key));
+    this.#eraser = new Eraser(bus, this.log);
     this.#trimmer = new Trimmer(bus, this.log, (entry) => this.archive.isForgetting(entry));
   }
 
@@ -139,6 +143,17 @@ export class PartitionStore {
     if (log.idle && state.last_seq !== log.lastSeq) await log.append();
     await this.#trimmer.trim(this.entries, state);
     await this.archive.index.review(log.checkpoint.archive.newest);
+    await this.#eraser.expireCopies(this.archive.index.window);
+  }
+
+  /** Takes the payloads of the archived sagas that are wanted out of the archive, the log and this owner's memory. */
+  async erase(wanted: (record: WholeRecord) => boolean, erasure: Erasure): Promise<ErasedFromArchive> {
+    const { log, archive } = this;
+    const erased = await this.#eraser.erase(wanted, erasure);
+    await archive.index.review(log.checkpoint.archive.newest);
+    // With nothing to drop, a write still has to show that no other owner knows better.
+    await (erased.records.length > 0 ? this.#trimmer.dropAll(this.entries) : log.append());
+    return erased;
   }
 
   async #replay(): Promise<[Replay, LogPosition[]]> {

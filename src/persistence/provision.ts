@@ -190,6 +190,8 @@ function planOf(bus: Bus, namespace: Blueprint, role: StreamRole): StreamPlan {
         ...plan,
         subjects: [subjects[role]("*")],
         share: role === "archive" ? 1 / 4 : 1 / 32,
+        // An erasure deletes pages.
+        deny_delete: role !== "archive",
         max_age: retentionMs === Infinity ? 0 : retentionMs * 1e6,
         metadata: { ...metadata, ...retentionMetadata({ retentionMs, keptSince: 0 }) },
       };

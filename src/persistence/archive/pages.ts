@@ -3,15 +3,20 @@
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { msgpack } from "../../transport/codec.js";
-import { fetchMessage, type Stored, splitToFit, streamInfo } from "../../transport/jetstream/api.js";
-import type { WholeRecord } from "../log/records.js";
+import { type Stored, splitToFit, streamInfo } from "../../transport/jetstream/api.js";
+import { Field, type WholeRecord } from "../log/records.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
+import { type Amendment, fetchAmendment, fetchCopy } from "./amendments.js";
+import { erasedRecord } from "./erased-record.js";
 import type { PageLink } from "./links.js";
+import { ArchiveWindow } from "./retention.js";
 
 export interface Page {
   readonly seq: number;
+  /** The messages that hold it. After an erasure, those are a copy's. */
+  readonly parts: readonly number[];
   /** Pages of format 1 have neither time nor link. */
   readonly at: number | undefined;
   readonly before: PageLink | undefined;
@@ -21,7 +26,7 @@ export interface Page {
 /** Writes a page through `write`, part by part, and returns its sequence. */
 export async function writePage(
   bus: Bus,
-  { at, before, records }: Omit<Page, "seq">,
+  { at, before, records }: Omit<Page, "seq" | "parts">,
   write: (message: Uint8Array) => Promise<number>,
 ): Promise<number> {
   const parts = splitToFit(bus, msgpack.pack(records));
@@ -32,49 +37,97 @@ export async function writePage(
 
 type PartFields = [previousSeq: number, last: boolean, bytes: Uint8Array, at?: number, before?: PageLink];
 
-/** The page that ends with this message. There is none if it is no page's last part, or if a part is missing. */
+/** The page that ends with this message, as it was first written. There is none if it is no page's last part, or if a part is missing. */
 export async function pageEndingWith(
   bus: Bus,
   message: Stored & { readonly subject?: string },
   fetchPart: (seq: number) => Promise<Stored | undefined>,
 ): Promise<Page | undefined> {
-  const fieldsOf = (part: Stored | undefined): PartFields | undefined =>
-    part && (unseal(part.data, streamName(bus, "archive"))?.fields as PartFields | undefined);
   // Under another subject, it is someone else's message.
   if (message.subject?.startsWith(bus.subjects.archive("*").slice(0, -1)) === false) return undefined;
-  const final = fieldsOf(message);
+  const final = partIn(bus, message);
   if (!final?.[1]) return undefined;
-  const parts = [final[2]];
+  const [parts, bytes] = [[message.seq], [final[2]]];
   for (let [previousSeq] = final; previousSeq !== 0; ) {
-    const fields = fieldsOf(await fetchPart(previousSeq));
+    const fields = partIn(bus, await fetchPart(previousSeq));
     if (!fields) return undefined;
-    parts.unshift(fields[2]);
+    parts.unshift(previousSeq);
+    bytes.unshift(fields[2]);
     [previousSeq] = fields;
   }
-  return { seq: message.seq, at: final[3], before: final[4], records: msgpack.unpack(Buffer.concat(parts)) };
+  return { seq: message.seq, parts, at: final[3], before: final[4], records: msgpack.unpack(Buffer.concat(bytes)) };
 }
 
-/** A page that should exist, from whichever replica has it. */
-export async function fetchPage(bus: Bus, seq: number): Promise<Page | undefined> {
+/** Whether a message is a part of a page, and not its last. */
+export function isEarlyPart(bus: Bus, message: Stored): boolean {
+  return partIn(bus, message)?.[1] === false;
+}
+
+function partIn(bus: Bus, message: Stored | undefined): PartFields | undefined {
+  const fields = message && unseal(message.data, streamName(bus, "archive"))?.fields;
+  return typeof fields?.[0] === "number" ? (fields as PartFields) : undefined;
+}
+
+/** A page that should exist, from whichever replica has it, and without what has been erased from it. */
+export function fetchPage(bus: Bus, seq: number): Promise<Page | undefined> {
   const fetchPart = (part: number): Promise<Stored | undefined> =>
     fetchFromAnyReplica(bus, streamName(bus, "archive"), part);
-  const message = await fetchPart(seq);
-  return message && pageEndingWith(bus, message, fetchPart);
+  return amendedPage(bus, seq, async () => {
+    const message = await fetchPart(seq);
+    return message && pageEndingWith(bus, message, fetchPart);
+  });
+}
+
+async function amendedPage(
+  bus: Bus,
+  seq: number,
+  original: () => Promise<Page | undefined>,
+): Promise<Page | undefined> {
+  for (let found = await fetchAmendment(bus, seq); ; ) {
+    const { revision, amendment } = found;
+    const page = await (amendment?.copy.length ? copyOf(bus, seq, amendment) : original());
+    if (page) return amendment?.overlays.length ? overlaid(page, amendment) : page;
+    // What was being read may have been replaced and deleted meanwhile.
+    found = await fetchAmendment(bus, seq);
+    if (found.revision === revision) return undefined;
+  }
+}
+
+async function copyOf(bus: Bus, seq: number, amendment: Amendment): Promise<Page | undefined> {
+  const { at, before, copy } = amendment;
+  const bytes = await fetchCopy(bus, seq, amendment);
+  return (
+    bytes && { seq, parts: copy, at: at ?? undefined, before: before ?? undefined, records: msgpack.unpack(bytes) }
+  );
+}
+
+function overlaid(page: Page, { overlays }: Amendment): Page {
+  const records = page.records.map((record) => {
+    const overlay = overlays.find(([key, at]) => key === record[Field.key] && at === record[Field.startedAt]);
+    return overlay ? erasedRecord(record, overlay[2]) : record;
+  });
+  return { ...page, records };
 }
 
 /**
- * The sagas of the page that ends with this message. There are none if the page has expired,
+ * The sagas of the page that ends with this message, or that it stands in for. There are none if the page has expired,
  * or if the message is not a page's last part.
  */
-export async function readPage(bus: Bus, message: number | Stored): Promise<WholeRecord[]> {
+export async function readPage(bus: Bus, message: Stored): Promise<WholeRecord[]> {
   const stream = streamName(bus, "archive");
+  const isStandIn = message.data.length === 0;
+  if (!isStandIn && !partIn(bus, message)?.[1]) return [];
+  let missing: number | undefined;
   const fetchPart = async (seq: number): Promise<Stored | undefined> => {
-    const found = await fetchMessage(bus, stream, { seq });
-    if (found || (await streamInfo(bus, stream)).state.first_seq > seq) return found;
-    const elsewhere = await fetchFromAnyReplica(bus, stream, seq);
-    if (elsewhere) return elsewhere;
-    throw new SkaldError("unavailable", `${stream} did not show message ${seq}`);
+    const found = await fetchFromAnyReplica(bus, stream, seq);
+    if (!found) missing = seq;
+    return found;
   };
-  const final = typeof message === "number" ? await fetchPart(message) : message;
-  return (final && (await pageEndingWith(bus, final, fetchPart))?.records) ?? [];
+  const page = await amendedPage(bus, message.seq, () => pageEndingWith(bus, message, fetchPart));
+  if (page) return page.records;
+  const { amendment } = await fetchAmendment(bus, message.seq);
+  const info = await streamInfo(bus, stream);
+  if (amendment?.copy.length && new ArchiveWindow(info).mustKeep(amendment.storedAt)) missing = amendment.copy[0];
+  else if (amendment || missing === undefined || info.state.first_seq > missing) return [];
+  throw new SkaldError("unavailable", `${stream} did not show message ${missing}`);
 }

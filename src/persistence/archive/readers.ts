@@ -8,9 +8,10 @@ import { readStream } from "../../transport/jetstream/read-stream.js";
 import { DataLoss } from "../data-loss.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
+import { listCopies } from "./copies.js";
 import type { ArchiveHead, PageLink } from "./links.js";
 import { type Note, NoteDraft, unpackNote } from "./notes.js";
-import { fetchPage, pageEndingWith } from "./pages.js";
+import { fetchPage, type Page, pageEndingWith } from "./pages.js";
 import type { ArchiveWindow } from "./retention.js";
 
 export const sagasPerNote = 400;
@@ -66,9 +67,8 @@ export async function* scanArchive(
   newest: PageLink,
   forgive: Forgive,
 ): AsyncGenerator<NoteDraft> {
-  const { bus, partition, window, signal } = source;
+  const { bus, window } = source;
   const stream = streamName(bus, "archive");
-  const subject = bus.subjects.archive(partition);
   const seen: number[] = [];
   const isThere = async (link: PageLink): Promise<boolean> => {
     if (link[0] === 0 || !window.mustKeep(link[1])) return false;
@@ -81,26 +81,44 @@ export async function* scanArchive(
     throw new SkaldError("unavailable", `a replica of ${stream} lacks page ${link[0]}`);
   };
   const newestSeq = (await isThere(newest)) ? newest[0] : 0;
-  const last = await fetchMessage(bus, stream, { last_by_subj: subject });
-  const to = Math.max(last?.seq ?? 0, newestSeq);
-  const fetchPart = async (seq: number): Promise<Stored | undefined> =>
-    seq < window.firstSeq ? undefined : fetchFromAnyReplica(bus, stream, seq);
   let draft = new NoteDraft([0, 0]);
-  for await (const chunk of readStream(bus, stream, { to, subject, signal })) {
-    for (const message of chunk) {
-      const page = await pageEndingWith(bus, message, fetchPart);
-      if (!page) continue;
-      if (page.before) await requireSeen(page.before);
-      seen.push(page.seq);
-      // A page of format 1 was written after its sagas ended.
-      draft.add([page.seq, page.at ?? Math.min(page.records[0]?.[5] ?? 0, window.now)], page.records);
-      if (draft.sagas < sagasPerNote) continue;
-      yield draft;
-      draft = new NoteDraft(draft.newest);
-    }
+  for await (const page of pagesOf(source, newestSeq)) {
+    if (page.before) await requireSeen(page.before);
+    seen.push(page.seq);
+    // A page of format 1 was written after its sagas ended.
+    draft.add([page.seq, page.at ?? Math.min(page.records[0]?.[5] ?? 0, window.now)], page.records);
+    if (draft.sagas < sagasPerNote) continue;
+    yield draft;
+    draft = new NoteDraft(draft.newest);
   }
   await requireSeen(newest);
   if (draft.sagas > 0) yield draft;
+}
+
+/** A partition's pages up to at least one sequence, oldest first. A page that an erasure has rewritten is in its old place. */
+async function* pagesOf({ bus, partition, window, signal }: ArchiveSource, newestSeq: number): AsyncGenerator<Page> {
+  const stream = streamName(bus, "archive");
+  const subject = bus.subjects.archive(partition);
+  const rewritten = new Set((await listCopies(bus, partition, signal)).map(({ page }) => page));
+  const due = [...rewritten].sort((a, b) => b - a);
+  async function* rewrittenUpTo(seq: number): AsyncGenerator<Page> {
+    while (due.length > 0 && (due.at(-1) as number) <= seq) {
+      const page = await fetchPage(bus, due.pop() as number);
+      if (page) yield page;
+    }
+  }
+  const last = await fetchMessage(bus, stream, { last_by_subj: subject });
+  const to = Math.max(last?.seq ?? 0, rewritten.has(newestSeq) ? 0 : newestSeq);
+  const fetchPart = async (seq: number): Promise<Stored | undefined> =>
+    seq < window.firstSeq ? undefined : fetchFromAnyReplica(bus, stream, seq);
+  for await (const chunk of readStream(bus, stream, { to, subject, signal })) {
+    for (const message of chunk) {
+      yield* rewrittenUpTo(message.seq);
+      const page = !rewritten.has(message.seq) && (await pageEndingWith(bus, message, fetchPart));
+      if (page) yield page;
+    }
+  }
+  yield* rewrittenUpTo(Infinity);
 }
 
 /** The time tells the page from another that took its sequence after the archive lost its tail. */

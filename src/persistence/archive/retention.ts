@@ -29,12 +29,14 @@ export function timeOf({ ts }: StreamInfo): number {
 export class ArchiveWindow {
   readonly firstSeq: number;
   readonly lastSeq: number;
+  readonly deniesDelete: boolean;
   readonly #retention: Retention;
   readonly #clockOffsetMs: number;
 
   constructor(info: StreamInfo) {
     this.firstSeq = info.state.first_seq;
     this.lastSeq = info.state.last_seq;
+    this.deniesDelete = info.config.deny_delete;
     this.#retention = retentionOf(info);
     this.#clockOffsetMs = timeOf(info) - performance.now();
   }
@@ -42,6 +44,12 @@ export class ArchiveWindow {
   /** The broker's time, or a little before it. */
   get now(): number {
     return Math.floor(this.#clockOffsetMs + performance.now());
+  }
+
+  /** Whether the stream has dropped, by now, what it stored at this time. */
+  hasExpired(storedAt: number): boolean {
+    const { retentionMs, keptSince } = this.#retention;
+    return storedAt <= Math.max(this.now - retentionMs, keptSince);
   }
 
   /** Whether a page that was written at this time must still be there. */

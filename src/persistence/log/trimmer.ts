@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import type { Bus } from "../../transport/bus.js";
 import { streamInfo } from "../../transport/jetstream/api.js";
 import { type StreamInfo, trimStream } from "../../transport/jetstream/streams.js";
@@ -17,6 +18,7 @@ export class Trimmer {
   readonly #bus: Bus;
   readonly #log: Log;
   readonly #isForgetting: (entry: StoredSaga) => boolean;
+  readonly #inTurn = pLimit(1);
   #trimmedAtRecord = -1;
   #damaged = false;
 
@@ -31,7 +33,26 @@ export class Trimmer {
     this.#damaged = true;
   }
 
-  async trim(entries: Entries, { first_seq, last_seq, num_deleted }: StreamInfo["state"]): Promise<void> {
+  trim(entries: Entries, state: StreamInfo["state"]): Promise<void> {
+    // The state is out of date if the log is being written again.
+    return this.#inTurn.activeCount > 0 ? Promise.resolve() : this.#inTurn(() => this.#trim(entries, state));
+  }
+
+  /** Drops every record that the log has now, so that nothing is left of the sagas that it has forgotten. */
+  dropAll(entries: Entries): Promise<void> {
+    return this.#inTurn(async () => {
+      const log = this.#log;
+      await log.append();
+      const { headSeq } = log;
+      // A saga that is just being forgotten is not copied, and holds the floor down until it is gone.
+      do {
+        await this.copyForward(entries);
+        await this.#purge(entries, 0);
+      } while (log.durableFloor < headSeq);
+    });
+  }
+
+  async #trim(entries: Entries, { first_seq, last_seq, num_deleted }: StreamInfo["state"]): Promise<void> {
     const log = this.#log;
     // A full broker takes no checkpoint, so there goes only what an earlier one allows.
     if (log.trouble?.storageFull && last_seq === log.lastSeq)

@@ -1,0 +1,158 @@
+// Takes sagas' payloads out of one partition's pages. Every step leaves the archive whole, and may be repeated.
+import pLimit from "p-limit";
+import type { Erasure } from "../../core/erasure.js";
+import { SkaldError } from "../../core/errors.js";
+import type { Bus } from "../../transport/bus.js";
+import { msgpack } from "../../transport/codec.js";
+import { fetchMessage, type Stored, splitToFit, store, streamInfo } from "../../transport/jetstream/api.js";
+import { readStream } from "../../transport/jetstream/read-stream.js";
+import type { Log } from "../log/log.js";
+import { Field, type WholeRecord } from "../log/records.js";
+import { streamName } from "../namespace.js";
+import { fetchFromAnyReplica } from "../replicas.js";
+import { type Amendment, fetchAmendment, type Overlay, packTagged, storeAmendment } from "./amendments.js";
+import { deleteArchived, type ListedPart, listCopies } from "./copies.js";
+import { erasedRecord } from "./erased-record.js";
+import { fetchPage, isEarlyPart, type Page, pageEndingWith } from "./pages.js";
+import { type ArchiveWindow, retentionOf } from "./retention.js";
+import { copiesSubject } from "./subjects.js";
+
+export interface ErasedFromArchive {
+  /** As they are now. One that was archived twice is here twice. */
+  readonly records: WholeRecord[];
+  /** The messages that may still hold their payloads, and when each expires. */
+  readonly left: { readonly why: "denied" | "torn"; readonly until: number }[];
+}
+
+type Wanted = (record: WholeRecord) => boolean;
+
+/** Between an engine's clock and the broker's. */
+const maxSkewMs = 600_000;
+
+export class Eraser {
+  readonly #bus: Bus;
+  readonly #log: Log;
+  readonly #stream: string;
+  readonly #inTurn = pLimit(1);
+  #copies: ListedPart[] | undefined;
+
+  constructor(bus: Bus, log: Log) {
+    this.#bus = bus;
+    this.#log = log;
+    this.#stream = streamName(bus, "archive");
+  }
+
+  erase(wanted: Wanted, erasure: Erasure): Promise<ErasedFromArchive> {
+    return this.#inTurn(async () => {
+      this.#copies = undefined;
+      const info = await streamInfo(this.#bus, this.#stream);
+      const { retentionMs } = retentionOf(info);
+      const copies = await listCopies(this.#bus, this.#log.partition, this.#log.signal);
+      const { pages, strays } = await this.#search(wanted, copies);
+      const { records, left }: ErasedFromArchive = { records: [], left: [] };
+      for (const seq of pages) {
+        const strayCopies = copies.filter(({ page }) => page === seq).map((part) => part.seq);
+        const amended = await this.#amend(seq, wanted, erasure, info.config.deny_delete ? undefined : strayCopies);
+        records.push(...amended.records);
+        if (amended.keptSince) left.push({ why: "denied", until: amended.keptSince + retentionMs });
+      }
+      const endedAt = records.reduce((first, record) => Math.min(first, record[Field.since]), Infinity);
+      for (const seq of strays) {
+        const part = await fetchMessage(this.#bus, this.#stream, { seq });
+        if (part && part.at > endedAt - maxSkewMs) left.push({ why: "torn", until: part.at + retentionMs });
+      }
+      return { records, left };
+    });
+  }
+
+  /** A copy is younger than its page, so the stream by itself would keep the page's other sagas past their retention. */
+  async expireCopies(window: ArchiveWindow): Promise<void> {
+    if (this.#inTurn.activeCount > 0 || window.deniesDelete) return;
+    await this.#inTurn(async () => {
+      this.#copies ??= await listCopies(this.#bus, this.#log.partition, this.#log.signal);
+      for (const { seq } of this.#copies.filter(({ storedAt }) => window.hasExpired(storedAt))) {
+        await deleteArchived(this.#bus, seq);
+        this.#copies = this.#copies.filter((part) => part.seq !== seq);
+      }
+    });
+  }
+
+  /**
+   * Reads every page, since the index lacks those that an owner wrote just before it ended. `strays` are the first
+   * parts of pages that it never finished.
+   */
+  async #search(wanted: Wanted, copies: readonly ListedPart[]): Promise<{ pages: Set<number>; strays: Set<number> }> {
+    const bus = this.#bus;
+    const { partition, signal, checkpoint } = this.#log;
+    const [pages, strays] = [new Set<number>(), new Set<number>()];
+    const [seen, named] = [
+      new Set<number>(),
+      new Set([checkpoint.archive.newest[0], ...copies.map(({ page }) => page)]),
+    ];
+    const look = ({ seq, before, records }: Page): void => {
+      seen.add(seq);
+      if (before) named.add(before[0]);
+      if (records.some(wanted)) pages.add(seq);
+    };
+    const subject = bus.subjects.archive(partition);
+    const fetchPart = (seq: number): Promise<Stored | undefined> => fetchFromAnyReplica(bus, this.#stream, seq);
+    const last = await fetchMessage(bus, this.#stream, { last_by_subj: subject });
+    for await (const chunk of readStream(bus, this.#stream, { to: last?.seq ?? 0, subject, signal })) {
+      for (const message of chunk) {
+        const page = await pageEndingWith(bus, message, fetchPart);
+        // What follows the newest page may be one that is being written.
+        if (!page && message.seq < checkpoint.archive.newest[0] && isEarlyPart(bus, message)) strays.add(message.seq);
+        for (const seq of page?.parts ?? []) strays.delete(seq);
+        if (page) look(page);
+      }
+    }
+    // These have been rewritten, or have expired, or were passed over by a damaged replica.
+    for (const seq of named) {
+      const page = seq === 0 || seen.has(seq) ? undefined : await fetchPage(bus, seq);
+      if (page) look(page);
+    }
+    return { pages, strays };
+  }
+
+  /** `copies` are those that the page has had so far. Without them, nothing can be deleted, so no copy is made either. */
+  async #amend(
+    seq: number,
+    wanted: Wanted,
+    erasure: Erasure,
+    copies: readonly number[] | undefined,
+  ): Promise<{ records: WholeRecord[]; keptSince?: number }> {
+    const bus = this.#bus;
+    const { revision, amendment: earlier } = await fetchAmendment(bus, seq);
+    const page = await fetchPage(bus, seq);
+    const held = page && (await fetchMessage(bus, this.#stream, { seq: page.parts.at(-1) as number }));
+    if (!page || !held) throw changed(seq);
+    const records = page.records.map((record) => (wanted(record) ? erasedRecord(record, erasure) : record));
+    const head = { storedAt: earlier?.storedAt ?? held.at, at: page.at, before: page.before };
+    const commit = async (amendment: Amendment): Promise<void> => {
+      this.#log.signal.throwIfAborted();
+      if (!(await storeAmendment(bus, seq, amendment, revision))) throw changed(seq);
+    };
+    if (!copies) {
+      const overlays = page.records
+        .filter((record, index) => record !== records[index])
+        .map((record): Overlay => [record[Field.key], record[Field.startedAt], erasure]);
+      const { copy = [], replaced = [], overlays: before = [] } = earlier ?? {};
+      if (overlays.length > 0) await commit({ ...head, copy, replaced, overlays: [...before, ...overlays] });
+      return { records: records.filter(wanted), keptSince: held.at };
+    }
+    const copy: number[] = [];
+    for (const bytes of splitToFit(bus, msgpack.pack(records))) {
+      const part = packTagged("copy", { page: seq, storedAt: head.storedAt, bytes });
+      copy.push(await store(bus, copiesSubject(bus, this.#log.partition), part));
+    }
+    // Whoever wrote an earlier copy had read an earlier revision, so once this one stands, none can come to name it.
+    const replaced = [...new Set([seq, ...(earlier?.replaced ?? []), ...page.parts, ...copies])];
+    await commit({ ...head, copy, replaced, overlays: [] });
+    for (const each of replaced) await deleteArchived(bus, each);
+    return { records: records.filter(wanted) };
+  }
+}
+
+function changed(seq: number): SkaldError {
+  return new SkaldError("unavailable", `page ${seq} of the archive has changed during the erasure`);
+}
