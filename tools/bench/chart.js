@@ -1,6 +1,6 @@
 import { escapeHtml, formatNumber } from "../../dist/cli/load/plot.js";
 
-const labelWidth = 250;
+const labelWidth = 300;
 const panelWidth = 330;
 const barWidth = 240;
 const rowHeight = 30;
@@ -27,7 +27,7 @@ export function chart({ settings, engines }) {
         const length = Math.max(1, Math.round((figure(engine) / most) * barWidth));
         const y = top + row * rowHeight;
         return [
-          `<rect x="${x}" y="${y}" width="${length}" height="20" fill="${colors[name] ?? "#818b98"}"/>`,
+          `<rect x="${x}" y="${y}" width="${length}" height="20" fill="${colors[/skald|limit/.exec(name)?.[0]] ?? "#818b98"}"/>`,
           text(x + length + 6, y + 15, formatNumber(figure(engine))),
         ];
       }),

@@ -13,7 +13,7 @@ import { chart } from "./chart.js";
 import { archive } from "./scenarios/archive.js";
 import { bookstore, databases } from "./scenarios/bookstore.js";
 import { cluster } from "./scenarios/cluster.js";
-import { compare, engineNames, peers } from "./scenarios/compare.js";
+import { compare, engineNames, peers, usualEngines, workNames } from "./scenarios/compare.js";
 import { filled } from "./scenarios/filled.js";
 import { growth, growthKinds } from "./scenarios/growth.js";
 import { soak } from "./scenarios/soak.js";
@@ -24,10 +24,12 @@ import { closeScopes } from "./support/scope.js";
 const program = new Command("npm run bench --").description("Benchmarks for Linux. Each prints its result as JSON.");
 
 timed(scenario("compare", "Skald beside its peers (the default)", compare, { isDefault: true }))
-  .addOption(someOf("--engines <names>", engineNames))
+  .addOption(someOf("--engines <names>", engineNames, usualEngines))
+  .addOption(someOf("--work <kinds>", workNames))
   .addOption(fsyncDelay())
   .option("--partitions <count>", "Skald's partitions, in place of its default", integer(1, 256))
-  .option("--cpu-profile <file>", "write a .cpuprofile of Skald's engine under many clients, which slows it");
+  .option("--cpu-profile <file>", "write a .cpuprofile of Skald under many clients, which slows it")
+  .addOption(new Option("--profile-of <role>", "whose profile").choices(["engine", "participants"]).default("engine"));
 
 timed(scenario("filled", "a full system against an empty one", filled))
   .option("--ended <count>", "ended sagas in the archive", integer(1), 1_000_000)
@@ -118,10 +120,10 @@ function timeOption(flags, description, byDefault) {
   return new Option(flags, description).argParser(nonZero).default(duration(byDefault), byDefault);
 }
 
-function someOf(flags, names) {
+function someOf(flags, names, byDefault = names) {
   const parse = (text) =>
     list(text).every((name) => names.includes(name)) ? list(text) : refuse(`It takes ${names}.`);
-  return new Option(flags, "which to run, separated by commas").argParser(parse).default(names, String(names));
+  return new Option(flags, "which to run, separated by commas").argParser(parse).default(byDefault, String(byDefault));
 }
 
 function positive(most) {
@@ -145,13 +147,17 @@ function machine() {
 }
 
 function table({ settings, engines }) {
+  const against = [...new Set(Object.values(engines).flatMap(({ dividedBy = {} }) => Object.keys(dividedBy)))];
+  const head = [`sagas/s, ${settings.clients} clients`, "p50 ms", "p99 ms", "p50 ms, one client"];
+  head.push(...against.map((name) => `times ${name}`));
   const rows = new Table({
-    head: ["", `sagas/s, ${settings.clients} clients`, "p50 ms", "p99 ms", "p50 ms, one client"],
-    colAligns: ["left", "right", "right", "right", "right"],
+    head: ["", ...head],
+    colAligns: ["left", ...head.map(() => "right")],
     style: { head: [], border: [], compact: true },
   });
-  for (const { label, perSecond, p50Ms, p99Ms, oneClientP50Ms } of Object.values(engines)) {
-    rows.push([label, ...[Math.round(perSecond), p50Ms, p99Ms, oneClientP50Ms].map(formatNumber)]);
+  for (const { label, perSecond, p50Ms, p99Ms, oneClientP50Ms, dividedBy } of Object.values(engines)) {
+    const figures = [Math.round(perSecond), p50Ms, p99Ms, oneClientP50Ms].map(formatNumber);
+    rows.push([label, ...figures, ...against.map((name) => dividedBy?.[name]?.throughput ?? "")]);
   }
   return rows.toString();
 }

@@ -80,6 +80,8 @@ export function summarize(rounds) {
   return { ...Object.fromEntries(medians), rounds };
 }
 
-export function tell(what, { perSecond, oneClientP50Ms }) {
-  console.error(`${what}: ${Math.round(perSecond)} sagas/s, ${oneClientP50Ms} ms with one client`);
+export function tell(what, { perSecond, oneClientP50Ms, cpuUsPerSaga = {} }) {
+  const cpu = Object.entries(cpuUsPerSaga).map(([name, us]) => `${name} ${us / 1000}`);
+  const costs = cpu.length > 0 ? `; ms of CPU a saga: ${cpu.join(", ")}` : "";
+  console.error(`${what}: ${Math.round(perSecond)} sagas/s, ${oneClientP50Ms} ms with one client${costs}`);
 }

@@ -1,9 +1,12 @@
 // The workload as an application for `skald serve`.
 import { Session } from "node:inspector/promises";
-import { contract, implement, memory, saga } from "skald-sagas";
+import pg from "pg";
+import { contract, implement, memory, postgres, saga, sqlite } from "skald-sagas";
 import { z } from "zod";
+import { openSqlite, parametersOf, poolSize, postgresUpdates, sqliteUpdates } from "./databases.js";
 import { offer } from "./support/control.js";
-import { countingHandlers } from "./workload.js";
+import { mapValues } from "./support/figures.js";
+import { countingHandlers, outputOf, services, steps } from "./workload.js";
 
 const Order = z.object({ number: z.int(), title: z.string(), quantity: z.int().positive() });
 const Nothing = z.object({});
@@ -45,19 +48,46 @@ export default async function app({ role }) {
     const control = await offer(profiler());
     return { sagas, close: () => control.close() };
   }
-  const { counts, ...handlers } = countingHandlers();
-  const control = await offer({ counts: () => counts });
+  const { work = "counting", ...settings } = JSON.parse(process.env.BENCH_WORK ?? "{}");
+  const { stores, handlers, counts } = works[work](settings);
+  const control = await offer({ counts: () => counts, ...profiler() });
   const participants = [
-    implement(ordering, memory(), { place: { run: handlers.order, undo: handlers.undoOrder } }),
-    implement(inventory, memory(), { reserve: { run: handlers.stock, undo: handlers.undoStock } }),
-    implement(payments, memory(), {
-      capture: { run: ({ input, reject }) => handlers.payment(input) ?? reject("declined", {}) },
-    }),
-    implement(shipping, memory(), { create: { run: handlers.shipment } }),
-    implement(notification, memory(), { confirm: { run: handlers.confirmation } }),
+    implement(ordering, stores.order, { place: { run: handlers.order, undo: handlers.undoOrder } }),
+    implement(inventory, stores.stock, { reserve: { run: handlers.stock, undo: handlers.undoStock } }),
+    implement(payments, stores.payment, { capture: { run: handlers.payment } }),
+    implement(shipping, stores.shipment, { create: { run: handlers.shipment } }),
+    implement(notification, stores.confirmation, { confirm: { run: handlers.confirmation } }),
   ];
   return { sagas, participants, close: () => control.close() };
 }
+
+const answer = (output, { reject }) => output ?? reject("declined", {});
+
+/** The stores and handlers of each kind of work. */
+const works = {
+  counting() {
+    const { counts, ...counters } = countingHandlers();
+    const handlers = mapValues(counters, (count) => (context) => answer(count(context.input), context));
+    return { stores: Object.fromEntries(services.map((service) => [service, memory()])), handlers, counts };
+  },
+  sqlite({ places }) {
+    const databases = mapValues(places, openSqlite);
+    const handlers = mapValues(steps, ({ service, update }, name) => {
+      const statement = databases[service].prepare(sqliteUpdates[update]);
+      return (context) => answer(outputOf(name, statement.run(parametersOf(context.input)).changes), context);
+    });
+    return { stores: mapValues(databases, (db) => sqlite(db)), handlers };
+  },
+  postgres({ places, shared }) {
+    const options = shared ? { shareTransactions: true } : {};
+    const store = (connectionString) => postgres(new pg.Pool({ connectionString, max: poolSize }), options);
+    const handlers = mapValues(steps, ({ update }, name) => async (context) => {
+      const { rowCount } = await context.tx.query(postgresUpdates[update], parametersOf(context.input));
+      return answer(outputOf(name, rowCount), context);
+    });
+    return { stores: mapValues(places, store), handlers };
+  },
+};
 
 /** Profiles only while asked to, so that start-up and warm-up stay out of the profile. */
 function profiler() {

@@ -27,7 +27,10 @@ export class Skald {
   #participants;
   #waiting = 0;
 
-  /** `options` are `module`, its `dataDir`, `flags` for the engine, `cluster`, `wrap` for the broker's program and `profilePath`. */
+  /**
+   * `options` are `module`, its `dataDir`, `flags` for the engine, `cluster`, `wrap` for programs that sync to disk,
+   * the work's `databases`, `shared` for shared transactions, and `profilePath` for the role `profileOf`.
+   */
   static async start(scope, options = {}) {
     const skald = new Skald();
     await skald.#start(scope, options);
@@ -35,17 +38,31 @@ export class Skald {
   }
 
   async #start(scope, options) {
-    const { module = app, flags, cluster, wrap = (program) => program, profilePath } = options;
+    const {
+      module = app,
+      flags,
+      cluster,
+      wrap = (program) => program,
+      databases: { work, places } = {},
+      shared,
+    } = options;
     const startBroker = (place) => (cluster ? Cluster : Broker).start({ ...place, binary: wrap(place.binary) });
     const stack = await LocalStack.start(scope, { dataDir: options.dataDir, startBroker });
     this.#broker = stack.broker;
     this.#spawnEngine = () => stack.spawn(module, "engine", flags);
-    ({ participants: this.#participants, engine: this.#engine } = await stack.spawnApart(module, flags));
+    process.env.BENCH_WORK = JSON.stringify({ work, places, shared });
+    const node = work === "sqlite" ? wrap(process.execPath) : process.execPath;
+    this.#participants = withNode(node, () => stack.spawn(module, "participants", flags));
+    delete process.env.BENCH_WORK;
+    await this.#participants.serving();
+    this.#engine = this.#spawnEngine();
+    await this.#engine.serving();
     this.bus = await stack.connect();
     this.client = createClient(this.bus);
     this.versions = { nats: this.bus.nats.info.version };
     this.partitions = (await readNamespace(this.bus)).partitions;
-    if (profilePath) this.profile = profiler(this.#engine, profilePath);
+    const profiled = options.profileOf === "participants" ? this.#participants : this.#engine;
+    if (options.profilePath) this.profile = profiler(profiled, options.profilePath);
   }
 
   measure(plan, first, options) {
@@ -138,12 +155,23 @@ export class Skald {
   }
 }
 
-function profiler(engine, path) {
+/** The stack starts its processes with the program that runs this one. */
+function withNode(program, spawn) {
+  const { execPath } = process;
+  process.execPath = program;
+  try {
+    return spawn();
+  } finally {
+    process.execPath = execPath;
+  }
+}
+
+function profiler(child, path) {
   return {
-    start: () => ask(engine, "startProfile"),
+    start: () => ask(child, "startProfile"),
     async stop() {
       mkdirSync(dirname(path), { recursive: true });
-      writeFileSync(path, JSON.stringify(await ask(engine, "stopProfile")));
+      writeFileSync(path, JSON.stringify(await ask(child, "stopProfile")));
     },
   };
 }

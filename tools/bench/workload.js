@@ -1,28 +1,37 @@
 // The saga that every engine runs: five steps in sequence, with the third as its pivot.
 import { isDeepStrictEqual } from "node:util";
 import { runLoad } from "../../dist/cli/load/loop.js";
+import { mapValues } from "./support/figures.js";
 
 export const inputFor = (number) => ({ number, title: "Dune", quantity: 1 });
 
-const isDeclined = ({ number }) => number % 10 === 9;
+export const isDeclined = ({ number }) => number % 10 === 9;
 
-/** Handlers that only count. A declined payment returns null. */
+export const services = ["order", "stock", "payment", "shipment", "confirmation"];
+
+/** Each handler: whose database it writes to, with which statement, and what it returns. */
+export const steps = {
+  order: { service: "order", update: "run", output: { totalCents: 3000 } },
+  stock: { service: "stock", update: "run", output: {} },
+  payment: { service: "payment", update: "run", output: { paymentId: "p" } },
+  shipment: { service: "shipment", update: "run", output: { trackingId: "t" } },
+  confirmation: { service: "confirmation", update: "run", output: {} },
+  undoStock: { service: "stock", update: "undo", output: {} },
+  undoOrder: { service: "order", update: "undo", output: {} },
+};
+
+/** A step that changed nothing was declined, and returns null. */
+export const outputOf = (name, changed) => (changed ? steps[name].output : null);
+
+/** Handlers that only count. */
 export function countingHandlers() {
   const counts = countsFor(0, 0);
-  const count = (name, output) => {
-    counts[name]++;
-    return output;
-  };
-  return {
-    counts,
-    order: () => count("order", { totalCents: 3000 }),
-    stock: () => count("stock", {}),
-    payment: (input) => (isDeclined(input) ? count("declined", null) : count("payment", { paymentId: "p" })),
-    shipment: () => count("shipment", { trackingId: "t" }),
-    confirmation: () => count("confirmation", {}),
-    undoStock: () => count("undoStock", {}),
-    undoOrder: () => count("undoOrder", {}),
-  };
+  const handlers = mapValues(steps, (_, name) => (input) => {
+    const declined = name === "payment" && isDeclined(input);
+    counts[declined ? "declined" : name]++;
+    return outputOf(name, !declined);
+  });
+  return { counts, ...handlers };
 }
 
 /** The saga as straight-line code, for engines that journal a function. `step(name)` runs one handler. */

@@ -55,6 +55,10 @@ export class Postgres {
     return this.#port;
   }
 
+  get pid() {
+    return this.#child.process.pid;
+  }
+
   /** The database `postgres`, as its superuser. */
   get url() {
     return this.#urlOf("postgres");

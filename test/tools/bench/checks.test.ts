@@ -1,5 +1,6 @@
 // The benchmark's own checks must be able to fail.
 import { expect, test } from "vitest";
+import { checkSums } from "../../../tools/bench/databases.js";
 import { checkDelay } from "../../../tools/bench/rounds.js";
 import { levelling, median } from "../../../tools/bench/support/figures.js";
 import { requireLoopbackOnly } from "../../../tools/bench/support/network.js";
@@ -14,6 +15,18 @@ test("the counters must match the outcomes exactly", async () => {
   expect(() => checkCounts(counts, 26)).toThrow("the handlers counted");
   handlers.undoStock();
   expect(() => checkCounts(counts, 25)).toThrow("the handlers counted");
+});
+
+test("the databases' sums must match the outcomes exactly", () => {
+  const [undoable, final] = [
+    { runs: 11, undos: 1, total: 46 },
+    { runs: 10, undos: 0, total: 46 },
+  ];
+  const sums = { order: undoable, stock: undoable, payment: final, shipment: final, confirmation: final };
+  checkSums(sums, 11);
+  expect(() => checkSums(sums, 12)).toThrow("the databases sum to");
+  // One step twice and another never: the count is right, and the total is not.
+  expect(() => checkSums({ ...sums, shipment: { ...final, total: 45 } }, 11)).toThrow("the databases sum to");
 });
 
 test("a wrong outcome ends the run", async () => {

@@ -13,15 +13,24 @@ async function bench(line) {
 
 describe.runIf(process.platform === "linux")("the benchmark", () => {
   test("compares Skald with the limit", async () => {
-    const result = await bench("--engines skald,limit --rounds 1 --seconds 0.2 --warm-up-seconds 0.1 --clients 16");
-    const { skald, limit } = result.engines;
+    const result = await bench(
+      "--engines skald,limit --work counting --rounds 1 --seconds 0.2 --warm-up-seconds 0.1 --clients 16",
+    );
+    const { "counting/skald": skald, "counting/limit": limit } = result.engines;
     expect(skald.rounds[0].sagas).toBeGreaterThan(32);
     // Both did the work that they are credited with, by their participants' own counts: every tenth card is declined.
     for (const [{ sagas, handled }] of [skald.rounds, limit.rounds]) {
       const declined = Math.floor(sagas / 10);
       expect(handled).toMatchObject({ order: sagas, declined, undoOrder: declined, shipment: sagas - declined });
     }
-    expect(result.skaldDividedBy.limit.throughput).toBeCloseTo(skald.perSecond / limit.perSecond, 1);
+    expect(skald.dividedBy.limit.throughput).toBeCloseTo(skald.perSecond / limit.perSecond, 1);
+  });
+
+  test("checks real work against the databases' own sums", async () => {
+    const { engines } = await bench("--engines skald --work sqlite --rounds 1 --seconds 0.2 --warm-up-seconds 0.1");
+    const [{ sagas, handled }] = engines["sqlite/skald"].rounds;
+    expect(sagas).toBeGreaterThan(256);
+    expect(handled.order).toMatchObject({ runs: sagas, undos: Math.floor(sagas / 10) });
   });
 
   test("plays a small and a large saga to their right results", async () => {

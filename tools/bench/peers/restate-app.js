@@ -1,8 +1,10 @@
 // The workload on Restate's SDK. It runs in a process of its own, which Restate's server calls over HTTP/2.
 import { once } from "node:events";
 import { createServer } from "node:http2";
+import { json } from "node:stream/consumers";
 import { offer } from "../support/control.js";
-import { checkout, countingHandlers } from "../workload.js";
+import { checkout } from "../workload.js";
+import { keyedSteps } from "./keyed-steps.js";
 
 // Without this the SDK hangs on Node 20.
 Promise.withResolvers ??= () => {
@@ -12,14 +14,14 @@ Promise.withResolvers ??= () => {
 };
 const restate = await import("@restatedev/restate-sdk");
 
-const { counts, ...handlers } = countingHandlers();
+const { counts, ...handlers } = await keyedSteps(await json(process.stdin));
 
 const participants = restate.service({
   name: "participants",
   handlers: Object.fromEntries(
     Object.entries({ ...handlers, ping: () => true }).map(([name, handler]) => [
       name,
-      async (_context, input) => handler(input),
+      async (context, input) => handler(input, context.request().id),
     ]),
   ),
 });
@@ -27,7 +29,8 @@ const participants = restate.service({
 const sagas = restate.service({
   name: "checkout",
   handlers: {
-    inProcess: (context, input) => checkout((name) => context.run(name, () => handlers[name](input))),
+    inProcess: (context, input) =>
+      checkout((name) => context.run(name, () => handlers[name](input, context.request().id))),
     calls: (context, input) => checkout((name) => context.serviceClient(participants)[name](input)),
   },
 });

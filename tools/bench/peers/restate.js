@@ -10,7 +10,7 @@ import { checkCounts, measure } from "../workload.js";
 const require = createRequire(import.meta.url);
 
 /** `shape` is `inProcess` or `calls`. One partition and a plain HTTP client are Restate's fastest on a small machine. */
-export async function startRestate(scope, { wrap }, shape) {
+export async function startRestate(scope, { wrap }, { work, places }, shape) {
   requireLoopbackOnly();
   const manifest = require.resolve(`@restatedev/restate-server-${process.platform}-${process.arch}/package.json`);
   const [ingress, admin, fabric] = await withFreePorts(3, (ports) => ports);
@@ -31,8 +31,10 @@ export async function startRestate(scope, { wrap }, shape) {
   const server = launch(scope, wrap(join(dirname(manifest), "bin/restate-server")), ["-c", config], {
     env: { PATH: process.env.PATH },
   });
-  const app = launch(scope, process.execPath, [join(import.meta.dirname, "restate-app.js")], {
+  const node = work === "sqlite" ? wrap(process.execPath) : process.execPath;
+  const app = launch(scope, node, [join(import.meta.dirname, "restate-app.js")], {
     env: { ...process.env, RESTATE_LOGGING: "WARN" },
+    input: JSON.stringify({ work, places }),
   });
 
   const agent = new Agent({ keepAlive: true, maxFreeSockets: Infinity });
@@ -45,6 +47,7 @@ export async function startRestate(scope, { wrap }, shape) {
   const run = (_id, input) => post(agent, ingress, `/checkout/${shape}`, input);
   return {
     versions: { restate: require(manifest).version },
+    pids: () => ({ server: [server.process.pid], app: [app.process.pid], client: [process.pid] }),
     measure: (plan, first) => measure(run, plan, first),
     check: async (sagas) => checkCounts(await ask(app, "counts"), sagas),
   };

@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { symlinkSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { findPostgres, Postgres } from "../../servers/postgres.js";
+import { withChildren } from "./usage.js";
 
 /** A new PostgreSQL with its default durability, whose server runs through `wrap`. */
 export async function startPostgres(scope, wrap = (program) => program) {
@@ -18,5 +19,6 @@ export async function startPostgres(scope, wrap = (program) => program) {
   });
   scope.defer(() => postgres.stop());
   const [version] = /\d[\d.]*/.exec(execFileSync(join(programs, "postgres"), ["--version"]));
-  return { url: postgres.url, version };
+  const createDatabase = (name) => postgres.createDatabase(name);
+  return { url: postgres.url, version, createDatabase, pids: () => withChildren(postgres.pid) };
 }

@@ -10,8 +10,18 @@ export function memoryMiB(pid) {
   return { resident: field("VmRSS"), peak: field("VmHWM") };
 }
 
-/** Processor time so far, user and system, of all threads. */
+export function withChildren(pid) {
+  return [pid, ...(readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? []).map(Number)];
+}
+
+/** Processor time so far, user and system, of all threads and of the children that have ended. */
 export function cpuMs(pid) {
-  const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1).split(" ");
-  return (Number(fields[11]) + Number(fields[12])) * msPerTick;
+  try {
+    const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1).split(" ");
+    return fields.slice(11, 15).reduce((ticks, field) => ticks + Number(field), 0) * msPerTick;
+  } catch (error) {
+    // A session of PostgreSQL may end just after it was listed.
+    if (error.code === "ENOENT" || error.code === "ESRCH") return 0;
+    throw error;
+  }
 }
