@@ -30,6 +30,7 @@ export type {
   EngineFailureCode,
   Failure,
   HistoryLine,
+  Receipt,
   Reply,
   Status,
 } from "./core/protocol.js";

@@ -1,9 +1,10 @@
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { endsWait } from "../core/answer.js";
 import type { SagaDefinition } from "../core/definition.js";
 import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
 import { SkaldError } from "../core/errors.js";
-import type { Author } from "../core/inputs.js";
+import type { Author, Requested } from "../core/inputs.js";
 import { type Json, toOptionalPayload, toPayload } from "../core/json.js";
 import type { AnswerOf, AnyMarks, MarksOf, Signal, SignalOf, StepName } from "../core/marks.js";
 import { checkId, checkName } from "../core/names.js";
@@ -12,7 +13,6 @@ import type { Answer } from "../core/protocol.js";
 import { retry } from "../runtime/retry.js";
 import { activeTraceHeaders } from "../telemetry/tracer.js";
 import type { Bus } from "../transport/bus.js";
-import { NoAnswer } from "../transport/requester.js";
 import type { Verb } from "../transport/subjects.js";
 import { ask } from "../transport/wire.js";
 
@@ -60,7 +60,7 @@ type AnyOutput = Json | undefined;
 const startOptions: OptionNames<StartOptions<unknown>> = { id: true, input: true, ref: true };
 const waitOptions: OptionNames<WaitOptions> = { wait: true, until: true, signal: true };
 const runOptions = { ...startOptions, ...waitOptions };
-const authorOptions: OptionNames<Author> = { by: true, reason: true };
+const requestOptions: OptionNames<Requested> = { by: true, reason: true, requestId: true };
 
 /** A long wait is many short ones, so that an engine that dies holding one costs little. */
 const pollMs = 3000;
@@ -120,48 +120,46 @@ export class Client {
     return this.#ask("get", saga, { id: checkId(id), history: options.history });
   }
 
-  /** Throws `tooLate` past the point of no return. With the pivot in flight the saga may still complete. */
+  /** Throws `tooLate` past the point of no return. With the pivot in flight the saga may still complete: see `receipt`. */
   async cancel<Output = AnyOutput, Saga = unknown>(
     saga: Typed<Saga, unknown, Output>,
     id: string | number,
-    author: Author = {},
+    options: Requested = {},
   ): Answered<Saga, Output> {
-    checkOptions("cancel()", author, authorOptions);
-    return this.#ask("cancel", saga, { ...author, id: checkId(id) });
+    checkOptions("cancel()", options, requestOptions);
+    return this.#ask("cancel", saga, requestBody(id, options));
   }
 
   /** `signalId` names this delivery, so that a repeat is ignored: use the id of the webhook or event behind it. */
   async signal<Output = AnyOutput, Saga = unknown>(
     saga: Typed<Saga, unknown, Output>,
     id: string | number,
-    signal: NoInfer<SignalOf<MarksOf<Saga>>> & { readonly signalId: string | number },
+    signal: NoInfer<SignalOf<MarksOf<Saga>>> & Author & { readonly signalId: string | number },
   ): Answered<Saga, Output> {
-    const given = signal as Signal & { signalId: unknown };
-    checkOptions("signal()", given, { name: true, signalId: true, data: true });
-    const { name, signalId, data } = given;
-    return this.#ask("signal", saga, { id: checkId(id), name, signalId, data: toOptionalPayload(data, "data") });
+    const given = signal as Signal & Author & { signalId: unknown };
+    checkOptions("signal()", given, { name: true, signalId: true, data: true, by: true, reason: true });
+    return this.#ask("signal", saga, { ...given, id: checkId(id), data: toOptionalPayload(given.data, "data") });
   }
 
   /** Sends a stuck saga's op again, under the same key and with a fresh deadline. */
   async retry<Output = AnyOutput, Saga = unknown>(
     saga: Typed<Saga, unknown, Output>,
     id: string | number,
-    options: Author & { readonly step?: string } = {},
+    options: Requested & { readonly step?: string } = {},
   ): Answered<Saga, Output> {
-    checkOptions("retry()", options, { ...authorOptions, step: true });
-    return this.#ask("admin.retry", saga, { ...options, id: checkId(id) });
+    checkOptions("retry()", options, { ...requestOptions, step: true });
+    return this.#ask("admin.retry", saga, requestBody(id, options));
   }
 
   /** Records a person's verdict on a stuck op. Only a pivot can have `failed`. */
   async resolve<Output = AnyOutput, Saga = unknown>(
     saga: Typed<Saga, unknown, Output>,
     id: string | number,
-    options: Author & { readonly verdict: "done" | "failed"; readonly output?: unknown; readonly step?: string },
+    options: Requested & { readonly verdict: "done" | "failed"; readonly output?: unknown; readonly step?: string },
   ): Answered<Saga, Output> {
-    checkOptions("resolve()", options, { ...authorOptions, verdict: true, output: true, step: true });
+    checkOptions("resolve()", options, { ...requestOptions, verdict: true, output: true, step: true });
     return this.#ask("admin.resolve", saga, {
-      ...options,
-      id: checkId(id),
+      ...requestBody(id, options),
       output: toOptionalPayload(options.output, "output"),
     });
   }
@@ -170,10 +168,10 @@ export class Client {
   async abandon<Output = AnyOutput, Saga = unknown>(
     saga: Typed<Saga, unknown, Output>,
     id: string | number,
-    options: Author & { readonly reason: string },
+    options: Requested & { readonly reason: string },
   ): Answered<Saga, Output> {
-    checkOptions("abandon()", options, authorOptions);
-    return this.#ask("admin.abandon", saga, { ...options, id: checkId(id) });
+    checkOptions("abandon()", options, requestOptions);
+    return this.#ask("admin.abandon", saga, requestBody(id, options));
   }
 
   async #wait<Saga, Output>(
@@ -217,7 +215,7 @@ export class Client {
     const headers = verb === "start" ? activeTraceHeaders() : undefined;
     const timeoutMs = this.#timeoutMs + Number(body.waitMs ?? 0);
     return retry(() => ask(this.#bus, subject, body, timeoutMs, headers), {
-      mayRepeat: (error) => mayRepeat(verb, error) && !this.#bus.closed,
+      mayRepeat: (error) => error instanceof SkaldError && error.retryable && !this.#bus.closed,
       forMs: retryForMs,
       signal,
     });
@@ -230,10 +228,9 @@ function startBody({ id, input, ref }: StartOptions<unknown>): Body {
   return { id: checkId(id), input: toPayload(input, "input"), ref };
 }
 
-/** An operator's verdict that may have landed is not repeated: the saga could be stuck on another op by then. */
-function mayRepeat(verb: Verb, error: unknown): boolean {
-  if (!(error instanceof SkaldError && error.retryable)) return false;
-  return verb !== "admin.resolve" || (error instanceof NoAnswer && error.why === "noResponders");
+/** Every attempt has the same `requestId`, so one that follows a lost answer cannot act on what has got stuck since. */
+function requestBody(id: string | number, options: Requested): Body {
+  return { ...options, id: checkId(id), requestId: options.requestId ?? randomUUID() };
 }
 
 export function createClient(bus: Bus, options: ClientOptions = {}): Client {

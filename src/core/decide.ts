@@ -3,11 +3,12 @@ import type { SagaDefinition } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import type { SagaEvent } from "./events.js";
 import type { SagaInput, Start } from "./inputs.js";
-import { mayCancel, onCancel, onResolve, onRetry, requireStuck } from "./interventions.js";
+import { mayCancel, onCancel, onResolve, onRetry, recordCancel, requireStuck } from "./interventions.js";
 import { type Json, sameJson } from "./json.js";
 import { joinQueue, onTurn } from "./key-queue.js";
 import { concernsLost, isLost, isStandIn, mayAbandon } from "./lost.js";
 import { type Pace, plan } from "./plan.js";
+import { firstRecordOf, hasRoomForIdleCancel } from "./receipts.js";
 import { onFailure, onReply } from "./replies.js";
 import { isNewSignal, onSignal } from "./signals.js";
 import { haltIfFull, requireRoomToGrow } from "./size-limits.js";
@@ -35,8 +36,11 @@ export function decide(rules: Rules, state: SagaState, input: SagaInput, now: nu
   } else if (!checkInput(state, input)) {
     // Nothing to record.
   } else if (input.type === "abandon") {
-    decision.emit({ type: "intervened", action: "abandon", by: input.by, reason: input.reason });
+    const { by, reason, requestId } = input;
+    decision.emit({ type: "intervened", action: "abandon", by, reason, requestId });
     decision.emit({ type: "ended", status: "abandoned" });
+  } else if (input.type === "cancel" && !mayCancel(state)) {
+    recordCancel(decision, input);
   } else if (definition) {
     if (state.halt?.cause === "definition") decision.resume();
     const adds = input.type === "replied" || input.type === "signal";
@@ -74,6 +78,7 @@ export function requireSameInput(state: SagaState, sent: Json): void {
 /** The checks that need no definition, and so also hold for a saga that has ended or is held. */
 export function checkInput(state: SagaState, input: SagaInput): boolean {
   if (state.runId === "") return input.type === "start";
+  if (firstRecordOf(state, input)) return false;
   if (isLost(state) && !concernsLost(state, input)) return false;
   switch (input.type) {
     case "start":
@@ -82,7 +87,7 @@ export function checkInput(state: SagaState, input: SagaInput): boolean {
     case "abandon":
       return mayAbandon(state);
     case "cancel":
-      return mayCancel(state);
+      return mayCancel(state) || hasRoomForIdleCancel(state);
     case "signal":
       return isNewSignal(state, input);
     case "retry":

@@ -27,6 +27,7 @@ export function copyState(state: SagaState): DraftState {
     failure: state.failure,
     halt: state.halt,
     signals: state.signals,
+    interventions: state.interventions,
     bytes: state.bytes,
     allowances: state.allowances,
     letterCount: state.letterCount,

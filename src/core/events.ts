@@ -3,11 +3,22 @@
 import type { TaskKind } from "./definition.js";
 import type { Json } from "./json.js";
 import type { Parsing } from "./kept.js";
-import type { DeadLetter, EndStatus, LetterCause } from "./protocol.js";
+import type { DeadLetter, EndStatus, LetterCause, Receipt } from "./protocol.js";
 import type { ReasonCode } from "./reasons.js";
 
 /** Why a whole saga has stopped: its code threw, its definition is not loaded, or its journal is not whole. */
 export type HaltCause = "error" | "definition" | "lost";
+
+/** Somebody asked for something. The events that follow it in its decision are what came of that. */
+export interface Intervened extends Partial<Receipt> {
+  type: "intervened";
+  action: "cancel" | "retry" | "resolve" | "abandon" | "signal";
+  by?: string;
+  reason?: string;
+  step?: string;
+  requestId?: string;
+  verdict?: "done" | "failed";
+}
 
 export type EventBody =
   | {
@@ -52,13 +63,7 @@ export type EventBody =
   | { type: "halted"; step: string; cause: HaltCause; message: string; reasonCode?: ReasonCode }
   | { type: "resumed" }
   | { type: "signalled"; step: string; signalId: string; data?: Json; parsing?: Parsing }
-  | {
-      type: "intervened";
-      action: "cancel" | "retry" | "resolve" | "abandon";
-      by?: string;
-      reason?: string;
-      step?: string;
-    }
+  | Intervened
   | {
       type: "letterRaised";
       step: string;

@@ -62,9 +62,13 @@ export function fold(state: DraftState, event: SagaEvent): void {
       if (waiting >= 0) state.tasks[waiting] = copyTask(state.tasks[waiting] as Task);
       break;
     }
-    case "intervened":
-      if (event.action === "resolve") evolveStep(state, event as SagaEvent & { step: string });
+    case "intervened": {
+      const { action, step, verdict, requestId, result, why } = event;
+      if (action === "signal") break;
+      state.interventions = [...(state.interventions ?? []), { action, step, verdict, requestId, result, why }];
+      if (action === "resolve") evolveStep(state, event as SagaEvent & { step: string });
       break;
+    }
     case "letterRaised": {
       const { step, cause, next } = event;
       const reason = reasonOf(event);

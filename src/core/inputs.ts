@@ -11,6 +11,12 @@ export interface Author {
   readonly reason?: string;
 }
 
+/** What a person asks of a saga. */
+export interface Requested extends Author {
+  /** Names this request among those to its saga. A repeat changes nothing, and gets the first one's receipt. */
+  readonly requestId?: string;
+}
+
 /** An input with a payload. `admit` puts the parsed payload in its place, and notes here what that does not show. */
 interface Parsed {
   readonly parsing?: Parsing;
@@ -55,24 +61,24 @@ export interface Expired {
   readonly lastCode?: CauseCode;
 }
 
-export interface Signalled extends Parsed {
+export interface Signalled extends Author, Parsed {
   readonly type: "signal";
   readonly name: string;
   readonly signalId: string;
   readonly data?: Json;
 }
 
-export interface Cancel extends Author {
+export interface Cancel extends Requested {
   readonly type: "cancel";
 }
 
-export interface Retry extends Author {
+export interface Retry extends Requested {
   readonly type: "retry";
   /** Default: every stuck step. */
   readonly step?: string;
 }
 
-export interface Resolve extends Author, Parsed {
+export interface Resolve extends Requested, Parsed {
   readonly type: "resolve";
   /** Needed if several steps are stuck. */
   readonly step?: string;
@@ -81,9 +87,11 @@ export interface Resolve extends Author, Parsed {
 }
 
 /** Ends a saga whose journal is lost or unreadable, as it is. */
-export interface Abandon extends Author {
+export interface Abandon extends Requested {
   readonly type: "abandon";
 }
+
+export type Intervention = Cancel | Retry | Resolve | Abandon;
 
 export type SagaInput =
   | Start
@@ -91,10 +99,7 @@ export type SagaInput =
   | Failed
   | Expired
   | Signalled
-  | Cancel
-  | Retry
-  | Resolve
-  | Abandon
+  | Intervention
   | { readonly type: "letterSent"; readonly letterId: string }
   /** Few enough sagas of its key are ahead of it. */
   | { readonly type: "turnCame" }

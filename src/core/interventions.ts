@@ -5,6 +5,7 @@ import type { SagaDefinition } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import type { Cancel, Resolve, Retry } from "./inputs.js";
 import { forCallers } from "./reasons.js";
+import { cancelReceipt } from "./receipts.js";
 import { applyVerdict } from "./replies.js";
 import { presentTask, type SagaState, statusOf, type Task } from "./state.js";
 import { settleOrCompensate } from "./timeouts.js";
@@ -18,9 +19,13 @@ export function mayCancel(state: SagaState): boolean {
   return !state.failure && !state.tasks.some((task) => task.phase === "settling");
 }
 
-export function onCancel(decision: Decision, definition: SagaDefinition, { by, reason }: Cancel): void {
+export function recordCancel(decision: Decision, { by, reason, requestId }: Cancel): void {
+  decision.emit({ type: "intervened", action: "cancel", by, reason, requestId, ...cancelReceipt(decision.state) });
+}
+
+export function onCancel(decision: Decision, definition: SagaDefinition, cancel: Cancel): void {
   const { state } = decision;
-  decision.emit({ type: "intervened", action: "cancel", by, reason });
+  recordCancel(decision, cancel);
   settleOrCompensate(decision, definition, state.halt?.step ?? (presentTask(state) as Task).step, "cancelled");
 }
 
@@ -37,9 +42,9 @@ function stuckTasks(state: SagaState, step: string | undefined): Task[] {
   return stuck;
 }
 
-export function onRetry(decision: Decision, { step, by, reason }: Retry): void {
+export function onRetry(decision: Decision, { step, by, reason, requestId }: Retry): void {
   const stuck = stuckTasks(decision.state, step);
-  decision.emit({ type: "intervened", action: "retry", by, reason, step });
+  decision.emit({ type: "intervened", action: "retry", by, reason, step, requestId });
   decision.resume();
   for (const task of stuck) decision.emit({ type: "stepRetried", step: task.step });
 }
@@ -60,13 +65,13 @@ export function taskToResolve(state: SagaState, step: string | undefined): Task 
 }
 
 export function onResolve(decision: Decision, definition: SagaDefinition, input: Resolve): void {
-  const { verdict, output, by, reason } = input;
+  const { verdict, output, by, reason, requestId } = input;
   const task = taskToResolve(decision.state, input.step);
   const { step } = task;
   if (verdict === "failed" && task.kind !== "pivot") {
     throw new SkaldError("invalid", `only a pivot can be resolved as failed, and ${step} is not one`);
   }
-  decision.emit({ type: "intervened", action: "resolve", by, reason, step });
+  decision.emit({ type: "intervened", action: "resolve", by, reason, step, requestId, verdict });
   if (verdict === "done") {
     applyVerdict(decision, definition, task, { outcome: "done", output }, input.parsing);
   } else {

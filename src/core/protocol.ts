@@ -113,8 +113,20 @@ export interface AnswerFields<Output = Json, Exposed = AnyExposed, Code extends 
   readonly created?: boolean;
   /** In answer to a request with `until`: whether that step has finished. */
   readonly reached?: boolean;
+  /** In answer to a cancel, retry, resolve or abandon: what it did. A repeat of the request gets the same. */
+  readonly receipt?: Receipt;
   /** What was left out, since the answer would not fit in one NATS message. Of `history`, the latest lines remain. */
   readonly omitted?: readonly ("history" | "exposed" | "output" | "failure.data")[];
+}
+
+export interface Receipt {
+  /**
+   * A cancel that takes effect is `undoing`. It is `settling` if the pivot is in flight: then the saga may yet complete.
+   * The other requests are `applied`. `unaffected` means that the saga goes on as it would have.
+   */
+  readonly result: "applied" | "undoing" | "settling" | "unaffected";
+  /** In the engine's own words. */
+  readonly why: string;
 }
 
 /** One journal event without its payloads. */

@@ -1,4 +1,4 @@
-import type { StandardSchemaV1 } from "@standard-schema/spec";
+import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import { formatPath, messageOf, SkaldError } from "./errors.js";
 import { handleDroppedPromises } from "./zod-promises.js";
 
@@ -13,6 +13,17 @@ const maxIssuesShown = 3;
 
 export function isSchema(value: unknown): value is Schema {
   return typeof (value as Schema | undefined)?.["~standard"]?.validate === "function";
+}
+
+/** What a sender must write, as JSON Schema. Nothing if the schema's library cannot say. */
+export function jsonSchemaOf(schema: Schema): Record<string, unknown> | undefined {
+  try {
+    const { jsonSchema } = (schema as unknown as StandardJSONSchemaV1)["~standard"];
+    const described = jsonSchema.input({ target: "draft-2020-12", libraryOptions: { unrepresentable: "any" } });
+    return JSON.parse(JSON.stringify(described));
+  } catch {
+    return undefined;
+  }
 }
 
 /** Validates a value, or throws `invalid` naming the fields at fault. Returns a promise only if the schema does. */

@@ -59,7 +59,7 @@ function requireReachable({ tasks }: SagaState, name: string): void {
 }
 
 export function onSignal(decision: Decision, definition: SagaDefinition, signal: Signalled): void {
-  const { name, signalId, data, parsing } = signal;
+  const { name, signalId, data, parsing, by, reason } = signal;
   const { signals } = decision.state;
   waitStepFor(definition, name);
   const waiting = decision.task(name);
@@ -67,5 +67,6 @@ export function onSignal(decision: Decision, definition: SagaDefinition, signal:
   if (!waiting && signals.filter(({ step }) => !decision.task(step)).length >= maxEarlySignals) {
     throw new SkaldError("tooLarge", `the saga already keeps ${maxEarlySignals} signals that it does not wait for yet`);
   }
+  if (by || reason) decision.emit({ type: "intervened", action: "signal", by, reason, step: name });
   decision.emit({ type: "signalled", step: name, signalId, data, parsing });
 }

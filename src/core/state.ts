@@ -1,6 +1,6 @@
 import type { CauseCode } from "./causes.js";
 import { pathOf, type TaskKind } from "./definition.js";
-import type { HaltCause } from "./events.js";
+import type { HaltCause, Intervened } from "./events.js";
 import type { Json } from "./json.js";
 import type { Conversion, Parsing } from "./kept.js";
 import type { DeadLetter, EndStatus, Failure, LetterCause, Op, Status } from "./protocol.js";
@@ -79,6 +79,9 @@ export interface KeptSignal {
   readonly parsing: Parsing | undefined;
 }
 
+/** What it takes to know a request's repeat, and to answer it. */
+export type KeptIntervention = Pick<Intervened, "action" | "step" | "verdict" | "requestId" | "result" | "why">;
+
 export interface SagaState {
   readonly saga: string;
   readonly id: string;
@@ -103,6 +106,7 @@ export interface SagaState {
   readonly failure: Failure | undefined;
   readonly halt: (Reason & { readonly step: string; readonly cause: HaltCause; readonly at: number }) | undefined;
   readonly signals: readonly KeptSignal[];
+  readonly interventions: readonly KeptIntervention[] | undefined;
   /** Of all its events, as `sizeOf` counts them. */
   readonly bytes: number;
   /** How many times the limits on a saga's size it may grow to. */
@@ -140,6 +144,7 @@ export function unstarted(saga: string, id: string): SagaState {
     failure: undefined,
     halt: undefined,
     signals: [],
+    interventions: undefined,
     bytes: 0,
     allowances: 1,
     letterCount: 0,

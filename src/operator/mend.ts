@@ -1,17 +1,22 @@
 // Retry, resolve, cancel and abandon, for one saga or for all that a filter matches.
+import { createHash, randomUUID } from "node:crypto";
 import { hostname, userInfo } from "node:os";
 import pLimit from "p-limit";
 import { type Client, createClient } from "../client/client.js";
-import { type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
-import type { Abandon, Cancel, Resolve, Retry } from "../core/inputs.js";
-import type { Answer, Status } from "../core/protocol.js";
+import { messageOf, SkaldError } from "../core/errors.js";
+import type { Intervention } from "../core/inputs.js";
+import type { Answer } from "../core/protocol.js";
 import type { Listed } from "../persistence/selection.js";
+import { retry } from "../runtime/retry.js";
 import type { Bus } from "../transport/bus.js";
 import { NoAnswer } from "../transport/requester.js";
 import { type Filter, type Group, listSagas, noLimit } from "./list.js";
+import { type Mended, mendedFrom } from "./mended.js";
 import { liveStatuses } from "./statuses.js";
 
-export type Remedy = Retry | Resolve | Cancel | Abandon;
+export type Remedy = Intervention;
+
+export type Target = Pick<Listed, "saga" | "id" | "stuckSteps">;
 
 export interface Plan {
   readonly targets: readonly Listed[];
@@ -20,15 +25,10 @@ export interface Plan {
   readonly passedOver: Readonly<Record<string, number>>;
 }
 
-export interface Mended {
-  readonly saga: string;
-  readonly id: string;
-  readonly status?: Status;
-  readonly error?: { readonly code: ErrorCode; readonly message: string };
-}
-
-/** Long enough for a partition to change hands. */
-const retryFor = "6s";
+/** How long a request is repeated while nobody listens: long enough for a partition to change hands. */
+const absentForMs = 6000;
+/** And while an engine is there but gives no answer, as in a broker's failover. */
+const silentForMs = 30_000;
 const atOnce = 64;
 
 export function operatorName(): string {
@@ -40,26 +40,45 @@ export function operatorName(): string {
   }
 }
 
-export function mendOne(bus: Bus, saga: string, id: string, remedy: Remedy): Promise<Answer> {
-  return send(createClient(bus, { retryFor, timeout: "5s" }), saga, id, remedy);
+/** The request got no answer, and may have been recorded. It is safe to repeat with the same `requestId`. */
+export class Unconfirmed extends SkaldError {
+  constructor(cause: SkaldError) {
+    super("unavailable", `it may have been recorded, but no engine has confirmed that (${cause.message})`);
+  }
 }
 
-async function send(client: Client, saga: string, id: string, remedy: Remedy): Promise<Answer> {
+export async function mendOne(bus: Bus, saga: string, id: string, remedy: Remedy): Promise<Answer> {
+  const client = createClient(bus, { retryFor: 0, timeout: "5s" });
+  const request = { ...remedy, requestId: remedy.requestId ?? randomUUID() };
+  const beganAt = performance.now();
+  let mayHaveLanded = false;
+  const mayRepeat = (error: unknown): boolean => {
+    if (!(error instanceof SkaldError && error.retryable)) return false;
+    mayHaveLanded ||= !(error instanceof NoAnswer && error.why === "noResponders");
+    return !bus.closed && performance.now() - beganAt < (mayHaveLanded ? silentForMs : absentForMs);
+  };
   try {
-    const author = { by: remedy.by, reason: remedy.reason };
-    if (remedy.type === "cancel") return await client.cancel(saga, id, author);
-    if (remedy.type === "abandon") return await client.abandon(saga, id, { ...author, reason: author.reason ?? "" });
-    if (remedy.type === "retry") return await client.retry(saga, id, { ...author, step: remedy.step });
-    const { step, verdict, output } = remedy;
-    return await client.resolve(saga, id, { ...author, step, verdict, output });
+    return await retry(() => send(client, saga, id, request), { mayRepeat });
   } catch (error) {
-    if (!(error instanceof NoAnswer)) throw error;
-    const advice =
-      error.why === "noResponders"
-        ? "this needs a running engine"
-        : `the ${remedy.type} may have been recorded, so look at the saga before you repeat it`;
-    throw Object.assign(error, { message: `${error.message}: ${advice}` });
+    if (!(error instanceof SkaldError && error.retryable)) throw error;
+    if (mayHaveLanded) throw new Unconfirmed(error);
+    throw Object.assign(error, { message: `${error.message}: this needs a running engine` });
   }
+}
+
+function send(client: Client, saga: string, id: string, remedy: Remedy): Promise<Answer> {
+  const request = { by: remedy.by, reason: remedy.reason, requestId: remedy.requestId };
+  if (remedy.type === "cancel") return client.cancel(saga, id, request);
+  if (remedy.type === "abandon") return client.abandon(saga, id, { ...request, reason: request.reason ?? "" });
+  if (remedy.type === "retry") return client.retry(saga, id, { ...request, step: remedy.step });
+  const { step, verdict, output } = remedy;
+  return client.resolve(saga, id, { ...request, step, verdict, output });
+}
+
+export function mendedByError(saga: string, id: string, thrown: unknown): Mended {
+  const error = { code: thrown instanceof SkaldError ? thrown.code : "unavailable", message: messageOf(thrown) };
+  const result = thrown instanceof Unconfirmed ? "unconfirmed" : thrown instanceof NoAnswer ? "unsent" : "refused";
+  return { saga, id, result, why: error.message, error };
 }
 
 /** Finds the sagas that a remedy would be applied to, and changes nothing. */
@@ -92,24 +111,43 @@ function obstacleTo(type: Remedy["type"], { status, held, lost, committed, stuck
   return type === "resolve" && stuckSteps.length === 0 ? "stuck in their own code, with no step to resolve" : undefined;
 }
 
-/** With `remedy.step`, only the steps that the plan found stuck are touched, whatever the sagas have done since. */
-export async function mendAll(bus: Bus, targets: readonly Listed[], remedy: Remedy): Promise<Mended[]> {
-  const client = createClient(bus, { retryFor, timeout: "5s" });
-  let unreachable: NoAnswer | undefined;
-  const mend = async ({ saga, id, stuckSteps }: Listed): Promise<Mended> => {
-    if (unreachable) return { saga, id, error: { code: "unavailable", message: "not tried, since no engine answers" } };
+/**
+ * With `remedy.step`, only the steps that the plan found stuck are touched, whatever the sagas have done since.
+ * Each result is told to `onResult` as it comes.
+ */
+export async function mendAll(
+  bus: Bus,
+  targets: readonly Target[],
+  remedy: Remedy,
+  onResult?: (mended: Mended) => void,
+): Promise<Mended[]> {
+  const { requestId = randomUUID() } = remedy;
+  // An outage must not cost every saga its whole wait.
+  let unansweredInARow = 0;
+  const mend = async ({ saga, id, stuckSteps }: Target): Promise<Mended> => {
+    if (unansweredInARow >= atOnce / 2) {
+      const why = "it was not sent, since no engine answers";
+      return { saga, id, result: "unsent", why, error: { code: "unavailable", message: why } };
+    }
     const stepwise = "step" in remedy && remedy.step !== undefined && stuckSteps.length > 0;
-    let status: Status | undefined;
+    let answer: Answer | undefined;
     try {
-      for (const step of stepwise ? stuckSteps : [undefined]) {
-        ({ status } = await send(client, saga, id, { ...remedy, step } as Remedy));
+      if (!stepwise) answer = await mendOne(bus, saga, id, { ...remedy, requestId });
+      for (const step of stepwise ? stuckSteps : []) {
+        const ofStep = createHash("sha256").update(`${requestId} ${step}`).digest("base64url");
+        answer = await mendOne(bus, saga, id, { ...remedy, step, requestId: ofStep } as Remedy);
       }
-      return { saga, id, status };
+      unansweredInARow = 0;
+      return mendedFrom(answer as Answer);
     } catch (error) {
-      if (error instanceof NoAnswer && error.why !== "timeout") unreachable = error;
-      const code = error instanceof SkaldError ? error.code : "unavailable";
-      return { saga, id, error: { code, message: messageOf(error) } };
+      const mended = mendedByError(saga, id, error);
+      unansweredInARow = mended.result === "refused" ? 0 : unansweredInARow + 1;
+      return mended;
     }
   };
-  return pLimit(atOnce).map(targets, mend);
+  return pLimit(atOnce).map(targets, async (target) => {
+    const mended = await mend(target);
+    onResult?.(mended);
+    return mended;
+  });
 }

@@ -87,8 +87,16 @@ const wording: {
   ],
   intervened: [
     "operator",
-    ({ action, step, by, reason }) => ({
-      note: `${action}${by ? ` by ${by}` : ""}${reason ? `: ${reason}` : ""}`,
+    ({ action, step, by, reason, verdict, result, why }) => ({
+      note: [
+        verdict ? `${action} as ${verdict}` : action,
+        by && ` by ${by}`,
+        reason && `: ${reason}`,
+        result === "unaffected" && ` (it changed nothing: ${why})`,
+        result === "settling" && ` (${why})`,
+      ]
+        .filter(Boolean)
+        .join(""),
       sentence: `someone asks to ${action} ${step ?? "the saga"}`,
     }),
   ],

@@ -28,7 +28,7 @@ const layouts: Layouts = {
   halted: ["step", "cause", "message", "reasonCode"],
   resumed: [],
   signalled: ["step", "signalId", "data", "parsing"],
-  intervened: ["action", "by", "reason", "step"],
+  intervened: ["action", "by", "reason", "step", "requestId", "verdict", "result", "why"],
   letterRaised: ["step", "cause", "next", "message", "reasonCode"],
   letterSent: ["letterId"],
   ended: ["status", "output"],

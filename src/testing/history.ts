@@ -151,10 +151,22 @@ function causesOf(event: SagaEvent, next: SagaEvent | undefined, state: SagaStat
     case "signalled":
       return [{ type: "signal", name: event.step, signalId: event.signalId, data: event.data, parsing }];
     case "intervened": {
-      const { action, by, reason } = event;
-      if (action !== "resolve") return [{ type: action, by, reason, step }];
+      const { action, by, reason, requestId } = event;
+      if (action === "signal")
+        return next ? causesOf(next, undefined, state).map((input) => ({ ...input, by, reason })) : [];
+      if (action !== "resolve") return [{ type: action, by, reason, step, requestId }];
       const done = next?.type === "stepDone" ? { output: next.output, parsing: next.parsing } : {};
-      return [{ type: action, by, reason, step, verdict: next?.type === "stepFenced" ? "failed" : "done", ...done }];
+      return [
+        {
+          type: action,
+          by,
+          reason,
+          step,
+          requestId,
+          verdict: next?.type === "stepFenced" ? "failed" : "done",
+          ...done,
+        },
+      ];
     }
     case "halted":
       if (event.cause === "definition") return [{ type: "woke" }];
@@ -171,8 +183,12 @@ function isAlike(today: SagaEvent, recorded: SagaEvent | undefined): boolean {
   return recorded !== undefined && sameJson(essence(today), essence(recorded));
 }
 
-/** Times, wording and version numbers may change without a change in what the saga does. A sleep's length may not. */
+/**
+ * Times, wording and version numbers may change without a change in what the saga does. A sleep's length may not.
+ * What a request notes of its own result is told again by the events that follow it.
+ */
 function essence(event: SagaEvent): Json {
-  const { at, message, reasonCode, parsing, version, fingerprint, limitMs, ...rest } = event as Record<string, unknown>;
+  const { at, message, reasonCode, parsing, version, fingerprint, limitMs, verdict, result, why, ...rest } =
+    event as Record<string, unknown>;
   return fromJsonText(toJsonText(rest.kind === "sleep" ? { ...rest, limitMs } : rest)) as Json;
 }

@@ -1,6 +1,6 @@
 // Reads what callers send. The saga's own schemas are applied later, by its actor.
 import { SkaldError } from "../core/errors.js";
-import type { Abandon, Cancel, Replied, Resolve, Retry, Signalled } from "../core/inputs.js";
+import type { Abandon, Cancel, Replied, Requested, Resolve, Retry, Signalled } from "../core/inputs.js";
 import { isMap, type Json, toOptionalPayload, toPayload } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
 import type { LogPosition } from "../core/protocol.js";
@@ -14,8 +14,8 @@ const maxIdsPerQuestion = 2000;
 export type Action =
   | { readonly type: "start"; readonly sent: Json; readonly ref?: string; readonly trace?: string }
   | { readonly type: "get" }
-  /** For operators: the journal from event number `from`, with its payloads. */
-  | { readonly type: "inspect"; readonly from: number }
+  /** For operators: the journal from event number `from`, with its payloads, and the schema of `step`'s result. */
+  | { readonly type: "inspect"; readonly from: number; readonly step?: string }
   | Cancel
   | Signalled
   | Replied
@@ -81,7 +81,7 @@ function readAction(verb: Verb, body: Record<string, unknown>, trace: string | u
     case "get":
       return { type: "get" };
     case "cancel":
-      return { type: "cancel", by: text(body, "by"), reason: text(body, "reason") };
+      return { type: "cancel", ...requested(body) };
     case "signal": {
       const name = text(body, "name");
       if (!name) throw new SkaldError("invalid", "name is required");
@@ -90,6 +90,8 @@ function readAction(verb: Verb, body: Record<string, unknown>, trace: string | u
         name,
         signalId: checkId(body.signalId, "signalId"),
         data: toOptionalPayload(body.data, "data"),
+        by: text(body, "by"),
+        reason: text(body, "reason"),
       };
     }
     case "complete": {
@@ -100,25 +102,28 @@ function readAction(verb: Verb, body: Record<string, unknown>, trace: string | u
       return { type: "replied", key: checkId(body.key, "key"), op: "run", reply };
     }
     case "admin.retry":
-      return { type: "retry", step: text(body, "step"), by: text(body, "by"), reason: text(body, "reason") };
+      return { type: "retry", step: text(body, "step"), ...requested(body) };
     case "admin.resolve": {
       const { verdict } = body;
       if (verdict !== "done" && verdict !== "failed") throw new SkaldError("invalid", "verdict must be done or failed");
       const output = toOptionalPayload(body.output, "output");
-      return {
-        type: "resolve",
-        verdict,
-        output,
-        step: text(body, "step"),
-        by: text(body, "by"),
-        reason: text(body, "reason"),
-      };
+      return { type: "resolve", verdict, output, step: text(body, "step"), ...requested(body) };
     }
     case "admin.abandon":
-      return { type: "abandon", by: text(body, "by"), reason: requiredText(body, "reason") };
+      return { type: "abandon", ...requested(body), reason: requiredText(body, "reason") };
     case "admin.inspect":
-      return { type: "inspect", from: Number.isSafeInteger(body.from) ? Math.max(0, body.from as number) : 0 };
+      return {
+        type: "inspect",
+        from: Number.isSafeInteger(body.from) ? Math.max(0, body.from as number) : 0,
+        step: text(body, "step"),
+      };
   }
+}
+
+function requested(body: Record<string, unknown>): Requested {
+  const given = body.requestId ?? undefined;
+  const requestId = given === undefined ? undefined : checkId(given, "requestId");
+  return { by: text(body, "by"), reason: text(body, "reason"), requestId };
 }
 
 export function readEndedRequest(saga: string, body: Record<string, unknown>): EndedRequest {

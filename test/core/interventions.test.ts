@@ -16,7 +16,7 @@ describe("cancel", () => {
       .expectUndos("a")
       .cancel()
       .expectCompensated({ step: "b", code: "cancelled" });
-    expect(history.filter(({ type }) => type === "intervened")).toHaveLength(1);
+    expect(history.filter(({ type }) => type === "intervened")).toHaveLength(2);
   });
 
   test("settles a pivot in flight first, once", () =>

@@ -8,11 +8,15 @@ import { findStep, type SagaDefinition } from "../../core/definition.js";
 import type { Draft } from "../../core/drafts.js";
 import { SkaldError } from "../../core/errors.js";
 import type { SagaEvent } from "../../core/events.js";
+import { replay } from "../../core/evolve.js";
 import type { SagaInput } from "../../core/inputs.js";
 import { isQueued } from "../../core/key-queue.js";
 import { isLost } from "../../core/lost.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import type { Answer, LogPosition } from "../../core/protocol.js";
+import { isIntervention, receiptFor } from "../../core/receipts.js";
+import { resultSchema } from "../../core/remaking.js";
+import { jsonSchemaOf } from "../../core/schema.js";
 import type { SagaState } from "../../core/state.js";
 import { DataLoss } from "../../persistence/data-loss.js";
 import { eventsIn, packDecision, stateIn } from "../../persistence/journal.js";
@@ -32,6 +36,8 @@ export interface Inspection {
   readonly attempts: readonly Attempts[];
   readonly engine: string;
   readonly partition: number;
+  /** For a request with `step`: the JSON Schema of that step's output or signal. */
+  readonly schema?: Record<string, unknown>;
 }
 
 const inspectionPageBytes = 128 * 1024;
@@ -43,7 +49,11 @@ export async function serve(partition: Partition, request: SagaRequest): Promise
   const { store, sagas, reads, waiters } = partition;
   if (action.type === "inspect") {
     const events = await reads.inspected(key, action.from, () => journalOf(partition, key));
-    return inspect(partition, key, events, action.from);
+    const inspection = inspect(partition, key, events, action.from);
+    if (action.step === undefined) return inspection;
+    const { definition } = partition.rulesFor(replay(request.saga, request.id, events.slice(0, 1)));
+    const schema = definition && resultSchema(findStep(definition, action.step));
+    return { ...inspection, schema: schema && jsonSchemaOf(schema) };
   }
   const turn = !sagas.isActive(key) && reads.turnFor(store.entries.get(key));
   if (turn) await turn;
@@ -53,23 +63,25 @@ export async function serve(partition: Partition, request: SagaRequest): Promise
   const decided = await apply(partition, key, request, known() ? store.entries.get(key) : archived);
   let { state } = decided;
   if (state.runId === "") return notFound(partition, key);
-  const created = decided.events[0]?.type === "started";
+  const created = action.type === "start" ? decided.events[0]?.type === "started" : undefined;
+  const receipt = isIntervention(action) ? receiptFor(action, state, decided.events) : undefined;
   if (action.type === "start" && isQueued(state)) state = await placed(partition, key, state);
-  if (waitMs === 0 || hasArrived(state, until)) return answerTo(partition, request, state, created);
+  if (waitMs === 0 || hasArrived(state, until)) return answerTo(partition, request, state, { created, receipt });
   const released = waiters.wait(key, state, waitMs, until);
   const entry = store.entries.get(key);
   if (!sagas.isActive(key) && entry && store.isDurable(entry)) waiters.park(key, entry);
-  return released.then((last) => answerTo(partition, request, last(), created));
+  return released.then((last) => answerTo(partition, request, last(), { created, receipt }));
 }
 
 function answerTo(
   partition: Partition,
-  { saga, id, action, until, history }: SagaRequest,
+  { saga, id, until, history }: SagaRequest,
   state: SagaState,
-  created: boolean,
+  { created, receipt }: Pick<Answer, "created" | "receipt">,
 ): Answer | Promise<Answer> {
   const answer: Draft<Answer> = answerOf(state);
-  if (action.type === "start") answer.created = created;
+  if (created !== undefined) answer.created = created;
+  if (receipt) answer.receipt = receipt;
   if (until !== undefined) answer.reached = hasFinished(state, until);
   return history && !partition.store.log.signal.aborted ? withHistory(partition, sagaKey(saga, id), answer) : answer;
 }

@@ -9,6 +9,8 @@ import { outcomeOf } from "../render/trace.js";
 interface SignalFlags extends ConnectionFlags, JsonFlag {
   readonly data?: string;
   readonly signalId?: string;
+  readonly reason?: string;
+  readonly by?: string;
 }
 
 export function registerSignal(program: Command): void {
@@ -21,6 +23,8 @@ export function registerSignal(program: Command): void {
       .argument("<name>", "the waiting step, such as approval or sellers[acme].accepted")
       .option("--data <json|file|->", "JSON, a file of JSON, or - for stdin (default {})")
       .option("--signal-id <id>", "sending it again with the same one is harmless (default: a random one)")
+      .option("--reason <text>", "why, for the journal")
+      .option("--by <name>", "who, for the journal (default: your user and host)")
       .addOption(jsonOption()),
   ).action(signal);
 }
@@ -29,8 +33,10 @@ async function signal(saga: string, id: string, name: string, flags: SignalFlags
   const { signalId = randomUUID() } = flags;
   const data = await readJson(flags.data ?? "{}", "data");
   const { createClient } = await import("../../client/client.js");
+  const { operatorName } = await import("../../operator/mend.js");
+  const author = { by: flags.by ?? operatorName(), reason: flags.reason };
   const answer = await withBus(flags, (bus) =>
-    createClient(bus, { retryFor: "6s" }).signal(saga, id, { name, signalId, data }),
+    createClient(bus, { retryFor: "6s" }).signal(saga, id, { name, signalId, data, ...author }),
   ).catch(adviseFlag("data", flags.data));
   print(flags, answer, () => `${printable(`${saga}/${id} has signal ${name}`)}, and is ${outcomeOf(answer)}`);
 }

@@ -1,28 +1,36 @@
+import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline/promises";
 import { SkaldError } from "../../core/errors.js";
 import type { Filter } from "../../operator/list.js";
 import {
-  type Mended,
   mendAll,
   mendOne,
   operatorName,
   type Plan,
   planMending,
   type Remedy,
+  Unconfirmed,
 } from "../../operator/mend.js";
+import {
+  groupMended,
+  isAchieved,
+  type Mended,
+  type MendedGroup,
+  mendedFrom,
+  mendedWords,
+} from "../../operator/mended.js";
 import { counted } from "../../operator/words.js";
 import type { Bus } from "../../transport/bus.js";
 import { withBus } from "../connection.js";
-import { exitCodeOf } from "../exit.js";
+import { exitCodeOf, exitCodes } from "../exit.js";
 import { groupLines, rowLines } from "../render/list.js";
 import { jsonLine, print, printable } from "../render/output.js";
 import { outcomeOf } from "../render/trace.js";
 import { filterOf } from "./filter.js";
 import type { RemedyFlags } from "./remedy-options.js";
 
-const done = { retry: "retried", resolve: "resolved", cancel: "cancel accepted", abandon: "given up" };
 const previewRows = 5;
-const maxErrorsShown = 10;
+const maxUnfinishedShown = 10;
 
 export async function applyRemedy(
   saga: string | undefined,
@@ -30,7 +38,12 @@ export async function applyRemedy(
   flags: RemedyFlags,
   bare: Remedy,
 ): Promise<void> {
-  const remedy = { ...bare, by: flags.by ?? operatorName(), reason: flags.reason };
+  const remedy = {
+    ...bare,
+    by: flags.by ?? operatorName(),
+    reason: flags.reason,
+    requestId: flags.requestId ?? randomUUID(),
+  };
   const filter = filterOf(saga, flags);
   const { status, ref, olderThan, newerThan, all, step, dryRun } = flags;
   const picks = [status, ref, olderThan, newerThan, all, flags.saga].some((flag) => flag !== undefined);
@@ -42,8 +55,14 @@ export async function applyRemedy(
   if (picks || dryRun || ((remedy.type === "cancel" || remedy.type === "abandon") && step !== undefined)) {
     throw new SkaldError("invalid", "filters, --all and --dry-run are for acting in bulk: leave out the id, or them");
   }
-  const answer = await withBus(flags, (bus) => mendOne(bus, saga, id, remedy));
-  print(flags, answer, () => `${printable(`${saga}/${id}`)} ${done[remedy.type]}, and is ${outcomeOf(answer)}`);
+  const answer = await withBus(flags, (bus) => mendOne(bus, saga, id, remedy)).catch((error) => {
+    if (error instanceof Unconfirmed) error.message += `. ${repeatAdvice(remedy.requestId)}`;
+    throw error;
+  });
+  const mended = mendedFrom(answer);
+  const words = printable(`${saga}/${id} ${mendedWords(remedy.type, mended)}`);
+  print(flags, answer, () => `${words}. It is ${outcomeOf(answer)}`);
+  process.exitCode = exitCodeFor(mended);
 }
 
 async function inBulk(bus: Bus, filter: Filter, flags: RemedyFlags, remedy: Remedy): Promise<void> {
@@ -77,14 +96,26 @@ export async function confirm(action: string): Promise<void> {
   if (!/^y(es)?$/i.test(answer.trim())) throw new Error("not confirmed, so nothing was changed");
 }
 
-function report(results: readonly Mended[], flags: RemedyFlags, { type }: Remedy): void {
-  const failed = results.flatMap(({ saga, id, error }) => (error ? { saga, id, ...error } : []));
-  const count = (results.length - failed.length).toLocaleString("en");
-  console.log(flags.json ? jsonLine(results) : `${count} of ${counted(results.length, "saga")}: ${done[type]}`);
-  for (const { saga, id, message } of failed.slice(0, maxErrorsShown))
-    console.error(printable(`${saga}/${id}: ${message}`));
-  if (failed.length > maxErrorsShown)
-    console.error(`and ${failed.length - maxErrorsShown} more; --json lists them all`);
-  const codes = new Set(failed.map(({ code }) => code));
-  process.exitCode = Math.max(0, ...[...codes].map((code) => exitCodeOf(new SkaldError(code, ""))));
+function report(results: readonly Mended[], flags: RemedyFlags, { type, requestId }: Remedy): void {
+  const groups = groupMended(type, results);
+  const lineOf = ({ sagas, words }: MendedGroup): string =>
+    printable(`${sagas.length.toLocaleString("en")} of ${counted(results.length, "saga")}: ${words}`);
+  console.log(flags.json ? jsonLine(results) : groups.map(lineOf).join("\n"));
+  const unfinished = results.filter((mended) => !isAchieved(mended));
+  for (const mended of unfinished.slice(0, maxUnfinishedShown))
+    console.error(printable(`${mended.saga}/${mended.id}: ${mendedWords(type, mended)}`));
+  if (unfinished.length > maxUnfinishedShown)
+    console.error(`and ${unfinished.length - maxUnfinishedShown} more; --json lists them all`);
+  if (results.some(({ result }) => result === "unconfirmed")) console.error(repeatAdvice(requestId));
+  process.exitCode = results.reduce((worst, mended) => Math.max(worst, exitCodeFor(mended)), 0);
+}
+
+function exitCodeFor(mended: Mended): number {
+  if (mended.error) return exitCodeOf(new SkaldError(mended.error.code, ""));
+  if (isAchieved(mended)) return exitCodes.ok;
+  return mended.result === "unaffected" ? exitCodes.refused : exitCodes.unfinished;
+}
+
+function repeatAdvice(requestId: string | undefined): string {
+  return printable(`To repeat it safely, add --request-id ${requestId}`);
 }

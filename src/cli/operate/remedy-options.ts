@@ -8,6 +8,7 @@ import { type FilterFlags, withFilter } from "./filter.js";
 export interface RemedyFlags extends ConnectionFlags, FilterFlags, JsonFlag {
   readonly reason?: string;
   readonly by?: string;
+  readonly requestId?: string;
   readonly all?: boolean;
   readonly yes?: boolean;
   readonly dryRun?: boolean;
@@ -19,6 +20,7 @@ export function withRemedy(command: Command, statuses: readonly ListedStatus[], 
     .argument("[id]", "its id; without one, give a filter to act in bulk")
     .option("--reason <text>", "why, for the journal")
     .option("--by <name>", "who, for the journal (default: your user and host)")
+    .option("--request-id <id>", "a repeat with the same one changes nothing more (default: a random one)")
     .addOption(jsonOption())
     .addOption(new Option("--all", "act in bulk without a filter").helpGroup("In bulk:"))
     .addOption(new Option("-y, --yes", "do not ask after the preview").helpGroup("In bulk:"))
