@@ -43,12 +43,13 @@ export async function requireFitsLiveSagas(bus: Bus, namespace: Namespace, own: 
   if (conflict) throw new SkaldError("invalid", conflict);
 }
 
-/** An engine that writes format 1 would stop at the first message of format 2, in every partition that it took. */
+/** An engine that writes an earlier format would stop at the first message of this one, in every partition that it took. */
 export async function requireNoOlderEngine(bus: Bus): Promise<void> {
-  let older: unknown;
+  let older: { engine: unknown; release: string } | undefined;
   const subscription = bus.subscribe(bus.subjects.heartbeat(), ({ data }) => {
-    const { engine, state, startedAt } = decode(data);
-    if (startedAt === undefined && state !== "leaving") older = engine;
+    const { engine, state, startedAt, format } = decode(data);
+    if (format === undefined && state !== "leaving")
+      older = { engine, release: startedAt === undefined ? "0.1" : "0.2" };
   });
   await bus.flush();
   const hello = { engine: "upgrade", state: "leaving", claimed: [], definitions: [], hello: true };
@@ -56,8 +57,9 @@ export async function requireNoOlderEngine(bus: Bus): Promise<void> {
   await sleep(2 * bus.timings.heartbeatEveryMs);
   subscription.unsubscribe();
   if (older === undefined) return;
+  const { engine, release } = older;
   throw new SkaldError(
     "invalid",
-    `engine ${older} runs Skald 0.1, which cannot share a namespace with this release: stop every 0.1 engine, then start this one`,
+    `engine ${engine} runs Skald ${release}, which cannot share a namespace with this release: stop every ${release} engine, then start this one`,
   );
 }

@@ -8,7 +8,7 @@ import { findStream, type StreamInfo } from "../transport/jetstream/streams.js";
 import { NoAnswer } from "../transport/requester.js";
 import { DataLoss } from "./data-loss.js";
 
-export const namespaceFormat = 2;
+export const namespaceFormat = 3;
 
 export type StreamRole = "catalog" | "heads" | "archive" | "index" | "deadletters" | "flow" | `log_${number}`;
 
@@ -38,8 +38,13 @@ export function partitionOf(sagaKey: string, partitions: number): number {
 export function settingsOf({ config }: StreamInfo): Settings | undefined {
   const { "skald.format": format, "skald.id": id = "", ...metadata } = config.metadata ?? {};
   if (format === undefined) return undefined;
-  if (format !== "1") requireFormat(Number(format), namespaceFormat, `stream ${config.name}`);
+  if (format !== "1" && format !== "2") requireFormat(Number(format), namespaceFormat, `stream ${config.name}`);
   return { id, partitions: Number(metadata["skald.partitions"]), upgraded: metadata["skald.upgraded"] === "true" };
+}
+
+/** Whether an engine of this release has marked the stream, so that no earlier one starts on it. */
+export function hasPresentFormat({ config }: StreamInfo): boolean {
+  return config.metadata?.["skald.format"] === String(namespaceFormat);
 }
 
 export function settingsMetadata({ id, partitions, upgraded }: Settings): Record<string, string> {

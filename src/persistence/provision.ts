@@ -16,6 +16,7 @@ import { retentionMetadata, retentionOf, timeOf } from "./archive/retention.js";
 import {
   catalogGone,
   findAnyStream,
+  hasPresentFormat,
   type Namespace,
   type Settings,
   type StreamRole,
@@ -33,7 +34,7 @@ export interface NamespaceOptions {
   readonly retentionMs?: number;
   /** Whether a shorter retention is meant. It deletes ended sagas at once, and frees their ids. */
   readonly shortenRetention?: boolean;
-  /** Called before a namespace of format 1 is changed. A throw leaves it as it is. */
+  /** Called before a namespace of an earlier format is changed. A throw leaves it as it is. */
   readonly beforeUpgrade?: () => Promise<void>;
 }
 
@@ -58,7 +59,7 @@ export async function provision(bus: Bus, options: NamespaceOptions): Promise<Na
   const [archive, index] = await Promise.all([findRole(bus, "archive"), findRole(bus, "index")]);
   const retentionMs = retentionFor(bus, archive ?? index, options);
   const made = await wasMade(bus, found);
-  if (found && !settingsOf(found)?.id) await options.beforeUpgrade?.();
+  if (found && !hasPresentFormat(found)) await options.beforeUpgrade?.();
   let catalog: StreamInfo;
   try {
     const replicas = found?.config.num_replicas ?? options.replicas;
@@ -159,8 +160,8 @@ export async function ensureRole(bus: Bus, namespace: Blueprint, role: StreamRol
   const info = await ensureStream(bus, plan);
   const { config } = info;
   const id = settingsOf(info)?.id;
-  if (id === namespace.id) return info;
-  if (id)
+  if (id === namespace.id && hasPresentFormat(info)) return info;
+  if (id && id !== namespace.id)
     throw new StorageFault(
       `stream ${config.name} belongs to another namespace of this name: restore all streams from one backup`,
     );

@@ -4,12 +4,12 @@ import type { Bus } from "../transport/bus.js";
 import { decode, msgpack } from "../transport/codec.js";
 import { asBuffer, Code, fetchMessage, hasCode, requireFormat } from "../transport/jetstream/api.js";
 
-export const storedFormat = 2;
+export const storedFormat = 3;
 const checksumBytes = 4;
 
 export interface Unsealed {
   /** Format 1 has no checksum. */
-  readonly format: 1 | typeof storedFormat;
+  readonly format: 1 | 2 | typeof storedFormat;
   readonly fields: unknown[];
 }
 
@@ -34,11 +34,18 @@ export function unseal(data: Uint8Array, stream: string): Unsealed | undefined {
     return undefined;
   }
   if (!Array.isArray(list) || !Number.isInteger(list[0])) return undefined;
-  if (list[0] === 1) return { format: 1, fields: list.slice(1) };
+  if (list[0] === 1) {
+    // One flipped bit turns a 3 into a 1, which would excuse the message from its checksum.
+    return isIntact(Buffer.from(message).fill(3, 1, 2)) ? undefined : { format: 1, fields: list.slice(1) };
+  }
+  if (!isIntact(message)) return undefined;
+  if (list[0] !== 2) requireFormat(list[0], storedFormat, `a message of ${stream}`);
+  return { format: list[0], fields: list.slice(1, -1) };
+}
+
+function isIntact(message: Buffer): boolean {
   const end = message.length - checksumBytes;
-  if (end <= 0 || message.readUInt32LE(end) !== crc32(message.subarray(0, end))) return undefined;
-  requireFormat(list[0], storedFormat, `a message of ${stream}`);
-  return { format: storedFormat, fields: list.slice(1, -1) };
+  return end > 0 && message.readUInt32LE(end) === crc32(message.subarray(0, end));
 }
 
 /** The fields of one of Skald's JSON messages. One that is no map with a format is someone else's, and counts as absent. */

@@ -4,6 +4,7 @@ import { Events, headers, type Msg, type MsgHdrs, type NatsConnection, type Stat
 import type { Logger } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { defaultTimings, type Timings } from "../runtime/timings.js";
+import { Keys } from "./keys.js";
 import { Outgoing } from "./outgoing.js";
 import { type IsAnswer, NoAnswer, Requester } from "./requester.js";
 import { isSafeInbox, Subjects } from "./subjects.js";
@@ -16,6 +17,7 @@ export interface BusOptions {
   readonly logger: Logger;
   readonly inboxPrefix?: string;
   readonly jsDomain?: string;
+  readonly keys?: Keys;
 }
 
 const flushOnCloseMs = 2000;
@@ -30,6 +32,8 @@ export class Bus {
   readonly jsDomain: string | undefined;
   /** What the subjects of JetStream's API begin with. */
   readonly jsPrefix: string;
+  /** @internal What all that runs on this bus encrypts its stored payloads with. */
+  readonly keys: Keys;
   /** @internal Read by all that runs on this bus. */
   timings: Timings = defaultTimings;
   readonly #outgoing: Outgoing;
@@ -38,10 +42,11 @@ export class Bus {
   #connected = true;
   #maxPayload: number;
 
-  constructor(nats: NatsConnection, { namespace, logger, inboxPrefix, jsDomain }: BusOptions) {
+  constructor(nats: NatsConnection, { namespace, logger, inboxPrefix, jsDomain, keys = Keys.none }: BusOptions) {
     this.nats = nats;
     this.subjects = new Subjects(namespace);
     this.logger = logger;
+    this.keys = keys;
     this.inboxPrefix = inboxPrefix;
     this.jsDomain = jsDomain;
     this.jsPrefix = jsDomain ? `$JS.${jsDomain}.API` : "$JS.API";

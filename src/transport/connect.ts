@@ -14,10 +14,11 @@ import { messageOf, SkaldError } from "../core/errors.js";
 import { checkName } from "../core/names.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
 import { Bus } from "./bus.js";
+import { type KeyOptions, readKeys } from "./key-settings.js";
 import { isSafeInbox } from "./subjects.js";
 
 /** Each option falls back on the environment variable named beside it, as in the `nats` command line. */
-export interface ConnectOptions {
+export interface ConnectOptions extends KeyOptions {
   /** One or more URLs, separated by commas (NATS_URL). Default nats://127.0.0.1:4222. */
   readonly server?: string;
   /** The first token of every subject (SKALD_NAMESPACE). Default "skald". */
@@ -68,6 +69,8 @@ const connectOptions: OptionNames<ConnectOptions> = {
   tlsFirst: true,
   jsDomain: true,
   inboxPrefix: true,
+  keys: true,
+  keysFile: true,
   env: true,
   wait: true,
   signal: true,
@@ -99,6 +102,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Bus> {
   const namespace = checkName(setting(options, "namespace") ?? "skald", "the namespace");
   const logger = options.logger ?? pino({ level: "warn" }, pino.destination(2));
   const settings = natsOptions(options);
+  const keys = readKeys(options, options.env);
   if (settings.inboxPrefix !== undefined && !isSafeInbox(`${settings.inboxPrefix}.id`, namespace)) {
     throw new SkaldError(
       "invalid",
@@ -114,7 +118,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Bus> {
       const nats = await connectNats(settings);
       // From here on a refusal may be a server that is still loading its accounts, so keep trying.
       Object.assign((nats as unknown as { options: ConnectionOptions }).options, { ignoreAuthErrorAbort: true });
-      return new Bus(nats, { namespace, logger, inboxPrefix: settings.inboxPrefix, jsDomain });
+      return new Bus(nats, { namespace, logger, inboxPrefix: settings.inboxPrefix, jsDomain, keys });
     } catch (error) {
       const final = isRefusal(error);
       // The client drops the TLS alert that says so, and reports silence.

@@ -7,7 +7,7 @@ import { z } from "zod";
 import { readCatalog } from "../../src/persistence/catalog.js";
 import { eventsIn, packDecision } from "../../src/persistence/journal.js";
 import { salvageLog } from "../../src/persistence/log/reader.js";
-import { msgpack } from "../../src/transport/codec.js";
+import { encode, msgpack } from "../../src/transport/codec.js";
 import { api, store } from "../../src/transport/jetstream/api.js";
 import { approval, basket, order } from "../actors/sagas.js";
 import { world } from "../actors/world.js";
@@ -30,7 +30,7 @@ test("an event or a field from a later release is refused", () => {
 });
 
 /** An engine on the streams of a sample, at the time when that was written. */
-async function openSample(name) {
+async function openSample(name, beforeEngine = async (_world) => {}) {
   const { writtenAt, keysSent, streams } = JSON.parse(sample(name));
   const w = await world();
   for (const { config, messages } of streams) {
@@ -40,12 +40,23 @@ async function openSample(name) {
   }
   const offsetMs = writtenAt - realNow();
   vi.spyOn(Date, "now").mockImplementation(() => realNow() + offsetMs);
+  await beforeEngine(w);
   await w.engine({ partitions: undefined });
   return { w, keysSent };
 }
 
 test("a namespace of format 2 opens whole, with its release, its lost sagas and its values", async () => {
-  const { w, keysSent } = await openSample("namespace-2.json");
+  const formats = async ({ bus }) =>
+    new Set((await api(bus, "STREAM.LIST")).streams.map(({ config }) => config.metadata["skald.format"]));
+  const { w, keysSent } = await openSample("namespace-2.json", async (w) => {
+    const heartbeat = encode({ engine: "earlier", state: "up", claimed: [0], definitions: [], startedAt: 1 });
+    const beating = setInterval(() => w.bus.publish(w.bus.subjects.heartbeat(), heartbeat), 50);
+    const refusal = await w.engine({ partitions: undefined }).catch((error) => error);
+    clearInterval(beating);
+    expect(refusal.message).toMatch(/engine earlier runs Skald 0.2.*stop every 0.2 engine/);
+    expect(await formats(w)).toEqual(new Set(["2"]));
+  });
+  expect(await formats(w)).toEqual(new Set(["3"]));
   const input = { at: new Date(86_400_000), cents: 2n ** 70n, bytes: Uint8Array.of(1, 2) };
   const sold = await w.client.run(order, { id: "sold", input });
   expect(sold).toMatchObject({ created: false, status: "completed", ref: "order 7" });

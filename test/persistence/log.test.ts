@@ -84,7 +84,7 @@ test("copying forward while sagas go on loses and repeats nothing, and lets the 
 });
 
 test.each([
-  ["a newer format", seal(["later"], 3), "has format 3"],
+  ["a newer format", seal(["later"], 4), "has format 4"],
   [
     "an unknown record",
     packFrame({ writer: "w", part: 0, parts: 1, bytes: msgpack.pack([[9, "s/a"]]) }),

@@ -14,7 +14,7 @@ test("no flipped bit leaves a message readable as one of this format, or makes i
     flipped[bit >> 3] ^= 1 << (bit & 7);
     expect(unseal(flipped, "log")).toBeUndefined();
   }
-  expect(() => unseal(seal(["later"], 3), "log")).toThrow("has format 3");
+  expect(() => unseal(seal(["later"], 4), "log")).toThrow("has format 4");
 });
 
 test("no witness hears of a batch before its last part is stored", async () => {

@@ -13,6 +13,8 @@ export interface Heartbeat {
   readonly definitions: readonly string[];
   /** Of two engines that cannot share a namespace, the one that started later gives way. */
   readonly startedAt: number;
+  /** The format that it writes. Engines before format 3 name none. */
+  readonly format: number;
   /** Asks the others to answer at once. */
   readonly hello?: boolean;
   /** It may be silent for this much longer: it has so little of the processor that judging a saga's code takes long. */

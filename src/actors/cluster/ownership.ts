@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { PartitionLost } from "../../persistence/log/log.js";
+import { namespaceFormat } from "../../persistence/namespace.js";
 import type { EngineContext } from "../context.js";
 import { conflictBetween } from "../deploy-checks.js";
 import { assign } from "./assignment.js";
@@ -74,6 +75,7 @@ export class Ownership {
       claimed: [...this.owned.keys()],
       definitions: definitions.labels,
       startedAt: this.#startedAt,
+      format: namespaceFormat,
     };
   }
 

@@ -3,7 +3,7 @@ import { hash } from "node:crypto";
 import { splitSagaKey } from "../../core/names.js";
 import { asBuffer } from "../../transport/jetstream/api.js";
 import { statusIn, type WholeRecord } from "../log/records.js";
-import { seal, storedFormat, unseal } from "../stored-message.js";
+import { seal, unseal } from "../stored-message.js";
 import type { PageLink } from "./links.js";
 
 export interface Note {
@@ -116,7 +116,7 @@ type NoteFields = [PageLink, number, number[], number[], Uint8Array, Uint8Array,
 /** An index of format 1 is not read. It proves nothing, so it is rebuilt from the archive. */
 export function unpackNote(data: Uint8Array, stream: string): Note | undefined {
   const message = unseal(data, stream);
-  if (message?.format !== storedFormat || message.fields.length === 0) return undefined;
+  if (!message || message.format === 1 || message.fields.length === 0) return undefined;
   const [before, at, pages, counts, keys, refs, kinds, firstEndedAt, lastEndedAt] = message.fields as NoteFields;
   for (let index = 1; index < pages.length; index++)
     pages[index] = (pages[index] as number) + (pages[index - 1] as number);
