@@ -1,4 +1,4 @@
--- The barrier's SQL, format 2, for SQLite and PostgreSQL. docs/other-languages.md says when each statement runs.
+-- The barrier's SQL, format 3, for SQLite and PostgreSQL. docs/other-languages.md says when each statement runs.
 -- A "name:" line names each statement and lists its parameters. On PostgreSQL, number each ? as $1, $2 and so on.
 
 -- name: createFormats
@@ -6,18 +6,19 @@ CREATE TABLE IF NOT EXISTS skald_format (name TEXT PRIMARY KEY, version INTEGER 
 
 -- name: findFormat ('barrier')
 -- Without a row, run createTable, createIndex and upgrade, then recordFormat. With version 1, run upgrade, then
--- raiseFormat. Refuse a version above 2. Do it all in one transaction.
+-- raiseFormat. With version 2, run raiseFormat. Refuse a version above 3. Do it all in one transaction.
 SELECT version FROM skald_format WHERE name = ?;
 
 -- name: recordFormat
-INSERT INTO skald_format (name, version) VALUES ('barrier', 2);
+INSERT INTO skald_format (name, version) VALUES ('barrier', 3);
 
 -- name: raiseFormat
-UPDATE skald_format SET version = 2 WHERE name = 'barrier';
+UPDATE skald_format SET version = 3 WHERE name = 'barrier';
 
 -- name: createTable
 -- command is participant.command. input and reply hold JSON, after "typed:" if it is in the form of docs/values.md.
--- Times are milliseconds since 1970.
+-- An input that is no longer kept is empty. A done or rejected row without a reply has been emptied: it answers a run,
+-- a settle or the undo of done work with a final retry. Times are milliseconds since 1970.
 -- state is claimed (never committed), intent, pending, done, rejected, fenced or undone.
 CREATE TABLE skald_barrier (
   command TEXT NOT NULL,
@@ -81,6 +82,12 @@ UPDATE skald_barrier SET state = ?, reply = ?, seen = ?, undo_started_at = ?,
   namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?
 WHERE command = ? AND key = ? AND state = ?;
 
+-- name: updateWithoutInput (as update)
+-- For a row whose input nothing will read: one that is neither in doubt, nor done and undoable.
+UPDATE skald_barrier SET input = '', state = ?, reply = ?, seen = ?, undo_started_at = ?,
+  namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?
+WHERE command = ? AND key = ? AND state = ?;
+
 -- name: savepoint
 SAVEPOINT skald_handler;
 
@@ -117,11 +124,19 @@ SELECT command, key, namespace, saga, saga_id, step, state, started_at, undo_sta
 WHERE command = ? AND namespace = ? AND (ended_at, key) > (?, ?) AND ended_at <= ? ORDER BY ended_at, key LIMIT ?;
 
 -- name: markEnded (now, command, one or more keys)
--- For rows without a position. With 0 for now, it takes the mark back.
+-- It keeps the payloads. With 0 for now, it takes the mark back.
 UPDATE skald_barrier SET ended_at = ? WHERE command = ? AND key IN (?);
 
+-- name: markEmptied (now, command, one or more keys)
+-- For rows without a position.
+UPDATE skald_barrier SET ended_at = ?, input = CASE WHEN state IN ('intent', 'pending') THEN input ELSE '' END,
+  seen = CASE WHEN state IN ('intent', 'pending') THEN seen END, reply = NULL
+WHERE command = ? AND key IN (?);
+
 -- name: markEndedIn (now, the position in the engine's answer, command, one or more keys)
-UPDATE skald_barrier SET ended_at = ?, namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?
+UPDATE skald_barrier SET ended_at = ?, namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?,
+  input = CASE WHEN state IN ('intent', 'pending') THEN input ELSE '' END,
+  seen = CASE WHEN state IN ('intent', 'pending') THEN seen END, reply = NULL
 WHERE command = ? AND key IN (?);
 
 -- name: findHorizon (namespace)

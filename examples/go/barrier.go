@@ -109,8 +109,10 @@ func OpenBarrier(db *sql.DB, namespace, sqlFile string) (*Barrier, error) {
 			if _, err = tx.Exec(b.sql["upgrade"]); err == nil {
 				_, err = tx.Exec(b.sql["raiseFormat"])
 			}
-		case err == nil && format != 2:
-			err = fmt.Errorf("the barrier has format %d, and this program knows only format 2", format)
+		case err == nil && format == 2:
+			_, err = tx.Exec(b.sql["raiseFormat"])
+		case err == nil && format != 3:
+			err = fmt.Errorf("the barrier has format %d, and this program knows only format 3", format)
 		}
 		return err
 	})

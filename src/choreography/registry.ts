@@ -58,10 +58,10 @@ export class EventRegistry {
   }
 
   /** The rows for a command's barrier. */
-  rowsFor(command: string, emits: Emits): RowChanger {
-    if (!emits.publishes && !emits.starts) return this.store.rows;
+  rowsFor(command: string, emits: Emits, rows: RowChanger): RowChanger {
+    if (!emits.publishes && !emits.starts) return rows;
     this.#declare(`${this.name}.${command}`, { command }, emits);
-    return this.sending(emits, ({ id, key }) => ({ correlationId: id, causationId: key, hops: 0 }));
+    return this.sending(emits, ({ id, key }) => ({ correlationId: id, causationId: key, hops: 0 }), undefined, rows);
   }
 
   /** Rows whose transactions also write what the handler sends. An event's row does not know its `conversions`. */
@@ -69,8 +69,9 @@ export class EventRegistry {
     emits: Emits,
     causeOf: (row: Row) => Omit<Origin, "source" | "namespace">,
     conversions?: readonly Conversion[],
+    rows: RowChanger = this.store.rows,
   ): RowChanger {
-    const { rows, events } = this.store;
+    const { events } = this.store;
     return {
       change: (claim, decide) => {
         let batch: Batch | undefined;

@@ -187,8 +187,12 @@ export class Subscription {
           return andThen(isNew ? events.readMark(tx, { command, namespace, name: "horizon" }) : 0, (horizon = 0) => {
             if (at <= horizon) throw new TooOld("rows as old as this event have been pruned, so it may be a repeat");
             return andThen(decide(row, session), (next) =>
+              // Only `record` reads an outside call's result, and it has.
               next.state === "done" && next !== row
-                ? andThen(events.markHandled(tx, command, key, at), () => next)
+                ? andThen(
+                    events.markHandled(tx, command, key, at),
+                    (): Row => ({ ...next, reply: { outcome: "done" } }),
+                  )
                 : next,
             );
           });

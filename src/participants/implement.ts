@@ -14,6 +14,7 @@ import { LocalBarrier, type LocalHandler } from "./barrier/local.js";
 import { OutsideBarrier, type OutsideHandler } from "./barrier/outside.js";
 import { EffectReports } from "./barrier/reports.js";
 import { claim } from "./barrier/row.js";
+import { withoutSpent } from "./barrier/spent.js";
 import { checkHandler, type Handlers, type VerdictFor } from "./handlers.js";
 import type { Store } from "./stores/store.js";
 
@@ -85,7 +86,8 @@ function build<C extends Contract, Tx>(
   for (const [key, command] of Object.entries(contract)) {
     checkHandler(command, given[key]);
     const handler = given[key] as LocalHandler | OutsideHandler;
-    const rows = registry.rowsFor(command.name, handler);
+    const needs = { undoable: command.undoable, outside: !!handler.outside };
+    const rows = registry.rowsFor(command.name, handler, withoutSpent(store.rows, needs));
     const barrier = handler.outside
       ? new OutsideBarrier(command, handler, rows, new EffectReports(name, store.events))
       : new LocalBarrier(command, handler, rows);

@@ -1,12 +1,14 @@
 import { beforeAll, expect, test } from "vitest";
-import { memory, startParticipants } from "../../src/index.js";
+import { z } from "zod";
+import { contract, implement, memory, startParticipants } from "../../src/index.js";
 import { prune } from "../../src/participants/barrier/pruning.js";
 import { decode } from "../../src/transport/codec.js";
 import { answer } from "../../src/transport/wire.js";
 import { type Broker, cleanUp, startBroker, until } from "../support/index.js";
-import { describeStores } from "./backends.js";
-import { busOn, done, fenced, position, shopOn } from "./fixtures.js";
+import { describeSqlStores, describeStores, sql } from "./backends.js";
+import { busOn, done, fenced, message, position, shopOn } from "./fixtures.js";
 
+const emptied = { outcome: "retry", code: "noRow", final: true };
 const dayMs = 86_400_000;
 const onDay = (day) => ({ keepMs: 30 * dayMs, now: () => Date.UTC(2030, 0, 1) + day * dayMs });
 
@@ -25,6 +27,70 @@ async function engine(ended, more = () => ({})) {
   return bus;
 }
 
+describeSqlStores((open) => {
+  test("a row has a payload only while something can need it, and an emptied row gives no wrong answer", async () => {
+    const { store } = await open();
+    const payload = { input: z.string(), output: z.string(), rejects: { no: z.object({}) } };
+    const calls = [];
+    const run = ({ input, key, reject }) => {
+      calls.push(`run ${key}`);
+      return key === "no" ? reject("no", {}) : `out-${input.slice(3)}`;
+    };
+    const till = implement(
+      contract("till", { hold: { ...payload, undoable: true }, note: payload, wire: payload }),
+      store,
+      {
+        hold: { run, undo: ({ input, output }) => void calls.push(`undo ${input} ${output}`) },
+        note: { run },
+        wire: {
+          outside: true,
+          keyLifetime: "1d",
+          run: ({ pending }) => pending(),
+          record: ({ input }) => void calls.push(`record ${input}`),
+        },
+      },
+    );
+    const send = (command, op, key) => till.handle(command, message(op, key, { input: `in-${key}` }));
+    const stored = async () =>
+      JSON.stringify(await store.transaction((tx) => sql(tx, "SELECT * FROM skald_barrier ORDER BY key"))).match(
+        /\b(in|out)-\w+/g,
+      );
+    for (const key of ["held", "no", "undone"]) await send("hold", "run", key);
+    await send("hold", "undo", "undone");
+    await send("note", "run", "noted");
+    await send("wire", "run", "wired");
+    expect(await stored()).toEqual(["in-held", "out-held", "out-noted", "in-wired"]);
+    expect(await send("note", "run", "noted")).toEqual({ outcome: "done", output: "out-noted" });
+
+    const bus = await engine((ids) => ids);
+    const keepMs = dayMs;
+    await prune(bus, till, { keepMs });
+    expect(await stored()).toEqual(["in-wired"]);
+    await till.complete("wire", "wired", { outcome: "done", output: "out-wired" });
+    await prune(bus, till, { keepMs });
+    expect(await stored()).toBeNull();
+
+    for (const op of ["run", "settle", "undo"]) expect(await send("hold", op, "held")).toMatchObject(emptied);
+    expect(await send("hold", "run", "no")).toMatchObject(emptied);
+    expect(await send("wire", "run", "wired")).toMatchObject(emptied);
+    expect([await send("hold", "run", "undone"), await send("hold", "undo", "undone")]).toEqual([
+      fenced,
+      { outcome: "done" },
+    ]);
+    const again = await till.complete("wire", "wired", { outcome: "done", output: "out-wired" });
+    expect(again).toMatchObject({ verdict: { outcome: "done" }, stored: false });
+    expect(await store.events.backlog()).toEqual([]);
+    expect(calls).toEqual([
+      "run held",
+      "run no",
+      "run undone",
+      "undo in-undone out-undone",
+      "run noted",
+      "record in-wired",
+    ]);
+  });
+});
+
 describeStores((open) => {
   test("a row goes 30 days after its saga is confirmed as ended, and age alone deletes nothing", async () => {
     const shop = shopOn(await open());
@@ -33,7 +99,7 @@ describeStores((open) => {
     await shop.send("run", "elsewhere", {}, { namespace: "staging" });
     for (const key of ["ended", "stuck"]) await shop.send("run", key);
     for (const day of [100, 129]) await prune(bus, shop, onDay(day));
-    expect(await shop.send("settle", "ended")).toEqual(done);
+    expect(await shop.send("settle", "ended")).toMatchObject(emptied);
     await prune(bus, shop, onDay(130));
     expect(await shop.send("settle", "ended")).toEqual(fenced);
     await prune(bus, shop, onDay(1000));
@@ -47,8 +113,11 @@ describeStores((open) => {
       return ids;
     });
     await shop.send("run", "first-run", { id: "same" });
-    for (const day of [0, 31]) await prune(bus, shop, onDay(day));
-    expect([await shop.send("settle", "first-run"), await shop.send("settle", "second-run")]).toEqual([fenced, done]);
+    await prune(bus, shop, onDay(0));
+    expect(await shop.send("settle", "second-run")).toEqual(done);
+    await prune(bus, shop, onDay(31));
+    expect(await shop.send("settle", "first-run")).toEqual(fenced);
+    expect(await shop.send("settle", "second-run")).toMatchObject(emptied);
   });
 
   test("rows go only on the word of the namespace that made them", async () => {
@@ -85,7 +154,7 @@ describeStores((open) => {
     for (ended of [undefined, []]) await prune(bus, shop, onDay(31));
     ended = ["id-k"];
     await prune(bus, shop, onDay(32));
-    expect(await shop.send("settle")).toEqual(done);
+    expect(await shop.send("settle")).toMatchObject(emptied);
     await prune(bus, shop, onDay(62));
     expect(await shop.send("settle")).toEqual(fenced);
   });

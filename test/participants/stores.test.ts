@@ -18,14 +18,14 @@ describeSqlStores((open) => {
     const database = await open();
     await Promise.all(Array.from({ length: 6 }, () => database.replica().rows.open()));
     const formats = await database.store.transaction((tx) => sql(tx, "SELECT * FROM skald_format"));
-    expect(formats).toEqual([{ name: "barrier", version: 2 }]);
+    expect(formats).toEqual([{ name: "barrier", version: 3 }]);
   });
 
   test("an unknown format is refused", async () => {
     const database = await open();
     await database.store.rows.open();
-    await database.store.transaction((tx) => sql(tx, "UPDATE skald_format SET version = 3"));
-    await expect(database.replica().rows.open()).rejects.toThrow("barrier has format 3");
+    await database.store.transaction((tx) => sql(tx, "UPDATE skald_format SET version = 4"));
+    await expect(database.replica().rows.open()).rejects.toThrow("barrier has format 4");
     expect((await shopOn(database, {}, database.replica()).send("run")).outcome).toBe("retry");
   });
 

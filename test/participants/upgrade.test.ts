@@ -33,7 +33,7 @@ describeSqlStores((open) => {
     const replicas = [0, 1, 2].map(() => shopIn(database.replica(), undone));
     expect(await Promise.all(replicas.map((send) => send("run", "done")))).toEqual([held(2), held(2), held(2)]);
     expect(await rows()).toEqual(before);
-    expect(await database.run("SELECT version FROM skald_format")).toEqual([{ version: 2 }]);
+    expect(await database.run("SELECT version FROM skald_format")).toEqual([{ version: 3 }]);
     await replicas[0]("undo", "done", { ran: true, position: position(3, 9) });
     expect(undone).toEqual([{ input: { n: 2 }, output: { held: 2 } }]);
     expect(await database.store.ledger.positions("skald")).toEqual([position(3, 9)]);
@@ -71,5 +71,16 @@ describeSqlStores((open) => {
     expect(await send("run", "pruned", { position: position(4, 19, 1) })).toMatchObject({ outcome: "retry" });
     const positions = await store.ledger.positions("skald");
     expect(positions.sort((a, b) => a.partition - b.partition)).toEqual([position(5, 31), position(4, 20, 1)]);
+  });
+
+  test("a barrier of format 3 opens with its rows, also those that have given up their payloads", async () => {
+    const undone = [];
+    const send = shopIn((await openSample(3)).store, undone);
+    expect(await send("run", "done")).toEqual(held(2));
+    expect(await send("run", "no-input")).toEqual(held(3));
+    expect(await send("run", "undone")).toEqual({ outcome: "fenced" });
+    expect(await send("run", "emptied")).toMatchObject({ outcome: "retry", code: "noRow", final: true });
+    await send("undo", "no-input", { input: { n: 3 } });
+    expect(undone).toEqual([{ input: { n: 3 }, output: { held: 3 } }]);
   });
 });

@@ -6,6 +6,7 @@ import type { AttemptContext, CommandContext, TransactionContext, UndoContext } 
 import type { Session } from "../stores/store.js";
 import type { Row } from "./row.js";
 import { recall } from "./seen.js";
+import { payloadsGone } from "./spent.js";
 
 /**
  * The moments at which a crash leaves something different behind.
@@ -50,11 +51,14 @@ export function commandContext(command: Command, row: Row, exactly = false): May
 export function undoContext(
   command: Command,
   row: Row,
-  { failure }: CommandMessage,
+  { failure, input }: CommandMessage,
 ): MaybePromise<Omit<UndoContext, keyof AttemptContext>> {
   if (!command.undoable) throw new Error(`${row.command} is done, and its contract does not declare it undoable`);
-  const stored = row.reply?.outcome === "done" ? row.reply.output : undefined;
-  return andThen(commandContext(command, row, true), (context) =>
+  if (row.reply?.outcome !== "done") throw payloadsGone(row);
+  const stored = row.reply.output;
+  // A command that became undoable after it ran kept no input, and an undo carries the one that was sent.
+  const known = row.input === undefined ? { ...row, input } : row;
+  return andThen(commandContext(command, known, true), (context) =>
     andThen(recall(command.output, stored, row.seen?.output, "output", true), (output) =>
       Object.assign(context, { output, failure }),
     ),

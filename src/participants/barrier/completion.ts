@@ -22,7 +22,10 @@ export interface CompleteOptions {
 export interface Completion {
   readonly saga: string;
   readonly id: string;
-  /** The verdict that stands. It is the earlier one if this call came second. */
+  /**
+   * The verdict that stands. It is the earlier one if this call came second. After an undo, or once the saga has ended,
+   * only its `outcome` is still known.
+   */
   readonly verdict: Verdict;
   /** Whether this call stored it. */
   readonly stored: boolean;
@@ -56,9 +59,14 @@ export async function complete(
   const { row, stored } = await barrier.store(of, verdict, { logger: (bus ?? buses[0])?.logger });
   const route = (bus ? [bus] : buses).find(({ subjects }) => subjects.namespace === row.namespace);
   // A repeat tells the engine again: the first call may have died between storing and telling.
-  const news = row.state === "done" || row.state === "rejected";
+  const news = row.reply !== undefined && (row.state === "done" || row.state === "rejected");
   const told = news && route !== undefined && (await tell(route, row, tellForMs));
-  return { saga: row.saga, id: row.id, verdict: row.reply as Verdict, stored, told };
+  return { saga: row.saga, id: row.id, verdict: row.reply ?? outcomeOf(row), stored, told };
+}
+
+function outcomeOf({ state }: Row): Verdict {
+  if (state === "rejected") return { outcome: "rejected", code: "" };
+  return { outcome: state === "fenced" ? "fenced" : "done" };
 }
 
 async function checkVerdict(command: Command, verdict: VerdictFor<Command>): Promise<Verdict> {

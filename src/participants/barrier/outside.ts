@@ -80,7 +80,7 @@ export class OutsideBarrier implements Barrier {
   async store(of: Row, finding: Finding, options: HandleOptions): Promise<{ row: Row; stored: boolean }> {
     const { logger, now = Date.now } = options;
     let stored = false;
-    const ruledOut = ({ reply }: Row): boolean => finding.outcome === "done" && reply?.outcome !== "done";
+    const ruledOut = ({ state }: Row): boolean => finding.outcome === "done" && state !== "done" && state !== "undone";
     const row = await this.#change(of, (found, session) => {
       stored = false;
       const { tx } = session.context;

@@ -6,6 +6,7 @@ import type { Participant } from "../implement.js";
 import type { Ledger, RowScope, RowSummary } from "../stores/ledger.js";
 import { askEnded, type EndedAnswer } from "./ended.js";
 import { logOf, newestOf } from "./position.js";
+import { inDoubt } from "./row.js";
 
 export interface PruneOptions {
   readonly keepMs: number;
@@ -36,7 +37,7 @@ export async function keepPruning(
   }
 }
 
-/** One pass: deletes the rows that were marked long enough ago, and marks those whose saga has ended since. */
+/** One pass: deletes the rows that were marked long enough ago, and marks and empties those whose saga has ended since. */
 export async function prune(bus: Bus, { contract, store }: Participant, options: PruneOptions): Promise<void> {
   const { keepMs, now = Date.now, signal } = options;
   const { ledger } = store;
@@ -65,11 +66,30 @@ export async function prune(bus: Bus, { contract, store }: Participant, options:
   for (const command of Object.values(contract).map(commandName)) {
     const scope = { command, namespace };
     for await (const [rows, answer] of asked(scope, 1, now() - keepMs)) await remove(ledger, scope, rows, answer);
-    for await (const [rows, answer] of asked(scope, 0, 0)) await mark(ledger, scope, rows, answer, now());
+    for await (const [rows, answer] of asked(scope, 0, 0)) {
+      // A call in doubt keeps its input. Left unmarked, it gives that up in the pass after its verdict.
+      const due = rows.filter((row) => !inDoubt(row) || row.startedAt <= now() - keepMs);
+      await mark(ledger, scope, due, answer, now());
+    }
   }
   for (const [saga, error] of unanswered) {
     bus.logger.warn({ saga, error: messageOf(error) }, "barrier rows are kept, since no engine said which have ended");
   }
+}
+
+/** Marks and empties some rows of one saga now, if its engine says that it has ended. Returns those that keep a payload. */
+export async function emptyNow(
+  bus: Bus,
+  ledger: Ledger,
+  scope: RowScope,
+  rows: readonly RowSummary[],
+): Promise<RowSummary[]> {
+  const [first] = rows;
+  if (!first) return [];
+  const answer = await askEnded(bus, first.saga, [first.id], await ledger.positions(scope.namespace));
+  const isDue = (row: RowSummary): boolean => answer.ended.has(row.id) && isMaker(answer, row) && !inDoubt(row);
+  await mark(ledger, scope, rows.filter(isDue), answer, Date.now());
+  return rows.filter((row) => !isDue(row));
 }
 
 /** A namespace that was made again under the same name calls every saga ended that it never knew. */

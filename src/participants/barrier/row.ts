@@ -23,9 +23,9 @@ export interface Row {
   readonly id: string;
   readonly step: string;
   readonly state: RowState;
-  /** As it was sent. */
-  readonly input: Json;
-  /** The verdict on `run`. An undone row keeps it. */
+  /** As it was sent. Absent once nothing will read it. */
+  readonly input: Json | undefined;
+  /** The verdict on `run`. Absent again once the row is undone, or its saga has ended. */
   readonly reply: Verdict | undefined;
   /** Absent in a row of format 1, whose payloads can only be parsed again. */
   readonly seen: { readonly input?: Seen; readonly output?: Seen } | undefined;
@@ -63,7 +63,7 @@ export function decided(row: Row, verdict: Verdict): Row {
 }
 
 /** Whether an outside effect may or may not have landed. */
-export function inDoubt(row: Row): boolean {
+export function inDoubt(row: Pick<Row, "state">): boolean {
   return row.state === "intent" || row.state === "pending";
 }
 

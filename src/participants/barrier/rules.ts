@@ -1,7 +1,8 @@
 // The barrier's table: what each op does to a row in each state. docs/participants.md shows it.
 import { AttemptError } from "../../core/causes.js";
 import type { CommandMessage, Op, Reply } from "../../core/protocol.js";
-import { fenced, type Row, type RowState, undone } from "./row.js";
+import { fenced, inDoubt, type Row, type RowState, undone } from "./row.js";
+import { payloadsGone } from "./spent.js";
 
 export type Move =
   /** Let the command take effect. */
@@ -72,9 +73,11 @@ export function nextMove(
 
 /** What a row answers once its move is made. */
 export function replyOf(op: Op, row: Row): Reply {
-  if (!row.reply) return { outcome: "pending" };
+  if (inDoubt(row)) return { outcome: "pending" };
   if (op === "undo") return undone;
-  return row.state === "undone" ? fenced : row.reply;
+  if (row.state === "undone" || row.state === "fenced") return fenced;
+  if (row.reply) return row.reply;
+  throw payloadsGone(row);
 }
 
 /** The failure of `reportLoss`. */

@@ -1,7 +1,8 @@
 // All of the barrier's SQL, the same on SQLite and PostgreSQL. Each `?` is a parameter.
-// `input`, `reply` and `seen` hold what `toStoredText` writes. Times are milliseconds since 1970.
+// `input`, `reply` and `seen` hold what `toStoredText` writes, and an `input` that is no longer kept is empty.
+// Times are milliseconds since 1970.
 
-export const barrierFormat = 2;
+export const barrierFormat = 3;
 
 /** Which of Skald's tables exist, and in which format. */
 export const formatSql = {
@@ -52,8 +53,11 @@ const toFormat2 = [
 /** A new database takes the same steps as an old one, so the two cannot differ. */
 export const barrierTables = [...format1, ...toFormat2] as const;
 
-/** By the format that a database has, the statements that bring it to the present one. */
-export const barrierUpgrades = { 1: toFormat2 } as const;
+/**
+ * By the format that a database has, the statements that bring it to the present one. Format 3 has the columns of format 2.
+ * An earlier replica that is still running fails on an empty `input`, and so takes no emptied row for a whole one.
+ */
+export const barrierUpgrades = { 1: toFormat2, 2: [] } as const;
 
 const position = "namespace_id, log_partition, log_epoch, log_seq";
 const setPosition = "namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?";
@@ -61,6 +65,8 @@ const summaries = `SELECT command, key, namespace, saga, saga_id, step, state, s
     ${position} FROM skald_barrier`;
 const positions = `SELECT ${position} FROM skald_barrier WHERE namespace = ? AND namespace_id IS NOT NULL`;
 const newestFirst = "ORDER BY namespace_id DESC, log_partition DESC, log_epoch DESC, log_seq DESC LIMIT 1";
+const inDoubt = "state IN ('intent', 'pending')";
+const setEmpty = `input = CASE WHEN ${inDoubt} THEN input ELSE '' END, seen = CASE WHEN ${inDoubt} THEN seen END, reply = NULL`;
 const withKeys = (count: number): string => `WHERE command = ? AND key IN (${Array(count).fill("?")})`;
 
 export const barrierSql = {
@@ -75,6 +81,8 @@ export const barrierSql = {
     FROM skald_barrier WHERE command = ? AND key = ?`,
   update: `UPDATE skald_barrier SET state = ?, reply = ?, seen = ?, undo_started_at = ?, ${setPosition}
     WHERE command = ? AND key = ? AND state = ?`,
+  updateWithoutInput: `UPDATE skald_barrier SET input = '', state = ?, reply = ?, seen = ?, undo_started_at = ?, ${setPosition}
+    WHERE command = ? AND key = ? AND state = ?`,
   savepoint: "SAVEPOINT skald_handler",
   rollBack: "ROLLBACK TO SAVEPOINT skald_handler",
   lastPosition: `${positions} ${newestFirst}`,
@@ -85,8 +93,9 @@ export const barrierSql = {
   marked: `${summaries} WHERE command = ? AND namespace = ? AND (ended_at, key) > (?, ?) AND ended_at <= ?
     ORDER BY ended_at, key LIMIT ?`,
   markEnded: (keyCount: number): string => `UPDATE skald_barrier SET ended_at = ? ${withKeys(keyCount)}`,
+  markEmptied: (keyCount: number): string => `UPDATE skald_barrier SET ended_at = ?, ${setEmpty} ${withKeys(keyCount)}`,
   markEndedIn: (keyCount: number): string =>
-    `UPDATE skald_barrier SET ended_at = ?, ${setPosition} ${withKeys(keyCount)}`,
+    `UPDATE skald_barrier SET ended_at = ?, ${setPosition}, ${setEmpty} ${withKeys(keyCount)}`,
   findHorizon: `SELECT ${position}, ended_at FROM skald_horizon WHERE namespace = ?`,
   raiseHorizon: `INSERT INTO skald_horizon (namespace, ${position}, ended_at) VALUES (?, ?, ?, ?, ?, ?)
     ON CONFLICT (namespace, namespace_id, log_partition)

@@ -37,7 +37,7 @@ export interface Ledger {
     upTo: number,
     limit: number,
   ): Promise<RowSummary[]>;
-  /** Sets the rows' `endedAt`, and their position if one is given. */
+  /** Sets the rows' `endedAt`, and their position if one is given. With any time but 0, they give up their payloads. */
   mark(command: string, keys: readonly string[], endedAt: number, position?: LogPosition): Promise<void>;
   remove(command: string, keys: readonly string[]): Promise<void>;
   horizon(namespace: string): Promise<Horizon>;

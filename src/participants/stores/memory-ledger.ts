@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { LogPosition } from "../../core/protocol.js";
 import { isBefore, newestOf } from "../barrier/position.js";
 import type { Row } from "../barrier/row.js";
+import { emptied } from "../barrier/spent.js";
 import type { Horizon, Ledger, RowScope, RowSummary } from "./ledger.js";
 import type { Shelves } from "./memory-shelf.js";
 
@@ -38,8 +39,8 @@ export class MemoryLedger implements Ledger {
     const shelf = this.#shelves.of(command);
     for (const row of keys.flatMap((key) => shelf.get(key) ?? [])) {
       shelf.endedAt.set(row.key, endedAt);
-      if (!position) continue;
-      const moved = { ...row, position };
+      if (endedAt === 0) continue;
+      const moved = { ...emptied(row), position: position ?? row.position };
       (shelf.young.has(row.key) ? shelf.young : shelf.old).set(row.key, moved);
       this.witness(moved);
     }

@@ -41,7 +41,12 @@ export class SqlLedger<Tx> implements Ledger {
   mark(command: string, keys: readonly string[], endedAt: number, position?: LogPosition): Promise<void> {
     return position
       ? this.#run(barrierSql.markEndedIn(keys.length), endedAt, ...positionParameters(position), command, ...keys)
-      : this.#run(barrierSql.markEnded(keys.length), endedAt, command, ...keys);
+      : this.#run(
+          (endedAt > 0 ? barrierSql.markEmptied : barrierSql.markEnded)(keys.length),
+          endedAt,
+          command,
+          ...keys,
+        );
   }
 
   remove(command: string, keys: readonly string[]): Promise<void> {

@@ -76,7 +76,17 @@ class SqlRows<Tx> implements Rows<Tx> {
   #lock({ run, all }: Connection<Tx>, claim: Row): MaybePromise<Row> {
     const { command, key, namespace, saga, id, step, input, startedAt } = claim;
     const position = positionParameters(claim.position);
-    const values = [command, key, namespace, saga, id, step, toStoredText(input), startedAt, ...position];
+    const values = [
+      command,
+      key,
+      namespace,
+      saga,
+      id,
+      step,
+      input === undefined ? "" : toStoredText(input),
+      startedAt,
+      ...position,
+    ];
     const insert = run(barrierSql.claim, ...values, namespace, ...position);
     return andThen(insert, (inserted) => {
       if (inserted) return claim;
@@ -88,7 +98,7 @@ class SqlRows<Tx> implements Rows<Tx> {
 function update<Tx>({ run }: Connection<Tx>, from: Row, to: Row, position: LogPosition | undefined): MaybePromise<Row> {
   const reply = to.reply ? toStoredText(to.reply) : null;
   const changing = run(
-    barrierSql.update,
+    to.input === undefined ? barrierSql.updateWithoutInput : barrierSql.update,
     to.state,
     reply,
     to.seen ? toStoredText(to.seen) : null,
@@ -117,7 +127,7 @@ function readRow({ command, key }: Row, found: Columns | undefined): Row {
     id: found.saga_id as string,
     step: found.step as string,
     state: found.state as RowState,
-    input: fromStoredText(found.input as string),
+    input: found.input === "" ? undefined : fromStoredText(found.input as string),
     reply: found.reply === null ? undefined : fromStoredText(found.reply as string),
     seen: found.seen === null ? undefined : fromStoredText<Row["seen"]>(found.seen as string),
     startedAt: Number(found.started_at),
