@@ -2,16 +2,17 @@
 import { checkInput, ownDefinition } from "./decide.js";
 import { findStep, type SagaDefinition } from "./definition.js";
 import { SkaldError } from "./errors.js";
-import type { Replied, SagaInput } from "./inputs.js";
+import type { Migrate, Replied, SagaInput } from "./inputs.js";
 import { taskToResolve } from "./interventions.js";
 import { type Json, toOptionalPayload } from "./json.js";
 import type { Kept } from "./kept.js";
+import { requireSameData } from "./migration-data.js";
 import { type Reading, read } from "./reading.js";
 import { prepareRemaking, rememberLate, resultSchema } from "./remaking.js";
 import type { Schema } from "./schema.js";
 import { waitStepFor } from "./signals.js";
-import { type SagaState, type Task, taskAwaiting } from "./state.js";
-import { isThenable } from "./stepwise.js";
+import { payloadsOf, type SagaState, type Task, taskAwaiting } from "./state.js";
+import { drive, isThenable } from "./stepwise.js";
 import { describeThrown } from "./thrown.js";
 
 type Admitted = SagaInput | Promise<SagaInput>;
@@ -32,6 +33,8 @@ export class Misfit extends SkaldError {
 
 /** Returns the input with its payload parsed, or throws. It returns a promise only if a schema does. */
 export function admit(definition: SagaDefinition | undefined, state: SagaState, input: SagaInput): Admitted {
+  if (definition && input.type === "migrate" && checkInput(state, input))
+    return admitMigration(definition, state, input);
   if (!definition || !ownDefinition(state, definition) || !checkInput(state, input)) return input;
   const preparing = prepareRemaking(definition, state);
   return preparing ? preparing.then(() => parseInput(definition, state, input)) : parseInput(definition, state, input);
@@ -60,6 +63,20 @@ function parseInput(definition: SagaDefinition, state: SagaState, input: SagaInp
     }
     default:
       return input;
+  }
+}
+
+function admitMigration(target: SagaDefinition, state: SagaState, input: Migrate): Admitted {
+  const refuse = (error: unknown): never => {
+    throw error instanceof SkaldError
+      ? error
+      : new Misfit(error, `version ${target.version}`, payloadsOf(state) as Json);
+  };
+  try {
+    const checked = drive(requireSameData(state, target, input.shared));
+    return isThenable(checked) ? checked.then(() => input, refuse) : input;
+  } catch (error) {
+    return refuse(error);
   }
 }
 

@@ -69,7 +69,7 @@ export function endsWait({ status, reached }: Answer<unknown>): boolean {
 
 export function hasFinished(state: SagaState, step: string): boolean {
   const phase = findByStep(state.tasks, step)?.phase;
-  return phase === "done" || phase === "skipped" || (phase === "rejected" && !state.failure);
+  return phase === "done" || phase === "skipped" || ((phase === "rejected" || phase === "fenced") && !state.failure);
 }
 
 /** Enough to list a saga and to know when to wake it, without reading its journal. */

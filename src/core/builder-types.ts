@@ -2,16 +2,12 @@
 import type { Command } from "./contract.js";
 import type { SagaDefinition, StepContext } from "./definition.js";
 import type { Duration } from "./duration.js";
+import type { Alternatives, Tried } from "./fallback-types.js";
 import type { Nested, Signal, StepMark } from "./marks.js";
+import type { Unless } from "./misuse.js";
 import type { Failure } from "./protocol.js";
 import type { Parsed, Schema, Sent } from "./schema.js";
 
-/** No argument has this type, so the compiler's error quotes the rule. */
-interface Misuse<Rule extends string> {
-  readonly misuse: Rule;
-}
-
-type Unless<Found, Rule extends string> = [Found] extends [never] ? unknown : Misuse<Rule>;
 type Flat<T> = { [Key in keyof T]: T[Key] } & {};
 
 /** What the builder knows at one place in a saga. */
@@ -45,6 +41,20 @@ type Inside<P extends Position, Place extends Position["place"], Item> = Builder
   seen: P["seen"];
   own: unknown;
   marks: Extract<P["marks"], "passed"> | "step";
+}>;
+
+type NoneTried<P extends Position> = Alternatives<{
+  input: Parsed<P["schema"]>;
+  item: P["item"];
+  seen: P["seen"];
+  kinds: [Passed<P>] extends [never]
+    ?
+        | "compensable"
+        | "check"
+        | (P["place"] extends "saga" ? "pivot" | "retryable" : "reversible" extends P["marks"] ? never : "retryable")
+    : "retryable";
+  result: never;
+  marks: never;
 }>;
 
 /** `undefined` if an option can make the step end without an output. */
@@ -161,6 +171,29 @@ export interface Builder<P extends Position> {
     options?: Persistent,
   ): Then<P, unknown, "reversible" | StepMark<Name>>;
 
+  /** Fails the saga if the condition holds. What was done is undone, as after a rejection. */
+  failIf<const Name extends string, const Code extends string = Name>(
+    name: Fresh<P, Name> & Unless<Passed<P>, "failIf cannot follow the pivot or a retryable step">,
+    condition: (context: Context<P>) => boolean,
+    options?: {
+      /** The failure's code. Default: the step's name. */
+      readonly code?: Code;
+      /** Builds the failure's data, which callers and undos can read. */
+      readonly data?: (context: Context<P>) => unknown;
+    },
+  ): Then<P, unknown, "step" | "reversible" | StepMark<Name, never, NoInfer<Code>>>;
+
+  /** Tries steps one after another, until one is done. The result is `{by, output}`: its name and its output. */
+  firstOf<const Name extends string, Group extends Tried, When extends boolean = never>(
+    name: Fresh<P, Name>,
+    alternatives: (first: NoneTried<P>) => Alternatives<Group>,
+    options?: Conditional<P, When>,
+  ): Then<
+    P,
+    { [_ in Name]: Group["result"] | Missing<When> },
+    "step" | StepMark<Name> | Nested<`${Name}.`, Group["marks"]>
+  >;
+
   /** Waits for the signal of this name. Its data is the step's result. */
   waitFor<const Name extends string, S extends Schema, When extends boolean = never, Optional extends boolean = false>(
     name: Fresh<P, Name>,
@@ -250,6 +283,8 @@ export interface StepOptions {
   undoOnly: OptionsAt<"undoOnly", 3>;
   wait: OptionsAt<"waitFor", 2>;
   sleep: OptionsAt<"sleep", 2>;
+  failIf: OptionsAt<"failIf", 2>;
+  firstOf: OptionsAt<"firstOf", 2>;
   parallel: OptionsAt<"parallel", 1>;
   each: OptionsAt<"each", 3>;
   saga: OptionsAt<"saga", 3>;

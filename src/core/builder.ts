@@ -1,5 +1,5 @@
 import type { EmptySaga, StepOptions } from "./builder-types.js";
-import type { Command } from "./contract.js";
+import { type Command, reservedCodes } from "./contract.js";
 import {
   type CommandStep,
   cannotFail,
@@ -54,7 +54,10 @@ interface Options {
   readonly timeout?: Duration;
   readonly retryFor?: Duration;
   readonly accept?: readonly string[];
+  readonly final?: readonly string[];
   readonly expose?: (output: unknown) => unknown;
+  readonly code?: string;
+  readonly data?: SagaCode;
   readonly optional?: boolean;
   readonly concurrency?: number;
   readonly key?: (item: unknown, index: number) => unknown;
@@ -68,10 +71,18 @@ const optionsOf: { readonly [Kind in Node["kind"]]: OptionNames<StepOptions[Kind
   undoOnly: { retryFor: true },
   wait: { when: true, timeout: true, optional: true },
   sleep: { when: true },
+  failIf: { code: true, data: true },
+  firstOf: { when: true },
   parallel: { concurrency: true },
   each: { when: true, concurrency: true, key: true },
   saga: { when: true },
 };
+
+/** A rejection of an alternative is always gone on from, unless it is `final`. */
+function alternativeOptions(kind: Node["kind"]): Record<string, true> {
+  const { accept: _, ...own } = optionsOf[kind] as Record<string, true>;
+  return kind === "retryable" ? own : { ...own, final: true };
+}
 
 const defaultConcurrency = 16;
 
@@ -79,8 +90,10 @@ const defaultConcurrency = 16;
 class Steps {
   readonly #head: Head;
   readonly #nodes: readonly Node[];
+  readonly #inFirstOf: boolean;
 
-  constructor(head: Head, nodes: readonly Node[]) {
+  constructor(head: Head, nodes: readonly Node[], inFirstOf = false) {
+    this.#inFirstOf = inFirstOf;
     this.#head = head;
     this.#nodes = nodes;
   }
@@ -122,6 +135,22 @@ class Steps {
     return this.#add({ kind: "sleep", name, duration: code, when: options.when }, options);
   }
 
+  failIf(name: string, when: SagaCode, options: Options = {}): Steps {
+    const { code = name, data } = options;
+    this.#require(typeof when === "function", `step ${name} needs a function that says whether to fail`);
+    checkName(code, `the code of step ${name}`);
+    this.#require(
+      !reservedCodes.includes(code),
+      `step ${name} cannot fail with ${code}, which is the engine's own code`,
+    );
+    return this.#add({ kind: "failIf", name, when, code, data }, options);
+  }
+
+  firstOf(name: string, alternatives: (first: Steps) => Steps, options: Options = {}): Steps {
+    const { steps } = this.#group(alternatives, {}, true);
+    return this.#add({ kind: "firstOf", name, steps: steps as CommandStep[], when: options.when }, options);
+  }
+
   parallel(steps: (group: Steps) => Steps, options: Options = {}): Steps {
     return this.#add({ kind: "parallel", ...this.#group(steps, options) }, options);
   }
@@ -157,7 +186,13 @@ class Steps {
     );
     const mayReject = Object.keys(command.rejects).length > 0;
     this.#require(!(cannotFail(kind) && mayReject), `${kind} step ${name} needs a command that declares no rejections`);
-    const { when, accept, expose } = options;
+    const { when, accept, final, expose } = options;
+    for (const code of final ?? []) {
+      this.#require(
+        Object.hasOwn(command.rejects, code),
+        `step ${name} has ${code} as final, which its command does not declare`,
+      );
+    }
     for (const code of accept ?? []) {
       this.#require(
         Object.hasOwn(command.rejects, code),
@@ -166,13 +201,17 @@ class Steps {
     }
     const timeoutMs = limit(options.timeout, `the timeout of step ${name}`);
     const retryForMs = limit(options.retryFor, `retryFor of step ${name}`);
-    return this.#add({ kind, name, command, input, when, accept, expose, timeoutMs, retryForMs }, options);
+    return this.#add({ kind, name, command, input, when, accept, final, expose, timeoutMs, retryForMs }, options);
   }
 
-  #group(build: (group: Steps) => Steps, options: Options): { steps: readonly Node[]; concurrency: number } {
+  #group(
+    build: (group: Steps) => Steps,
+    options: Options,
+    inFirstOf = false,
+  ): { steps: readonly Node[]; concurrency: number } {
     const { concurrency = defaultConcurrency } = options;
     this.#require(Number.isInteger(concurrency) && concurrency > 0, "concurrency must be a whole number from 1");
-    const group = typeof build === "function" ? build(new Steps(this.#head, [])) : undefined;
+    const group = typeof build === "function" ? build(new Steps(this.#head, [], inFirstOf)) : undefined;
     this.#require(
       group instanceof Steps,
       "a group needs a function that returns the builder it is given, with steps added",
@@ -182,12 +221,13 @@ class Steps {
 
   #add(node: Node, options: Options): Steps {
     const label = node.kind === "parallel" ? "parallel" : `step ${checkName(node.name, "the step's name")}`;
-    checkOptions<object>(`saga ${this.#head.name}: ${label}`, options, optionsOf[node.kind]);
-    for (const option of ["when", "expose", "key"] as const) {
+    const known = this.#inFirstOf && "command" in node ? alternativeOptions(node.kind) : optionsOf[node.kind];
+    checkOptions<object>(`saga ${this.#head.name}: ${label}`, options, known);
+    for (const option of ["when", "expose", "key", "data"] as const) {
       const code = options[option];
       this.#require(code === undefined || typeof code === "function", `${option} of ${label} must be a function`);
     }
-    return new Steps(this.#head, [...this.#nodes, node]);
+    return new Steps(this.#head, [...this.#nodes, node], this.#inFirstOf);
   }
 
   #require(holds: boolean, problem: string): void {

@@ -64,7 +64,7 @@ export interface ContractOptions {
 }
 
 /** Codes that the engine itself gives to a failure. A participant's must not be mistaken for them. */
-const reservedCodes = ["timedOut", "cancelled"];
+export const reservedCodes = ["timedOut", "cancelled"];
 
 /** Declares a participant's commands. */
 export function contract<const Specs extends Record<string, CommandSpec>>(

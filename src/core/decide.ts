@@ -7,6 +7,7 @@ import { mayCancel, onCancel, onResolve, onRetry, recordCancel, requireStuck } f
 import { type Json, sameJson } from "./json.js";
 import { joinQueue, onTurn } from "./key-queue.js";
 import { concernsLost, isLost, isStandIn, mayAbandon } from "./lost.js";
+import { mayMigrate, onMigrate } from "./migration.js";
 import { type Pace, plan } from "./plan.js";
 import { firstRecordOf, hasRoomForIdleCancel } from "./receipts.js";
 import { onFailure, onReply } from "./replies.js";
@@ -39,6 +40,8 @@ export function decide(rules: Rules, state: SagaState, input: SagaInput, now: nu
     const { by, reason, requestId } = input;
     decision.emit({ type: "intervened", action: "abandon", by, reason, requestId });
     decision.emit({ type: "ended", status: "abandoned" });
+  } else if (input.type === "migrate") {
+    onMigrate(decision, rules.definition as SagaDefinition, input);
   } else if (input.type === "cancel" && !mayCancel(state)) {
     recordCancel(decision, input);
   } else if (definition) {
@@ -61,7 +64,7 @@ export function decideMore(rules: Rules, sofar: Decided, now: number, pace: Pace
   return { events: sofar.events.concat(decision.events), state: decision.state, unfinished: decision.unfinished };
 }
 
-/** No result may reach a step of another definition than the one that the saga started under. */
+/** No result may reach a step of another definition than the one that the saga started under, or was moved to. */
 export function ownDefinition(state: SagaState, definition: SagaDefinition | undefined): SagaDefinition | undefined {
   if (state.runId === "") return definition;
   return definition?.version === state.version && definition.fingerprint === state.fingerprint ? definition : undefined;
@@ -86,6 +89,8 @@ export function checkInput(state: SagaState, input: SagaInput): boolean {
       return false;
     case "abandon":
       return mayAbandon(state);
+    case "migrate":
+      return mayMigrate(state, input);
     case "cancel":
       return mayCancel(state) || hasRoomForIdleCancel(state);
     case "signal":

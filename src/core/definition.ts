@@ -32,6 +32,8 @@ export interface CommandStep extends Named {
   readonly timeoutMs?: number;
   readonly retryForMs?: number;
   readonly accept?: readonly string[];
+  /** In `firstOf`: the rejections after which no other alternative is tried. */
+  readonly final?: readonly string[];
   readonly expose?: (output: unknown) => unknown;
 }
 
@@ -50,6 +52,19 @@ export interface WaitStep extends Named {
 export interface SleepStep extends Named {
   readonly kind: "sleep";
   readonly duration: SagaCode;
+}
+
+/** Fails the saga if its `when` holds. */
+export interface FailStep extends Named {
+  readonly kind: "failIf";
+  readonly code: string;
+  readonly data?: SagaCode;
+}
+
+export interface FirstOfStep extends Named {
+  readonly kind: "firstOf";
+  /** The alternatives, in the order that they are tried. */
+  readonly steps: readonly CommandStep[];
 }
 
 export interface EachStep extends Named {
@@ -73,7 +88,7 @@ export interface ParallelGroup {
   readonly concurrency: number;
 }
 
-export type Step = CommandStep | WaitStep | SleepStep | EachStep | ChildStep;
+export type Step = CommandStep | WaitStep | SleepStep | FailStep | FirstOfStep | EachStep | ChildStep;
 export type Node = Step | ParallelGroup;
 /** `queue` is no step of a definition: it is the wait of a saga for its key. */
 export type TaskKind = Step["kind"] | "queue";

@@ -9,6 +9,9 @@ import type { ReasonCode } from "./reasons.js";
 /** Why a whole saga has stopped: its code threw, its definition is not loaded, or its journal is not whole. */
 export type HaltCause = "error" | "definition" | "lost";
 
+/** What follows if the step never ran: the saga fails with this code, or for `fallback` tries the next alternative. */
+export type SettleCode = "timedOut" | "cancelled" | "fallback";
+
 /** Somebody asked for something. The events that follow it in its decision are what came of that. */
 export interface Intervened extends Partial<Receipt> {
   type: "intervened";
@@ -54,7 +57,7 @@ export type EventBody =
   | { type: "stepFenced"; step: string }
   | { type: "stepExposed"; step: string; data: Json }
   | { type: "attemptFailed"; step: string; attempt: number; message: string; reasonCode?: ReasonCode }
-  | { type: "settleStarted"; step: string; code: "timedOut" | "cancelled"; limitMs: number }
+  | { type: "settleStarted"; step: string; code: SettleCode; limitMs: number }
   | { type: "compensationStarted"; step: string; code: string; data?: Json }
   | { type: "undoStarted"; step: string; limitMs: number }
   | { type: "stepUndone"; step: string }
@@ -62,6 +65,8 @@ export type EventBody =
   | { type: "stepRetried"; step: string }
   | { type: "halted"; step: string; cause: HaltCause; message: string; reasonCode?: ReasonCode }
   | { type: "resumed" }
+  /** From here on the saga runs under this definition, and has this deadline or none. */
+  | { type: "migrated"; version: number; fingerprint: string; deadlineAt?: number; by?: string; reason?: string }
   | { type: "signalled"; step: string; signalId: string; data?: Json; parsing?: Parsing }
   | Intervened
   | {

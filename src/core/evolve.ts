@@ -42,13 +42,20 @@ export function fold(state: DraftState, event: SagaEvent): void {
     case "compensationStarted": {
       const { step, code, data } = event;
       state.tasks = state.tasks.map((task) =>
-        task.phase === "running" && task.kind !== "queue" ? enter(copyTask(task), "interrupted", at) : task,
+        (task.phase === "running" || task.phase === "settling") && task.kind !== "queue"
+          ? enter(copyTask(task), "interrupted", at)
+          : task,
       );
       state.failure = data === undefined ? { step, code } : { step, code, data };
       break;
     }
     case "halted":
       state.halt = { step: event.step, cause: event.cause, ...reasonOf(event), at };
+      break;
+    case "migrated":
+      state.version = event.version;
+      state.fingerprint = event.fingerprint;
+      state.deadlineAt = event.deadlineAt;
       break;
     case "resumed":
       resume(state, at);

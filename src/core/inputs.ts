@@ -1,6 +1,7 @@
 // Everything that can happen to a saga.
 
 import type { CauseCode } from "./causes.js";
+import type { Outline, SagaDefinition } from "./definition.js";
 import type { Json } from "./json.js";
 import type { Parsing } from "./kept.js";
 import type { Op, Verdict } from "./protocol.js";
@@ -91,6 +92,19 @@ export interface Abandon extends Requested {
   readonly type: "abandon";
 }
 
+type Version = Pick<SagaDefinition, "version" | "fingerprint">;
+
+/** Moves a saga to another version. It is decided under the rules of that version, so the old one need not be loaded. */
+export interface Migrate extends Author {
+  readonly type: "migrate";
+  readonly from: Version & { readonly outline: readonly Outline[] };
+  readonly to: Version;
+  /** The paths of the steps whose schemas are known to be the same in both, with "" for the saga's input. */
+  readonly shared: readonly string[];
+  /** Refuse it as it would be refused, and otherwise do nothing. */
+  readonly preview?: boolean;
+}
+
 export type Intervention = Cancel | Retry | Resolve | Abandon;
 
 export type SagaInput =
@@ -100,6 +114,7 @@ export type SagaInput =
   | Expired
   | Signalled
   | Intervention
+  | Migrate
   | { readonly type: "letterSent"; readonly letterId: string }
   /** Few enough sagas of its key are ahead of it. */
   | { readonly type: "turnCame" }

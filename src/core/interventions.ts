@@ -3,10 +3,11 @@
 import type { Decision } from "./decision.js";
 import type { SagaDefinition } from "./definition.js";
 import { SkaldError } from "./errors.js";
+import { hasFallback, settlesForFallback } from "./fallbacks.js";
 import type { Cancel, Resolve, Retry } from "./inputs.js";
 import { forCallers } from "./reasons.js";
 import { cancelReceipt } from "./receipts.js";
-import { applyVerdict } from "./replies.js";
+import { applyVerdict, giveUp } from "./replies.js";
 import { presentTask, type SagaState, statusOf, type Task } from "./state.js";
 import { settleOrCompensate } from "./timeouts.js";
 
@@ -16,7 +17,7 @@ export function mayCancel(state: SagaState): boolean {
     const where = state.end ? "has completed" : "is past its point of no return";
     throw new SkaldError("tooLate", `the saga ${where}, so it cannot be cancelled`);
   }
-  return !state.failure && !state.tasks.some((task) => task.phase === "settling");
+  return !state.failure && !state.tasks.some((task) => task.phase === "settling" && !settlesForFallback(task));
 }
 
 export function recordCancel(decision: Decision, { by, reason, requestId }: Cancel): void {
@@ -68,14 +69,13 @@ export function onResolve(decision: Decision, definition: SagaDefinition, input:
   const { verdict, output, by, reason, requestId } = input;
   const task = taskToResolve(decision.state, input.step);
   const { step } = task;
-  if (verdict === "failed" && task.kind !== "pivot") {
-    throw new SkaldError("invalid", `only a pivot can be resolved as failed, and ${step} is not one`);
+  const mayFail = task.kind === "pivot" || (task.phase !== "undoing" && hasFallback(definition, step));
+  if (verdict === "failed" && !mayFail) {
+    const rule = "only a pivot can be resolved as failed, or the run of a step that has a fallback";
+    throw new SkaldError("invalid", `${rule}, and ${step} is neither`);
   }
   decision.emit({ type: "intervened", action: "resolve", by, reason, step, requestId, verdict });
   if (verdict === "done") {
     applyVerdict(decision, definition, task, { outcome: "done", output }, input.parsing);
-  } else {
-    decision.emit({ type: "stepFenced", step });
-    decision.compensate({ step, code: task.settleCode ?? "cancelled" });
-  }
+  } else giveUp(decision, definition, task);
 }

@@ -42,7 +42,7 @@ export function mayAbandon(state: SagaState): boolean {
 export function concernsLost(state: SagaState, { type }: SagaInput): boolean {
   if (type === "start" || type === "abandon") return true;
   if ((type === "retry" || type === "signal") && !isStandIn(state)) return true;
-  if (type !== "retry" && type !== "signal" && type !== "cancel" && type !== "resolve") return false;
+  if (!["retry", "signal", "cancel", "resolve", "migrate"].includes(type)) return false;
   const ways = isStandIn(state) ? "abandon it" : "retry or abandon it";
   throw new SkaldError("conflict", `the saga's journal is not whole, so it takes no ${type}: an operator must ${ways}`);
 }

@@ -62,7 +62,7 @@ export function deadlinePausedMs(pauses: Pauses, state: SagaState, deadlineAt: n
   if (pauses.size === 0) return 0;
   const spans: Span[] = [...(pauses.get(state.saga) ?? never)];
   for (const { kind, command = "", startedAt, since, phase } of state.tasks) {
-    const endedAt = phase === "running" ? Infinity : since;
+    const endedAt = phase === "running" || phase === "settling" ? Infinity : since;
     const commands = kind === "queue" ? (keyQueueOf(state)?.commands ?? []) : [command];
     for (const { from, to = Infinity } of commands.flatMap((name) => pauses.get(name) ?? never)) {
       if (from < endedAt && to > startedAt) spans.push({ from: Math.max(from, startedAt), to: Math.min(to, endedAt) });

@@ -3,10 +3,21 @@
 import { commandName } from "./contract.js";
 import { refuseRepeat } from "./conversions.js";
 import type { Decision } from "./decision.js";
-import type { ChildStep, CommandStep, EachStep, Node, SagaCode, SagaDefinition, Step } from "./definition.js";
+import type {
+  ChildStep,
+  CommandStep,
+  EachStep,
+  FailStep,
+  FirstOfStep,
+  Node,
+  SagaCode,
+  SagaDefinition,
+  Step,
+} from "./definition.js";
 import { cannotFail } from "./definition.js";
 import { type Duration, toMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
+import { failureOf } from "./fallbacks.js";
 import { type Json, toOptionalPayload, toPayload } from "./json.js";
 import { type Conversion, type Kept, keep, type Parsing } from "./kept.js";
 import { passQueue } from "./key-queue.js";
@@ -17,7 +28,16 @@ import { QuietItems } from "./quiet-items.js";
 import { read } from "./reading.js";
 import { atOnce } from "./remaking.js";
 import type { Schema } from "./schema.js";
-import { Context, childScope, itemScope, type Place, resultOf, rootScope, type Scope } from "./scope.js";
+import {
+  alternativesScope,
+  Context,
+  childScope,
+  itemScope,
+  type Place,
+  resultOf,
+  rootScope,
+  type Scope,
+} from "./scope.js";
 import { haltAsTooLarge, limitReached, Outgrown } from "./size-limits.js";
 import { conversionsOf, payloadsOf, type Task } from "./state.js";
 import { drive } from "./stepwise.js";
@@ -37,6 +57,8 @@ export interface Pace {
 }
 
 const cutShort = Symbol("cut short");
+/** The walk has failed the saga, so it must start nothing more. */
+const turnedBack = Symbol("turned back");
 
 export function plan(decision: Decision, definition: SagaDefinition, pace?: Pace): void {
   const { failure, halt, end } = decision.state;
@@ -55,6 +77,10 @@ export function plan(decision: Decision, definition: SagaDefinition, pace?: Pace
       });
     }
   } catch (error) {
+    if (error === turnedBack) {
+      plan(decision, definition, pace);
+      return;
+    }
     decision.unfinished = error === cutShort;
     if (decision.unfinished) return;
     if (error instanceof Outgrown) {
@@ -122,8 +148,12 @@ class Walk {
     if (limitReached(this.#decision.state)) throw new Outgrown();
     const { kind } = node;
     const wanted = node.when ? this.#call(node.when, place) : true;
-    if (typeof wanted !== "boolean") throw new SkaldError("invalid", "when must return true or false");
+    if (typeof wanted !== "boolean") {
+      throw new SkaldError("invalid", `${kind === "failIf" ? "the condition" : "when"} must return true or false`);
+    }
     if (!wanted) this.#decision.emit({ type: "stepSkipped", step });
+    else if (kind === "failIf") this.#fail(node, step, place);
+    else if (kind === "firstOf") this.#decision.emit({ type: "stepStarted", step, kind });
     else if (kind === "wait") this.#decision.emit({ type: "stepStarted", step, kind, limitMs: node.timeoutMs });
     else if (kind === "each") this.#decision.emit({ type: "stepStarted", step, kind, ...this.#items(node, place) });
     else if (kind === "saga")
@@ -135,6 +165,27 @@ class Walk {
     const task = this.#decision.task(step) as Task;
     if (task.inputParsing) this.#conversions = undefined;
     return task;
+  }
+
+  #fail({ kind, code, data: build }: FailStep, step: string, place: Place): never {
+    const data = build && toOptionalPayload(this.#call(build, place), "data");
+    this.#decision.emit({ type: "stepStarted", step, kind });
+    this.#decision.emit({ type: "stepRejected", step, code, data });
+    this.#decision.compensate({ step, code, data });
+    throw turnedBack;
+  }
+
+  /** Starts the next alternative once those before it have had no effect. Says whether one is done. */
+  #tryInTurn(node: FirstOfStep, scope: Scope): boolean {
+    let lastTried: Task | undefined;
+    for (const [index, alternative] of node.steps.entries()) {
+      if (!this.#advance(alternative, { scope, index })) return false;
+      const task = this.#decision.task(scope.prefix + alternative.name) as Task;
+      if (task.phase === "done") return true;
+      if (task.kind) lastTried = task;
+    }
+    this.#decision.compensate(failureOf(lastTried as Task));
+    throw turnedBack;
   }
 
   #send(node: CommandStep, step: string, place: Place): void {
@@ -190,6 +241,8 @@ class Walk {
       const count = task.keys?.length ?? 0;
       const advance = this.#quiet.skipping(task, (index) => this.advance(itemScope(place, node, task, index)));
       if (!together(count, node.concurrency, advance)) return false;
+    } else if (node.kind === "firstOf") {
+      if (!this.#tryInTurn(node, alternativesScope(place, node, task))) return false;
     } else if (node.kind === "saga") {
       const scope = childScope(this.#decision.state.id, node, task);
       if (!this.advance(scope)) return false;
@@ -216,12 +269,14 @@ class Walk {
     }
     if (!task || task.phase === "skipped") return true;
     if (node.kind === "saga") return this.compensate(childScope(this.#decision.state.id, node, task));
+    if (node.kind === "firstOf") return this.compensate(alternativesScope(place, node, task));
     if (node.kind === "each") {
       const count = task.keys?.length ?? 0;
       const undo = this.#quiet.skipping(task, (index) => this.compensate(itemScope(place, node, task, index)));
       return together(count, node.concurrency, (index) => undo(count - 1 - index));
     }
-    if (node.kind !== "compensable" || task.phase === "rejected" || task.phase === "undone") return true;
+    if (node.kind !== "compensable" || task.phase === "rejected" || task.phase === "fenced" || task.phase === "undone")
+      return true;
     if (task.phase !== "undoing") {
       this.#decision.emit({ type: "undoStarted", step, limitMs: node.retryForMs ?? this.#decision.rules.retryForMs });
     }

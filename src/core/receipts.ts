@@ -1,6 +1,7 @@
 // What a cancel, a retry, a resolve or an abandon has done. The journal keeps it, so a repeat gets the first answer.
 import { SkaldError } from "./errors.js";
 import type { Intervened, SagaEvent } from "./events.js";
+import { settlesForFallback } from "./fallbacks.js";
 import type { Intervention, SagaInput } from "./inputs.js";
 import type { Receipt } from "./protocol.js";
 import { type KeptIntervention, presentTask, type SagaState, statusOf } from "./state.js";
@@ -42,7 +43,7 @@ export function cancelReceipt(state: SagaState): Receipt {
   }
   const pivot = state.tasks.find(({ kind, phase }) => kind === "pivot" && ["running", "settling"].includes(phase));
   if (!pivot) return { result: "undoing", why: applied.cancel };
-  if (isStuck && pivot.phase === "settling") {
+  if (isStuck && pivot.phase === "settling" && !settlesForFallback(pivot)) {
     return { result: "unaffected", why: `the outcome of ${pivot.step} is unknown, and the saga may yet complete` };
   }
   return { result: "settling", why: `${pivot.step} may have taken effect, and if it has the saga will complete` };

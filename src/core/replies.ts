@@ -2,6 +2,7 @@
 
 import type { Decision } from "./decision.js";
 import { cannotFail, findStep, type SagaDefinition } from "./definition.js";
+import { failureOf, fallsBack } from "./fallbacks.js";
 import type { Failed, Replied } from "./inputs.js";
 import type { Parsing } from "./kept.js";
 import type { LetterCause, Verdict } from "./protocol.js";
@@ -32,14 +33,13 @@ export function applyVerdict(
       phase === "undoing" ? { type: "stepUndone", step } : { type: "stepDone", step, output: verdict.output, parsing },
     );
   } else if (verdict.outcome === "fenced" && phase === "settling") {
-    decision.emit({ type: "stepFenced", step });
-    decision.compensate({ step, code: task.settleCode as string });
+    giveUp(decision, definition, task);
   } else if (verdict.outcome === "fenced") {
     getStuckOnce(decision, task, "error", {
       code: "fenced",
       message: `${task.command} answered fenced to ${opOf(task)}, which only a settle may get`,
     });
-  } else if (phase === "undoing" || cannotFail(kind)) {
+  } else if (phase === "undoing" || (cannotFail(kind) && !fallsBack(definition, task))) {
     getStuckOnce(decision, task, "rejected", {
       code: "rejected",
       message: `${task.command} rejected ${opOf(task)} with ${verdict.code}, but it must succeed`,
@@ -48,8 +48,15 @@ export function applyVerdict(
     const { code, data } = verdict;
     const node = findStep(definition, step);
     decision.emit({ type: "stepRejected", step, code, data, parsing });
-    if (!(node && "accept" in node && node.accept?.includes(code))) decision.compensate({ step, code, data });
+    const accepted = node && "accept" in node && node.accept?.includes(code);
+    if (!accepted && !fallsBack(definition, task, code)) decision.compensate({ step, code, data });
   }
+}
+
+/** The task never ran, and never will. */
+export function giveUp(decision: Decision, definition: SagaDefinition, task: Task): void {
+  decision.emit({ type: "stepFenced", step: task.step });
+  if (!fallsBack(definition, task)) decision.compensate(failureOf(task));
 }
 
 function getStuckOnce(decision: Decision, task: Task, cause: LetterCause, reason: Reason): void {

@@ -28,20 +28,34 @@ export function jsonSchemaOf(schema: Schema): Record<string, unknown> | undefine
 
 /** Validates a value, or throws `invalid` naming the fields at fault. Returns a promise only if the schema does. */
 export function parse<S extends Schema>(schema: S, value: unknown, label: string): Parsed<S> | Promise<Parsed<S>> {
-  const standard = schema["~standard"];
-  if (standard.vendor === "zod") handleDroppedPromises(schema);
-  const result = standard.validate(value);
+  const result = validate(schema, value);
   return typeof (result as Promise<unknown>).then === "function"
     ? Promise.resolve(result).then((late) => unwrap(late, label))
     : unwrap(result as StandardSchemaV1.Result<Parsed<S>>, label);
 }
 
+/** The places at which a value does not fit. Returns a promise only if the schema does. */
+export function pathsRefused(schema: Schema, value: unknown): PropertyKey[][] | Promise<PropertyKey[][]> {
+  const pathsIn = ({ issues = [] }: StandardSchemaV1.Result<unknown>): PropertyKey[][] => issues.map(keysOf);
+  const result = validate(schema, value);
+  return "then" in result ? Promise.resolve(result).then(pathsIn) : pathsIn(result);
+}
+
+function validate(schema: Schema, value: unknown): ReturnType<Schema["~standard"]["validate"]> {
+  const standard = schema["~standard"];
+  if (standard.vendor === "zod") handleDroppedPromises(schema);
+  return standard.validate(value);
+}
+
+function keysOf({ path = [] }: StandardSchemaV1.Issue): PropertyKey[] {
+  return path.map((part) => (typeof part === "object" ? part.key : part));
+}
+
 function unwrap<T>(result: StandardSchemaV1.Result<T>, label: string): T {
   if (!result.issues) return result.value;
-  const shown = result.issues.slice(0, maxIssuesShown).map(({ path = [], message }) => {
-    const keys = path.map((part) => (typeof part === "object" ? part.key : part));
-    return `${formatPath(label, keys)}: ${message}`;
-  });
+  const shown = result.issues
+    .slice(0, maxIssuesShown)
+    .map((issue) => `${formatPath(label, keysOf(issue))}: ${issue.message}`);
   const more = result.issues.length - shown.length;
   throw new SkaldError("invalid", messageOf(shown.join("; ") + (more > 0 ? `; and ${more} more` : "")));
 }

@@ -2,6 +2,7 @@ import type { Decision } from "./decision.js";
 import {
   type ChildStep,
   type EachStep,
+  type FirstOfStep,
   itemPrefix,
   type Node,
   type SagaDefinition,
@@ -17,7 +18,7 @@ import { remake, resultSchema } from "./remaking.js";
 import type { Schema } from "./schema.js";
 import type { SagaState, Task } from "./state.js";
 
-/** A sequence of steps and the data that they read: the saga itself, one item of an `each`, or a child saga. */
+/** A sequence of steps and the data that they read: the saga itself, one item of an `each`, a `firstOf` or a child saga. */
 export interface Scope {
   /** What stands before the names of this scope's steps. */
   readonly prefix: string;
@@ -25,8 +26,10 @@ export interface Scope {
   readonly id: string;
   readonly input: Kept;
   readonly schema: Schema;
-  readonly item: { readonly step: EachStep; readonly task: Task; readonly index: number } | undefined;
-  /** For an item: the place of its `each`, whose earlier results it can read too. */
+  readonly item:
+    | { readonly step: EachStep; readonly task: Task; readonly index: number; readonly place: Place }
+    | undefined;
+  /** The place of its `each` or `firstOf`, whose earlier results it can read too. */
   readonly outer: Place | undefined;
 }
 
@@ -43,7 +46,12 @@ export function rootScope({ steps, input: schema }: SagaDefinition, { id, input,
 export function itemScope(place: Place, step: EachStep, task: Task, index: number): Scope {
   const { id, input, schema } = place.scope;
   const prefix = itemPrefix(task.step, task.keys?.[index] as string);
-  return { prefix, nodes: step.steps, id, input, schema, item: { step, task, index }, outer: place };
+  return { prefix, nodes: step.steps, id, input, schema, item: { step, task, index, place }, outer: place };
+}
+
+export function alternativesScope(place: Place, step: FirstOfStep, task: Task): Scope {
+  const { id, input, schema, item } = place.scope;
+  return { prefix: `${task.step}.`, nodes: step.steps, id, input, schema, item, outer: place };
 }
 
 /** A child has an id of its own, so that two children of one saga do not name the same order. */
@@ -87,11 +95,11 @@ export class Context implements StepContext {
   }
 
   get item(): unknown {
-    const { item, outer } = this.#place.scope;
+    const { item } = this.#place.scope;
     if (!item) return undefined;
-    const { step, task, index } = item;
+    const { step, task, index, place } = item;
     if (!task.inputParsing?.opaque) return this.#copier.of((task.input as Json[])[index]);
-    const items = step.items(new Context(this.#decision, this.#copier, outer as Place));
+    const items = step.items(new Context(this.#decision, this.#copier, place));
     return valueAt(restore({ value: task.input, parsing: task.inputParsing }, items, true), [index]);
   }
 
@@ -118,6 +126,13 @@ export function resultOf(decision: Decision, copier: Copier, place: Place, step:
       const end = { scope: itemScope(place, step, task, index), index: step.steps.length };
       return collect(decision, copier, end, false, resultOf);
     });
+  }
+  if (step.kind === "firstOf") {
+    for (const alternative of step.steps) {
+      const tried = decision.task(`${task.step}.${alternative.name}`);
+      if (tried?.phase !== "done") continue;
+      return { by: alternative.name, output: resultOf(decision, copier, place, alternative, tried) };
+    }
   }
   if (!task.parsing?.opaque) return copier.of(task.output);
   const kept = { value: task.output, parsing: task.parsing };

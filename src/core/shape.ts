@@ -1,5 +1,5 @@
 // The rules on the order of steps, checked at run time for callers whom the compiler does not reach.
-import type { Node } from "./definition.js";
+import type { FirstOfStep, Node } from "./definition.js";
 
 /** Names the first rule that the steps break. */
 export function shapeProblem(steps: readonly Node[]): string | undefined {
@@ -11,7 +11,7 @@ function duplicateName(nodes: readonly Node[], seen: Set<string>): string | unde
     // An item's steps must not hide earlier results, but later steps cannot see them. A child saga's names are its own.
     const problem =
       (node.kind === "parallel" && duplicateName(node.steps, seen)) ||
-      (node.kind === "each" && duplicateName(node.steps, new Set(seen)));
+      ((node.kind === "each" || node.kind === "firstOf") && duplicateName(node.steps, new Set(seen)));
     if (problem) return problem;
     if (node.kind === "parallel") continue;
     if (seen.has(node.name)) return `two steps are named ${node.name}`;
@@ -26,7 +26,7 @@ interface Place {
   grouped: boolean;
 }
 
-const reversible = ["compensable", "check", "undoOnly"];
+const reversible = ["compensable", "check", "undoOnly", "failIf"];
 
 function misplaced(nodes: readonly Node[], place: Place, opensSaga: boolean): string | undefined {
   let first = opensSaga;
@@ -50,6 +50,7 @@ function misplacedStep(kind: string, name: string, place: Place): string | undef
 
 function misplacedInside(node: Extract<Node, { steps: unknown }>, place: Place): string | undefined {
   if (node.kind === "saga") return misplaced(node.steps, place, true);
+  if (node.kind === "firstOf") return misplacedAlternatives(node, place);
   if (node.steps.length === 0) return `${node.kind} needs at least one step`;
   // One branch would pass the point of no return while another may still be rejected.
   if (holds(node, ["retryable"]) && holds(node, reversible)) {
@@ -59,6 +60,21 @@ function misplacedInside(node: Extract<Node, { steps: unknown }>, place: Place):
   const problem = misplaced(node.steps, inside, false);
   place.passed = inside.passed;
   return problem;
+}
+
+/** At most one alternative takes effect, so together they count as one step of their kind. */
+function misplacedAlternatives({ name, steps }: FirstOfStep, place: Place): string | undefined {
+  const [first] = steps;
+  if (!first || steps.length < 2) return `firstOf ${name} needs at least two steps`;
+  const { kind } = first;
+  if (!["compensable", "check", "pivot", "retryable"].includes(kind) || steps.some((step) => step.kind !== kind)) {
+    return `the steps of firstOf ${name} must be all compensable, all checks, all pivots or all retryable`;
+  }
+  if (steps.every(({ when }) => when)) return `firstOf ${name} needs a step without when, or it might try none`;
+  if (kind === "retryable" && steps.at(-1)?.when) {
+    return `the last step of firstOf ${name} cannot have when, since a retryable step has no way to fail`;
+  }
+  return misplacedStep(kind, name, place);
 }
 
 function holds(node: Node, kinds: readonly string[]): boolean {

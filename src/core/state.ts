@@ -1,6 +1,6 @@
 import type { CauseCode } from "./causes.js";
 import { pathOf, type TaskKind } from "./definition.js";
-import type { HaltCause, Intervened } from "./events.js";
+import type { HaltCause, Intervened, SettleCode } from "./events.js";
 import type { Json } from "./json.js";
 import type { Conversion, Parsing } from "./kept.js";
 import type { DeadLetter, EndStatus, Failure, LetterCause, Op, Status } from "./protocol.js";
@@ -12,7 +12,7 @@ export type Phase =
   | "done"
   | "skipped"
   | "rejected"
-  /** The pivot's participant promised that it never ran and never will. */
+  /** Settled: its participant promised that it never ran and never will. */
   | "fenced"
   /** In flight when compensation began, so it may have landed. */
   | "interrupted"
@@ -56,8 +56,7 @@ export interface Task {
   readonly accepted: boolean;
   readonly exposed: Json | undefined;
   readonly rejection: { readonly code: string; readonly data?: Json } | undefined;
-  /** While settling: the failure's code, should the pivot turn out not to have run. */
-  readonly settleCode: string | undefined;
+  readonly settleCode: SettleCode | undefined;
   /** Whether the participant has answered `pending` to the present op. */
   readonly deferred: boolean;
   readonly stuck: (Reason & { readonly cause: LetterCause; readonly at: number }) | undefined;
@@ -159,9 +158,9 @@ export function statusOf(state: SagaState): Status {
   return state.failure ? "compensating" : "running";
 }
 
-/** Whether the task waits for something: a reply, a signal or its time. `each` and child sagas only hold other tasks. */
+/** Whether the task waits for something: a reply, a signal or its time. Groups and child sagas only hold other tasks. */
 export function isOpen(task: Task): boolean {
-  if (task.kind === "each" || task.kind === "saga") return false;
+  if (task.kind === "each" || task.kind === "saga" || task.kind === "firstOf") return false;
   return task.phase === "running" || task.phase === "settling" || task.phase === "undoing";
 }
 

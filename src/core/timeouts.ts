@@ -3,15 +3,19 @@
 import prettyMs from "pretty-ms";
 import type { Decision } from "./decision.js";
 import { type CommandStep, findStep, type SagaDefinition } from "./definition.js";
+import type { SettleCode } from "./events.js";
+import { hasFallback, settlesForFallback } from "./fallbacks.js";
 import type { Expired } from "./inputs.js";
 import type { Reason } from "./reasons.js";
 import { stuckCause } from "./replies.js";
-import { isOpen, opOf, presentTask, type SagaState, statusOf, type Task } from "./state.js";
+import { isOpen, opOf, presentTask, type SagaState, type Task } from "./state.js";
 
 /** The saga's own deadline, while it can still act: before the point of no return, on a saga that is going forward. */
 export function activeDeadline(state: SagaState): number | undefined {
-  if (state.deadlineAt === undefined || state.committed || statusOf(state) !== "running") return undefined;
-  return state.tasks.some((task) => task.phase === "settling") ? undefined : state.deadlineAt;
+  if (state.deadlineAt === undefined || state.committed || state.end || state.halt || state.failure) return undefined;
+  // It holds through an alternative's settle, stuck or not, or the next one could be tried long after it.
+  const waits = (task: Task): boolean => (task.phase === "settling" || !!task.stuck) && !settlesForFallback(task);
+  return state.tasks.some(waits) ? undefined : state.deadlineAt;
 }
 
 export function onExpiry(decision: Decision, definition: SagaDefinition, input: Expired): void {
@@ -32,6 +36,8 @@ export function onExpiry(decision: Decision, definition: SagaDefinition, input: 
   if (input.extendByMs) decision.emit({ type: "stepExtended", step, limitMs: task.limitMs + input.extendByMs });
   else if (task.kind === "sleep") decision.emit({ type: "stepDone", step });
   else if (node?.kind === "wait" && node.optional) decision.emit({ type: "stepSkipped", step });
+  // It has no effect, so there is nothing to settle.
+  else if (task.kind === "check" && hasFallback(definition, step)) decision.emit({ type: "stepSkipped", step });
   else {
     const error = lastError ?? task.note?.message;
     const missing = task.command ? `${task.command} gave no verdict on ${opOf(task)}` : `signal ${step} did not come`;
@@ -41,7 +47,10 @@ export function onExpiry(decision: Decision, definition: SagaDefinition, input: 
       code: (lastError ? lastCode : task.note?.code) ?? (error ? "failed" : "timedOut"),
     };
     const reversible = !state.committed && !state.failure && task.phase === "running";
-    if (reversible) timeOut(decision, definition, task, reason);
+    if (task.phase === "running" && hasFallback(definition, step)) {
+      decision.raiseLetter(step, "timedOut", "settling", reason);
+      settle(decision, definition, step, "fallback");
+    } else if (reversible) timeOut(decision, definition, task, reason);
     else decision.getStuck(step, stuckCause(task, "timedOut"), reason);
   }
 }
@@ -58,12 +67,13 @@ export function settleOrCompensate(
   step: string,
   code: "timedOut" | "cancelled",
 ): void {
-  const pivot = decision.state.tasks.find((task) => task.kind === "pivot" && task.phase === "running");
-  if (!pivot) {
-    decision.compensate({ step, code });
-    return;
-  }
-  const limitMs = (findStep(definition, pivot.step) as CommandStep).retryForMs ?? decision.rules.retryForMs;
+  const pivot = decision.state.tasks.find((task) => task.kind === "pivot" && isOpen(task));
+  if (pivot) settle(decision, definition, pivot.step, code);
+  else decision.compensate({ step, code });
+}
+
+function settle(decision: Decision, definition: SagaDefinition, step: string, code: SettleCode): void {
+  const limitMs = (findStep(definition, step) as CommandStep).retryForMs ?? decision.rules.retryForMs;
   decision.resume();
-  decision.emit({ type: "settleStarted", step: pivot.step, code, limitMs });
+  decision.emit({ type: "settleStarted", step, code, limitMs });
 }

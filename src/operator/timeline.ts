@@ -36,6 +36,10 @@ const wording: {
     "began",
     ({ step, kind, command, input, keys, limitMs }) => {
       if (command) return { word: "sent", note: command, payload: input, sentence: `run ${step}: ${command}` };
+      if (kind === "failIf")
+        return { word: "met", note: "its condition holds", sentence: `the condition of ${step} holds` };
+      if (kind === "firstOf")
+        return { note: "its alternatives are tried in turn", sentence: `${step} tries its alternatives` };
       if (limitMs === undefined) return { note: kind, payload: keys ?? input, sentence: `${step} begins with` };
       return {
         note: kind,
@@ -63,7 +67,13 @@ const wording: {
       sentence: `attempt ${attempt} of ${step} failed: ${message}`,
     }),
   ],
-  settleStarted: ["settling", ({ step, code }) => ({ note: code, sentence: `settle ${step} (${code})` })],
+  settleStarted: [
+    "settling",
+    ({ step, code }) => {
+      const note = code === "fallback" ? "before the next alternative is tried" : code;
+      return { note, sentence: `settle ${step} (${note})` };
+    },
+  ],
   compensationStarted: [
     "compensating",
     ({ step, code }) => ({ note: code, sentence: `compensating: ${code} at ${step}` }),
@@ -81,6 +91,13 @@ const wording: {
     }),
   ],
   resumed: ["resumed"],
+  migrated: [
+    "migrated",
+    ({ version, by, reason }) => ({
+      note: `to version ${version}${by ? ` by ${by}` : ""}${reason ? `: ${reason}` : ""}`,
+      sentence: `migrated to version ${version}`,
+    }),
+  ],
   signalled: [
     "signalled",
     ({ step, signalId, data }) => ({ note: signalId, payload: data, sentence: `signal ${step}` }),

@@ -34,6 +34,7 @@ const layouts: Layouts = {
   ended: ["status", "output"],
   stepExtended: ["step", "limitMs"],
   erased: ["by", "reason"],
+  migrated: ["version", "fingerprint", "deadlineAt", "by", "reason"],
 };
 
 const types = Object.keys(layouts) as EventBody["type"][];

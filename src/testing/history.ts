@@ -7,6 +7,7 @@ import { toCauseCode } from "../core/causes.js";
 import { type Decided, decide } from "../core/decide.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
+import { evolve } from "../core/evolve.js";
 import type { Expired, SagaInput } from "../core/inputs.js";
 import { type Json, sameJson } from "../core/json.js";
 import { fromJsonText, toJsonText } from "../core/json-form.js";
@@ -60,6 +61,12 @@ export async function replayHistory(saga: SimulatedSaga, story: Story, recorded:
     const index = saga.journal.length;
     const event = recorded[index] as SagaEvent;
     story.now = event.at;
+    if (event.type === "migrated") {
+      // The steps before a migration mean the same in both versions, so the whole history is played against one.
+      const migrated = { ...event, version: saga.state.version, fingerprint: saga.state.fingerprint };
+      saga.record([migrated], evolve(saga.state, [migrated]));
+      continue;
+    }
     let best: Decided = { events: [], state: saga.state };
     let bestCount = 0;
     for (const cause of causesOf(event, recorded[index + 1], saga.state)) {

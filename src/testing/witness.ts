@@ -1,5 +1,5 @@
 // Holds a saga to Skald's promise by what was sent and what the participants answered, heard by the engine or not.
-import { type CommandStep, itemPrefix, type Node, type SagaDefinition } from "../core/definition.js";
+import { type CommandStep, type FirstOfStep, itemPrefix, type Node, type SagaDefinition } from "../core/definition.js";
 import type { CommandMessage, Op, Reply } from "../core/protocol.js";
 import type { SagaState } from "../core/state.js";
 
@@ -8,6 +8,7 @@ export interface Trail {
   readonly sentAt: Partial<Record<Op, number>>;
   /** The participant's first verdict on the step's `run`. */
   verdict?: "done" | "rejected" | "fenced";
+  verdictAt?: number;
   undoneAt?: number;
 }
 
@@ -29,7 +30,10 @@ export class Witness {
       if (outcome === "done") this.#contradictions.push(`${step} was done after its undo`);
     } else if (trail.verdict && trail.verdict !== outcome) {
       this.#contradictions.push(`${step} was first ${trail.verdict} and then ${outcome}`);
-    } else trail.verdict = outcome;
+    } else {
+      trail.verdict = outcome;
+      trail.verdictAt ??= ++this.#moment;
+    }
   }
 
   /** One sentence for each breach so far. */
@@ -90,12 +94,29 @@ class Audit {
     if (this.#state.end?.status === "completed" && task?.phase !== "done") {
       this.found.push(`it completed without ${step}`);
     }
+    if (node.kind === "firstOf" && task) return this.#alternatives(node, step);
     if (node.kind === "saga" && task) return this.inOrder(node.steps, `${step}.`);
     if (node.kind !== "each") return noUndos;
     return (task?.keys ?? []).map((key) => this.inOrder(node.steps, itemPrefix(step, key))).reduce(merge, noUndos);
   }
 
-  #command({ kind, accept }: CommandStep, step: string): Undos {
+  /** None may be sent until all before it are known to have had no effect. A check has none in any case. */
+  #alternatives({ steps }: FirstOfStep, group: string): Undos {
+    const sent = steps
+      .map((node) => ({ node, step: `${group}.${node.name}`, ...this.#trails.get(`${group}.${node.name}`) }))
+      .filter(({ sentAt }) => sentAt?.run !== undefined);
+    if (this.#state.end?.status === "completed" && sent.length === 0) this.found.push(`it completed without ${group}`);
+    return sent.reduce((undos, { node, step, verdict, verdictAt = Infinity }, index) => {
+      const next = sent[index + 1];
+      if (!next) return merge(undos, this.#command(node, step, true));
+      if (node.kind !== "check" && (verdict === "done" || verdictAt > (next.sentAt?.run as number))) {
+        this.found.push(`${next.step} was tried although ${step} may have taken effect`);
+      }
+      return undos;
+    }, noUndos);
+  }
+
+  #command({ kind, accept }: CommandStep, step: string, isAlternative = false): Undos {
     const { sentAt = {}, verdict, undoneAt } = this.#trails.get(step) ?? {};
     const status = this.#state.end?.status;
     const sent = sentAt.run !== undefined;
@@ -112,7 +133,8 @@ class Audit {
     if (kind === "pivot" && sent && !verdict && this.#state.failure) {
       this.found.push(`it compensates on a guess about ${step}`);
     }
-    const owed = kind === "compensable" && sent && verdict !== "rejected";
+    const settled = isAlternative && verdict === "fenced" && sentAt.undo === undefined;
+    const owed = kind === "compensable" && sent && verdict !== "rejected" && !settled;
     if (status === "compensated" && owed && !undoneAt) this.found.push(`it compensated without undoing ${step}`);
     return { firstSentAt: sentAt.undo ?? Infinity, lastDoneAt: owed ? (undoneAt ?? Infinity) : 0 };
   }

@@ -1,0 +1,56 @@
+// Moves a live saga to another version of its definition. Nothing becomes due by that, so no step's code runs.
+import type { Decision } from "./decision.js";
+import type { SagaDefinition } from "./definition.js";
+import { SkaldError } from "./errors.js";
+import type { Migrate } from "./inputs.js";
+import { cloneJson } from "./json.js";
+import { keyQueueOf } from "./key-queue.js";
+import { stepsDiffer } from "./migration-steps.js";
+import { checkId } from "./names.js";
+import type { SagaState } from "./state.js";
+
+/** Whether the saga has yet to move, so that a repeat changes nothing. Throws if it is not the one that was meant. */
+export function mayMigrate(state: SagaState, { from, to }: Migrate): boolean {
+  if (state.version === to.version && state.fingerprint === to.fingerprint) return false;
+  if (state.end) throw new SkaldError("tooLate", `the saga is ${state.end.status}`);
+  if (state.version === from.version && state.fingerprint === from.fingerprint) return true;
+  throw new SkaldError("conflict", `the saga has version ${state.version}, not ${from.version}`);
+}
+
+/** Throws `conflict` with the reason if what the saga has done would not mean the same under `target`. */
+export function onMigrate(decision: Decision, target: SagaDefinition, input: Migrate): void {
+  const { state, now } = decision;
+  const { version, fingerprint } = target;
+  const deadlineAt = deadlineUnder(target, state);
+  const obstacle =
+    stepsDiffer(state, input.from.outline, target) ?? queueDiffers(state, target) ?? isOverdue(state, deadlineAt, now);
+  if (obstacle) throw new SkaldError("conflict", `version ${version} ${obstacle}`);
+  if (input.preview) return;
+  decision.emit({ type: "migrated", version, fingerprint, deadlineAt, by: input.by, reason: input.reason });
+  if (state.halt?.cause === "definition") decision.resume();
+}
+
+/** The deadline that it would have, had it started under `target`: steps that it gains may need the time. */
+function deadlineUnder({ deadlineMs }: SagaDefinition, { startedAt, halts = [] }: SagaState): number | undefined {
+  if (deadlineMs === undefined) return undefined;
+  return halts.reduce((at, { from, to }) => at + to - from, startedAt + deadlineMs);
+}
+
+function isOverdue(state: SagaState, deadlineAt: number | undefined, now: number): string | undefined {
+  if (deadlineAt === undefined || deadlineAt === state.deadlineAt || state.committed || state.failure) return undefined;
+  return deadlineAt > (state.halt?.at ?? now) ? undefined : "has a deadline that has passed, so it would undo the saga";
+}
+
+/** A saga keeps the place in line that it has, and steps that count on having a key to themselves need one. */
+function queueDiffers(state: SagaState, { queue }: SagaDefinition): string | undefined {
+  const place = keyQueueOf(state);
+  // A saga that has yet to begin joins its line when it does.
+  if (!queue || (!place && state.tasks.every(({ step }) => step === "(start)"))) return undefined;
+  if (place?.name !== queue.name) return `has the queue ${queue.name}, in which the saga has no place`;
+  try {
+    if (checkId(queue.key({ id: state.id, input: cloneJson(state.input) })) === place.key) return undefined;
+  } catch {
+    // What it threw may quote the input.
+  }
+  return `gives the saga another key in the queue ${queue.name}`;
+}
