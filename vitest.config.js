@@ -13,6 +13,7 @@ export default defineConfig({
   },
   test: {
     globalSetup: "test/support/global-setup.ts",
+    setupFiles: "test/support/each-file.ts",
     include: ["test/**/*.test.ts", "examples/**/*.test.ts"],
     // Most tests wait for servers, so even two cores keep four workers busy.
     maxWorkers: Math.max(4, availableParallelism()),

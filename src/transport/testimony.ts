@@ -4,11 +4,11 @@ import type { FromProcess } from "./survey.js";
 
 /** What an owner tells the participants of one log. */
 export interface Head {
-  /** The place of its last decision, for which each database keeps a receipt. A decision that led to no command leaves no other trace. */
+  /** The place of its last decision, for which each database keeps a watermark. A decision that led to no command leaves no other trace. */
   readonly position?: LogPosition;
-  /** Other owners' positions that the log is known to contain. A receipt must not cover up one that it may lack. */
+  /** Other owners' positions that the log is known to contain. A watermark must not cover up one that it may lack. */
   readonly checked: readonly LogPosition[];
-  /** By participant, the receipt that its database is known to have. */
+  /** By participant, the watermark that its database is known to have. */
   readonly issued: Readonly<Record<string, LogPosition>>;
 }
 
@@ -21,8 +21,8 @@ export interface DatabaseReport {
   readonly participants: readonly string[];
   /** Whether it outlives its process. */
   readonly durable: boolean;
-  readonly receipts: readonly LogPosition[];
-  /** Receipts that it once had and has no more, so it has been restored or replaced. */
+  readonly watermarks: readonly LogPosition[];
+  /** Watermarks that it once had and has no more, so it has been restored or replaced. */
   readonly forgotten: readonly LogPosition[];
 }
 

@@ -58,12 +58,12 @@ async function shop() {
       engine = await w.engine({ sagas: [order], partitions: 1 });
     },
     stopEngine: () => engine.stop(),
-    /** Runs the work, and waits until the log records these participants' receipts for its decisions. */
+    /** Runs the work, and waits until the log records these participants' watermarks for its decisions. */
     async witnessed(names, work) {
       const before = store().log.lastSeq;
       await work();
-      const isLater = ([name, receipt]) => names.includes(name) && receipt?.seq > before;
-      await until("the receipts", () => store().log.checkpoint.witnesses?.filter(isLater).length === names.length);
+      const isLater = ([name, watermark]) => names.includes(name) && watermark?.seq > before;
+      await until("the watermarks", () => store().log.checkpoint.witnesses?.filter(isLater).length === names.length);
     },
     /** Returns a function that puts the broker back to this moment. */
     async backUp() {

@@ -2,8 +2,11 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { expect, test, vi } from "vitest";
-import { StoredSaga } from "../../src/persistence/log/records.js";
-import { Spill, scratchTrouble } from "../../src/persistence/scratch.js";
+
+// Another file may have opened this worker's scratch file already.
+vi.resetModules();
+const { StoredSaga } = await import("../../src/persistence/log/records.js");
+const { Spill, scratchTrouble } = await import("../../src/persistence/scratch.js");
 
 test("a journal stays in memory while the scratch file cannot be written, and moves once it can", async () => {
   const entry = new StoredSaga("order/1", "order.1.x", 0, undefined);

@@ -1,13 +1,13 @@
 import { mkdtempSync, realpathSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterAll, onTestFinished, TestRunner } from "vitest";
+import { onTestFinished, TestRunner } from "vitest";
 
 const afterFile: (() => unknown)[] = [];
 
-afterAll(async () => {
+export async function cleanUpAfterFile(): Promise<void> {
   for (const action of afterFile.splice(0).reverse()) await action();
-});
+}
 
 /**
  * Runs `action` after the present test, or after the file if called outside one (in `beforeAll`, say).

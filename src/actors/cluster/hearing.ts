@@ -20,7 +20,7 @@ export class Hearing {
   readonly onHeard = new Set<() => void>();
   readonly #store: PartitionStore;
   readonly #beganAt = Date.now();
-  /** The participants whose databases witness, each with its last receipt of this log. The checkpoint keeps them. */
+  /** The participants whose databases witness, each with its last watermark of this log. The checkpoint keeps them. */
   readonly #witnesses: Map<string, LogPosition | null>;
   readonly #unheard: Set<string>;
   /** Those among the unheard that a saga has had to wait for. */
@@ -83,10 +83,10 @@ export class Hearing {
     const isOthers = (each: LogPosition): boolean =>
       isOwn(each) ? each.epoch !== log.position?.epoch : each.namespaceId !== log.namespaceId;
     this.#checked.set(id, positions.filter(isOthers));
-    for (const { participants, durable, receipts, forgotten } of databases) {
+    for (const { participants, durable, watermarks, forgotten } of databases) {
       for (const name of participants) {
         if (!durable) this.#changed = this.#witnesses.delete(name) || this.#changed;
-        else if (forgotten.length === 0) this.#record(name, receipts.find(isOwn) ?? null);
+        else if (forgotten.length === 0) this.#record(name, watermarks.find(isOwn) ?? null);
         this.#heard(name);
       }
     }
@@ -97,7 +97,7 @@ export class Hearing {
     if (this.#unheard.size > 0) this.#heard(command.slice(0, command.indexOf(".")));
   }
 
-  /** The loss of these databases' receipts is on record, so they may begin again. */
+  /** The loss of these databases' watermarks is on record, so they may begin again. */
   forgive(participants: readonly string[]): void {
     for (const name of participants) if (this.#witnesses.get(name)) this.#set(name, null);
   }
@@ -114,14 +114,14 @@ export class Hearing {
   }
 
   /** The answers of two replicas can overtake each other. */
-  #record(name: string, receipt: LogPosition | null): void {
+  #record(name: string, watermark: LogPosition | null): void {
     const known = this.#witnesses.get(name);
-    const isLater = receipt && (!known || (receipt.epoch - known.epoch || receipt.seq - known.seq) > 0);
-    if (known === undefined || isLater) this.#set(name, receipt);
+    const isLater = watermark && (!known || (watermark.epoch - known.epoch || watermark.seq - known.seq) > 0);
+    if (known === undefined || isLater) this.#set(name, watermark);
   }
 
-  #set(name: string, receipt: LogPosition | null): void {
-    this.#witnesses.set(name, receipt);
+  #set(name: string, watermark: LogPosition | null): void {
+    this.#witnesses.set(name, watermark);
     this.#changed = true;
   }
 }

@@ -73,7 +73,7 @@ export class Witnesses {
   }
 
   #hearings(): Hearing[] {
-    // In one order, so that the receipts of two replicas cannot deadlock.
+    // In one order, so that the watermarks of two replicas cannot deadlock.
     return [...this.#listeners].sort(([a], [b]) => a - b).flatMap(([, { hearing }]) => hearing ?? []);
   }
 

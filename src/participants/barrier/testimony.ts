@@ -42,19 +42,19 @@ async function compare(
   heads: readonly Head[],
 ): Promise<DatabaseReport & { seen: LogPosition[] }> {
   const seen = await ledger.positions(namespace);
-  const receipts = await ledger.receipts(namespace);
-  const hasReceipt = (position: LogPosition): boolean =>
-    receipts.some((receipt) => logOf(receipt) === logOf(position) && !isBefore(receipt, position));
+  const watermarks = await ledger.watermarks(namespace);
+  const hasWatermark = (position: LogPosition): boolean =>
+    watermarks.some((watermark) => logOf(watermark) === logOf(position) && !isBefore(watermark, position));
   const owed = heads.flatMap(({ issued }) => Object.entries(issued).filter(([name]) => participants.includes(name)));
   const { durable } = ledger;
-  const forgotten = durable ? owed.map(([, position]) => position).filter((position) => !hasReceipt(position)) : [];
-  // A new receipt would cover the gap before the engine has stored its dead letter.
+  const forgotten = durable ? owed.map(([, position]) => position).filter((position) => !hasWatermark(position)) : [];
+  // A new watermark would cover the gap before the engine has stored its dead letter.
   const fresh = (forgotten.length > 0 ? [] : heads).flatMap(({ position, checked }) => {
     const head = position && readPosition(position);
-    if (!head || hasReceipt(head)) return [];
+    if (!head || hasWatermark(head)) return [];
     const others = seen.filter((each) => concerns(each, head) && !isSameOwner(each, head));
     return others.every((other) => checked.some((each) => isDeepStrictEqual(readPosition(each), other))) ? [head] : [];
   });
-  if (fresh.length > 0) await ledger.keepReceipts(namespace, fresh);
-  return { seen, participants, durable, receipts: newestOf([...receipts, ...fresh]), forgotten };
+  if (fresh.length > 0) await ledger.keepWatermarks(namespace, fresh);
+  return { seen, participants, durable, watermarks: newestOf([...watermarks, ...fresh]), forgotten };
 }

@@ -43,9 +43,9 @@ export interface Ledger {
   horizon(namespace: string): Promise<Horizon>;
   raiseHorizon(namespace: string, horizon: Horizon): Promise<void>;
   /** Keeps how far these logs have come, on their owners' word. */
-  keepReceipts(namespace: string, positions: readonly LogPosition[]): Promise<void>;
-  receipts(namespace: string): Promise<LogPosition[]>;
-  /** The newest position of each log under this namespace's name, among rows, pruned rows and receipts. */
+  keepWatermarks(namespace: string, positions: readonly LogPosition[]): Promise<void>;
+  watermarks(namespace: string): Promise<LogPosition[]>;
+  /** The newest position of each log under this namespace's name, among rows, pruned rows and watermarks. */
   positions(namespace: string): Promise<LogPosition[]>;
   /** Commits a random token, and takes it away again after the work. Whoever finds it meanwhile shares this database. */
   withProbe<T>(work: (token: string) => Promise<T>): Promise<T>;

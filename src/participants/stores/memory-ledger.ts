@@ -11,7 +11,7 @@ type Place = Pick<RowSummary, "endedAt" | "key">;
 export class MemoryLedger implements Ledger {
   readonly durable = false;
   readonly #shelves: Shelves;
-  readonly #receipts = new Map<string, LogPosition[]>();
+  readonly #watermarks = new Map<string, LogPosition[]>();
   readonly #horizons = new Map<string, Horizon>();
   readonly #newest = new Map<string, Map<number, LogPosition[]>>();
   readonly #probes = new Set<string>();
@@ -67,17 +67,17 @@ export class MemoryLedger implements Ledger {
     return !!position && !!this.#horizons.get(namespace)?.positions.some((pruned) => isBefore(position, pruned));
   }
 
-  async keepReceipts(namespace: string, positions: readonly LogPosition[]): Promise<void> {
-    this.#receipts.set(namespace, newestOf([...(this.#receipts.get(namespace) ?? []), ...positions]));
+  async keepWatermarks(namespace: string, positions: readonly LogPosition[]): Promise<void> {
+    this.#watermarks.set(namespace, newestOf([...(this.#watermarks.get(namespace) ?? []), ...positions]));
   }
 
-  async receipts(namespace: string): Promise<LogPosition[]> {
-    return this.#receipts.get(namespace) ?? [];
+  async watermarks(namespace: string): Promise<LogPosition[]> {
+    return this.#watermarks.get(namespace) ?? [];
   }
 
   async positions(namespace: string): Promise<LogPosition[]> {
     const seen = [...(this.#newest.get(namespace)?.values() ?? [])].flat();
-    return newestOf([...seen, ...(await this.horizon(namespace)).positions, ...(await this.receipts(namespace))]);
+    return newestOf([...seen, ...(await this.horizon(namespace)).positions, ...(await this.watermarks(namespace))]);
   }
 
   /** Told of each row that is stored, so that a survey need not read them all. */

@@ -68,20 +68,20 @@ export class SqlLedger<Tx> implements Ledger {
     }
   }
 
-  async keepReceipts(namespace: string, positions: readonly LogPosition[]): Promise<void> {
+  async keepWatermarks(namespace: string, positions: readonly LogPosition[]): Promise<void> {
     await this.#open();
     await this.#driver.transaction(({ run }) => {
       const from = (index: number): MaybePromise<void> => {
         if (index === positions.length) return;
-        const parameters = [receiptsOf(namespace), ...positionParameters(positions[index]), 0];
+        const parameters = [watermarksOf(namespace), ...positionParameters(positions[index]), 0];
         return andThen(run(barrierSql.raiseHorizon, ...parameters), () => from(index + 1));
       };
       return from(0);
     });
   }
 
-  async receipts(namespace: string): Promise<LogPosition[]> {
-    return [...(await this.horizon(receiptsOf(namespace))).positions];
+  async watermarks(namespace: string): Promise<LogPosition[]> {
+    return [...(await this.horizon(watermarksOf(namespace))).positions];
   }
 
   /** One step down the index for each log, since neither database skips through it by itself. */
@@ -97,7 +97,7 @@ export class SqlLedger<Tx> implements Ledger {
       return andThen(all(barrierSql.lastPosition, namespace), from);
     });
     // The horizon is read last, because it is raised before a row is deleted.
-    return newestOf([...found, ...(await this.horizon(namespace)).positions, ...(await this.receipts(namespace))]);
+    return newestOf([...found, ...(await this.horizon(namespace)).positions, ...(await this.watermarks(namespace))]);
   }
 
   async withProbe<T>(work: (token: string) => Promise<T>): Promise<T> {
@@ -123,9 +123,9 @@ export class SqlLedger<Tx> implements Ledger {
   }
 }
 
-/** Receipts are rows of the horizon's table, under a name that no namespace can have. */
-function receiptsOf(namespace: string): string {
-  return `${namespace} receipts`;
+/** Watermarks are rows of the horizon's table, under a name that no namespace can have. */
+function watermarksOf(namespace: string): string {
+  return `${namespace} watermarks`;
 }
 
 const noPosition: readonly Parameter[] = [null, null, null, null];

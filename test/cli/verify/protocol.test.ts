@@ -90,6 +90,7 @@ test("real traffic of every kind fits the published schemas", async () => {
     if (["positions", "participants", "rows"].includes(topic)) awaited.set(reply, `${topic}Answer`);
     if (area === "replicas" && reply) awaited.set(reply, "recognition");
     if (topic === "rows" || area === "replicas") seen.push({ kind: topic || "greeting", body: decode(data) });
+    if (topic === "positions") seen.push({ kind: "positionsQuestion", body: decode(data) });
     if (kind) seen.push({ kind: "error" in decode(data) ? "error" : kind, body: decode(data) });
   });
 
@@ -122,7 +123,9 @@ test("real traffic of every kind fits the published schemas", async () => {
       .map((message) => ({ ...message, problems: problemsOf(message.kind, message.body) }))
       .filter(({ problems }) => problems),
   ).toEqual([]);
-  const witnessing = "greeting recognition participantsAnswer positionsAnswer rows rowsAnswer".split(" ");
+  const witnessing = "greeting recognition participantsAnswer positionsQuestion positionsAnswer rows rowsAnswer".split(
+    " ",
+  );
   const all = (read) => [...new Set(seen.map(read).filter(Boolean))].sort();
   expect(all(({ kind }) => kind)).toEqual(
     [...requests, "answer", "command", "deadLetter", "ended", "endedAnswer", "error", "reply", ...witnessing].sort(),
