@@ -22,6 +22,7 @@ import { entriesOn, findPages, type PageNote, readDefinitions } from "./stored.j
 export interface Filter {
   /** Default: those of live sagas. */
   readonly statuses?: readonly ListedStatus[];
+  readonly stalledApart?: Query["stalledApart"];
   readonly saga?: string;
   readonly step?: string;
   readonly ref?: string;
@@ -63,6 +64,7 @@ export async function listSagas(bus: Bus, filter: Filter, limit: number, after?:
   const now = Date.now();
   const query: Query = {
     statuses,
+    stalledApart: filter.stalledApart,
     saga,
     step,
     branched: await checkNames(bus, filter),

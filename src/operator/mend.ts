@@ -94,21 +94,28 @@ export async function planMending(bus: Bus, type: Remedy["type"], filter: Filter
   }
   const { rows, groups } = await listSagas(bus, { ...filter, statuses }, noLimit);
   const passedOver: Record<string, number> = {};
+  const first = rows.find((row) => !obstacleTo(type, row));
   const targets = rows.filter((row) => {
-    const obstacle = obstacleTo(type, row);
+    const obstacle = obstacleTo(type, row) ?? (type === "resolve" ? otherOp(row, first as Listed) : undefined);
     if (obstacle) passedOver[obstacle] = (passedOver[obstacle] ?? 0) + 1;
     return !obstacle;
   });
   return { targets, groups, passedOver };
 }
 
-function obstacleTo(type: Remedy["type"], { status, held, lost, committed, stuckSteps }: Listed): string | undefined {
+function obstacleTo(type: Remedy["type"], { undoing, held, lost, committed, stuckSteps }: Listed): string | undefined {
   if (type === "abandon") return lost ? undefined : "whose journals are whole";
   if (lost) return "whose journals are not whole: look at each, then retry it by its id or abandon it";
   if (held) return "held until their definition is loaded";
-  if (status === "compensating") return "being undone already";
+  if (type === "cancel" && undoing) return "being undone already";
   if (type === "cancel" && committed) return "past their point of no return";
   return type === "resolve" && stuckSteps.length === 0 ? "stuck in their own code, with no step to resolve" : undefined;
+}
+
+/** `done` says of a run that its effect stands, and of an undo that it does not. */
+function otherOp({ undoing }: Listed, first: Listed): string | undefined {
+  if (undoing === first.undoing) return undefined;
+  return `stuck at the step's ${undoing ? "undo" : "run"}, where the verdict means the opposite: resolve them afterwards`;
 }
 
 /**

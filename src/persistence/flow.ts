@@ -5,6 +5,7 @@ import type { Account } from "../core/permits.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
 import { fetchMessage, manage, replaceOnSubject, requireFormat, store } from "../transport/jetstream/api.js";
+import { findStream } from "../transport/jetstream/streams.js";
 import { type Namespace, requireStream, streamName } from "./namespace.js";
 import { ensureRole } from "./provision.js";
 
@@ -69,6 +70,20 @@ export async function firstTickets(bus: Bus, line: string, count: number): Promi
     seq = stored.seq + 1;
   }
   return tickets;
+}
+
+/** How many tickets each line has. The stream is made only when a definition needs it. */
+export async function countTickets(bus: Bus): Promise<Map<string, number>> {
+  const counts = new Map<string, number>();
+  const stream = streamName(bus, "flow");
+  if (!(await findStream(bus, stream))) return counts;
+  const filter = { subjects_filter: bus.subjects.ticket("*", "*") };
+  const { state } = await manage(bus, ({ streams }) => streams.info(stream, filter));
+  for (const subject of Object.keys(state.subjects ?? {})) {
+    const line = subject.split(".").at(-2) as string;
+    counts.set(line, (counts.get(line) ?? 0) + 1);
+  }
+  return counts;
 }
 
 export async function dropTicket(bus: Bus, line: string, { runId }: Ticket): Promise<void> {

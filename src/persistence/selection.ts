@@ -16,6 +16,8 @@ export type Place = readonly [rank: number, time: number, key: string];
 
 export interface Query {
   readonly statuses: readonly ListedStatus[];
+  /** Whether a stalled saga matches `stalled` alone, and not its own status too. */
+  readonly stalledApart?: boolean;
   readonly saga?: string;
   /** A step's name, with or without its item keys. */
   readonly step?: string;
@@ -48,6 +50,8 @@ export interface Listed {
   readonly reason?: string;
   /** Whether its point of no return lies behind. */
   readonly committed: boolean;
+  /** Whether it is being undone, stuck or not. */
+  readonly undoing: boolean;
   /** Whether it is stuck because its definition is not loaded. */
   readonly held: boolean;
   /** Whether it is stuck because its journal is lost, behind or unreadable. */
@@ -152,7 +156,7 @@ async function inSlices<T>(items: Iterable<T>, visit: (item: T) => unknown): Pro
 /** The step to list the saga at, if it matches. */
 function stepMatched(entry: StoredSaga, status: ListedStatus, query: Query): string | undefined {
   const { statuses, saga, step, ref, from, to } = query;
-  if (!statuses.includes(entry.status) && !statuses.includes(status)) return undefined;
+  if (!statuses.includes(status) && (query.stalledApart || !statuses.includes(entry.status))) return undefined;
   if (ref !== undefined && entry.ref !== ref) return undefined;
   if (entry.since < (from ?? -Infinity) || entry.since > (to ?? Infinity)) return undefined;
   if (saga !== undefined && !(entry.label[saga.length] === "." && entry.label.startsWith(saga))) return undefined;
@@ -180,6 +184,7 @@ function rowOf(entry: Snapshot, stalled: boolean, wanted: string | undefined): L
     since,
     reason: reasonOf(state, step),
     committed: state.committed,
+    undoing: state.failure !== undefined && !state.end,
     held: state.halt?.cause === "definition",
     lost,
     stuckSteps: state.tasks.filter((task) => task.stuck && isStep(task.step, wanted)).map((task) => task.step),

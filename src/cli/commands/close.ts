@@ -1,5 +1,4 @@
 import type { Command } from "commander";
-import type { DeadLetter } from "../../core/protocol.js";
 import { type ConnectionFlags, withBus, withConnection } from "../connection.js";
 import { type JsonFlag, jsonOption } from "../options.js";
 import { print, printable } from "../render/output.js";
@@ -24,16 +23,12 @@ export function registerClose(program: Command): void {
   ).action(close);
 }
 
-const answerWithinMs = 10_000;
-
 async function close(saga: string, id: string, flags: CloseFlags): Promise<void> {
-  const [{ operatorName }, { ask }] = await Promise.all([
+  const [{ operatorName }, { closeNotices }] = await Promise.all([
     import("../../operator/mend.js"),
-    import("../../transport/wire.js"),
+    import("../../operator/mend-letters.js"),
   ]);
   const { step, reason, by = operatorName() } = flags;
-  const { letters } = await withBus(flags, (bus) =>
-    ask<{ letters: DeadLetter[] }>(bus, bus.subjects.close(saga), { id, step, by, reason }, answerWithinMs),
-  );
+  const letters = await withBus(flags, (bus) => closeNotices(bus, saga, { id, step, by, reason }));
   print(flags, letters, () => letters.map(({ message }) => printable(`Closed: ${message}`)).join("\n"));
 }

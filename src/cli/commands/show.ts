@@ -1,4 +1,6 @@
 import type { Command } from "commander";
+import { SkaldError } from "../../core/errors.js";
+import { isName, splitSagaKey } from "../../core/names.js";
 import { withBus, withConnection } from "../connection.js";
 import { type JsonFlag, jsonOption } from "../options.js";
 import { print } from "../render/output.js";
@@ -17,10 +19,27 @@ export function registerShow(program: Command): void {
 }
 
 async function show(saga: string, id: string | undefined, flags: SagaTextFlags & JsonFlag): Promise<void> {
-  if (id === undefined) return (await import("../operate/events.js")).showEvents(saga, flags);
+  if (id === undefined) return showByOneName(saga, flags);
   const { readJournal } = await import("../../operator/journal.js");
   const { explain } = await import("../../operator/explain.js");
+  const { readShape } = await import("../../operator/shapes.js");
   const { sagaText } = await import("../render/saga.js");
-  const explanation = await withBus(flags, async (bus) => explain(bus, await readJournal(bus, saga, id)));
-  print(flags, explanation, () => sagaText(explanation, flags, Date.now()));
+  await withBus(flags, async (bus) => {
+    const explanation = await explain(bus, await readJournal(bus, saga, id));
+    const step = explanation.engine && explanation.stuckSteps[0]?.step;
+    // The shape is only a hint, and an engine that has just gone must not cost the whole explanation.
+    const shape = step ? await readShape(bus, saga, id, step).catch(() => undefined) : undefined;
+    print(flags, explanation, () => sagaText(explanation, flags, Date.now(), shape));
+  });
+}
+
+/** A correlation id, or else a saga as every command prints it, such as `checkout/order-77`. */
+async function showByOneName(name: string, flags: SagaTextFlags & JsonFlag): Promise<void> {
+  try {
+    await (await import("../operate/events.js")).showEvents(name, flags);
+  } catch (error) {
+    const { saga, id } = splitSagaKey(name);
+    if (!(error instanceof SkaldError && error.code === "notFound" && name.includes("/") && isName(saga))) throw error;
+    await show(saga, id, flags);
+  }
 }

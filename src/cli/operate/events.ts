@@ -10,6 +10,7 @@ import { SkaldError } from "../../core/errors.js";
 import { cycleLines, flowChart, listEventLetters, readEventTimeline } from "../../operator/events.js";
 import { requireKnownName } from "../../operator/letters.js";
 import { operatorName } from "../../operator/mend.js";
+import { planEventLetters } from "../../operator/mend-letters.js";
 import { flowchart } from "../../operator/mermaid.js";
 import { counted } from "../../operator/words.js";
 import { serving } from "../../participants/implement.js";
@@ -23,11 +24,6 @@ import { confirm } from "./apply-remedy.js";
 import type { RemedyFlags } from "./remedy-options.js";
 
 const previewRows = 5;
-const notInBulk = {
-  tooOld: "Such an event may have been handled already: check each, and retry it by its id.",
-  missed: "These can only be discarded.",
-  lost: "These can only be discarded, which lets their subscriptions go on.",
-};
 
 export async function showEvents(correlationId: string, flags: ConnectionFlags & JsonFlag): Promise<void> {
   const timeline = await withBus(flags, (bus) => readEventTimeline(bus, correlationId));
@@ -72,17 +68,14 @@ export async function retryEvents(
   await withBus(flags, async (bus) => {
     const found = await listEventLetters(bus, participant);
     if (found.length === 0 && participant !== undefined) await requireKnownName(bus, participant);
-    const chosen = found.filter(({ letter }) =>
-      all ? discard || !Object.hasOwn(notInBulk, letter.cause) : letter.letterId === letterId,
-    );
-    for (const [cause, why] of Object.entries(all && !discard ? notInBulk : {})) {
-      const count = found.filter(({ letter }) => letter.cause === cause).length;
-      if (count > 0) console.error(`Left alone: ${counted(count, `${cause} letter`)}. ${why}`);
-    }
+    const remedy = { action: discard ? "discard" : "retry", by, reason } as const;
+    const { chosen, leftAlone } = all
+      ? planEventLetters(found, remedy.action)
+      : { chosen: found.filter(({ letter }) => letter.letterId === letterId), leftAlone: [] };
+    for (const line of leftAlone) console.error(line);
     if (!all && chosen.length === 0) throw new SkaldError("notFound", `${participant} has no dead letter ${letterId}`);
     const letters = chosen.map(({ letter }) => letter);
     const what = counted(letters.length, "dead letter");
-    const remedy = { action: discard ? "discard" : "retry", by, reason } as const;
     const action = `${remedy.action} ${what}`;
     if (all && letters.length > 0) console.error(letterLines(letters.slice(0, previewRows), Date.now()).join("\n"));
     if (flags.dryRun) return print(flags, letters, () => `This would ${action}.`);

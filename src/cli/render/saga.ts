@@ -1,8 +1,10 @@
 // The screens of `skald show` and `skald history`.
 import colors from "picocolors";
 import type { Explanation, Listener } from "../../operator/explanation.js";
+import { stepOffers } from "../../operator/offers.js";
 import type { StepView } from "../../operator/steps.js";
 import type { TimelineLine } from "../../operator/timeline.js";
+import { mostUrgentFirst } from "../../operator/urgency.js";
 import { relative, toneOf } from "../../operator/words.js";
 import type { ConnectionFlags } from "../connection.js";
 import { jsonLine, printable } from "./output.js";
@@ -16,10 +18,12 @@ const maxItems = 10;
 const maxPayloadLength = 300;
 const maxEventPayloadLength = 100;
 
-export function sagaText(saga: Explanation, flags: SagaTextFlags, now: number): string {
+export function sagaText(saga: Explanation, flags: SagaTextFlags, now: number, shape?: string): string {
   const name = colors.bold(printable(`${saga.saga}/${saga.id}`));
   const headline = paint(printable(saga.headline), toneOf(saga.stalled ? "stalled" : saga.status));
-  const facts = columns(factsOf(saga, flags, now).map(([label, text]) => [colors.dim(label), text]));
+  const facts = columns(
+    [...factsOf(saga, flags, now), ...verdictFacts(saga, shape)].map(([label, text]) => [colors.dim(label), text]),
+  );
   return [[`${name} (v${saga.version})   ${headline}`], stepLines(saga.steps, flags), facts]
     .filter((section) => section.length > 0)
     .map((section) => section.join("\n"))
@@ -47,8 +51,7 @@ function stepLines(steps: readonly StepView[], { allItems }: SagaTextFlags): str
 }
 
 function mostTelling(items: readonly StepView[]): StepView[] {
-  const order = ["bad", "busy", "warn", "good", "quiet"];
-  const chosen = new Set(items.toSorted((a, b) => order.indexOf(a.tone) - order.indexOf(b.tone)).slice(0, maxItems));
+  const chosen = new Set(mostUrgentFirst(items).slice(0, maxItems));
   return items.filter((item) => chosen.has(item));
 }
 
@@ -71,6 +74,15 @@ function factsOf(saga: Explanation, flags: SagaTextFlags, now: number): [string,
     ["Or", next?.otherwise && `${next.otherwise.text}: ${commandLine(next.otherwise.command, flags)}`],
   ];
   return facts.filter((fact): fact is [string, string] => !!fact[1]);
+}
+
+/** What each verdict on the first stuck step would record. `shape` is that of its output. */
+function verdictFacts(saga: Explanation, shape: string | undefined): [string, string][] {
+  const verdicts = saga.lost || saga.held ? [] : (stepOffers(saga)[0]?.verdicts ?? []);
+  return verdicts.map(({ verdict, claim, consequence, takesOutput }) => {
+    const output = takesOutput && shape && shape !== "{}" ? ` Its --output is ${shape}` : "";
+    return [`If ${verdict}`, printable(`${claim}. ${consequence}${output}`)];
+  });
 }
 
 function listenerText({ command, listening }: Listener): string {

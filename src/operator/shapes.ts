@@ -1,0 +1,43 @@
+// What the output of a resolve, or the data of a signal, must look like.
+import type { Inspection } from "../actors/saga/saga-requests.js";
+import { checkId, checkName } from "../core/names.js";
+import type { Bus } from "../transport/bus.js";
+import { ask } from "../transport/wire.js";
+
+interface JsonSchema {
+  readonly type?: string | readonly string[];
+  readonly format?: string;
+  readonly const?: unknown;
+  readonly enum?: readonly unknown[];
+  readonly anyOf?: readonly JsonSchema[];
+  readonly oneOf?: readonly JsonSchema[];
+  readonly items?: JsonSchema;
+  readonly properties?: Readonly<Record<string, JsonSchema>>;
+  readonly required?: readonly string[];
+}
+
+const answerWithinMs = 3000;
+
+/** Nothing if the step's schema is of a library that cannot describe it. Only an engine has the schemas. */
+export async function readShape(bus: Bus, saga: string, id: string, step: string): Promise<string | undefined> {
+  const subject = bus.subjects.request("admin.inspect", checkName(saga, "the saga's name"));
+  const question = { id: checkId(id), step, from: Number.MAX_SAFE_INTEGER };
+  const { schema } = await ask<Inspection>(bus, subject, question, answerWithinMs);
+  return schema && shapeOf(schema);
+}
+
+/** In the manner of a TypeScript type, such as `{ "trackingId": string, "parcels"?: integer }`. */
+export function shapeOf(schema: JsonSchema): string {
+  const { type = "anything", format, items = {}, properties = {}, required = [] } = schema;
+  const values = "const" in schema ? [schema.const] : schema.enum;
+  if (values) return values.map((value) => JSON.stringify(value)).join(" | ");
+  const choices =
+    schema.anyOf ?? schema.oneOf ?? (Array.isArray(type) && type.map((one) => ({ ...schema, type: one })));
+  if (choices) return choices.map(shapeOf).join(" | ");
+  if (type === "array") return `[${shapeOf(items)}, …]`;
+  if (type !== "object") return format ? `${type} (${format})` : String(type);
+  const fields = Object.entries(properties).map(
+    ([name, field]) => `${JSON.stringify(name)}${required.includes(name) ? "" : "?"}: ${shapeOf(field)}`,
+  );
+  return fields.length > 0 ? `{ ${fields.join(", ")} }` : "{}";
+}
