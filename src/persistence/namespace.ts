@@ -60,7 +60,10 @@ export function settingsMetadata({ id, partitions, upgraded }: Settings): Record
 export async function findAnyStream(bus: Bus): Promise<StreamInfo | undefined> {
   for (const role of ["catalog", "heads", "archive", "index", "deadletters", "log_0"] as const) {
     const info = await findStream(bus, streamName(bus, role));
-    if (info && (settingsOf(info) || info.state.last_seq > 0)) return info;
+    if (!info || !(settingsOf(info) || info.state.last_seq > 0)) continue;
+    // Another engine may have made the whole namespace since the catalog was looked for.
+    const catalog = role === "catalog" ? undefined : await findStream(bus, streamName(bus, "catalog"));
+    return catalog && settingsOf(catalog) ? catalog : info;
   }
   return undefined;
 }

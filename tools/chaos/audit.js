@@ -34,7 +34,10 @@ export function lossOf(visit, losses) {
 
 /** Says what is wrong, one sentence a violation. */
 export function audit({ visits, letters, books, losses = [] }, workloads) {
-  const found = [];
+  // No fault restores a database.
+  const found = letters
+    .filter(({ cause }) => cause === "databaseRestored")
+    .map(({ message }) => `a false alarm: ${message}`);
   const lettersOf = groupBy(letters, ({ id }) => id);
   for (const workload of workloads) {
     const { name } = workload.saga;
