@@ -1,4 +1,4 @@
-import { createHook, executionAsyncResource } from "node:async_hooks";
+import { AsyncResource, createHook, executionAsyncResource } from "node:async_hooks";
 
 /** Hears of an error that a handler's leftover work threw, and that nobody caught. */
 export type OnStray = (error: unknown) => void;
@@ -14,6 +14,7 @@ const outlivesItsMaker = /^(TCP|TLS|PIPE|UDP|TTY|SIGNAL|FSEVENT|TCPSERVER|PIPESE
 
 let entered: HandlerScope | undefined;
 let watching = false;
+const root = new AsyncResource("skald.root");
 
 /** One call of the user's code, with every promise, timer and callback that stems from it. */
 export class HandlerScope {
@@ -42,6 +43,17 @@ export class HandlerScope {
 /** The scope that the running code stems from. There is none for the application's own code, or for Skald's. */
 export function currentScope(): HandlerScope | undefined {
   return entered ?? (watching ? (executionAsyncResource() as Resource)[scopeKey] : undefined);
+}
+
+/** For work that one caller sets off and that goes on to serve others. Nothing it makes is put down to that caller. */
+export function outsideScopes<T>(code: () => T): T {
+  const before = entered;
+  entered = undefined;
+  try {
+    return root.runInAsyncScope(code);
+  } finally {
+    entered = before;
+  }
 }
 
 function watch(): void {

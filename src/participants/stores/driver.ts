@@ -4,6 +4,25 @@ import type { TransactionGuard } from "./transaction-guard.js";
 export type Parameter = string | number | null;
 export type Columns = Record<string, unknown>;
 
+export interface Statement {
+  readonly sql: string;
+  readonly parameters: Parameter[];
+}
+
+export const endedByHandler = "the handler ended the barrier's transaction; it must not COMMIT or ROLLBACK";
+
+/** Describes work that may share its commit with other work, because to run it again does no harm, even after it has committed. */
+export interface Sharing {
+  /** Work of one kind is expected to take about as long each time. */
+  readonly kind: string;
+  /** Names the row that `first` claims. */
+  readonly key?: string;
+  /** Is run before the work, so that a driver can send it along with BEGIN. */
+  readonly first?: Statement;
+  /** The work is likely to take the barrier's savepoint right after `first`. */
+  readonly mayRollBack?: boolean;
+}
+
 /** Runs Skald's own SQL in an open transaction. Each `?` is a parameter. */
 export interface Connection<Tx> {
   readonly tx: Tx;
@@ -15,6 +34,12 @@ export interface Connection<Tx> {
 /** A transaction that the driver began. The user's code gets its `tx` only through `guard.call`. */
 export interface Transaction<Tx> extends Connection<Tx> {
   readonly guard: TransactionGuard;
+  /** The number of rows that the work's `first` statement changed. */
+  firstChanged: number;
+  /** Whether the driver has taken the barrier's savepoint already. */
+  readonly hasSavepoint: boolean;
+  /** Runs the work's last statement, perhaps only along with COMMIT. Unless it changes a row, the transaction fails. */
+  runLast(statement: Statement): void;
 }
 
 export type Work<Tx, T> = (transaction: Transaction<Tx>) => MaybePromise<T>;
@@ -24,7 +49,7 @@ export interface Driver<Tx> {
   /** What a SELECT needs at its end to lock its rows. */
   readonly forUpdate: string;
   /** It may call `work` again, after a rollback that a repeat can mend. */
-  transaction<T>(work: Work<Tx, T>): MaybePromise<T>;
+  transaction<T>(work: Work<Tx, T>, sharing?: Sharing): MaybePromise<T>;
   /** A transaction in which `skald_format` exists, and during which no other replica makes or changes tables. */
   changeTables<T>(work: Work<Tx, T>): MaybePromise<T>;
   /** Runs SQL in a transaction that is open already. */

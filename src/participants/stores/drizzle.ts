@@ -79,7 +79,7 @@ function throughDrizzle<Client>(driver: Driver<Client>, wrap: (lent: Client, gua
       work({ ...transaction, tx: wrap(transaction.tx, transaction.guard) });
   return {
     forUpdate: driver.forUpdate,
-    transaction: (work) => driver.transaction(wrapping(work)),
+    transaction: (work, sharing) => driver.transaction(wrapping(work), sharing),
     changeTables: (work) => driver.changeTables(wrapping(work)),
     connectionOf: (tx): Connection<unknown> => ({ ...driver.connectionOf(clientOf(tx)), tx }),
     requireTransaction: (tx) => driver.requireTransaction(clientOf(tx)),

@@ -1,6 +1,17 @@
-import type { Columns, Parameter } from "./driver.js";
+import type { Columns, Parameter, Statement } from "./driver.js";
 import type { StoreOptions } from "./store.js";
 import type { Guard } from "./transaction-guard.js";
+
+/** A statement with the parameters `$1`, `$2` and so on. */
+export interface Step extends Statement {
+  readonly wantsRows?: boolean;
+}
+
+export interface Outcome {
+  readonly rows: Columns[];
+  /** Of the rows that it changed. */
+  readonly count: number;
+}
 
 /** What Skald needs of a PostgreSQL library. `Tx` is that library's transaction. */
 export interface PostgresAdapter<Tx extends object> {
@@ -16,6 +27,8 @@ export interface PostgresAdapter<Tx extends object> {
   run(tx: Tx, sql: string, parameters: Parameter[]): PromiseLike<number>;
   /** Returns what a handler gets in place of `tx`. It must send every statement through the guard. */
   lend(tx: Tx, guard: Guard): Tx;
+  /** For Skald's own use. Sends statements in one round trip, and with `commit` ends the transaction in that one too. */
+  pipeline?(tx: Tx, steps: readonly Step[], commit: boolean): Promise<Outcome[]>;
   /** Closes the transaction's connection at once. Without this, Skald asks the server to close it. */
   drop?(tx: Tx): void;
   /** Whether every connection of the pool is taken, if the library can tell. */
@@ -27,7 +40,12 @@ export const isolationLevels = ["read committed", "repeatable read", "serializab
 export interface PostgresOptions extends StoreOptions {
   /** Default: the database's own. Serialization failures and deadlocks are retried at any level. */
   readonly isolation?: (typeof isolationLevels)[number];
+  /** Under load, commands share transactions. A handler then sees the settings, locks and `now()` of those before it. */
+  readonly shareTransactions?: boolean;
 }
+
+/** The SQLSTATE for a prepared statement that the session does not know. */
+export const lostStatement = "26000";
 
 /** The SQLSTATE of a failed statement, through the wrappers of the common libraries. */
 export function sqlStateOf(error: unknown, depth = 0): string | undefined {

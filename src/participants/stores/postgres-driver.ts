@@ -3,9 +3,24 @@ import pLimit, { type LimitFunction } from "p-limit";
 import { toPositiveMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
 import { checkOptions } from "../../core/options.js";
-import type { Connection, Driver, Transaction, Work } from "./driver.js";
-import { isolationLevels, type PostgresAdapter, type PostgresOptions, sqlStateOf } from "./postgres-adapter.js";
+import type { Connection, Driver, Sharing, Transaction, Work } from "./driver.js";
+import { Job } from "./job.js";
+import {
+  isolationLevels,
+  lostStatement,
+  type PostgresAdapter,
+  type PostgresOptions,
+  sqlStateOf,
+} from "./postgres-adapter.js";
+import { type GroupFailure, PostgresGroups } from "./postgres-groups.js";
 import { lockTables } from "./postgres-tables.js";
+import {
+  connectionOn,
+  isConflict,
+  NeedsOwnTransaction,
+  PostgresTransaction,
+  ReadOnly,
+} from "./postgres-transaction.js";
 import { sqlStore } from "./sql-store.js";
 import { defaultStoreTimeout, type Store } from "./store.js";
 import { TransactionGuard } from "./transaction-guard.js";
@@ -20,17 +35,7 @@ export function postgresStore<Tx extends object>(
 
 const turns = new WeakMap<object, LimitFunction>();
 
-/** It also fails if an earlier statement has, after which a COMMIT would quietly roll back. */
-const makeDurable =
-  "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
-
-class ReadOnly extends Error {}
-
 function ignore(): void {}
-
-function isConflict(error: unknown): boolean {
-  return ["40001", "40P01"].includes(sqlStateOf(error) ?? "");
-}
 
 export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   readonly forUpdate = " FOR UPDATE";
@@ -38,13 +43,16 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   readonly #timeoutMs: number;
   readonly #isolation: string | undefined;
   readonly #inTurn: LimitFunction;
+  readonly #groups: PostgresGroups<Tx> | undefined;
   readonly #lent = new WeakMap<Tx, Transaction<Tx>>();
   /** Set once a whole pool's worth of connections was read-only, so that an outage costs one connection an attempt. */
   #serverIsReadOnly = false;
 
   constructor(adapter: PostgresAdapter<Tx>, options: PostgresOptions) {
-    checkOptions("a PostgreSQL store", options, { timeout: true, isolation: true });
-    const { timeout = defaultStoreTimeout, isolation } = options;
+    checkOptions("a PostgreSQL store", options, { timeout: true, isolation: true, shareTransactions: true });
+    const { timeout = defaultStoreTimeout, isolation, shareTransactions = false } = options;
+    if (typeof shareTransactions !== "boolean")
+      throw new SkaldError("invalid", "shareTransactions must be true or false");
     if (isolation !== undefined && !isolationLevels.includes(isolation)) {
       throw new SkaldError("invalid", `isolation must be one of: ${isolationLevels.join(", ")}`);
     }
@@ -56,19 +64,31 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     // One connection is left over, or handlers that also query the pool would all wait for each other.
     this.#inTurn = turns.get(pool) ?? pLimit(poolSize > 2 ? poolSize - 1 : poolSize);
     turns.set(pool, this.#inTurn);
+    if (!shareTransactions) return;
+    this.#groups = new PostgresGroups({
+      together: (jobs) => this.#together(jobs),
+      alone: (job) => this.#alone(job, isolation),
+    });
   }
 
-  transaction<T>(work: Work<Tx, T>): Promise<T> {
-    return this.#persist(work, this.#isolation);
+  async transaction<T>(work: Work<Tx, T>, sharing?: Sharing): Promise<T> {
+    TransactionGuard.refuseNesting(this.#adapter.pool);
+    const job = new Job(work, sharing);
+    if (sharing && this.#groups) this.#groups.add(job);
+    else void this.#alone(job, this.#isolation);
+    return job.result;
   }
 
   /** At a stricter level, the replica that waited for the lock would not see the tables that the other made. */
-  changeTables<T>(work: Work<Tx, T>): Promise<T> {
-    return this.#persist((transaction) => lockTables(transaction, () => work(transaction)), "read committed");
+  async changeTables<T>(work: Work<Tx, T>): Promise<T> {
+    TransactionGuard.refuseNesting(this.#adapter.pool);
+    const job = new Job<Tx, T>((transaction) => lockTables(transaction, () => work(transaction)), undefined);
+    void this.#alone(job, "read committed");
+    return job.result;
   }
 
   connectionOf(tx: Tx): Connection<Tx> {
-    return this.#lent.get(tx) ?? this.#connection(tx, (send) => send());
+    return this.#lent.get(tx) ?? connectionOn(this.#adapter, tx, (send) => send());
   }
 
   /** PostgreSQL refuses a savepoint outside a transaction, which also catches a pool passed in place of a client. */
@@ -83,33 +103,46 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     await run("RELEASE SAVEPOINT joining_outbox");
   }
 
-  #connection(tx: Tx, through: <R>(send: () => R) => R): Connection<Tx> {
-    return {
-      tx,
-      all: async (sql, ...parameters) => through(() => this.#adapter.all(tx, numbered(sql), parameters)),
-      run: async (sql, ...parameters) => through(() => this.#adapter.run(tx, numbered(sql), parameters)),
-    };
-  }
-
-  /** Repeats a transaction that lost a conflict, or that met a connection to a demoted server. */
-  async #persist<T>(work: Work<Tx, T>, isolation: string | undefined): Promise<T> {
-    TransactionGuard.refuseNesting(this.#adapter.pool);
+  /** Repeats a transaction that lost a conflict, or that met a connection to a demoted server or a session that was reset. */
+  async #alone(job: Job<Tx>, isolation: string | undefined): Promise<void> {
     const deadline = performance.now() + this.#timeoutMs;
+    const { poolSize } = this.#adapter;
     for (let attempt = 1; ; attempt++) {
       try {
-        return await this.#attempt(work, isolation);
+        return job.resolve((await this.#attempt([job], isolation))[0]);
       } catch (error) {
-        if (error instanceof ReadOnly) this.#serverIsReadOnly ||= attempt > this.#adapter.poolSize;
-        const mendable = error instanceof ReadOnly ? !this.#serverIsReadOnly : isConflict(error);
-        if (!mendable || performance.now() > deadline) throw error;
+        if (error instanceof ReadOnly) this.#serverIsReadOnly ||= attempt > poolSize;
+        const wasReset = sqlStateOf(error) === lostStatement && attempt <= poolSize;
+        const mendable = error instanceof ReadOnly ? !this.#serverIsReadOnly : wasReset || isConflict(error);
+        if (!mendable || performance.now() > deadline) return job.reject(error);
         if (isConflict(error)) await sleep(Math.random() * Math.min(2 ** attempt, 250));
       }
     }
   }
 
+  async #together(jobs: readonly Job<Tx>[]): Promise<GroupFailure<Tx> | undefined> {
+    let open: PostgresTransaction<Tx> | undefined;
+    try {
+      const values = await this.#attempt(jobs, this.#isolation, (transaction) => {
+        open = transaction;
+      });
+      for (const [index, job] of jobs.entries()) job.resolve(values[index]);
+      return undefined;
+    } catch (error) {
+      const mayPassAlone =
+        error instanceof NeedsOwnTransaction || isConflict(error) || sqlStateOf(error) === lostStatement;
+      return { culprit: open?.culprit, own: mayPassAlone ? undefined : { error } };
+    }
+  }
+
   /** Waiting to begin and the transaction itself each have the whole timeout. */
-  async #attempt<T>(work: Work<Tx, T>, isolation: string | undefined): Promise<T> {
-    let open: { tx: Tx; guard: TransactionGuard } | undefined;
+  async #attempt(
+    jobs: readonly Job<Tx>[],
+    isolation: string | undefined,
+    onOpen?: (transaction: PostgresTransaction<Tx>) => void,
+  ): Promise<unknown[]> {
+    const settings = { adapter: this.#adapter, timeoutMs: this.#timeoutMs, isolation, lent: this.#lent };
+    let open: { tx: Tx; transaction: PostgresTransaction<Tx> } | undefined;
     /** A library whose ROLLBACK fails too may throw that in its place. */
     let failed: { error: unknown } | undefined;
     let queued = true;
@@ -120,30 +153,32 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     });
     const timer = setTimeout(() => {
       late = open ? this.#tooSlow() : this.#noConnection(queued);
-      open?.guard.end("rolledBack");
+      open?.transaction.end("rolledBack");
       if (open) this.#adapter.drop?.(open.tx);
       stopWaiting(late);
     }, this.#timeoutMs);
-    const inside = async (tx: Tx): Promise<T> => {
+    const inside = async (tx: Tx): Promise<unknown[]> => {
       if (late) throw late;
       timer.refresh();
-      const guard = new TransactionGuard(this.#adapter.pool, "postgres", (sql) => this.#adapter.run(tx, sql, []));
-      open = { tx, guard };
-      return Promise.race([this.#carryOut(tx, guard, work, isolation), expiry]).catch((error) => {
+      const transaction = new PostgresTransaction(settings, tx, jobs);
+      open = { tx, transaction };
+      onOpen?.(transaction);
+      return Promise.race([transaction.carryOut(), expiry]).catch((error) => {
         failed = { error };
         throw error;
       });
     };
-    const begin = (): Promise<T> => {
+    const begin = (): Promise<unknown[]> => {
       queued = false;
       return late ? expiry : Promise.race([this.#adapter.transaction(inside), expiry]);
     };
     try {
       const result = await Promise.race([this.#inTurn(begin), expiry]);
-      open?.guard.end("committed");
+      open?.transaction.end("committed");
+      this.#serverIsReadOnly = false;
       return result;
     } catch (error) {
-      open?.guard.end("rolledBack");
+      open?.transaction.end("rolledBack");
       if (failed) throw failed.error;
       throw !open && !late && this.#adapter.usedUp?.() ? this.#noConnection(true, error) : error;
     } finally {
@@ -151,44 +186,6 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       // Settled, or a handler that began this transaction on another database would seem to have left work running.
       stopWaiting();
     }
-  }
-
-  async #carryOut<T>(tx: Tx, guard: TransactionGuard, work: Work<Tx, T>, isolation: string | undefined): Promise<T> {
-    const own = this.#connection(tx, (send) => guard.sendOwn(send));
-    try {
-      await this.#setUp(own, isolation);
-      const transaction = { ...own, guard, tx: this.#adapter.lend(tx, guard) };
-      this.#lent.set(transaction.tx, transaction);
-      const result = await work(transaction);
-      await guard.finish(this.#timeoutMs / 2);
-      // A handler that takes a lost conflict for a reason to reject must not be believed.
-      if (guard.failures.some(isConflict)) throw guard.failures.find(isConflict);
-      await own.run(makeDurable);
-      guard.confirm();
-      return result;
-    } catch (error) {
-      guard.discard();
-      const { failures } = guard;
-      if (failures.some(isConflict)) throw failures.find(isConflict);
-      if (sqlStateOf(error) !== "25P02") throw error;
-      const cause = failures.findLast((failure) => sqlStateOf(failure) !== "25P02");
-      throw new Error("the transaction was rolled back, because one of its queries failed", { cause });
-    }
-  }
-
-  async #setUp({ tx, all, run }: Connection<Tx>, isolation: string | undefined): Promise<void> {
-    if (isolation) await run(`SET TRANSACTION ISOLATION LEVEL ${isolation}`);
-    // The server keeps time too, so that a frozen or cut-off replica does not hold its locks for ever.
-    const [session] = await all(`SELECT current_setting('transaction_read_only') AS read_only,
-      set_config('statement_timeout', '${this.#timeoutMs}', true) AS per_statement,
-      set_config('idle_in_transaction_session_timeout', '${this.#timeoutMs}', true) AS while_idle`);
-    if (session?.read_only !== "on") {
-      this.#serverIsReadOnly = false;
-      return;
-    }
-    if (this.#adapter.drop) this.#adapter.drop(tx);
-    else await Promise.resolve(run("SELECT pg_terminate_backend(pg_backend_pid())")).catch(ignore);
-    throw new ReadOnly("the database is read-only, as a standby or a demoted primary is");
   }
 
   #noConnection(usedUp: boolean, cause?: unknown): Error {
@@ -206,9 +203,4 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   #poolIsUsedUp(): string {
     return `the pool of ${this.#adapter.poolSize} connections is used up`;
   }
-}
-
-function numbered(sql: string): string {
-  let count = 0;
-  return sql.replaceAll("?", () => `$${++count}`);
 }

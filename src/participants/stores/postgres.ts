@@ -1,8 +1,15 @@
-import type { Pool, PoolClient, QueryResult } from "pg";
+import type { Pool, PoolClient } from "pg";
 import { SkaldError } from "../../core/errors.js";
-import type { Parameter } from "./driver.js";
+import { canPipeline, Pipeline, type Prepared } from "./pg-pipeline.js";
 import { lendClient } from "./pg-tx.js";
-import type { PostgresAdapter, PostgresOptions } from "./postgres-adapter.js";
+import {
+  lostStatement,
+  type Outcome,
+  type PostgresAdapter,
+  type PostgresOptions,
+  type Step,
+  sqlStateOf,
+} from "./postgres-adapter.js";
 import { postgresStore } from "./postgres-driver.js";
 import type { Store } from "./store.js";
 
@@ -41,16 +48,39 @@ export function watchClients(pool: Pool, watch: (client: PoolClient) => void): v
   });
 }
 
+const begin: Step = { sql: "BEGIN", parameters: [] };
+const commit: Step = { sql: "COMMIT", parameters: [] };
+
+/** By client, and `undefined` for one whose session may change between transactions. */
+const sessions = new WeakMap<PoolClient, Prepared | undefined>();
+
+/** A pooler such as PgBouncer gives its clients process ids of its own making, which no session of the server has. */
+async function sessionOf(client: PoolClient): Promise<Prepared | undefined> {
+  const [{ pid }] = (await client.query("SELECT pg_backend_pid() AS pid")).rows;
+  return Number(pid) === (client as { processID?: number }).processID ? new Map() : undefined;
+}
+
+async function send(client: PoolClient, steps: readonly Step[]): Promise<Outcome[]> {
+  if (!canPipeline(client)) {
+    const outcomes: Outcome[] = [];
+    for (const { sql, parameters } of steps) {
+      const { rows, rowCount } = await client.query(sql, parameters);
+      outcomes.push({ rows, count: rowCount ?? 0 });
+    }
+    return outcomes;
+  }
+  try {
+    return await client.query(new Pipeline(client, steps, sessions.get(client))).result;
+  } catch (error) {
+    // As after DISCARD ALL, or behind a pooler that hides itself.
+    if (sqlStateOf(error) === lostStatement) sessions.set(client, undefined);
+    throw error;
+  }
+}
+
 export function pgAdapter(pool: Pool, caller: string): PostgresAdapter<PoolClient> {
-  /** The clients that are checked out. BEGIN is sent along with the first statement, which saves a round trip. */
-  const held = new Map<PoolClient, { begun: boolean }>();
-  const query = async (client: PoolClient, sql: string, parameters: Parameter[]): Promise<QueryResult> => {
-    const hold = held.get(client);
-    if (hold?.begun !== false) return client.query(sql, parameters);
-    hold.begun = true;
-    const [, result] = (await client.query(`BEGIN; ${sql}`, parameters)) as unknown as [QueryResult, QueryResult];
-    return result;
-  };
+  /** The clients that are checked out. BEGIN and COMMIT are sent along with other statements. */
+  const held = new Map<PoolClient, { begun: boolean; committed: boolean }>();
   const release = (client: PoolClient, reusable: boolean): void => {
     if (!held.delete(client)) return;
     if (reusable) client.off("error", ignoreError);
@@ -60,10 +90,12 @@ export function pgAdapter(pool: Pool, caller: string): PostgresAdapter<PoolClien
     ...describePool(pool, caller),
     async transaction(work) {
       const client = (await pool.connect()).on("error", ignoreError);
-      held.set(client, { begun: false });
+      const hold = { begun: false, committed: false };
+      held.set(client, hold);
       try {
+        if (!sessions.has(client)) sessions.set(client, await sessionOf(client));
         const result = await work(client);
-        await client.query("COMMIT");
+        if (!hold.committed) await client.query("COMMIT");
         release(client, true);
         return result;
       } catch (error) {
@@ -71,8 +103,17 @@ export function pgAdapter(pool: Pool, caller: string): PostgresAdapter<PoolClien
         throw error;
       }
     },
-    all: async (client, sql, parameters) => (await query(client, sql, parameters)).rows,
-    run: async (client, sql, parameters) => (await query(client, sql, parameters)).rowCount ?? 0,
+    async pipeline(client, steps, commits) {
+      const hold = held.get(client);
+      if (!hold) throw new Error("this transaction's connection was dropped");
+      const before = hold.begun ? [] : [begin];
+      hold.begun = true;
+      const outcomes = await send(client, [...before, ...steps, ...(commits ? [commit] : [])]);
+      hold.committed = commits;
+      return outcomes.slice(before.length);
+    },
+    all: async (client, sql, parameters) => (await client.query(sql, parameters)).rows,
+    run: async (client, sql, parameters) => (await client.query(sql, parameters)).rowCount ?? 0,
     lend: lendClient,
     drop: (client) => release(client, false),
   };

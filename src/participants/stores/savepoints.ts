@@ -10,6 +10,10 @@ export class Savepoints {
     this.#dialect = dialect;
   }
 
+  get anyOpen(): boolean {
+    return this.#open.length > 0;
+  }
+
   /** `takeBack` is called if the transaction rolls back to a savepoint that is open now. */
   onRollBack(takeBack: () => void): void {
     this.#takeBacks.push(takeBack);

@@ -1,13 +1,14 @@
 import { nothingOutgoing } from "../../choreography/outgoing.js";
 import { SqlEvents } from "../../choreography/stores/sql.js";
 import { fromStoredText, toStoredText } from "../../core/json-form.js";
+import { checkOptions } from "../../core/options.js";
 import type { LogPosition } from "../../core/protocol.js";
 import { describeThrown } from "../../core/thrown.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import { laterOf } from "../barrier/position.js";
 import { behindHorizon, type Row, type RowState } from "../barrier/row.js";
 import { barrierSql } from "./barrier-sql.js";
-import type { Columns, Connection, Driver, Work } from "./driver.js";
+import { type Columns, type Driver, endedByHandler, type Statement, type Transaction } from "./driver.js";
 import { positionIn, positionParameters, SqlLedger } from "./sql-ledger.js";
 import { type Rows, type Session, type Store, wrappedWork } from "./store.js";
 import { ensureTables, tableGroups, untilDone } from "./tables.js";
@@ -21,8 +22,12 @@ export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
   });
   const events = new SqlEvents(driver, openEvents);
   const ledger = new SqlLedger(driver, rows.open);
-  const transaction: Store<Tx>["transaction"] = async (work) =>
-    driver.transaction(({ tx, guard }) => guard.call(String(wrappedWork.get(work) ?? work), () => work(tx), warn));
+  const transaction: Store<Tx>["transaction"] = async (work, options = {}) => {
+    checkOptions("transaction()", options, { idempotent: true });
+    const name = String(wrappedWork.get(work) ?? work);
+    const sharing = options.idempotent === true ? { kind: name } : undefined;
+    return driver.transaction(({ tx, guard }) => guard.call(name, () => work(tx), warn), sharing);
+  };
   return { rows, ledger, events, transaction };
 }
 
@@ -34,6 +39,8 @@ function warn(thrown: unknown): void {
 
 class SqlRows<Tx> implements Rows<Tx> {
   readonly #driver: Driver<Tx>;
+  /** The commands whose handlers have taken a savepoint. */
+  readonly #mayRollBack = new Set<string>();
   readonly open: () => MaybePromise<void>;
 
   constructor(driver: Driver<Tx>) {
@@ -42,76 +49,68 @@ class SqlRows<Tx> implements Rows<Tx> {
   }
 
   change(claim: Row, decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>): MaybePromise<Row> {
-    return this.#transaction((connection) =>
-      andThen(this.#lock(connection, claim), (found) => {
+    const { command, key } = claim;
+    const work = (transaction: Transaction<Tx>): MaybePromise<Row> =>
+      andThen(this.#locked(transaction, claim), (found) => {
         let row = found;
         const session: Session<Tx> = {
-          context: { tx: connection.tx, ...nothingOutgoing },
-          guard: connection.guard,
+          context: { tx: transaction.tx, ...nothingOutgoing },
+          guard: transaction.guard,
           reclaim() {
             row = { ...found, state: "claimed" };
-            return update(connection, found, row, found.position);
+            const { sql, parameters } = update(found, row, found.position);
+            return andThen(transaction.run(sql, ...parameters), (changed) => {
+              if (!changed) throw new Error(endedByHandler);
+            });
           },
-          savepoint: () => connection.run(barrierSql.savepoint),
+          savepoint: () => {
+            this.#mayRollBack.add(command);
+            return transaction.hasSavepoint || transaction.run(barrierSql.savepoint);
+          },
           rollBack() {
-            connection.guard.discard();
-            return connection.run(barrierSql.rollBack);
+            transaction.guard.discard();
+            return transaction.run(barrierSql.rollBack);
           },
         };
-        return andThen(decide(found, session), (next) =>
-          next === row ? row : update(connection, row, next, laterOf(found.position, claim.position)),
-        );
-      }),
-    );
+        return andThen(decide(found, session), (next) => {
+          if (next !== row) transaction.runLast(update(row, next, laterOf(found.position, claim.position)));
+          return next;
+        });
+      });
+    const mayRollBack = this.#mayRollBack.has(command);
+    const sharing = { kind: command, key: `${command} ${key}`, first: insert(claim), mayRollBack };
+    return andThen(this.open(), () => this.#driver.transaction(work, sharing));
   }
 
   deleteEnded(command: string, namespace: string, before: number, limit: number): MaybePromise<number> {
-    return this.#transaction(({ run }) => run(barrierSql.deleteEnded, command, namespace, before, limit));
+    return andThen(this.open(), () =>
+      this.#driver.transaction(({ run }) => run(barrierSql.deleteEnded, command, namespace, before, limit)),
+    );
   }
 
-  #transaction<T>(work: Work<Tx, T>): MaybePromise<T> {
-    return andThen(this.open(), () => this.#driver.transaction(work));
-  }
-
-  #lock({ run, all }: Connection<Tx>, claim: Row): MaybePromise<Row> {
-    const { command, key, namespace, saga, id, step, input, startedAt } = claim;
-    const position = positionParameters(claim.position);
-    const values = [
-      command,
-      key,
-      namespace,
-      saga,
-      id,
-      step,
-      input === undefined ? "" : toStoredText(input),
-      startedAt,
-      ...position,
-    ];
-    const insert = run(barrierSql.claim, ...values, namespace, ...position);
-    return andThen(insert, (inserted) => {
-      if (inserted) return claim;
-      return andThen(all(barrierSql.find + this.#driver.forUpdate, command, key), ([found]) => readRow(claim, found));
-    });
+  #locked({ all, firstChanged }: Transaction<Tx>, claim: Row): MaybePromise<Row> {
+    if (firstChanged) return claim;
+    const finding = all(barrierSql.find + this.#driver.forUpdate, claim.command, claim.key);
+    return andThen(finding, ([found]) => readRow(claim, found));
   }
 }
 
-function update<Tx>({ run }: Connection<Tx>, from: Row, to: Row, position: LogPosition | undefined): MaybePromise<Row> {
+function insert(claim: Row): Statement {
+  const { command, key, namespace, saga, id, step, startedAt } = claim;
+  const input = claim.input === undefined ? "" : toStoredText(claim.input);
+  const position = positionParameters(claim.position);
+  const values = [command, key, namespace, saga, id, step, input, startedAt, ...position];
+  return { sql: barrierSql.claim, parameters: [...values, namespace, ...position] };
+}
+
+function update(from: Row, to: Row, position: LogPosition | undefined): Statement {
   const reply = to.reply ? toStoredText(to.reply) : null;
-  const changing = run(
-    to.input === undefined ? barrierSql.updateWithoutInput : barrierSql.update,
-    to.state,
-    reply,
-    to.seen ? toStoredText(to.seen) : null,
-    to.undoStartedAt ?? null,
-    ...positionParameters(position),
-    to.command,
-    to.key,
-    from.state,
-  );
-  return andThen(changing, (changed) => {
-    if (!changed) throw new Error("the handler ended the barrier's transaction; it must not COMMIT or ROLLBACK");
-    return to;
-  });
+  const seen = to.seen ? toStoredText(to.seen) : null;
+  const values = [to.state, reply, seen, to.undoStartedAt ?? null, ...positionParameters(position)];
+  return {
+    sql: to.input === undefined ? barrierSql.updateWithoutInput : barrierSql.update,
+    parameters: [...values, to.command, to.key, from.state],
+  };
 }
 
 function readRow({ command, key }: Row, found: Columns | undefined): Row {

@@ -5,7 +5,8 @@ import { andThen } from "../../runtime/maybe-promise.js";
 import { formatSql } from "./barrier-sql.js";
 import type { Columns, Connection, Driver } from "./driver.js";
 import { sqlStore } from "./sql-store.js";
-import { type SqliteHandle, Writer } from "./sqlite-writer.js";
+import type { SqliteHandle } from "./sqlite-connection.js";
+import { Writer } from "./sqlite-writer.js";
 import { defaultStoreTimeout, type Store, type StoreOptions } from "./store.js";
 
 export type { SqliteHandle };
@@ -27,7 +28,7 @@ export function sqliteDriver<Db extends SqliteHandle>(db: Db, options: StoreOpti
   writers.set(db, writer);
   return {
     forUpdate: "",
-    transaction: (work) => writer.transaction(work, timeoutMs),
+    transaction: (work, sharing) => writer.transaction(work, timeoutMs, sharing),
     changeTables: (work) =>
       writer.transaction(
         (transaction) => andThen(transaction.run(formatSql.create), () => work(transaction)),

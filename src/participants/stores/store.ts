@@ -8,14 +8,19 @@ import type { TransactionGuard } from "./transaction-guard.js";
 
 /** Where a participant keeps its barrier: in the same database as its own data. `Tx` is what its handlers write to. */
 export interface Store<Tx = unknown> {
-  /** Runs the application's own work in a transaction that no handler shares. A throw rolls it back. */
-  transaction<T>(work: (tx: Tx) => MaybePromise<T>): Promise<T>;
+  /** Runs the application's own work in a transaction, by default one that no handler shares. A throw rolls it back. */
+  transaction<T>(work: (tx: Tx) => MaybePromise<T>, options?: TransactionOptions): Promise<T>;
   /** For Skald's own use. */
   readonly rows: Rows<Tx>;
   /** For Skald's own use. */
   readonly ledger: Ledger;
   /** For Skald's own use. */
   readonly events: EventTables<Tx>;
+}
+
+export interface TransactionOptions {
+  /** To run the work again does no harm, even after it has committed. Then it may share a commit, as commands do. */
+  readonly idempotent?: boolean;
 }
 
 export interface StoreOptions {

@@ -1,0 +1,32 @@
+import { AsyncResource } from "node:async_hooks";
+import type { MaybePromise } from "../../runtime/maybe-promise.js";
+import type { Sharing, Transaction, Work } from "./driver.js";
+
+/** Work that waits for a transaction, and its caller who waits for the commit. */
+export class Job<Tx, T = unknown> {
+  readonly sharing: Sharing | undefined;
+  readonly result: Promise<T>;
+  resolve!: (value: unknown) => void;
+  reject!: (error: unknown) => void;
+  readonly #work: Work<Tx, T>;
+  readonly #caller = new AsyncResource("skald.job");
+
+  constructor(work: Work<Tx, T>, sharing: Sharing | undefined) {
+    this.#work = work;
+    this.sharing = sharing;
+    this.result = new Promise((resolve, reject) => {
+      this.resolve = resolve as (value: unknown) => void;
+      this.reject = reject;
+    });
+  }
+
+  /** In the caller's async context, so that it has its own trace, and no other job's handler is taken for its maker. */
+  run(transaction: Transaction<Tx>): MaybePromise<unknown> {
+    return this.#caller.runInAsyncScope(this.#work, undefined, transaction);
+  }
+}
+
+/** Resolves once all that is ready to run has run, and before any timer or socket is looked at. */
+export function endOfTurn(): Promise<void> {
+  return new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
+}

@@ -1,0 +1,22 @@
+/** How many quick transactions of a kind make up for one that held others up. */
+const probation = 32;
+
+/** Remembers which kinds of work are fit to have others wait for them, because they have been quick of late. */
+export class Pace {
+  readonly #quickRuns = new Map<string, number>();
+
+  /** A kind that has never run is not. */
+  isQuick(kind: string): boolean {
+    return (this.#quickRuns.get(kind) ?? 0) > 0;
+  }
+
+  isOnProbation(kind: string): boolean {
+    return (this.#quickRuns.get(kind) ?? 0) < 0;
+  }
+
+  note(kind: string, quick: boolean): void {
+    const runs = this.#quickRuns.get(kind) ?? 0;
+    if (!quick) this.#quickRuns.set(kind, 1 - probation);
+    else if (runs <= 0) this.#quickRuns.set(kind, runs + 1);
+  }
+}

@@ -1,0 +1,102 @@
+import { createHash } from "node:crypto";
+import type { Connection, FieldDef, PoolClient } from "pg";
+import type { Columns } from "./driver.js";
+import type { Outcome, Step } from "./postgres-adapter.js";
+
+/** A plan that was made for a small table is bad for a large one, and the server may keep it until the next ANALYZE. */
+const usesPerPlan = 1000;
+
+const names = new Map<string, string>();
+
+/** By its text, so that whichever session knows a name means the same by it. */
+function nameOf(sql: string): string {
+  const name = names.get(sql) ?? `skald_${createHash("sha256").update(sql).digest("hex").slice(0, 24)}`;
+  names.set(sql, name);
+  return name;
+}
+
+/** The statements that a client's session has prepared, each with its uses. A client behind a pooler has none. */
+export type Prepared = Map<string, number>;
+
+/** Not for pg-native, or for a client in pg's own pipeline mode. Neither takes a query that speaks the protocol. */
+export function canPipeline(client: PoolClient): boolean {
+  const { connection, pipeline } = client as { connection?: Connection; pipeline?: boolean };
+  return typeof connection?.parse === "function" && !pipeline;
+}
+
+/** Several statements in one round trip. After one that fails, the server skips the rest. */
+export class Pipeline {
+  readonly result: Promise<Outcome[]>;
+  /** pg replaces it, if the pool has a `query_timeout`. */
+  callback!: (error?: Error) => void;
+  readonly #client: PoolClient;
+  readonly #steps: readonly Step[];
+  readonly #prepared: Prepared | undefined;
+  readonly #outcomes: Outcome[] = [];
+  #fields: FieldDef[] = [];
+  #rows: Columns[] = [];
+
+  constructor(client: PoolClient, steps: readonly Step[], prepared: Prepared | undefined) {
+    this.#client = client;
+    this.#steps = steps;
+    this.#prepared = prepared;
+    this.result = new Promise((resolve, reject) => {
+      this.callback = (error) => (error ? reject(error) : resolve(this.#outcomes));
+    });
+  }
+
+  submit(connection: Connection): void {
+    connection.stream.cork();
+    try {
+      for (const { sql, parameters, wantsRows } of this.#steps) {
+        const values = parameters.map((value) => (value === null || value === undefined ? null : String(value)));
+        connection.bind({ statement: this.#parse(connection, sql), values }, true);
+        if (wantsRows) connection.describe({ type: "P" }, true);
+        connection.execute(null, true);
+      }
+      connection.sync();
+    } finally {
+      connection.stream.uncork();
+    }
+  }
+
+  handleRowDescription({ fields }: { fields: FieldDef[] }): void {
+    this.#fields = fields;
+  }
+
+  handleDataRow({ fields: values }: { fields: (string | null)[] }): void {
+    if (this.#fields.length === 0) return;
+    const row: Columns = {};
+    this.#fields.forEach(({ name, dataTypeID }, index) => {
+      const text = values[index] ?? null;
+      row[name] = text === null ? null : this.#client.getTypeParser(dataTypeID, "text")(text);
+    });
+    this.#rows.push(row);
+  }
+
+  handleCommandComplete({ text }: { text: string }): void {
+    this.#outcomes.push({ rows: this.#rows, count: Number(text.slice(text.lastIndexOf(" ") + 1)) || 0 });
+    this.#fields = [];
+    this.#rows = [];
+  }
+
+  handleReadyForQuery(): void {
+    this.callback();
+  }
+
+  handleError(error: Error): void {
+    // Some of them were skipped.
+    this.#prepared?.clear();
+    this.callback(error);
+  }
+
+  #parse(connection: Connection, sql: string): string {
+    const name = this.#prepared ? nameOf(sql) : "";
+    const uses = this.#prepared?.get(name) ?? 0;
+    this.#prepared?.set(name, (uses + 1) % usesPerPlan);
+    if (uses > 0) return name;
+    if (name) connection.close({ type: "S", name }, true);
+    connection.parse({ name, text: sql, types: [] }, true);
+    return name;
+  }
+}

@@ -1,0 +1,74 @@
+import { outsideScopes } from "../../runtime/handler-scope.js";
+import { endOfTurn, type Job } from "./job.js";
+import { Pace } from "./pace.js";
+
+/** A session keeps track of 64 subtransactions cheaply, and a job may use some of its own. */
+const maxGroupSize = 32;
+/** How long jobs gather behind a group that is at work, before they take another connection. */
+const gatherForMs = 20;
+
+/** How a group ended, if it did not commit. */
+export interface GroupFailure<Tx> {
+  readonly culprit: Job<Tx> | undefined;
+  /** Set if the failure is the culprit's own, so that it would fail alone too. */
+  readonly own?: { readonly error: unknown };
+}
+
+export interface GroupRunner<Tx> {
+  /** Resolves the jobs if their transaction commits. It never rejects. */
+  together(jobs: readonly Job<Tx>[]): Promise<GroupFailure<Tx> | undefined>;
+  /** Settles the job. It never rejects. */
+  alone(job: Job<Tx>): Promise<void>;
+}
+
+/** Gathers jobs into shared transactions. With nothing at work a job begins at once, so only load makes groups. */
+export class PostgresGroups<Tx> {
+  readonly #runner: GroupRunner<Tx>;
+  readonly #pace = new Pace();
+  /** By key: two jobs on one row must not share, because all rows are claimed before any job runs. */
+  #gathered = new Map<string | Job<Tx>, Job<Tx>>();
+  #atWork = 0;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(runner: GroupRunner<Tx>) {
+    this.#runner = runner;
+  }
+
+  add(job: Job<Tx>): void {
+    const { kind, key = job } = job.sharing as { kind: string; key?: string };
+    outsideScopes(() => {
+      if (this.#pace.isOnProbation(kind) || this.#gathered.has(key)) return void this.#alone(job);
+      const { size } = this.#gathered.set(key, job);
+      if (size === maxGroupSize) void this.#send();
+      else if (size === 1 && this.#atWork > 0) this.#timer = setTimeout(() => this.#send(), gatherForMs);
+      else if (size === 1) void endOfTurn().then(() => this.#send());
+    });
+  }
+
+  async #send(): Promise<void> {
+    const jobs = [...this.#gathered.values()];
+    if (jobs.length === 0) return;
+    this.#gathered = new Map();
+    clearTimeout(this.#timer);
+    this.#atWork++;
+    await (jobs.length === 1 ? this.#alone(jobs[0] as Job<Tx>) : this.#together(jobs));
+    if (--this.#atWork === 0) void this.#send();
+  }
+
+  async #together(jobs: readonly Job<Tx>[]): Promise<void> {
+    const failure = await this.#runner.together(jobs);
+    if (!failure) return;
+    const { culprit, own } = failure;
+    for (const job of jobs) {
+      // Work that fails often would make every group do all twice.
+      if (job.sharing && (job === culprit || !culprit)) this.#pace.note(job.sharing.kind, false);
+      if (job === culprit && own) job.reject(own.error);
+      else void this.#runner.alone(job);
+    }
+  }
+
+  async #alone(job: Job<Tx>): Promise<void> {
+    await this.#runner.alone(job);
+    if (job.sharing) this.#pace.note(job.sharing.kind, true);
+  }
+}

@@ -1,0 +1,209 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { andThen, isPromise, type MaybePromise, within } from "../../runtime/maybe-promise.js";
+import { type Columns, endedByHandler, type Parameter, type Transaction } from "./driver.js";
+import type { Job } from "./job.js";
+import type { Pace } from "./pace.js";
+import type { SqliteConnection, SqliteHandle } from "./sqlite-connection.js";
+import { lendDatabase, SqliteGuard } from "./sqlite-tx.js";
+
+/** A job's place in the writer's queue. */
+export interface Turn<Db> {
+  readonly job: Job<Db>;
+  readonly timeoutMs: number;
+  /** For beginning. */
+  readonly deadline: number;
+  /** The kind of work, unless it must have a transaction to itself. */
+  readonly kind: string | undefined;
+}
+
+/** What a group needs of the writer. */
+export interface GroupHost<Db> {
+  readonly pace: Pace;
+  /** Runs a job again, in a transaction of its own. */
+  repeat(turn: Turn<Db>): void;
+  /** Refuses writes on the bare handle until then, and then repeats the job, or fails it if that is a rejection. */
+  repeatAfter(turn: Turn<Db>, ended: Promise<unknown>): void;
+}
+
+interface Member<Db> {
+  readonly turn: Turn<Db>;
+  readonly transaction: Transaction<Db>;
+  value?: unknown;
+  returned?: true;
+}
+
+/** A group takes no more members after this long, since its first ones are waiting for their replies. */
+const gatherForMs = 20;
+/** Work that waits for longer than this gains little from sharing a commit, and others would lose. */
+const slowMs = 10;
+/** How long members that are done wait for one that was expected to be quick. */
+const graceMs = 100;
+/** As long as a commit waits for what a handler has left running. */
+const leftoversMs = 1000;
+
+const overdue = new Error("the work outlasted its group's patience");
+
+function ignore(): void {}
+
+/**
+ * One open transaction, and the jobs that share its commit. They run one after another, each but the first in a savepoint.
+ * If the transaction itself is lost, nobody can tell whose fault that was, so each is repeated alone.
+ */
+export class SqliteGroup<Db extends SqliteHandle> {
+  /** That of the member which is at work. */
+  present: Transaction<Db> | undefined;
+  readonly #connection: SqliteConnection<Db>;
+  readonly #host: GroupHost<Db>;
+  readonly #began = performance.now();
+  #done: Member<Db>[] = [];
+  #closed = false;
+
+  constructor(connection: SqliteConnection<Db>, host: GroupHost<Db>) {
+    this.#connection = connection;
+    this.#host = host;
+  }
+
+  takes({ kind }: Turn<Db>): boolean {
+    if (this.#closed || kind === undefined || !this.#host.pace.isQuick(kind)) return false;
+    return performance.now() < this.#began + gatherForMs;
+  }
+
+  /** Runs a job. It never throws: a failure goes to the job's caller. */
+  add(turn: Turn<Db>): MaybePromise<void> {
+    const member: Member<Db> = { turn, transaction: this.#lend() };
+    const { transaction } = member;
+    const { first } = turn.job.sharing ?? {};
+    this.#closed = turn.kind === undefined;
+    this.present = transaction;
+    try {
+      this.#connection.setShut(false);
+      if (this.#done.length > 0) this.#run("SAVEPOINT skald_member");
+      if (first) transaction.firstChanged = this.#run(first.sql, first.parameters);
+      const result = andThen(turn.job.run(transaction), (value) => {
+        member.value = value;
+        member.returned = true;
+        return transaction.guard.finish(turn.timeoutMs / 2);
+      });
+      return isPromise(result) ? this.#await(member, Promise.resolve(result)) : this.#keep(member, true);
+    } catch (error) {
+      this.#drop(member);
+      turn.job.reject(error);
+    }
+  }
+
+  /** Only now does any caller hear of success. */
+  commit(): void {
+    for (const member of this.#done) {
+      try {
+        // What a handler left running may have shown itself while a later member waited.
+        member.transaction.guard.confirm();
+      } catch (error) {
+        this.#lose(member, error);
+        return;
+      }
+    }
+    if (this.#done.length === 0) return;
+    try {
+      this.#connection.commit();
+    } catch (error) {
+      this.#lose(this.#done.length === 1 ? this.#done[0] : undefined, error);
+      return;
+    }
+    for (const { turn, transaction, value } of this.#done) {
+      transaction.guard.end("committed");
+      turn.job.resolve(value);
+    }
+  }
+
+  async #await(member: Member<Db>, working: Promise<unknown>): Promise<void> {
+    const { turn } = member;
+    const { job, timeoutMs } = turn;
+    const began = performance.now();
+    const isAwaited = this.#done.length > 0 && graceMs < timeoutMs;
+    try {
+      const limited = isAwaited
+        ? within(working, graceMs, () => overdue)
+        : within(working, timeoutMs, "the transaction");
+      // Should shutting fail, nothing else waits for it.
+      limited.catch(ignore);
+      this.#connection.setShut(true);
+      await limited;
+      this.#keep(member, performance.now() - began < slowMs);
+    } catch (error) {
+      this.#drop(member);
+      if (job.sharing && performance.now() - began >= slowMs) this.#host.pace.note(job.sharing.kind, false);
+      if (error !== overdue) {
+        job.reject((error as { code?: unknown })?.code === "SQLITE_READONLY" ? bareWrite(error) : error);
+        return;
+      }
+      // It is still running, and a write of its on the bare handle would now commit by itself.
+      const ended = member.returned ? sleep(leftoversMs) : working;
+      this.#host.repeatAfter(turn, within(ended.catch(ignore), timeoutMs, "the transaction"));
+    }
+  }
+
+  #keep(member: Member<Db>, quick: boolean): void {
+    if (this.#done.length > 0) this.#run("RELEASE skald_member");
+    this.#done.push(member);
+    this.present = undefined;
+    const { sharing } = member.turn.job;
+    if (sharing) this.#host.pace.note(sharing.kind, quick);
+  }
+
+  /** Takes back the writes of the member which is at work. */
+  #drop({ transaction }: Member<Db>): void {
+    transaction.guard.end("rolledBack");
+    this.present = undefined;
+    if (this.#done.length > 0) {
+      try {
+        this.#connection.use(() => this.#connection.db.exec("ROLLBACK TO skald_member; RELEASE skald_member"));
+        return;
+      } catch {
+        // The failure took the whole transaction with it, as ON CONFLICT ROLLBACK and a full disk do.
+      }
+    }
+    this.#lose();
+  }
+
+  #lose(culprit?: Member<Db>, error?: unknown): void {
+    const lost = this.#done;
+    this.#done = [];
+    this.#closed = true;
+    for (const member of lost.reverse()) {
+      member.transaction.guard.end("rolledBack");
+      if (member === culprit) member.turn.job.reject(error);
+      else this.#host.repeat(member.turn);
+    }
+    try {
+      this.#connection.rollBack();
+    } catch {
+      // The next `begin` tries again, and tells its own caller.
+    }
+  }
+
+  #lend(): Transaction<Db> {
+    const connection = this.#connection;
+    const { db, use } = connection;
+    const guard = new SqliteGuard(db, use);
+    const run = (sql: string, ...parameters: Parameter[]): number => guard.sendOwn(() => this.#run(sql, parameters));
+    return {
+      guard,
+      tx: lendDatabase(db, guard),
+      firstChanged: 0,
+      hasSavepoint: false,
+      run,
+      all: (sql, ...parameters) => guard.sendOwn(() => use(() => connection.prepare(sql).all(parameters) as Columns[])),
+      runLast({ sql, parameters }) {
+        if (run(sql, ...parameters) === 0) throw new Error(endedByHandler);
+      },
+    };
+  }
+
+  #run(sql: string, parameters: readonly Parameter[] = []): number {
+    return this.#connection.use(() => Number(this.#connection.prepare(sql).run(parameters).changes));
+  }
+}
+
+function bareWrite(cause: unknown): Error {
+  return new Error("after an await, a handler can write only through tx and statements prepared from it", { cause });
+}
