@@ -9,16 +9,20 @@ function open() {
   const rounds = new CommitRounds({ beforeWrite: (begin) => setTimeout(begin, 0) });
   const story = [];
   const acknowledge = {};
-  const join = (name) =>
-    rounds.join((finished) => {
+  const join = (name, gathered = 1, isRipe = true) => {
+    const commit = (finished) => {
       story.push(`${name} writes`);
       acknowledge[name] = () => finished().then(() => story.push(`${name} tells`));
-    });
+    };
+    const log = { gathered, isRipe, commit };
+    rounds.join(log);
+    return log;
+  };
   const after = async (ms) => {
     await vi.advanceTimersByTimeAsync(ms);
     return story.splice(0);
   };
-  return { join, acknowledge, after };
+  return { rounds, join, acknowledge, after };
 }
 
 test("logs write together and tell together, and one that comes late waits for the next round", async () => {
@@ -47,4 +51,40 @@ test("a log that hangs holds up the others for 10 ms, once, and tells only when 
   expect(await after(0)).toEqual(["b tells"]);
   acknowledge.hung();
   expect(await after(0)).toEqual(["hung tells"]);
+});
+
+test("with little load, a log that expects more records writes at once", async () => {
+  const { join, after } = open();
+  join("a", 1, false);
+  expect(await after(0)).toEqual(["a writes"]);
+});
+
+async function underLoad() {
+  const opened = open();
+  opened.join("full", 400);
+  await opened.after(0);
+  opened.acknowledge.full();
+  await opened.after(0);
+  return opened;
+}
+
+test("under load a log waits until it is ripe, or for 8 ms, and holds up no other", async () => {
+  const { rounds, join, acknowledge, after } = await underLoad();
+  const filling = join("filling", 5, false);
+  join("slow", 5, false);
+  expect(await after(2)).toEqual([]);
+  filling.isRipe = true;
+  rounds.review();
+  expect(await after(0)).toEqual(["filling writes"]);
+  acknowledge.filling();
+  expect(await after(5)).toEqual(["filling tells"]);
+  expect(await after(2)).toEqual(["slow writes"]);
+});
+
+test("under load the logs write in two halves, the longest waiting first", async () => {
+  const { join, acknowledge, after } = await underLoad();
+  for (const name of "abcdefgh") join(name, 30);
+  expect(await after(0)).toEqual([..."abcd"].map((name) => `${name} writes`));
+  for (const name of "abcd") acknowledge[name]();
+  expect((await after(1)).slice(4)).toEqual([..."efgh"].map((name) => `${name} writes`));
 });

@@ -1,39 +1,63 @@
 import type { Bus } from "../../transport/bus.js";
 
-/** Writes one batch, then calls `finished` and waits for its promise before telling anyone. */
-export type Commit = (finished: () => Promise<void>) => unknown;
+/** A log with a batch to write. */
+export interface Committer {
+  /** How many records the batch has so far. */
+  readonly gathered: number;
+  /** Whether most of the sagas that may soon add to the batch have done so. */
+  readonly isRipe: boolean;
+  /** Writes the batch, then calls `finished` and waits for its promise before telling anyone. */
+  commit(finished: () => Promise<void>): unknown;
+}
 
 /** A round waits no longer for its slowest log, so that one sick partition cannot hold up the others. */
 const patienceMs = 10;
+/** While rounds have fewer records than this, the engine is not under load, and no log waits for more. */
+const minLoad = 4;
+const holdMsPerRecord = 0.5;
+const maxHoldMs = 8;
+const minLogsPerRound = 4;
+/** The weight of the latest round in the load. */
+const smoothing = 0.25;
 
 /**
- * Has the logs of one engine write in step. Left to themselves, their acknowledgements come one by one, and each sends
- * a handful of sagas through the engine, the broker and the participants, whose cost lies mostly in being woken.
+ * Decides which of an engine's logs write, and when. A write costs the broker an fsync however little it holds, and the
+ * commands that follow it cost mostly in waking the broker and the participants. So logs write in step, and under load
+ * a log waits a little for the replies that its sagas expect.
  */
 export class CommitRounds {
   readonly #bus: Bus;
-  #waiting: Commit[] = [];
+  /** With the time at which each joined, oldest first. */
+  #waiting: (readonly [Committer, number])[] = [];
+  /** Records to a round, on a moving average. */
+  #load = 0;
   #busy = false;
+  #holding: NodeJS.Timeout | undefined;
 
   constructor(bus: Bus) {
     this.#bus = bus;
   }
 
-  join(commit: Commit): void {
-    this.#waiting.push(commit);
-    this.#next();
+  join(log: Committer): void {
+    this.#waiting.push([log, performance.now()]);
+    this.review();
   }
 
-  #next(): void {
+  /** A log that waits may have become ripe. */
+  readonly review = (): void => {
     if (this.#busy || this.#waiting.length === 0) return;
     this.#busy = true;
     this.#bus.beforeWrite(this.#begin);
-  }
+  };
 
   readonly #begin = (): void => {
-    const commits = this.#waiting;
-    this.#waiting = [];
-    let unfinished = commits.length;
+    const logs = this.#takeDue();
+    if (logs.length === 0) {
+      this.#busy = false;
+      return;
+    }
+    this.#load += smoothing * (logs.reduce((sum, { gathered }) => sum + gathered, 0) - this.#load);
+    let unfinished = logs.length;
     let end!: () => void;
     const ended = new Promise<void>((resolve) => {
       end = resolve;
@@ -42,12 +66,26 @@ export class CommitRounds {
     void ended.then(() => {
       clearTimeout(timer);
       this.#busy = false;
-      this.#next();
+      this.review();
     });
     const finished = (): Promise<void> => {
       if (--unfinished === 0) end();
       return ended;
     };
-    for (const commit of commits) commit(finished);
+    for (const log of logs) log.commit(finished);
   };
+
+  /** If no log is due, it sees to another look when the first will be. */
+  #takeDue(): Committer[] {
+    const holdMs = this.#load < minLoad ? 0 : Math.min(this.#load * holdMsPerRecord, maxHoldMs);
+    const now = performance.now();
+    let due = this.#waiting.filter(([log, since]) => log.isRipe || now - since >= holdMs);
+    // If all wrote at once, the engine would idle while the broker and the participants work, and they while it does.
+    if (holdMs > 0) due = due.slice(0, Math.max(minLogsPerRound, due.length / 2));
+    this.#waiting = this.#waiting.filter((entry) => !due.includes(entry));
+    clearTimeout(this.#holding);
+    const [oldest] = this.#waiting;
+    if (oldest && due.length === 0) this.#holding = setTimeout(this.review, oldest[1] + holdMs - now);
+    return due.map(([log]) => log);
+  }
 }

@@ -16,7 +16,7 @@ import { DataLoss } from "../data-loss.js";
 import { storeUnlessGone, streamName } from "../namespace.js";
 import { preferWholeLeader } from "../replicas.js";
 import type { Checkpoint } from "./checkpoint.js";
-import type { Commit, CommitRounds } from "./commit-rounds.js";
+import type { CommitRounds, Committer } from "./commit-rounds.js";
 import { packFrame } from "./frames.js";
 import { Kind, type LogRecord, sizeOf } from "./records.js";
 
@@ -48,12 +48,13 @@ class OpenBatch {
 }
 
 const maxBatchBytes = 256 * 1024;
+const ripeShare = 0.75;
 
 /**
  * The owner's end of one partition's log. Whatever was appended since the last acknowledgement goes out as one batch,
  * by compare-and-set on the previous sequence, so the first write after another engine's fence fails.
  */
-export class Log {
+export class Log implements Committer {
   readonly namespaceId: string;
   readonly partition: number;
   readonly role: `log_${number}`;
@@ -72,6 +73,8 @@ export class Log {
   trouble: Trouble | undefined;
   onStorageFull: ((error: SkaldError) => void) | undefined;
   onWritableAgain: (() => void) | undefined;
+  /** How many sagas wait for a reply, or have had one whose record is not acknowledged yet. */
+  sagasAtWork: () => number = () => 0;
   readonly #bus: Bus;
   readonly #rounds: CommitRounds;
   readonly #lifetime = new AbortController();
@@ -132,6 +135,14 @@ export class Log {
     return this.#queuedBytes;
   }
 
+  get gathered(): number {
+    return this.#queue[0]?.records.length ?? 0;
+  }
+
+  get isRipe(): boolean {
+    return this.#queue.length > 1 || this.gathered >= ripeShare * this.sagasAtWork();
+  }
+
   get idle(): boolean {
     return !this.#sending && this.#queue.length === 0;
   }
@@ -165,7 +176,7 @@ export class Log {
     if (this.signal.aborted) return Promise.reject(new PartitionLost(this.partition));
     let batch = this.#queue[this.#queue.length - 1];
     if (!batch || batch.bytes >= maxBatchBytes) {
-      if (this.idle) this.#rounds.join(this.#flush);
+      if (this.idle) this.#rounds.join(this);
       batch = new OpenBatch();
       this.#queue.push(batch);
       this.batchesBegun++;
@@ -177,6 +188,7 @@ export class Log {
       batch.bytes += bytes;
       this.#queuedBytes += bytes;
     }
+    this.#rounds.review();
     return batch.acknowledged;
   }
 
@@ -186,7 +198,7 @@ export class Log {
     for (const batch of [this.#sending, ...this.#queue.splice(0)]) batch?.reject(lost);
   }
 
-  readonly #flush: Commit = async (finished) => {
+  async commit(finished: () => Promise<void>): Promise<void> {
     const batch = this.#queue.shift();
     if (!batch) return finished();
     this.#sending = batch;
@@ -207,9 +219,9 @@ export class Log {
     this.#sending = undefined;
     this.batchesAcknowledged++;
     this.#queuedBytes -= batch.bytes;
-    if (this.#queue.length > 0) this.#rounds.join(this.#flush);
+    if (this.#queue.length > 0) this.#rounds.join(this);
     batch.resolve();
-  };
+  }
 
   /** Repeats what the log needs of the broker until there is a verdict, and shows the wait as the log's trouble. */
   async retry<T>(operation: () => Promise<T>): Promise<T> {
