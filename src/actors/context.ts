@@ -7,6 +7,7 @@ import type { Namespace } from "../persistence/namespace.js";
 import type { Bus } from "../transport/bus.js";
 import type { Outages } from "./cluster/outages.js";
 import type { Definitions } from "./definitions.js";
+import type { CommandBatches } from "./delivery/command-batches.js";
 import type { SendQueues } from "./delivery/send-queue.js";
 import type { FlowControl } from "./flow/flow-control.js";
 
@@ -23,6 +24,7 @@ export interface EngineContext {
   readonly definitions: Definitions;
   readonly rounds: CommitRounds;
   readonly sendQueues: SendQueues;
+  readonly batches: CommandBatches;
   readonly outages: Outages;
   readonly flow: FlowControl;
   readonly observers: readonly Observer[];

@@ -22,6 +22,7 @@ import { Outages } from "./cluster/outages.js";
 import { Ownership } from "./cluster/ownership.js";
 import type { EngineContext, Observer } from "./context.js";
 import { Definitions } from "./definitions.js";
+import { CommandBatches } from "./delivery/command-batches.js";
 import { SendQueues } from "./delivery/send-queue.js";
 import { requireFitsLiveSagas, requireNoOlderEngine } from "./deploy-checks.js";
 import { commandsOf, FlowControl } from "./flow/flow-control.js";
@@ -107,6 +108,7 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
     warnAfterMs,
     definitions,
     sendQueues: new SendQueues(bus, flow, maxInFlight),
+    batches: new CommandBatches(bus),
     flow,
     rounds: new CommitRounds(bus),
     outages,
@@ -205,6 +207,7 @@ export class Engine {
       await this.ownership.stop();
       await this.#gateway.finish();
       await this.context.flow.stop();
+      this.context.batches.stop();
       this.context.outages.stop();
     })();
     return this.#stopped;

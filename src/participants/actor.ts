@@ -1,24 +1,21 @@
 import type { Ref } from "nact";
 import type { Logger } from "pino";
-import type { Encoding } from "../core/contract.js";
 import { messageOf } from "../core/errors.js";
 import { mayTakePlace } from "../core/fair-share.js";
 import type { CommandMessage, Reply } from "../core/protocol.js";
 import { retryReply } from "../core/retry-reply.js";
-import { isPromise, type MaybePromise, within } from "../runtime/maybe-promise.js";
+import { isPromise, type MaybePromise } from "../runtime/maybe-promise.js";
 import { type ActorReport, Worker } from "../runtime/worker.js";
 import { CommandMeter } from "../telemetry/command-meter.js";
 import { inCommandSpan } from "../telemetry/command-span.js";
 import type { Monitor } from "../telemetry/monitor.js";
 import { registeredTracer } from "../telemetry/tracer.js";
-import type { Bus, Message, Subscription } from "../transport/bus.js";
-import { decode, encode, encodingOf } from "../transport/codec.js";
-import { isSafeInbox } from "../transport/subjects.js";
+import type { Bus } from "../transport/bus.js";
 import { readCommand } from "../transport/wire.js";
-import type { HandleOptions } from "./barrier/barrier.js";
 import { Witness } from "./barrier/witness.js";
 import { HandlerAbort } from "./handler-abort.js";
 import { type Participant, serving } from "./implement.js";
+import { type CommandRequest, Intake } from "./intake.js";
 import type { Replica } from "./replicas.js";
 
 export interface ActorLimits {
@@ -26,23 +23,17 @@ export interface ActorLimits {
   readonly handlerTimeoutMs: number;
 }
 
-interface Delivery {
-  readonly command: string;
-  readonly request: Message;
-}
-
 /** An op whose handler is at work, and the requests that wait for its reply. */
 interface Job {
   readonly command: string;
   readonly message: CommandMessage;
-  readonly requests: Message[];
+  readonly requests: CommandRequest[];
   readonly began: number;
   readonly aborter: HandlerAbort;
 }
 
 const busyRetryMs = 100;
 const sweepEveryMs = 250;
-const drainWithinMs = 2000;
 
 /** Serves one participant's commands. It starts handlers and never waits for one, so keys do not hold each other up. */
 export class ParticipantActor {
@@ -53,10 +44,8 @@ export class ParticipantActor {
   readonly #witness: Witness;
   readonly #limits: ActorLimits;
   readonly #logger: Logger;
-  readonly #options: HandleOptions;
-  readonly #enginePrefix: string;
-  readonly #worker: Worker<Delivery>;
-  readonly #subscriptions: Subscription[];
+  readonly #worker: Worker<CommandRequest>;
+  readonly #intake: Intake;
   readonly #sweeper: NodeJS.Timeout;
   readonly #jobs = new Map<string, Job>();
   readonly #counts = { done: 0, rejected: 0, fenced: 0, pending: 0, retry: 0, busy: 0 };
@@ -75,7 +64,7 @@ export class ParticipantActor {
     limits: ActorLimits,
     monitor?: Monitor,
   ) {
-    const { name, contract } = participant;
+    const { name } = participant;
     this.meter = new CommandMeter(bus, participant, monitor);
     monitor?.participants.watch(name, () => this.#held);
     this.#bus = bus;
@@ -84,13 +73,8 @@ export class ParticipantActor {
     this.#witness = new Witness(bus, participant.store.ledger);
     this.#limits = limits;
     this.#logger = bus.logger.child({ participant: name });
-    this.#options = { namespace: bus.subjects.namespace, logger: this.#logger };
-    this.#enginePrefix = `${bus.subjects.namespace}.reply.`;
-    this.#worker = new Worker(parent, `participant-${name}`, this.#logger, (delivery) => this.#handle(delivery));
-    // One subscription a command, so that in a rolling deploy a new command reaches only the replicas that have it.
-    this.#subscriptions = Object.values(contract).map(({ name: command }) =>
-      bus.subscribe(bus.subjects.command(name, command), (request) => this.#take({ command, request }), name),
-    );
+    this.#worker = new Worker(parent, `participant-${name}`, this.#logger, (request) => this.#handle(request));
+    this.#intake = new Intake(bus, participant, this.#logger, (request) => this.#take(request));
     this.#sweeper = setInterval(() => this.#sweep(), sweepEveryMs);
     participant[serving].buses.push(bus);
   }
@@ -100,12 +84,7 @@ export class ParticipantActor {
   }
 
   async stop(): Promise<void> {
-    if (this.#bus.connected) {
-      // A drain needs the broker's answer, and the broker may be gone without our knowing it yet.
-      const drained = Promise.allSettled(this.#subscriptions.map((subscription) => subscription.drain()));
-      await within(drained, drainWithinMs, "draining").catch(() => {});
-    }
-    for (const subscription of this.#subscriptions) subscription.unsubscribe();
+    await this.#intake.stop();
     if (this.#held > 0) {
       await new Promise<void>((resolve) => {
         this.#onIdle = resolve;
@@ -117,14 +96,14 @@ export class ParticipantActor {
     buses.splice(buses.indexOf(this.#bus), 1);
   }
 
-  #take(delivery: Delivery): void {
+  #take(request: CommandRequest): void {
     const { maxInFlight } = this.#limits;
     // With every place in a job, commands are still read: one may be of a queue that holds no place.
     if (this.#held < maxInFlight + (this.#inJobs >= maxInFlight ? this.#inJobs : 0)) {
       this.#held++;
-      this.#worker.send(delivery);
+      this.#worker.send(request);
     } else {
-      this.#send(delivery.request, this.#busy(delivery.command, this.#held));
+      request.answer(this.#busy(request.command, this.#held));
     }
   }
 
@@ -135,8 +114,9 @@ export class ParticipantActor {
     return { outcome: "retry", code: "busy", message, afterMs: busyRetryMs };
   }
 
-  #handle({ command, request }: Delivery): void {
-    const message = this.#read(command, request);
+  #handle(request: CommandRequest): void {
+    const { command } = request;
+    const message = this.#read(request);
     if (!message) return;
     const taken = this.#inJobs > 0 ? this.#inJobsByQueue.get(queueName(command, message)) : 0;
     if (taken && !mayTakePlace(taken, this.#limits.maxInFlight - this.#inJobs)) {
@@ -158,7 +138,7 @@ export class ParticipantActor {
     const began = performance.now();
     const tracer = registeredTracer();
     const reply = tracer
-      ? inCommandSpan(tracer, `${this.#participant.name}.${command}`, message, request, () =>
+      ? inCommandSpan(tracer, `${this.#participant.name}.${command}`, message, request.trace, () =>
           this.#reply(command, message, aborter),
         )
       : this.#reply(command, message, aborter);
@@ -175,16 +155,17 @@ export class ParticipantActor {
   }
 
   #reply(command: string, message: CommandMessage, aborter: HandlerAbort): MaybePromise<Reply> {
-    const options = { ...this.#options, signal: aborter.signal };
+    const options = { namespace: this.#bus.subjects.namespace, logger: this.#logger, signal: aborter.signal };
     const joining = this.#replica.admit();
     const admitting = joining ? joining.then(() => this.#witness.admit(message)) : this.#witness.admit(message);
     if (!admitting) return this.#participant[serving].reply(command, message, options);
     return admitting.then(() => this.#participant[serving].reply(command, message, options), retryReply);
   }
 
-  #read(command: string, request: Message): CommandMessage | undefined {
+  #read(request: CommandRequest): CommandMessage | undefined {
+    const { command } = request;
     try {
-      const body = decode(request.data);
+      const body = request.body();
       // An undo or a settle works from the row, whatever input it carries.
       if (body.op !== "run") body.input = null;
       return readCommand(body);
@@ -235,28 +216,9 @@ export class ParticipantActor {
     }
   }
 
-  #answer(request: Message, reply: Reply): void {
-    this.#send(request, reply);
+  #answer(request: CommandRequest, reply: Reply): void {
+    request.answer(reply);
     if (--this.#held === 0) this.#onIdle?.();
-  }
-
-  #send({ reply: inbox, data }: Message, reply: Reply): void {
-    // Not `bus.respond`, which refuses all of Skald's own subjects: the engine takes its replies on one.
-    if (!inbox || !(inbox.startsWith(this.#enginePrefix) || isSafeInbox(inbox, this.#bus.subjects.namespace))) return;
-    try {
-      this.#bus.publish(inbox, this.#fit(reply, encodingOf(data)));
-    } catch (error) {
-      this.#logger.error({ error: messageOf(error) }, "a reply could not be sent");
-    }
-  }
-
-  #fit(reply: Reply, encoding: Encoding): Uint8Array {
-    const data = encode(reply, encoding);
-    if (data.length <= this.#bus.maxPayload) return data;
-    return encode(
-      { outcome: "retry", code: "tooLarge", message: "the reply is larger than the NATS server's max_payload" },
-      encoding,
-    );
   }
 }
 

@@ -1,7 +1,5 @@
 import { context, ROOT_CONTEXT, SpanKind, SpanStatusCode, type Tracer, trace } from "@opentelemetry/api";
 import type { CommandMessage, Reply } from "../core/protocol.js";
-import type { Message } from "../transport/bus.js";
-import { traceOf } from "../transport/trace-context.js";
 import { parseTrace, under } from "./tracer.js";
 
 /** Runs one attempt of a command with its span active. `reply` must neither throw nor reject. */
@@ -9,7 +7,7 @@ export function inCommandSpan(
   tracer: Tracer,
   command: string,
   { saga, id, step, op, attempt }: CommandMessage,
-  request: Message,
+  parentTrace: string | undefined,
   reply: () => Reply | PromiseLike<Reply>,
 ): Reply | PromiseLike<Reply> {
   const attributes = {
@@ -19,7 +17,7 @@ export function inCommandSpan(
     "skald.op": op,
     "skald.attempt": attempt,
   };
-  const parent = under(parseTrace(traceOf(request)));
+  const parent = under(parseTrace(parentTrace));
   const span = tracer.startSpan(`${op} ${command}`, { kind: SpanKind.SERVER, attributes }, parent);
   const end = (given: Reply): Reply => {
     span.setAttribute("skald.outcome", given.outcome);

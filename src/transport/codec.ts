@@ -58,9 +58,9 @@ export function encode(body: object, encoding: Encoding = "msgpack"): Uint8Array
 /** msgpackr renames the key `__proto__`, and puts U+FFFD for bytes that are not UTF-8, so two ids could become one. */
 function unpackExactly(data: Uint8Array): unknown {
   const body = msgpack.unpack(data);
+  if (!looksRepaired(body)) return body;
   const found = { replacements: 0, renamed: false };
   findRepairs(body, found);
-  if (found.replacements === 0 && !found.renamed) return body;
   const bytes = Buffer.from(data).toString("latin1");
   if (found.renamed && bytes.includes("__proto__"))
     throw new SkaldError("invalid", 'the body has a key named "__proto__"');
@@ -69,6 +69,17 @@ function unpackExactly(data: Uint8Array): unknown {
     throw new SkaldError("invalid", "the body has a string that is not valid UTF-8");
   }
   return body;
+}
+
+/** Whether a decoded value has something that msgpackr may have put there. */
+export function looksRepaired(value: unknown): boolean {
+  if (typeof value === "string") return value.includes("\ufffd");
+  if (typeof value !== "object" || value === null || ArrayBuffer.isView(value)) return false;
+  if (Array.isArray(value)) return value.some(looksRepaired);
+  for (const key in value) {
+    if (key === "__proto_" || key.includes("\ufffd") || looksRepaired(value[key as never])) return true;
+  }
+  return false;
 }
 
 function findRepairs(value: unknown, found: { replacements: number; renamed: boolean }): void {

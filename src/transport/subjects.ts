@@ -38,6 +38,19 @@ export class Subjects {
     return `${this.namespace}.cmd.${token(participant)}.${token(command)}`;
   }
 
+  /**
+   * Where one replica takes batches of commands. Only engines may publish under `cmd`, and the underscore keeps it from
+   * a plain replica that listens to all of its participant's commands.
+   */
+  commandBatches(participant: string, replica: string): string {
+    return `${this.namespace}.cmd._${token(participant)}.${token(replica)}`;
+  }
+
+  /** Where the replies to one batch go. `sender` is of the engine's choosing. */
+  batchReplies(sender: string, batch: number | "*"): string {
+    return `${this.namespace}.reply.batch.${token(sender)}.${batch}`;
+  }
+
   /** Where a participant's replicas make sure that they share one database. */
   replicas(participant: string): string {
     return `${this.namespace}.replicas.${token(participant)}`;

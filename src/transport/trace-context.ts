@@ -13,8 +13,12 @@ export function joinTrace(traceparent: string, tracestate: string | undefined): 
 /** A malformed header counts as absent: tracing must not fail a request. */
 export function traceOf(message: Message): string | undefined {
   const traceparent = headerOf(message, "traceparent");
-  if (!traceparent || !traceparentForm.test(traceparent)) return undefined;
-  return joinTrace(traceparent, headerOf(message, "tracestate"));
+  return traceparent && traceIn({ traceparent, tracestate: headerOf(message, "tracestate") });
+}
+
+export function traceIn({ traceparent, tracestate }: Record<string, unknown>): string | undefined {
+  if (typeof traceparent !== "string" || !traceparentForm.test(traceparent)) return undefined;
+  return joinTrace(traceparent, typeof tracestate === "string" ? tracestate : undefined);
 }
 
 export function traceHeaders(trace: string | undefined): Headers | undefined {

@@ -13,6 +13,7 @@ import { messageOf, SkaldError } from "../../core/errors.js";
 import type { Expired, Failed, Replied, SagaInput } from "../../core/inputs.js";
 import { pausedMs } from "../../core/pauses.js";
 import { commandFor, type Effect, type Send } from "../../core/pending.js";
+import type { Op, Reply } from "../../core/protocol.js";
 import type { SagaState } from "../../core/state.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
@@ -25,15 +26,16 @@ import type { OutageKind } from "../cluster/outages.js";
 import type { EngineContext } from "../context.js";
 import type { SagaSupervisor } from "../saga/saga-supervisor.js";
 import type { TimeoutSupervisor } from "../saga/timeout-supervisor.js";
+import type { BatchSource } from "./command-batches.js";
 import { CommandDelivery } from "./command-delivery.js";
-import { replyEnvelope, replyIn } from "./replies.js";
+import { checkedReply, replyEnvelope, replyIn } from "./replies.js";
 
 const none: readonly CommandDelivery[] = [];
 const turn: DeliveryEvent = { type: "turn" };
 const woke: SagaInput = { type: "woke" };
 
 /** Drives the deliveries of one partition on the real clock, queues and network. The journal is their outbox. */
-export class CommandSender {
+export class CommandSender implements BatchSource {
   readonly #context: EngineContext;
   readonly #store: PartitionStore;
   readonly #sagas: SagaSupervisor;
@@ -64,6 +66,7 @@ export class CommandSender {
       }
     });
     this.#subscription = bus.subscribe(bus.subjects.replies(store.log.partition), (message) => this.#receive(message));
+    store.log.sagasAtWork = () => this.size;
     const afterPauses = (): void => {
       for (const delivery of this.#all())
         this.drive(delivery, { type: "pausesChanged", pausedMs: this.#pausedMs(delivery) });
@@ -200,9 +203,7 @@ export class CommandSender {
   }
 
   #send(delivery: CommandDelivery, attempt: number): void {
-    const { bus } = this.#context;
-    const { log } = this.#store;
-    const { message, queue, encoding, headers, sagaKey } = delivery;
+    const { message } = delivery;
     const awaited = delivery.witnesses.length > 0 ? this.#hearing.awaits(delivery.witnesses) : undefined;
     if (awaited !== undefined) {
       this.drive(delivery, {
@@ -212,11 +213,19 @@ export class CommandSender {
       return;
     }
     message.attempt = attempt;
-    message.position = log.position;
+    message.position = this.#store.log.position;
+    if (!this.#context.batches.add(this, delivery)) this.sendAlone(delivery);
+  }
+
+  sendAlone(delivery: CommandDelivery): void {
+    const { bus, batches } = this.#context;
+    const { log } = this.#store;
+    const { message, queue, encoding, sagaKey } = delivery;
     const reply = bus.subjects.reply(log.partition, message.op, message.key, sagaKey);
     queue.limiter?.use(reply);
     try {
-      bus.publish(queue.subject, encode(delivery.command, encoding), reply, headers);
+      const data = encode(delivery.command, encoding);
+      bus.publish(queue.subject, data, reply, batches.headersFor(delivery, reply, data.length));
     } catch (error) {
       queue.limiter?.refund(reply);
       const problem = `the command could not be sent: ${messageOf(error)}`;
@@ -262,9 +271,10 @@ export class CommandSender {
     const address = this.#context.bus.subjects.parseReply(message.subject);
     if (!address) return;
     const { sagaKey, commandKey: key, op } = address;
-    const delivery = this.deliveriesOf(sagaKey).find(({ state }) => state.key === key && state.op === op);
+    const delivery = this.#awaiting(sagaKey, key, op);
     // The delivery may be gone, as after a cancel, while its attempt still holds a permit.
     const limiters = this.#context.flow.limiters.values();
+    if (delivery) this.#context.batches.hear(delivery.queue, message);
     if (isNoResponders(message)) {
       for (const limiter of limiters) limiter.refund(message.subject);
       if (delivery) this.drive(delivery, { type: "unheard" });
@@ -273,13 +283,29 @@ export class CommandSender {
     const reply = replyIn(message.data);
     const turnedAway = reply.outcome === "retry" && reply.code === "busy";
     for (const limiter of limiters) limiter[turnedAway ? "refund" : "answered"](message.subject);
-    if (delivery) {
-      this.drive(delivery, { type: "replied", reply }, message.data);
-      if (reply.outcome !== "retry") this.#hearing.heardVerdictOn(delivery.queue.command);
-      return;
-    }
-    const input = lateReply(key, op, reply);
+    if (delivery) this.#answered(delivery, reply, message.data);
+    else this.#answeredLate(sagaKey, lateReply(key, op, reply), message.data);
+  }
+
+  takeReply(sent: CommandDelivery, member: unknown): void {
+    const { sagaKey, state } = sent;
+    const { reply, body } = checkedReply(member);
+    const delivery = sent.closed ? this.#awaiting(sagaKey, state.key, state.op) : sent;
+    if (delivery) this.#answered(delivery, reply, body);
+    else this.#answeredLate(sagaKey, lateReply(state.key, state.op, reply), body);
+  }
+
+  #awaiting(sagaKey: string, key: string, op: Op): CommandDelivery | undefined {
+    return this.deliveriesOf(sagaKey).find(({ state }) => state.key === key && state.op === op);
+  }
+
+  #answered(delivery: CommandDelivery, reply: Reply, body: Uint8Array | undefined): void {
+    this.drive(delivery, { type: "replied", reply }, body);
+    if (reply.outcome !== "retry") this.#hearing.heardVerdictOn(delivery.queue.command);
+  }
+
+  #answeredLate(sagaKey: string, input: Replied | undefined, body: Uint8Array | undefined): void {
     if (input && this.#store.entries.get(sagaKey)?.ended === false)
-      this.#sagas.send(sagaKey, replyEnvelope(input, message.data));
+      this.#sagas.send(sagaKey, replyEnvelope(input, body));
   }
 }
