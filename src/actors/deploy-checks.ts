@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { SkaldError } from "../core/errors.js";
 import { standInVersion } from "../core/lost.js";
-import { readLastDeploy } from "../persistence/catalog.js";
+import { readDeployedKey, readLastDeploy } from "../persistence/catalog.js";
 import { salvageLog } from "../persistence/log/reader.js";
 import type { Namespace } from "../persistence/namespace.js";
 import type { Bus } from "../transport/bus.js";
@@ -32,6 +32,7 @@ export function conflictBetween(own: readonly string[], others: readonly string[
 
 /** The logs are read unless this deploy goes with the last one that was let in. */
 export async function requireFitsLiveSagas(bus: Bus, namespace: Namespace, own: readonly string[]): Promise<void> {
+  await requireDeployedKey(bus);
   const last = await readLastDeploy(bus);
   if (last?.length && !conflictBetween(own, last, "")) return;
   const live = new Set<string>();
@@ -41,6 +42,13 @@ export async function requireFitsLiveSagas(bus: Bus, namespace: Namespace, own: 
   const labels = [...live].filter((label) => !versionOf(label).endsWith(`.${standInVersion}`));
   const conflict = conflictBetween(own, labels, "live sagas have");
   if (conflict) throw new SkaldError("invalid", conflict);
+}
+
+/** Without it, this engine could not read the logs, and might write in the clear. */
+async function requireDeployedKey(bus: Bus): Promise<void> {
+  const key = await readDeployedKey(bus);
+  if (key === undefined || bus.keys.ids.includes(key)) return;
+  throw new SkaldError("invalid", bus.keys.lack(`namespace ${bus.subjects.namespace}`, key));
 }
 
 /** An engine that writes an earlier format would stop at the first message of this one, in every partition that it took. */

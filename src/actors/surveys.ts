@@ -28,6 +28,9 @@ export interface EngineReport extends PeerList {
   readonly troubles: readonly { readonly partition: number; readonly message: string; readonly held?: true }[];
   /** Why it takes no partition, if its definitions do not go with another engine's. */
   readonly conflict?: string;
+  /** The id of the key with which it encrypts, and that of one which another engine uses and it lacks. */
+  readonly key?: string;
+  readonly lackedKey?: string;
 }
 
 export interface PartitionReport {
@@ -69,6 +72,8 @@ export function answerSurveys(context: EngineContext, ownership: Ownership, tree
     partitions: partitionsOf(ownership),
     troubles: troublesOf(ownership),
     conflict: ownership.conflict,
+    key: bus.keys.current,
+    lackedKey: ownership.lackedKey,
   });
   const stops = [
     answerSurvey(bus, "status", status),

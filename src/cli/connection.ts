@@ -7,7 +7,16 @@ export interface ConnectionFlags
   extends Partial<LogFlag>,
     Pick<
       ConnectOptions,
-      "server" | "namespace" | "user" | "password" | "token" | "creds" | "nkey" | "inboxPrefix" | "jsDomain"
+      | "server"
+      | "namespace"
+      | "user"
+      | "password"
+      | "token"
+      | "creds"
+      | "nkey"
+      | "inboxPrefix"
+      | "jsDomain"
+      | "keysFile"
     > {
   readonly tlsca?: string;
   readonly tlscert?: string;
@@ -30,6 +39,7 @@ const options = [
   ["--tlsfirst", "begin with the TLS handshake, for a server with handshake_first (NATS_TLSFIRST)"],
   ["--js-domain <name>", "the JetStream domain that holds the streams (NATS_JS_DOMAIN)"],
   ["--inbox-prefix <subject>", "where answers go, in place of _INBOX (NATS_INBOX_PREFIX)"],
+  ["--keys-file <file>", "the keys that encrypt what Skald stores (SKALD_KEYS_FILE; or give them in SKALD_KEYS)"],
 ] as const;
 
 /** Adds the connection options and `--log-level`. A command that ends by itself reports its errors and logs nothing. */
@@ -44,7 +54,7 @@ type Extras = Pick<ConnectOptions, "wait" | "signal" | "logger">;
 
 export async function openBus(flags: ConnectionFlags, extras: Extras = {}): Promise<Bus> {
   const { connect } = await import("../transport/connect.js");
-  const { server, namespace, user, password, token, creds, nkey, inboxPrefix, jsDomain } = flags;
+  const { server, namespace, user, password, token, creds, nkey, inboxPrefix, jsDomain, keysFile } = flags;
   const tls = { tlsCa: flags.tlsca, tlsCert: flags.tlscert, tlsKey: flags.tlskey, tlsFirst: flags.tlsfirst };
   const logger = extras.logger ?? (await createLogger(flags.logLevel ?? "silent"));
   return connect({
@@ -57,6 +67,7 @@ export async function openBus(flags: ConnectionFlags, extras: Extras = {}): Prom
     nkey,
     inboxPrefix,
     jsDomain,
+    keysFile,
     ...tls,
     ...extras,
     logger,

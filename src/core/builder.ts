@@ -15,6 +15,7 @@ import { SkaldError } from "./errors.js";
 import { checkName } from "./names.js";
 import { checkOptions, type OptionNames } from "./options.js";
 import { isSchema, type Parsed, type Schema } from "./schema.js";
+import { type FieldOf, readSensitive } from "./sensitive.js";
 import { shapeProblem } from "./shape.js";
 
 export interface SagaOptions<S extends Schema> {
@@ -25,6 +26,8 @@ export interface SagaOptions<S extends Schema> {
   readonly deadline?: Duration;
   /** Runs the sagas of one key one at a time, or a few, in the order that they were accepted. */
   readonly queue?: QueueOptions<Parsed<S>>;
+  /** Fields of the input that operators must ask to see, such as `card.number`. */
+  readonly sensitive?: readonly FieldOf<NoInfer<S>>[];
 }
 
 export interface QueueOptions<Input> {
@@ -38,16 +41,17 @@ export interface QueueOptions<Input> {
 /** Begins a saga's definition. Add steps, and end with `.returns()`. */
 export function saga<S extends Schema>(name: string, options: SagaOptions<S>): EmptySaga<S> {
   checkName(name, "the saga's name");
-  checkOptions(`saga ${name}`, options, { version: true, input: true, deadline: true, queue: true });
+  checkOptions(`saga ${name}`, options, { version: true, input: true, deadline: true, queue: true, sensitive: true });
   const { version, input, deadline } = options ?? {};
   if (!Number.isSafeInteger(version) || version < 1) throw misuse(name, "version must be a whole number from 1");
   if (!isSchema(input)) throw misuse(name, "input must be a Standard Schema");
   const queue = options.queue === undefined ? undefined : readQueue(name, options.queue as QueueOptions<unknown>);
-  const head = { name, version, input, deadlineMs: limit(deadline, `the deadline of saga ${name}`), queue };
+  const sensitive = readSensitive(`saga ${name}`, options.sensitive);
+  const head = { name, version, input, deadlineMs: limit(deadline, `the deadline of saga ${name}`), queue, sensitive };
   return new Steps(head, []) as unknown as EmptySaga<S>;
 }
 
-type Head = Pick<SagaDefinition, "name" | "version" | "input" | "deadlineMs" | "queue">;
+type Head = Pick<SagaDefinition, "name" | "version" | "input" | "deadlineMs" | "queue" | "sensitive">;
 
 interface Options {
   readonly when?: SagaCode;
@@ -59,6 +63,7 @@ interface Options {
   readonly code?: string;
   readonly data?: SagaCode;
   readonly optional?: boolean;
+  readonly sensitive?: readonly string[];
   readonly concurrency?: number;
   readonly key?: (item: unknown, index: number) => unknown;
 }
@@ -69,7 +74,7 @@ const optionsOf: { readonly [Kind in Node["kind"]]: OptionNames<StepOptions[Kind
   pivot: { when: true, timeout: true, retryFor: true, expose: true },
   retryable: { when: true, retryFor: true, expose: true },
   undoOnly: { retryFor: true },
-  wait: { when: true, timeout: true, optional: true },
+  wait: { when: true, timeout: true, optional: true, sensitive: true },
   sleep: { when: true },
   failIf: { code: true, data: true },
   firstOf: { when: true },
@@ -123,8 +128,9 @@ class Steps {
     this.#require(isSchema(schema), `step ${name} needs a Standard Schema for its signal`);
     this.#require(timeoutMs !== undefined, `step ${name} needs a timeout`);
     const optional = options.optional === true;
+    const sensitive = readSensitive(`step ${name}`, options.sensitive);
     return this.#add(
-      { kind: "wait", name, schema, timeoutMs: timeoutMs as number, optional, when: options.when },
+      { kind: "wait", name, schema, timeoutMs: timeoutMs as number, optional, sensitive, when: options.when },
       options,
     );
   }

@@ -3,6 +3,7 @@ import { SkaldError } from "./errors.js";
 import { checkName } from "./names.js";
 import { checkOptions } from "./options.js";
 import { isSchema, type Schema } from "./schema.js";
+import { type FieldOf, readSensitive } from "./sensitive.js";
 
 export type Encoding = "msgpack" | "json";
 
@@ -15,6 +16,8 @@ export interface CommandSpec {
   readonly undoable?: boolean;
   /** Holds for the attempts of all ops together, across every engine and replica of the namespace. */
   readonly limit?: LimitSpec;
+  /** Fields of the input, the output or a rejection that operators must ask to see, such as `card.number`. */
+  readonly sensitive?: readonly string[];
 }
 
 export interface LimitSpec {
@@ -47,6 +50,7 @@ export interface Command<
   readonly undoable: Undoable;
   readonly encoding: Encoding;
   readonly limit?: CommandLimit;
+  readonly sensitive?: readonly string[];
 }
 
 export type Contract = Readonly<Record<string, Command>>;
@@ -57,6 +61,14 @@ type CommandOf<Spec extends CommandSpec> = Command<
   Spec extends { rejects: infer Rejects extends Readonly<Record<string, Schema>> } ? Rejects : Record<never, Schema>,
   Spec extends { undoable: true } ? true : false
 >;
+
+type SchemasOf<Spec extends CommandSpec> =
+  Spec["input"] | Spec["output"] | (Spec extends { rejects: infer Rejects } ? Rejects[keyof Rejects] : never);
+
+/** Refuses a sensitive field that none of the command's schemas has. */
+type WithKnownFields<Specs extends Record<string, CommandSpec>> = {
+  readonly [Name in keyof Specs]: { readonly sensitive?: readonly FieldOf<SchemasOf<Specs[Name]>>[] };
+};
 
 export interface ContractOptions {
   /** How the engine encodes this participant's commands. MessagePack by default. */
@@ -69,7 +81,7 @@ export const reservedCodes = ["timedOut", "cancelled"];
 /** Declares a participant's commands. */
 export function contract<const Specs extends Record<string, CommandSpec>>(
   participant: string,
-  specs: Specs,
+  specs: Specs & NoInfer<WithKnownFields<Specs>>,
   options: ContractOptions = {},
 ): { readonly [Name in keyof Specs]: CommandOf<Specs[Name]> } {
   checkName(participant, "the participant's name");
@@ -86,6 +98,7 @@ export function contract<const Specs extends Record<string, CommandSpec>>(
       rejects: true,
       undoable: true,
       limit: true,
+      sensitive: true,
     });
     const { input, output, rejects = {}, undoable = false } = spec;
     for (const [part, schema] of [["input", input], ["output", output], ...Object.entries(rejects)]) {
@@ -94,7 +107,8 @@ export function contract<const Specs extends Record<string, CommandSpec>>(
     const reserved = reservedCodes.find((code) => Object.hasOwn(rejects, code));
     if (reserved) throw refuse(`${name} cannot reject with ${reserved}, which is the engine's own code`);
     const limit = spec.limit === undefined ? undefined : readLimit(`the limit of ${participant}.${name}`, spec.limit);
-    commands[name] = { participant, name, input, output, rejects, undoable, encoding, limit };
+    const sensitive = readSensitive(`command ${participant}.${name}`, spec.sensitive);
+    commands[name] = { participant, name, input, output, rejects, undoable, encoding, limit, sensitive };
   }
   return commands as { [Name in keyof Specs]: CommandOf<Specs[Name]> };
 }

@@ -47,6 +47,7 @@ export interface WaitStep extends Named {
   readonly schema: Schema;
   readonly timeoutMs: number;
   readonly optional: boolean;
+  readonly sensitive?: readonly string[];
 }
 
 export interface SleepStep extends Named {
@@ -119,6 +120,8 @@ export interface SagaDefinition<Input = unknown, Output = unknown, Marks = unkno
   readonly input: Schema;
   readonly deadlineMs: number | undefined;
   readonly queue?: QueueByKey;
+  /** Its own marks. `sensitiveFieldsOf` adds those of its steps. */
+  readonly sensitive?: readonly string[];
   readonly steps: readonly Node[];
   readonly outline: readonly Outline[];
   readonly returns: SagaCode | undefined;
@@ -137,7 +140,10 @@ export function definitionLabel(saga: string, version: number, fingerprint: stri
 }
 
 export function define(
-  parts: Pick<SagaDefinition, "name" | "version" | "input" | "deadlineMs" | "queue" | "steps" | "returns">,
+  parts: Pick<
+    SagaDefinition,
+    "name" | "version" | "input" | "deadlineMs" | "queue" | "sensitive" | "steps" | "returns"
+  >,
 ): SagaDefinition {
   const outline = parts.steps.map(outlineOf);
   const fingerprint = createHash("sha256").update(JSON.stringify(outline)).digest("hex").slice(0, 12);
@@ -161,6 +167,15 @@ function* pathsOf(nodes: readonly Node[], prefix: string): Generator<[string, St
     if (node.kind !== "parallel") yield [prefix + node.name, node];
     if ("steps" in node) yield* pathsOf(node.steps, node.kind === "parallel" ? prefix : `${prefix}${node.name}.`);
   }
+}
+
+/** Every mark applies to the whole journal, since a value is in the saga's input before its command is ever sent. */
+export function sensitiveFieldsOf({ sensitive = [], paths }: SagaDefinition): string[] {
+  const ofSteps = [...paths.values()].flatMap((step) => {
+    const marked = step.kind === "wait" ? step : step.kind === "saga" ? step.child : "command" in step && step.command;
+    return (marked && marked.sensitive) || [];
+  });
+  return [...new Set([...sensitive, ...ofSteps])].sort();
 }
 
 /** The start of the step names of one item of an `each`: `sellers[acme].` */

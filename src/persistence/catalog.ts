@@ -1,5 +1,5 @@
 // The outline of every definition that an engine has loaded, so that a saga can be drawn with no engine running.
-import type { Outline, SagaDefinition } from "../core/definition.js";
+import { type Outline, type SagaDefinition, sensitiveFieldsOf } from "../core/definition.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { manage, store } from "../transport/jetstream/api.js";
@@ -13,11 +13,18 @@ export interface CatalogEntry {
   readonly version: number;
   readonly fingerprint: string;
   readonly outline: readonly Outline[];
+  /** Every field that any deploy of it has marked, so that a rollback shows none again. */
+  readonly sensitive?: readonly string[];
 }
 
-async function addToCatalog(bus: Bus, { name, version, fingerprint, outline, label }: SagaDefinition): Promise<void> {
-  if (await readCatalog(bus, label)) return;
-  const entry = { format: catalogFormat, saga: name, version, fingerprint, outline };
+async function addToCatalog(bus: Bus, definition: SagaDefinition): Promise<void> {
+  const { name, version, fingerprint, outline, label } = definition;
+  const found = await readCatalog(bus, label);
+  const known = found?.sensitive ?? [];
+  const fields = [...new Set([...known, ...sensitiveFieldsOf(definition)])];
+  if (found && fields.length === known.length) return;
+  const sensitive = fields.length > 0 ? fields : undefined;
+  const entry = { format: catalogFormat, saga: name, version, fingerprint, outline, sensitive };
   await store(bus, bus.subjects.catalog(label), encode(entry, "json"));
 }
 
@@ -36,12 +43,21 @@ export async function readLabels(bus: Bus): Promise<string[]> {
 export async function recordDeploy(bus: Bus, definitions: readonly SagaDefinition[]): Promise<void> {
   await Promise.all(definitions.map((definition) => addToCatalog(bus, definition)));
   const labels = definitions.map(({ label }) => label);
-  await store(bus, bus.subjects.catalog("deploy"), encode({ format: catalogFormat, labels }, "json"));
+  await store(
+    bus,
+    bus.subjects.catalog("deploy"),
+    encode({ format: catalogFormat, labels, key: bus.keys.current }, "json"),
+  );
 }
 
 /** The labels that `recordDeploy` last noted, if it ever has. */
 export async function readLastDeploy(bus: Bus): Promise<string[] | undefined> {
   return (await readEntry(bus, "deploy"))?.labels as string[] | undefined;
+}
+
+/** The id of the key with which the last engine that was let in encrypts, if it does. */
+export async function readDeployedKey(bus: Bus): Promise<string | undefined> {
+  return (await readEntry(bus, "deploy"))?.key as string | undefined;
 }
 
 function readEntry(bus: Bus, name: string): Promise<Record<string, unknown> | undefined> {

@@ -66,8 +66,8 @@ export class PartitionStore {
     }
     this.entries = replay.entries;
     const archive = await this.archive.index.load(replay.checkpoint?.archive);
-    // Written anew, the sagas are whole on the damaged replica too.
-    if (replay.readAround) this.#trimmer.rewrite();
+    // Written anew, the sagas are whole on the damaged replica too, and no longer need an old key.
+    if (replay.readAround || replay.otherKey) this.#trimmer.rewrite();
     await this.#begin(replay, replay.checkpoint?.floor ?? replay.firstSeq, archive, []);
   }
 

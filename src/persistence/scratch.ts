@@ -1,14 +1,19 @@
 // Where bytes go that the process must keep and has no memory for. The file is unlinked at once, and nothing durable
 // depends on it: after a crash the log has everything.
-import { randomUUID } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
 import { openSync, readSync, unlinkSync, writeSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { messageOf } from "../core/errors.js";
+import { Keys, keyBytes } from "../transport/keys.js";
 
 /** Less than this is not worth its bookkeeping. */
 export const minSpillBytes = 256;
 const retryAfterMs = 5000;
+
+/** Only this process ever reads the file, so its key is never stored, and it is encrypted whatever the settings. */
+const keys = new Keys([randomBytes(keyBytes)]);
+const place = "the scratch file";
 
 let file: number | undefined;
 let end = 0;
@@ -44,7 +49,8 @@ export class Spill {
   /** False if the file cannot be written. The caller then keeps the bytes, since memory is all that is left. */
   append(text: string): boolean {
     if (scratchTrouble()) return false;
-    const sizeClass = classOf(text.length);
+    const bytes = keys.encrypt(Buffer.from(text, "latin1"), place);
+    const sizeClass = classOf(bytes.length);
     const free = unused[sizeClass] as number[];
     if (free.length === 0) {
       free.push(end);
@@ -52,8 +58,8 @@ export class Spill {
     }
     try {
       file ??= openScratch();
-      const written = writeSync(file, text, free.at(-1), "latin1");
-      if (written < text.length) throw new Error("the disk is full");
+      const written = writeSync(file, bytes, 0, bytes.length, free.at(-1));
+      if (written < bytes.length) throw new Error("the disk is full");
     } catch (error) {
       const message = `the scratch file in ${tmpdir()} cannot be written: ${messageOf(error)}`;
       if (!failure) process.emitWarning(`Skald may run out of memory, since ${message}`);
@@ -61,16 +67,18 @@ export class Spill {
       return false;
     }
     failure = undefined;
-    if (this.#extents.push([free.pop() as number, text.length]) === 1) collector.register(this, this.#extents);
+    if (this.#extents.push([free.pop() as number, bytes.length]) === 1) collector.register(this, this.#extents);
     this.length += text.length;
     return true;
   }
 
   read(): string {
-    const bytes = Buffer.allocUnsafe(this.length);
-    let filled = 0;
-    for (const [offset, length] of this.#extents) filled += readSync(file as number, bytes, filled, length, offset);
-    if (filled < this.length) throw new Error("the scratch file has lost bytes");
-    return bytes.toString("latin1");
+    const pieces = this.#extents.map(([offset, length]) => {
+      const bytes = Buffer.allocUnsafe(length);
+      if (readSync(file as number, bytes, 0, length, offset) < length)
+        throw new Error("the scratch file has lost bytes");
+      return keys.decrypt(bytes, place);
+    });
+    return Buffer.concat(pieces).toString("latin1");
   }
 }

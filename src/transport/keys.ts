@@ -1,7 +1,7 @@
 // Encryption of what Skald stores. docs/internals/storage.md gives the layout of a ciphertext.
 import { createCipheriv, createDecipheriv, createSecretKey, hkdfSync, type KeyObject, randomBytes } from "node:crypto";
 import { shareAcrossCopies } from "../core/copies.js";
-import { SkaldError } from "../core/errors.js";
+import { StorageFault } from "./storage-fault.js";
 
 export const keyBytes = 32;
 
@@ -25,17 +25,10 @@ const usesPerSubkey = 2 ** 24;
 const noncesAtOnce = 256;
 const maxKeptSubkeys = 4096;
 
-/** It is `unavailable`, so that it is never taken for a verdict: the same work succeeds once the key is there. */
-export class MissingKey extends SkaldError {
+/** Like a format of a later release, it is neither damage nor a verdict: the same work succeeds once the key is there. */
+export class MissingKey extends StorageFault {
   static {
     shareAcrossCopies(MissingKey, "MissingKey");
-  }
-
-  readonly keyId: string;
-
-  constructor(what: string, keyId: string, keys: Keys) {
-    super("unavailable", keys.lack(what, keyId));
-    this.keyId = keyId;
   }
 }
 
@@ -48,14 +41,31 @@ export class AlteredCiphertext extends Error {
   }
 }
 
+/** Gives nothing for a ciphertext that was altered, which counts as damage. A missing key still throws. */
+export function unlessAltered<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof AlteredCiphertext) return undefined;
+    throw error;
+  }
+}
+
 /** The id of the key that stored bytes or a column need, or nothing if they are in the clear. */
 export function keyIdOf(stored: Uint8Array | string): string | undefined {
   if (typeof stored !== "string") {
-    const encrypted = stored[0] === mark && stored.length >= cipherOverheadBytes;
+    const encrypted = stored[0] === mark && stored[1] === cipherFormat && stored.length >= cipherOverheadBytes;
     return encrypted ? Buffer.from(stored.subarray(idAt, saltAt)).toString("hex") : undefined;
   }
   const from = encryptedTextPrefix.length;
   return stored.startsWith(encryptedTextPrefix) ? stored.slice(from, from + keyIdLength) : undefined;
+}
+
+/** How many stored values need each key, by its id. Those in the clear count under "". */
+export type KeyCounts = Record<string, number>;
+
+export function countKey(counts: KeyCounts, id: string, uses = 1): void {
+  counts[id] = (counts[id] ?? 0) + uses;
 }
 
 function derive(key: Uint8Array, salt: Uint8Array, purpose: string, length: number): Buffer {
@@ -73,8 +83,8 @@ export class Keys {
   readonly ids: readonly string[];
   /** The id of the key that encrypts, if one does. */
   readonly current: string | undefined;
-  /** Whether it was told in so many words to write in the clear. */
-  readonly optedOut: boolean;
+  /** Whether it has keys, or was told in so many words to write in the clear. */
+  readonly given: boolean;
   readonly #keys: ReadonlyMap<string, Uint8Array>;
   readonly #subkeys = new Map<string, KeyObject>();
   #writing: { readonly head: Buffer; readonly subkey: KeyObject; uses: number } | undefined;
@@ -85,7 +95,7 @@ export class Keys {
     this.#keys = new Map(keys.map((key) => [idOf(key), key]));
     this.ids = [...this.#keys.keys()];
     this.current = optedOut ? undefined : this.ids[0];
-    this.optedOut = optedOut;
+    this.given = optedOut || keys.length > 0;
   }
 
   /** Says that something needs a key which is not among these, and what to do. */
@@ -156,7 +166,7 @@ export class Keys {
     if (subkey) return subkey;
     const keyId = head.toString("hex", idAt, saltAt);
     const key = this.#keys.get(keyId);
-    if (!key) throw new MissingKey(place, keyId, this);
+    if (!key) throw new MissingKey(this.lack(place, keyId));
     subkey = createSecretKey(derive(key, head, "subkey", keyBytes));
     if (this.#subkeys.size >= maxKeptSubkeys) this.#subkeys.clear();
     this.#subkeys.set(name, subkey);

@@ -46,6 +46,8 @@ export interface EndedAnswer {
   readonly positions: readonly LogPosition[];
   /** Present if the namespace was made in format 1. */
   readonly upgraded?: true;
+  /** The id of the key with which the engine encrypts, if it does. */
+  readonly key?: string;
 }
 
 /** One page of an operator's order to serve a held partition again. */

@@ -94,6 +94,7 @@ export class Gateway {
       ended: answers.flatMap(({ ended }) => ended),
       positions: answers.flatMap(({ positions }) => positions),
       upgraded: this.#context.namespace.upgraded || undefined,
+      key: this.#context.bus.keys.current,
     };
   }
 

@@ -5,7 +5,7 @@ import type { EngineContext } from "../context.js";
 
 export interface Heartbeat {
   readonly engine: string;
-  /** An engine that cannot write to the log is `unfit`, and is given partitions only if every engine is. */
+  /** An engine that cannot write to the log, or lacks a key, is `unfit`, and is given partitions only if every engine is. */
   readonly state: "up" | "unfit" | "leaving";
   /** The partitions that it is opening, serving or closing. */
   readonly claimed: readonly number[];
@@ -15,6 +15,8 @@ export interface Heartbeat {
   readonly startedAt: number;
   /** The format that it writes. Engines before format 3 name none. */
   readonly format: number;
+  /** The id of the key with which it encrypts. */
+  readonly key?: string;
   /** Asks the others to answer at once. */
   readonly hello?: boolean;
   /** It may be silent for this much longer: it has so little of the processor that judging a saga's code takes long. */

@@ -16,6 +16,8 @@ export class Ownership {
   readonly owned = new Map<number, OwnedPartition>();
   /** Why this engine takes no partition: an engine that was here first has definitions that do not go with its own. */
   conflict: string | undefined;
+  /** Set for good once another engine encrypts with a key that this one lacks, and so could not take over from. */
+  lackedKey: string | undefined;
   readonly membership: Membership;
   readonly #context: EngineContext;
   readonly #witnesses: Witnesses;
@@ -67,8 +69,9 @@ export class Ownership {
   }
 
   heartbeat(): Heartbeat {
-    const { id, definitions } = this.#context;
-    const state = this.#leaving ? "leaving" : performance.now() < this.#unfitUntil ? "unfit" : "up";
+    const { id, definitions, bus } = this.#context;
+    const unfit = this.lackedKey !== undefined || performance.now() < this.#unfitUntil;
+    const state = this.#leaving ? "leaving" : unfit ? "unfit" : "up";
     return {
       engine: id,
       state,
@@ -76,6 +79,7 @@ export class Ownership {
       definitions: definitions.labels,
       startedAt: this.#startedAt,
       format: namespaceFormat,
+      key: bus.keys.current,
     };
   }
 
@@ -97,6 +101,7 @@ export class Ownership {
     const { unfitAfterMs, unfitForMs } = bus.timings;
     for (const owned of this.owned.values()) if (owned.cutOffForMs > unfitAfterMs) this.#unfitUntil = now + unfitForMs;
     const peers = this.membership.peers();
+    this.#compareKeys(peers);
     // An engine that is still listening may yet be refused, so one that does not go with us counts for nothing until it
     // has partitions. Two that did not hear each other at the start must not then fence each other for ever.
     this.conflict = this.#conflictWith(peers.filter((peer) => peer.claimed.length > 0 && this.#isOlder(peer)));
@@ -118,6 +123,16 @@ export class Ownership {
         void this.owned.get(number)?.handOver();
       }
     });
+  }
+
+  /** Only an engine with partitions has written anything. One without may yet be refused. */
+  #compareKeys(peers: readonly Heartbeat[]): void {
+    const { keys, logger } = this.#context.bus;
+    const peer = peers.find(({ key, claimed }) => key !== undefined && claimed.length > 0 && !keys.ids.includes(key));
+    if (!peer?.key || this.lackedKey) return;
+    this.lackedKey = peer.key;
+    const error = keys.lack(`what engine ${peer.engine} writes`, peer.key);
+    logger.error({ error }, "this engine lacks a key, and leaves its partitions to those that have it");
   }
 
   #isOlder({ startedAt, engine }: Heartbeat): boolean {

@@ -3,8 +3,7 @@ import pLimit from "p-limit";
 import type { Erasure } from "../../core/erasure.js";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
-import { msgpack } from "../../transport/codec.js";
-import { fetchMessage, type Stored, splitToFit, store, streamInfo } from "../../transport/jetstream/api.js";
+import { fetchMessage, type Stored, store, streamInfo } from "../../transport/jetstream/api.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
 import type { Log } from "../log/log.js";
 import { Field, type WholeRecord } from "../log/records.js";
@@ -13,7 +12,7 @@ import { fetchFromAnyReplica } from "../replicas.js";
 import { type Amendment, fetchAmendment, type Overlay, packTagged, storeAmendment } from "./amendments.js";
 import { deleteArchived, type ListedPart, listCopies } from "./copies.js";
 import { erasedRecord } from "./erased-record.js";
-import { fetchPage, isEarlyPart, type Page, pageEndingWith } from "./pages.js";
+import { fetchPage, isEarlyPart, type Page, packPage, pageEndingWith } from "./pages.js";
 import { type ArchiveWindow, retentionOf } from "./retention.js";
 import { copiesSubject } from "./subjects.js";
 
@@ -141,7 +140,7 @@ export class Eraser {
       return { records: records.filter(wanted), keptSince: held.at };
     }
     const copy: number[] = [];
-    for (const bytes of splitToFit(bus, msgpack.pack(records))) {
+    for (const bytes of packPage(bus, records)) {
       const part = packTagged("copy", { page: seq, storedAt: head.storedAt, bytes });
       copy.push(await store(bus, copiesSubject(bus, this.#log.partition), part));
     }

@@ -4,6 +4,7 @@ import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { msgpack } from "../../transport/codec.js";
 import { type Stored, splitToFit, streamInfo } from "../../transport/jetstream/api.js";
+import { unlessAltered } from "../../transport/keys.js";
 import { Field, type WholeRecord } from "../log/records.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
@@ -23,13 +24,24 @@ export interface Page {
   readonly records: WholeRecord[];
 }
 
+const place = "the archive";
+
+/** The bytes of a page, or of its copy, in parts that each fit a message. */
+export function packPage(bus: Bus, records: readonly WholeRecord[]): Uint8Array[] {
+  return splitToFit(bus, bus.keys.encrypt(msgpack.pack(records), place));
+}
+
+function unpackPage(bus: Bus, stored: Buffer): WholeRecord[] | undefined {
+  return unlessAltered(() => msgpack.unpack(bus.keys.decrypt(stored, place)));
+}
+
 /** Writes a page through `write`, part by part, and returns its sequence. */
 export async function writePage(
   bus: Bus,
   { at, before, records }: Omit<Page, "seq" | "parts">,
   write: (message: Uint8Array) => Promise<number>,
 ): Promise<number> {
-  const parts = splitToFit(bus, msgpack.pack(records));
+  const parts = packPage(bus, records);
   let seq = 0;
   for (const part of parts) seq = await write(seal([seq, part === parts.at(-1), part, at, before]));
   return seq;
@@ -55,7 +67,8 @@ export async function pageEndingWith(
     bytes.unshift(fields[2]);
     [previousSeq] = fields;
   }
-  return { seq: message.seq, parts, at: final[3], before: final[4], records: msgpack.unpack(Buffer.concat(bytes)) };
+  const records = unpackPage(bus, Buffer.concat(bytes));
+  return records && { seq: message.seq, parts, at: final[3], before: final[4], records };
 }
 
 /** Whether a message is a part of a page, and not its last. */
@@ -63,7 +76,7 @@ export function isEarlyPart(bus: Bus, message: Stored): boolean {
   return partIn(bus, message)?.[1] === false;
 }
 
-function partIn(bus: Bus, message: Stored | undefined): PartFields | undefined {
+export function partIn(bus: Bus, message: Stored | undefined): PartFields | undefined {
   const fields = message && unseal(message.data, streamName(bus, "archive"))?.fields;
   return typeof fields?.[0] === "number" ? (fields as PartFields) : undefined;
 }
@@ -96,9 +109,8 @@ async function amendedPage(
 async function copyOf(bus: Bus, seq: number, amendment: Amendment): Promise<Page | undefined> {
   const { at, before, copy } = amendment;
   const bytes = await fetchCopy(bus, seq, amendment);
-  return (
-    bytes && { seq, parts: copy, at: at ?? undefined, before: before ?? undefined, records: msgpack.unpack(bytes) }
-  );
+  const records = bytes && unpackPage(bus, bytes);
+  return records && { seq, parts: copy, at: at ?? undefined, before: before ?? undefined, records };
 }
 
 function overlaid(page: Page, { overlays }: Amendment): Page {

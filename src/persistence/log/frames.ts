@@ -4,6 +4,7 @@ import type { Bus } from "../../transport/bus.js";
 import { msgpack } from "../../transport/codec.js";
 import { asBuffer, type StoredMessage } from "../../transport/jetstream/api.js";
 import { type Range, readStream } from "../../transport/jetstream/read-stream.js";
+import { keyIdOf, unlessAltered } from "../../transport/keys.js";
 import { streamName } from "../namespace.js";
 import { seal, unseal } from "../stored-message.js";
 import type { LogRecord } from "./records.js";
@@ -19,12 +20,21 @@ export function packFrame({ writer, part, parts, bytes }: Frame): Uint8Array {
   return seal([writer, part, parts, bytes]);
 }
 
+const placeOf = (partition: number): string => `log ${partition}`;
+
+/** The bytes of one batch. */
+export function packRecords(bus: Bus, partition: number, records: readonly LogRecord[]): Uint8Array {
+  return bus.keys.encrypt(msgpack.pack(records), placeOf(partition));
+}
+
 export interface Batch {
   /** The sequences of its first and its last part. */
   readonly seq: number;
   readonly lastSeq: number;
   readonly writer: string;
   readonly format: number;
+  /** Absent if it is in the clear. */
+  readonly keyId: string | undefined;
   readonly records: readonly LogRecord[];
 }
 
@@ -35,11 +45,15 @@ export class FrameReader {
   lastSeq: number;
   /** Whose frame the last message is. */
   writer: string | undefined;
+  readonly #bus: Bus;
+  readonly #place: string;
   readonly #stream: string;
   readonly #subject: string;
   #parts: Uint8Array[] = [];
 
   constructor(bus: Bus, partition: number, from = 1) {
+    this.#bus = bus;
+    this.#place = placeOf(partition);
     this.#stream = streamName(bus, `log_${partition}`);
     this.#subject = bus.subjects.log(partition);
     this.lastSeq = from - 1;
@@ -59,16 +73,18 @@ export class FrameReader {
     // A batch that a fence cut short was never acknowledged, so nothing was done about it.
     if (part === 0 || this.missingSeq === seq - 1) this.#parts = [];
     if (writer === undefined || !parts || part !== this.#parts.length || this.#parts.push(bytes) < parts) return;
-    const records = unpackRecords(this.#parts);
-    if (records) return { seq: seq - part, lastSeq: seq, writer, format, records };
+    const stored = parts === 1 ? bytes : Buffer.concat(this.#parts);
+    const clear = unlessAltered(() => this.#bus.keys.decrypt(stored, this.#place));
+    const records = clear && unpackRecords(clear);
+    if (records) return { seq: seq - part, lastSeq: seq, writer, format, keyId: keyIdOf(stored), records };
     this.missingSeq = seq;
     return undefined;
   }
 }
 
-function unpackRecords(parts: readonly Uint8Array[]): LogRecord[] | undefined {
+function unpackRecords(bytes: Uint8Array): LogRecord[] | undefined {
   try {
-    const records = msgpack.unpack(parts.length === 1 ? asBuffer(parts[0] as Uint8Array) : Buffer.concat(parts));
+    const records = msgpack.unpack(asBuffer(bytes));
     return Array.isArray(records) ? records : undefined;
   } catch {
     return undefined;

@@ -24,6 +24,8 @@ export interface Replay {
   readonly doubtful: readonly string[];
   /** Whether another replica was found damaged first. */
   readonly readAround: boolean;
+  /** Whether a batch is stored otherwise than this reader would write it: under another key, or in the clear. */
+  readonly otherKey: boolean;
 }
 
 export interface ReplayOptions {
@@ -58,11 +60,14 @@ async function replayReplica(bus: Bus, partition: number, options: ReplayOptions
   const frames = new FrameReader(bus, partition);
   const table = new Table(new StoredSagas(partitions));
   let firstSeq = 0;
+  let otherKey = false;
   for await (const chunk of readStream(bus, stream, { to, signal })) {
     for (const message of chunk) {
       firstSeq ||= message.seq;
       const batch = frames.read(message);
-      if (batch) table.apply(batch, frames.missingSeq);
+      if (!batch) continue;
+      table.apply(batch, frames.missingSeq);
+      otherKey ||= batch.keyId !== bus.keys.current;
     }
   }
   const ended = frames.lastSeq === to && (fencedBy ?? frames.writer) === frames.writer;
@@ -84,6 +89,7 @@ async function replayReplica(bus: Bus, partition: number, options: ReplayOptions
     loss: problem ? new DataLoss(`${stream} ${problem}`) : undefined,
     doubtful: problem ? [...new Set([...beheaded, ...before])] : [],
     readAround: false,
+    otherKey,
   };
 }
 

@@ -1,11 +1,11 @@
 // The few JetStream calls that Skald's stores share.
 
 import type { JetStreamManager, MsgRequest, NatsConnection, NatsError, StreamInfo } from "nats";
-import { shareAcrossCopies } from "../../core/copies.js";
 import { SkaldError } from "../../core/errors.js";
 import { retry } from "../../runtime/retry.js";
 import type { Bus, Headers } from "../bus.js";
 import { NoAnswer } from "../requester.js";
+import { StorageFault } from "../storage-fault.js";
 
 /** JetStream's own error codes. */
 export const Code = {
@@ -38,14 +38,7 @@ export function hasCode(error: unknown, apiCode: number): boolean {
   return error instanceof JetStreamError && error.apiCode === apiCode;
 }
 
-/** What is stored cannot be used as it is. Trying again will not help: a person must look. */
-export class StorageFault extends Error {
-  static {
-    shareAcrossCopies(StorageFault, "StorageFault");
-  }
-
-  override readonly name = "StorageFault";
-}
+export { StorageFault };
 
 export function requireFormat(found: unknown, known: number, what: string): void {
   if (found === known) return;
