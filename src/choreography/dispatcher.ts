@@ -1,11 +1,13 @@
 import type { Logger } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
+import { maskFor } from "../core/masking.js";
 import { within } from "../runtime/maybe-promise.js";
 import type { EventMeter } from "../telemetry/event-meter.js";
 import { inEventSpan } from "../telemetry/event-span.js";
 import type { Bus } from "../transport/bus.js";
 import { decode } from "../transport/codec.js";
 import type { Delivery } from "../transport/jetstream/consumer.js";
+import { MissingKey } from "../transport/keys.js";
 import { traceHeaders } from "../transport/trace-context.js";
 import { ask } from "../transport/wire.js";
 import {
@@ -71,7 +73,7 @@ export class Dispatcher {
 
   /** Takes a message of the queue of retries. Resolves with a pause if it is to come again. */
   async again({ data, times, seq }: Delivery): Promise<number | undefined> {
-    const retry = unpackRetry(data);
+    const retry = unpackRetry(this.#bus, data);
     const letterId = this.#letterIdOf(retry);
     if (times === 1) await this.#failures.noteRetry(letterId, retry, seq);
     const attempts = retry.attempts + times;
@@ -158,7 +160,10 @@ export class Dispatcher {
     const options = { namespace: this.#bus.subjects.namespace, logger: this.#logger, despiteAge: despite === "tooOld" };
     const failure = await inEventSpan({ participant, topic, attempt, ...about, trace }, () =>
       within(subscription.deliver(envelope, options), handlerTimeoutMs, "the handler").catch(
-        (error): HandlerFailure => ({ cause: "failed", message: messageOf(error) }),
+        (error): HandlerFailure => {
+          if (error instanceof MissingKey) throw error;
+          return { cause: "failed", message: messageOf(error) };
+        },
       ),
     );
     return failure && { ...about, ...failure };
@@ -171,7 +176,13 @@ export class Dispatcher {
     } catch (error) {
       // A saga that no engine knows may be on its way in a deploy.
       const final = error instanceof SkaldError && !error.retryable && error.code !== "notFound";
-      return { cause: final ? "refused" : "failed", message: messageOf(error), correlationId: String(decode(body).id) };
+      const { id, input } = decode(body);
+      // A schema may quote what it refuses, and this text goes to the log.
+      return {
+        cause: final ? "refused" : "failed",
+        message: maskFor([input])(messageOf(error)),
+        correlationId: String(id),
+      };
     }
   }
 }

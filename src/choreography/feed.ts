@@ -11,6 +11,7 @@ import type { Loops } from "./loops.js";
 import type { EventRegistry } from "./registry.js";
 import { endedIn } from "./streams/ended-sagas.js";
 import type { EventMessage } from "./streams/letters.js";
+import { decryptEvent } from "./streams/stored-events.js";
 import { eventStream } from "./streams/streams.js";
 import type { Subscription } from "./subscription.js";
 
@@ -122,7 +123,7 @@ export class Feed {
 
   async #eventsIn(message: Stored): Promise<EventMessage[]> {
     const { topic, saga } = this.subscription.source;
-    if (!saga) return [{ topic, body: message.data }];
+    if (!saga) return [{ topic, body: decryptEvent(this.#parts.bus, topic, message.data) }];
     const ended = await endedIn(this.#parts.bus, message, saga, this.subscription.handler.status);
     return ended.map((envelope) => ({ topic, body: encode(envelope) }));
   }

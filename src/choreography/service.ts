@@ -14,6 +14,7 @@ import type { EventRegistry } from "./registry.js";
 import { Relay } from "./relay.js";
 import { sendersFor } from "./senders.js";
 import type { Backlog } from "./stores/outbox-row.js";
+import { requireClearEvents } from "./streams/stored-events.js";
 import { type EventStreamOptions, ensureEventStreams, eventStream } from "./streams/streams.js";
 import { trimEvents } from "./streams/trim.js";
 import { settleCopies } from "./witness/copies.js";
@@ -92,6 +93,8 @@ export class EventService {
     await this.#ensureStreams().catch((error) => {
       if (error instanceof StorageFault) throw error;
     });
+    const { bus } = this.#parts;
+    if (!bus.keys.given && !this.#streamProblem) await requireClearEvents(bus);
   }
 
   start(): void {

@@ -12,6 +12,7 @@ import { claim, type Row } from "../participants/barrier/row.js";
 import type { TransactionContext } from "../participants/handlers.js";
 import type { RowChanger, Store } from "../participants/stores/store.js";
 import { andThen } from "../runtime/maybe-promise.js";
+import { MissingKey } from "../transport/keys.js";
 import { attemptsWithin, digest, type Envelope, type EventLetterCause, type Topic } from "./event-type.js";
 import type { EndedFilter, EventHandler } from "./handlers.js";
 import type { Emits, Origin } from "./outgoing.js";
@@ -86,7 +87,7 @@ export class Subscription {
     this.#asCommand = { participant, name, ...shape };
   }
 
-  /** Resolves with nothing once the event has had its effect, now or earlier. It never rejects. */
+  /** Resolves with nothing once the event has had its effect, now or earlier. It rejects only with `MissingKey`. */
   async deliver(envelope: Envelope, options: DeliverOptions = {}): Promise<HandlerFailure | undefined> {
     const { namespace = "skald", now = Date.now } = options;
     const { format: _, data: __, trace: ___, ...event } = envelope;
@@ -108,6 +109,7 @@ export class Subscription {
       });
       return undefined;
     } catch (error) {
+      if (error instanceof MissingKey) throw error;
       options.onThrow?.(error);
       if (error instanceof AttemptError && error.final)
         return { cause: "failed", message: describeThrown(error, payloads), final: true };

@@ -172,8 +172,9 @@ function* pathsOf(nodes: readonly Node[], prefix: string): Generator<[string, St
 /** Every mark applies to the whole journal, since a value is in the saga's input before its command is ever sent. */
 export function sensitiveFieldsOf({ sensitive = [], paths }: SagaDefinition): string[] {
   const ofSteps = [...paths.values()].flatMap((step) => {
-    const marked = step.kind === "wait" ? step : step.kind === "saga" ? step.child : "command" in step && step.command;
-    return (marked && marked.sensitive) || [];
+    if (step.kind === "wait") return step.sensitive ?? [];
+    if (step.kind === "saga") return step.child.sensitive ?? [];
+    return "command" in step ? (step.command.sensitive ?? []) : [];
   });
   return [...new Set([...sensitive, ...ofSteps])].sort();
 }

@@ -5,12 +5,12 @@ import type { FlowGraph } from "../choreography/flow.js";
 import { readFlows } from "../choreography/streams/flows.js";
 import { type LetterAction, readLetterActions } from "../choreography/streams/letter-actions.js";
 import { envelopeIn, readEventLetters, readRetries, type StoredEventLetter } from "../choreography/streams/letters.js";
+import { decryptEvent, typeOf } from "../choreography/streams/stored-events.js";
 import { readEventStream } from "../choreography/streams/streams.js";
 import { SkaldError } from "../core/errors.js";
 import { checkId } from "../core/names.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encodingOf } from "../transport/codec.js";
-import { asBuffer } from "../transport/jetstream/api.js";
 import { type ChartPart, label } from "./mermaid.js";
 import { reread } from "./stored.js";
 
@@ -48,9 +48,10 @@ export async function readEventTimeline(bus: Bus, id: string): Promise<EventTime
 async function eventsOf(bus: Bus, correlationId: string): Promise<Map<string, Envelope>> {
   const found = new Map<string, Envelope>();
   const idBytes = Buffer.from(correlationId);
-  for await (const { data } of readEventStream(bus, "events")) {
+  for await (const stored of readEventStream(bus, "events")) {
+    const data = decryptEvent(bus, typeOf(stored), stored.data);
     // Most events are another flow's, and need no decoding. JSON may have escaped the id.
-    if (encodingOf(data) === "msgpack" && !asBuffer(data).includes(idBytes)) continue;
+    if (encodingOf(data) === "msgpack" && !data.includes(idBytes)) continue;
     const envelope = envelopeIn(data);
     if (envelope?.correlationId === correlationId) found.set(envelope.eventId, envelope);
   }

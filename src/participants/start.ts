@@ -13,6 +13,7 @@ import type { Bus } from "../transport/bus.js";
 import { ParticipantActor } from "./actor.js";
 import { keepPruning } from "./barrier/pruning.js";
 import { isParticipant, type Participant, serving } from "./implement.js";
+import { requireClearNamespace } from "./namespace-keys.js";
 import { StoreOpening } from "./opening.js";
 import { admitReplicas } from "./replicas.js";
 import { answerParticipantSurveys } from "./survey.js";
@@ -77,6 +78,8 @@ export async function startParticipants(
   const settings = { ...limits, ...keeping, maxEventBytes, maxHops, replicas, monitor };
   const services = new Map(participants.map((each) => [each, new EventService(bus, each[serving].registry, settings)]));
   const openings = new Map(participants.map((each) => [each, new StoreOpening(each, bus.logger)]));
+  const storesPayloads = [...services].some(([{ store }, { usesStreams }]) => store.ledger.durable || usesStreams);
+  if (storesPayloads) await requireClearNamespace(bus);
   await Promise.all([...openings.values()].map((opening) => opening.begin()));
   await Promise.all([...services.values()].map((service) => service.prepare()));
   const admitted = await admitReplicas(bus, participants);

@@ -9,6 +9,7 @@ import { sqlite, subscriber } from "../../src/index.js";
 import { listEventLetters, listLetterActions, readEventTimeline } from "../../src/operator/events.js";
 import { decode, encode } from "../../src/transport/codec.js";
 import { api, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { Keys } from "../../src/transport/keys.js";
 import { answer } from "../../src/transport/wire.js";
 import { Rang, worldOn } from "../choreography/fixtures.js";
 import { startBroker, until } from "../support/index.js";
@@ -111,7 +112,7 @@ test("an unknown format is refused in each place", async () => {
   await store(bus, "skald.event.action.ear", newer);
   await expect(listLetterActions(bus)).rejects.toThrow("has format 2");
   await expect(readFlows(bus)).rejects.toThrow("has format 2");
-  expect(() => unpackRetry(newer)).toThrow("has format 2");
+  expect(() => unpackRetry({ keys: Keys.none }, newer)).toThrow("has format 2");
   const db = new Database(":memory:").exec(sample("event-tables-1.sql"));
   db.exec("UPDATE skald_format SET version = 2 WHERE name = 'events'");
   await expect(serve([earOn(db)])).rejects.toThrow("events has format 2");

@@ -15,6 +15,7 @@ import {
 import { actionSubject, eventStream, readEventStream, walkEventStream } from "./streams.js";
 
 const actionFormat = 1;
+const place = "an action on an event's dead letter";
 const maxTextLength = 1000;
 
 export interface LetterRemedy {
@@ -48,11 +49,12 @@ function eventIn({ body }: StoredEventLetter): LetterAction["event"] {
 }
 
 function storeAction(bus: Bus, action: LetterAction): Promise<number> {
-  return store(bus, actionSubject(bus, action.letter.participant), encode({ format: actionFormat, ...action }, "json"));
+  const data = bus.keys.encrypt(encode({ format: actionFormat, ...action }, "json"), place);
+  return store(bus, actionSubject(bus, action.letter.participant), data);
 }
 
-function unpackAction({ seq, data }: Stored): LetterAction {
-  const { format, ...action } = decode(data);
+function unpackAction(bus: Bus, { seq, data }: Stored): LetterAction {
+  const { format, ...action } = decode(bus.keys.decrypt(data, place));
   requireFormat(format, actionFormat, `action ${seq} on an event's dead letter`);
   return action as unknown as LetterAction;
 }
@@ -60,7 +62,7 @@ function unpackAction({ seq, data }: Stored): LetterAction {
 /** Yields the actions, oldest first. */
 export async function* readLetterActions(bus: Bus, participant?: string): AsyncGenerator<LetterAction> {
   const subject = participant === undefined ? undefined : actionSubject(bus, participant);
-  for await (const stored of readEventStream(bus, "eventactions", subject)) yield unpackAction(stored);
+  for await (const stored of readEventStream(bus, "eventactions", subject)) yield unpackAction(bus, stored);
 }
 
 export interface PlacedAction {
@@ -83,7 +85,7 @@ export class ActionLog {
   async *news(): AsyncGenerator<PlacedAction> {
     const from = this.#last && (await this.#holds(this.#last)) ? this.#last.seq + 1 : 1;
     for await (const stored of walkEventStream(this.#bus, "eventactions", this.#subject, from)) {
-      const placed = { seq: stored.seq, action: unpackAction(stored) };
+      const placed = { seq: stored.seq, action: unpackAction(this.#bus, stored) };
       yield placed;
       this.#last = placed;
     }
@@ -99,6 +101,6 @@ export class ActionLog {
 
   async #holds({ seq, action }: PlacedAction): Promise<boolean> {
     const found = await fetchMessage(this.#bus, eventStream(this.#bus, "eventactions"), { seq });
-    return found?.subject === this.#subject && isDeepStrictEqual(unpackAction(found), action);
+    return found?.subject === this.#subject && isDeepStrictEqual(unpackAction(this.#bus, found), action);
   }
 }

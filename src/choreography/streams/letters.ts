@@ -18,6 +18,8 @@ import { eventStream, readEventStream, walkEventStream } from "./streams.js";
 
 const retryFormat = 1;
 const letterFormat = 1;
+const retryPlace = "an event's retry";
+const letterPlace = "an event's dead letter";
 
 export interface EventMessage {
   readonly topic: Topic;
@@ -48,40 +50,41 @@ export function envelopeIn(body: Uint8Array): Envelope | undefined {
 }
 
 export async function queueRetry(bus: Bus, retry: Retry): Promise<void> {
-  await store(bus, bus.subjects.eventRetry(retry.participant), encode({ format: retryFormat, ...retry }));
+  const data = bus.keys.encrypt(encode({ format: retryFormat, ...retry }), retryPlace);
+  await store(bus, bus.subjects.eventRetry(retry.participant), data);
 }
 
-export function unpackRetry(data: Uint8Array): Retry {
-  const { format, ...retry } = decode(data);
-  requireFormat(format, retryFormat, "an event's retry");
+export function unpackRetry(bus: Bus, data: Uint8Array): Retry {
+  const { format, ...retry } = decode(bus.keys.decrypt(data, retryPlace));
+  requireFormat(format, retryFormat, retryPlace);
   return retry as unknown as Retry;
 }
 
 /** Yields what is waiting for another attempt. */
 export async function* readRetries(bus: Bus): AsyncGenerator<Retry> {
   for await (const { data } of walkEventStream(bus, "eventretries", bus.subjects.eventRetry("*")))
-    yield unpackRetry(data);
+    yield unpackRetry(bus, data);
 }
 
 export async function findRetry(bus: Bus, seq: number): Promise<Retry | undefined> {
   const found = await fetchMessage(bus, eventStream(bus, "eventretries"), { seq });
-  return found && unpackRetry(found.data);
+  return found && unpackRetry(bus, found.data);
 }
 
 /** A letter replaces an earlier one with its id. */
 export async function storeEventLetter(bus: Bus, letter: EventLetter, body?: Uint8Array): Promise<void> {
   const subject = bus.subjects.eventLetter(letter.participant, letter.letterId);
-  await store(bus, subject, encode({ format: letterFormat, ...letter, body }));
+  await store(bus, subject, bus.keys.encrypt(encode({ format: letterFormat, ...letter, body }), letterPlace));
 }
 
 /** Yields the open letters, oldest first. */
 export async function* readEventLetters(bus: Bus): AsyncGenerator<StoredEventLetter> {
-  for await (const stored of readEventStream(bus, "eventletters")) yield unpackLetter(stored);
+  for await (const stored of readEventStream(bus, "eventletters")) yield unpackLetter(bus, stored);
 }
 
 export async function* readOwnLetters(bus: Bus, participant: string): AsyncGenerator<StoredEventLetter> {
   const subject = bus.subjects.eventLetter(participant, "*");
-  for await (const stored of walkEventStream(bus, "eventletters", subject)) yield unpackLetter(stored);
+  for await (const stored of walkEventStream(bus, "eventletters", subject)) yield unpackLetter(bus, stored);
 }
 
 export async function findEventLetter(
@@ -90,11 +93,11 @@ export async function findEventLetter(
 ): Promise<StoredEventLetter | undefined> {
   const last_by_subj = bus.subjects.eventLetter(participant, letterId);
   const found = await fetchMessage(bus, eventStream(bus, "eventletters"), { last_by_subj });
-  return found && unpackLetter(found);
+  return found && unpackLetter(bus, found);
 }
 
-function unpackLetter({ seq, data }: Stored): StoredEventLetter {
-  const { format, body, ...letter } = decode(data);
+function unpackLetter(bus: Bus, { seq, data }: Stored): StoredEventLetter {
+  const { format, body, ...letter } = decode(bus.keys.decrypt(data, letterPlace));
   requireFormat(format, letterFormat, `event dead letter ${seq}`);
   return { seq, letter: letter as unknown as EventLetter, body: body as Uint8Array | undefined };
 }

@@ -8,6 +8,7 @@ import {
   requireFormat,
   StorageFault,
   type Stored,
+  type StoredMessage,
 } from "../../transport/jetstream/api.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
 import { ensureStream, findStream, type StreamInfo, type StreamPlan } from "../../transport/jetstream/streams.js";
@@ -87,7 +88,7 @@ function requireKnown({ config }: StreamInfo): void {
 }
 
 /** Yields what a stream holds now, oldest first. A stream that nobody has made holds nothing. */
-export async function* readEventStream(bus: Bus, role: EventStream, subject?: string): AsyncGenerator<Stored> {
+export async function* readEventStream(bus: Bus, role: EventStream, subject?: string): AsyncGenerator<StoredMessage> {
   const stream = eventStream(bus, role);
   const info = await findStream(bus, stream);
   if (!info) return;

@@ -1,8 +1,9 @@
 import pLimit from "p-limit";
 import type { Bus } from "../../transport/bus.js";
-import { asBuffer, fetchMessage, streamInfo } from "../../transport/jetstream/api.js";
+import { fetchMessage, streamInfo } from "../../transport/jetstream/api.js";
 import type { EventRegistry } from "../registry.js";
 import type { SentCopy } from "../stores/witness.js";
+import { decryptEvent } from "../streams/stored-events.js";
 import { eventStream } from "../streams/streams.js";
 import { readNeeds } from "../streams/trim.js";
 import { droppedBy } from "./position.js";
@@ -23,9 +24,9 @@ export async function settleCopies(bus: Bus, { name: source, store }: EventRegis
   const { needs, lostAt } = await readNeeds(bus, info);
   const verified = Math.min(info.state.last_seq, ...needs.map(({ seq }) => seq - 1));
   const due = await witness.copiesOutside(scope, Math.max(verified, droppedBy(info)), info.state.last_seq, pageSize);
-  const fateOf = async ({ id, seq, sentAt }: SentCopy): Promise<"settled" | "waiting" | "lost"> => {
+  const fateOf = async ({ id, name, seq, sentAt }: SentCopy): Promise<"settled" | "waiting" | "lost"> => {
     const found = await fetchMessage(bus, stream, { seq });
-    if (found && asBuffer(found.data).includes(id)) return seq <= verified ? "settled" : "waiting";
+    if (found && decryptEvent(bus, name, found.data).includes(id)) return seq <= verified ? "settled" : "waiting";
     const trimmed = seq <= verified && sentAt > lostAt && seq <= droppedBy(await streamInfo(bus, stream));
     return trimmed ? "settled" : "lost";
   };

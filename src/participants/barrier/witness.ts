@@ -2,6 +2,7 @@ import { AttemptError } from "../../core/causes.js";
 import { messageOf } from "../../core/errors.js";
 import type { CommandMessage, LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
+import { requireClearNamespace } from "../namespace-keys.js";
 import type { Ledger } from "../stores/ledger.js";
 import { askEnded } from "./ended.js";
 import { concerns, isSameOwner } from "./position.js";
@@ -48,6 +49,7 @@ export class Witness {
 
   async #check({ saga, id }: CommandMessage, position: LogPosition): Promise<void> {
     const { partition } = position;
+    if (this.#ledger.durable) await requireClearNamespace(this.#bus);
     const witnessed = (await this.#ledger.positions(this.#bus.subjects.namespace)).filter((seen) =>
       concerns(seen, position),
     );

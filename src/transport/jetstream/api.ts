@@ -1,6 +1,7 @@
 // The few JetStream calls that Skald's stores share.
 
 import type { JetStreamManager, MsgRequest, NatsConnection, NatsError, StreamInfo } from "nats";
+import { shareAcrossCopies } from "../../core/copies.js";
 import { SkaldError } from "../../core/errors.js";
 import { retry } from "../../runtime/retry.js";
 import type { Bus, Headers } from "../bus.js";
