@@ -24,7 +24,14 @@ const layers = [
 const annexes = { "src/choreography/": "participants", "src/bookstore/demos/": "cli" };
 
 /** From node:crypto, core may take hashes but nothing random. */
-const pureLibraries = ["@standard-schema/spec", "fastest-levenshtein", "parse-duration", "pretty-ms", "node:crypto"];
+const pureLibraries = [
+  "croner",
+  "@standard-schema/spec",
+  "fastest-levenshtein",
+  "parse-duration",
+  "pretty-ms",
+  "node:crypto",
+];
 const drivers = ["pg", "libsql", "better-sqlite3", "node:sqlite"];
 const manifest = JSON.parse(readFileSync(`${projectRoot}package.json`, "utf8"));
 

@@ -1,5 +1,6 @@
 // What others may see of a saga's state.
 
+import { delayOf, startAtOf } from "./delayed-start.js";
 import type { SagaEvent } from "./events.js";
 import type { Json } from "./json.js";
 import type { Effect } from "./pending.js";
@@ -34,6 +35,7 @@ export function answerOf(state: SagaState): Answer {
     output: end?.output,
     failure,
     exposed,
+    ...(delayOf(state) && { startAt: startAtOf(state) }),
     ...(end?.erasedAt !== undefined && { erasedAt: end.erasedAt, omitted: erasedParts }),
   } as Answer;
 }

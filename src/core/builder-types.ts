@@ -3,6 +3,7 @@ import type { Command } from "./contract.js";
 import type { SagaDefinition, StepContext } from "./definition.js";
 import type { Duration } from "./duration.js";
 import type { Alternatives, Tried } from "./fallback-types.js";
+import type { Instant } from "./instant.js";
 import type { Nested, Signal, StepMark } from "./marks.js";
 import type { Unless } from "./misuse.js";
 import type { Failure } from "./protocol.js";
@@ -216,6 +217,13 @@ export interface Builder<P extends Position> {
   sleep<const Name extends string>(
     name: Fresh<P, Name>,
     duration: Duration | ((context: Context<P>) => Duration),
+    options?: Conditional<P, boolean>,
+  ): Then<P, unknown, "step" | StepMark<Name>>;
+
+  /** Waits durably until a date. One that has passed ends the wait at once. */
+  sleepUntil<const Name extends string>(
+    name: Fresh<P, Name>,
+    date: Instant | ((context: Context<P>) => Instant),
     options?: Conditional<P, boolean>,
   ): Then<P, unknown, "step" | StepMark<Name>>;
 

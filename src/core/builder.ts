@@ -12,6 +12,7 @@ import {
 } from "./definition.js";
 import { type Duration, toMs, toPositiveMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
+import { type Instant, toTime } from "./instant.js";
 import { checkName } from "./names.js";
 import { checkOptions, type OptionNames } from "./options.js";
 import { isSchema, type Parsed, type Schema } from "./schema.js";
@@ -155,6 +156,12 @@ class Steps {
   firstOf(name: string, alternatives: (first: Steps) => Steps, options: Options = {}): Steps {
     const { steps } = this.#group(alternatives, {}, true);
     return this.#add({ kind: "firstOf", name, steps: steps as CommandStep[], when: options.when }, options);
+  }
+
+  sleepUntil(name: string, date: Instant | SagaCode, options: Options = {}): Steps {
+    if (typeof date !== "function") toTime(date, `the date of sleep ${name}`);
+    const code = typeof date === "function" ? date : () => date;
+    return this.#add({ kind: "sleep", name, duration: code, until: true, when: options.when }, options);
   }
 
   parallel(steps: (group: Steps) => Steps, options: Options = {}): Steps {

@@ -1,11 +1,12 @@
 import { Decision, type Rules } from "./decision.js";
 import type { SagaDefinition } from "./definition.js";
+import { delayStart, requireSameDelay } from "./delayed-start.js";
 import { SkaldError } from "./errors.js";
 import type { SagaEvent } from "./events.js";
 import type { SagaInput, Start } from "./inputs.js";
 import { mayCancel, onCancel, onResolve, onRetry, recordCancel, requireStuck } from "./interventions.js";
 import { type Json, sameJson } from "./json.js";
-import { joinQueue, onTurn } from "./key-queue.js";
+import { joinQueue, onTurn, placeInQueue } from "./key-queue.js";
 import { concernsLost, isLost, isStandIn, mayAbandon } from "./lost.js";
 import { mayMigrate, onMigrate } from "./migration.js";
 import { type Pace, plan } from "./plan.js";
@@ -85,7 +86,9 @@ export function checkInput(state: SagaState, input: SagaInput): boolean {
   if (isLost(state) && !concernsLost(state, input)) return false;
   switch (input.type) {
     case "start":
-      if (!isStandIn(state)) requireSameInput(state, input.sent);
+      if (isStandIn(state)) return false;
+      requireSameInput(state, input.sent);
+      requireSameDelay(state, input.delay);
       return false;
     case "abandon":
       return mayAbandon(state);
@@ -131,7 +134,11 @@ function onStart(decision: Decision, definition: SagaDefinition, start: Start): 
   // A journal cannot tell an absent payload from null if another field follows it.
   const changed = !parsing && sameJson(input, sent) ? undefined : sent;
   decision.emit({ type: "started", version, fingerprint, runId, input, ref, trace, limitMs, sent: changed, parsing });
-  joinQueue(decision, definition);
+  if (start.delay) {
+    // It joins its queue later, but only now can its caller hear that it has no key.
+    placeInQueue(decision.state, definition);
+    delayStart(decision, start.delay);
+  } else joinQueue(decision, definition);
 }
 
 /** Without its definition no result can be matched to a step, so replies are left for the participant to repeat. */

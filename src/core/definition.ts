@@ -52,7 +52,9 @@ export interface WaitStep extends Named {
 
 export interface SleepStep extends Named {
   readonly kind: "sleep";
+  /** Gives its length, or with `until` its date. */
   readonly duration: SagaCode;
+  readonly until?: true;
 }
 
 /** Fails the saga if its `when` holds. */

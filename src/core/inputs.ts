@@ -2,6 +2,7 @@
 
 import type { CauseCode } from "./causes.js";
 import type { Outline, SagaDefinition } from "./definition.js";
+import type { Delay } from "./delayed-start.js";
 import type { Json } from "./json.js";
 import type { Parsing } from "./kept.js";
 import type { Op, Verdict } from "./protocol.js";
@@ -32,6 +33,7 @@ export interface Start extends Parsed {
   readonly sent: Json;
   readonly ref?: string;
   readonly trace?: string;
+  readonly delay?: Delay;
 }
 
 export interface Replied extends Parsed {

@@ -1,4 +1,3 @@
-import { types } from "node:util";
 import { SkaldError } from "./errors.js";
 
 /** A `Date`, ISO 8601 text with a zone such as "2030-01-31T09:00:00+01:00", or milliseconds since 1970. */
@@ -25,7 +24,7 @@ export function toTime(instant: Instant, label: string): number {
   } else if (typeof instant === "number") {
     if (instant < minCount) throw refuse("is too small for milliseconds since 1970: is it in seconds, or a duration?");
     time = Math.ceil(instant);
-  } else if (types.isDate(instant)) time = instant.getTime();
+  } else if (Object.prototype.toString.call(instant) === "[object Date]") time = instant.getTime();
   else throw refuse(`must be a Date, milliseconds since 1970, or text such as ${example}`);
   if (Number.isNaN(time)) throw refuse("is not a date that exists");
   if (time > latest) throw refuse("lies after the year 9999");

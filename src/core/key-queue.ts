@@ -3,10 +3,11 @@
 import { commandName } from "./contract.js";
 import type { Decision } from "./decision.js";
 import type { SagaDefinition } from "./definition.js";
+import { delayOf, isDelayed } from "./delayed-start.js";
 import { messageOf, SkaldError } from "./errors.js";
 import { cloneJson } from "./json.js";
 import { checkId } from "./names.js";
-import type { SagaState } from "./state.js";
+import type { SagaState, Task } from "./state.js";
 
 /** No step of a definition can have this name. */
 export const queueStep = "(queue)";
@@ -30,18 +31,28 @@ export function turnsIn(line: readonly { readonly concurrency?: number }[]): num
   return line.length;
 }
 
-export function keyQueueOf({ tasks: [first] }: SagaState): KeyQueue | undefined {
-  return first?.kind === "queue" ? (first.input as KeyQueue) : undefined;
+function queueTask(state: SagaState): Task | undefined {
+  const task = state.tasks[delayOf(state) ? 1 : 0];
+  return task?.kind === "queue" ? task : undefined;
 }
 
-export function isQueued({ tasks: [first], end }: SagaState): boolean {
-  return first?.kind === "queue" && first.phase === "running" && !end;
+export function keyQueueOf(state: SagaState): KeyQueue | undefined {
+  return queueTask(state)?.input as KeyQueue | undefined;
+}
+
+export function isQueued(state: SagaState): boolean {
+  return queueTask(state)?.phase === "running" && !state.end;
 }
 
 /** Part of the decision that starts the saga, so a key that cannot be had refuses the start. */
-export function joinQueue(decision: Decision, { queue, paths }: SagaDefinition): void {
-  if (!queue) return;
-  const { id, input, deadlineAt } = decision.state;
+export function joinQueue(decision: Decision, definition: SagaDefinition): void {
+  const place = placeInQueue(decision.state, definition);
+  if (place) decision.emit({ type: "stepStarted", step: queueStep, kind: "queue", input: place });
+}
+
+export function placeInQueue(state: SagaState, { queue, paths }: SagaDefinition): KeyQueue | undefined {
+  if (!queue) return undefined;
+  const { id, input, deadlineAt } = state;
   let key: string;
   try {
     key = checkId(queue.key({ id, input: cloneJson(input) }), "the key");
@@ -49,9 +60,9 @@ export function joinQueue(decision: Decision, { queue, paths }: SagaDefinition):
     throw new SkaldError("invalid", `the saga cannot be queued: ${messageOf(error)}`);
   }
   const { name, concurrency } = queue;
-  const place: KeyQueue =
-    deadlineAt === undefined ? { name, key, concurrency } : { name, key, concurrency, commands: commandsIn(paths) };
-  decision.emit({ type: "stepStarted", step: queueStep, kind: "queue", input: place });
+  return deadlineAt === undefined
+    ? { name, key, concurrency }
+    : { name, key, concurrency, commands: commandsIn(paths) };
 }
 
 function commandsIn(paths: SagaDefinition["paths"]): string[] {
@@ -62,10 +73,19 @@ export function onTurn(decision: Decision): void {
   if (isQueued(decision.state)) decision.emit({ type: "stepDone", step: queueStep });
 }
 
-/** Whether the saga's steps may go on. One that turns back leaves the queue, unless it has undo-only steps to run. */
-export function passQueue(decision: Decision, { steps }: SagaDefinition): boolean {
+/**
+ * Whether the saga's steps may go on. A delayed one joins its queue once it is due. One that turns back leaves the
+ * queue, unless it has undo-only steps to run.
+ */
+export function passQueue(decision: Decision, definition: SagaDefinition): boolean {
+  const { state } = decision;
+  const hasWork = !state.failure || definition.steps[0]?.kind === "undoOnly";
+  if (delayOf(state)) {
+    if (isDelayed(state)) return false;
+    if (state.tasks.length === 1 && hasWork) joinQueue(decision, definition);
+  }
   if (!isQueued(decision.state)) return true;
-  if (!decision.state.failure || steps[0]?.kind === "undoOnly") return false;
+  if (hasWork) return false;
   decision.emit({ type: "stepSkipped", step: queueStep });
   return true;
 }

@@ -1,4 +1,5 @@
 // Operators' pauses. Deadlines are worked out from their history, so that pausing and resuming write to no journal.
+import { beganAt } from "./delayed-start.js";
 import type { Author } from "./inputs.js";
 import { keyQueueOf } from "./key-queue.js";
 import type { PastHalt, SagaState, Task } from "./state.js";
@@ -68,7 +69,7 @@ export function deadlinePausedMs(pauses: Pauses, state: SagaState, deadlineAt: n
       if (from < endedAt && to > startedAt) spans.push({ from: Math.max(from, startedAt), to: Math.min(to, endedAt) });
     }
   }
-  return stoppedMs(withoutHalts(spans, state.halts), movedBy(state.halts ?? [], state.startedAt), deadlineAt);
+  return stoppedMs(withoutHalts(spans, state.halts), movedBy(state.halts ?? [], beganAt(state)), deadlineAt);
 }
 
 /** A halt moves a saga's times forward, so the pauses before it move with them. What lies within it counts once. */

@@ -15,12 +15,11 @@ import type {
   Step,
 } from "./definition.js";
 import { cannotFail } from "./definition.js";
-import { type Duration, toMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { failureOf } from "./fallbacks.js";
 import { type Json, toOptionalPayload, toPayload } from "./json.js";
 import { type Conversion, type Kept, keep, type Parsing } from "./kept.js";
-import { passQueue } from "./key-queue.js";
+import { passQueue, queueStep } from "./key-queue.js";
 import { withCopies } from "./lazy-copy.js";
 import { checkId } from "./names.js";
 import { findByStep } from "./positions.js";
@@ -39,6 +38,7 @@ import {
   type Scope,
 } from "./scope.js";
 import { haltAsTooLarge, limitReached, Outgrown } from "./size-limits.js";
+import { lengthOfSleep } from "./sleeps.js";
 import { conversionsOf, payloadsOf, type Task } from "./state.js";
 import { drive } from "./stepwise.js";
 import { describeThrown } from "./thrown.js";
@@ -62,10 +62,11 @@ const turnedBack = Symbol("turned back");
 
 export function plan(decision: Decision, definition: SagaDefinition, pace?: Pace): void {
   const { failure, halt, end } = decision.state;
-  if (halt || end || !passQueue(decision, definition)) return;
+  if (halt || end) return;
   const root = rootScope(definition, decision.state);
   const walk = new Walk(decision, pace);
   try {
+    if (!passQueue(decision, definition)) return;
     if (failure) {
       if (walk.compensate(root)) decision.emit({ type: "ended", status: "compensated" });
     } else if (walk.advance(root)) {
@@ -95,7 +96,7 @@ export function plan(decision: Decision, definition: SagaDefinition, pace?: Pace
 /** Each method starts what it can, and says whether its part is finished. */
 class Walk {
   /** The step whose code ran last, to blame if it throws. */
-  step = "";
+  step: string = queueStep;
   readonly #decision: Decision;
   readonly #pace: Pace | undefined;
   readonly #quiet: QuietItems;
@@ -159,8 +160,8 @@ class Walk {
     else if (kind === "saga")
       this.#decision.emit({ type: "stepStarted", step, kind, ...this.#childInput(node, place) });
     else if (kind === "sleep") {
-      const limitMs = toMs(this.#call(node.duration, place) as Duration, "the length of a sleep");
-      this.#decision.emit({ type: "stepStarted", step, kind, limitMs });
+      const length = lengthOfSleep(node, this.#call(node.duration, place), this.#decision.now);
+      this.#decision.emit({ type: "stepStarted", step, kind, ...length });
     } else this.#send(node, step, place);
     const task = this.#decision.task(step) as Task;
     if (task.inputParsing) this.#conversions = undefined;

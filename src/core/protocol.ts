@@ -97,6 +97,8 @@ export interface AnswerFields<Output = Json, Exposed = AnyExposed, Code extends 
   readonly ref?: string;
   /** Milliseconds since 1970, like every time on the wire. */
   readonly startedAt: number;
+  /** For a delayed start: when the saga is due to begin. `startedAt` is when it was accepted. */
+  readonly startAt?: number;
   readonly endedAt?: number;
   /** When its payloads were erased. `omitted` then names them. */
   readonly erasedAt?: number;

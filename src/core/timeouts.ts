@@ -3,6 +3,7 @@
 import prettyMs from "pretty-ms";
 import type { Decision } from "./decision.js";
 import { type CommandStep, findStep, type SagaDefinition } from "./definition.js";
+import { delayedMs, isDelayed } from "./delayed-start.js";
 import type { SettleCode } from "./events.js";
 import { hasFallback, settlesForFallback } from "./fallbacks.js";
 import type { Expired } from "./inputs.js";
@@ -15,7 +16,7 @@ export function activeDeadline(state: SagaState): number | undefined {
   if (state.deadlineAt === undefined || state.committed || state.end || state.halt || state.failure) return undefined;
   // It holds through an alternative's settle, stuck or not, or the next one could be tried long after it.
   const waits = (task: Task): boolean => (task.phase === "settling" || !!task.stuck) && !settlesForFallback(task);
-  return state.tasks.some(waits) ? undefined : state.deadlineAt;
+  return isDelayed(state) || state.tasks.some(waits) ? undefined : state.deadlineAt + delayedMs(state);
 }
 
 export function onExpiry(decision: Decision, definition: SagaDefinition, input: Expired): void {

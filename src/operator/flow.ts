@@ -1,4 +1,6 @@
-// What operators are told of pauses, and of sagas that wait for their key.
+// What operators are told of pauses, and of sagas that wait for their start or their key.
+import { beganAt, isDelayed, startAtOf } from "../core/delayed-start.js";
+import { isoOf } from "../core/instant.js";
 import { isQueued, type KeyQueue, keyQueueOf, turnsIn } from "../core/key-queue.js";
 import { noPauses, type Pause, type Pauses, presentPause } from "../core/pauses.js";
 import { isOpen, type SagaState } from "../core/state.js";
@@ -8,7 +10,7 @@ import type { Bus } from "../transport/bus.js";
 import { Code, hasCode } from "../transport/jetstream/api.js";
 import type { Explanation } from "./explanation.js";
 import { reread } from "./stored.js";
-import { pauseWords, span } from "./words.js";
+import { pauseWords, relative, span } from "./words.js";
 
 export interface PausedTarget extends Pause {
   readonly target: string;
@@ -30,7 +32,7 @@ export function pausedAmong(pauses: Pauses, targets: Iterable<string>): PausedTa
   });
 }
 
-/** Says so if what holds a saga up is a pause or its key, and not a participant. */
+/** Says so if what holds a saga up is a pause, its start or its key, and not a participant. */
 export async function explainFlow(
   bus: Bus,
   state: SagaState,
@@ -42,6 +44,7 @@ export async function explainFlow(
   const commands = state.tasks.flatMap((task) => (isOpen(task) && task.command) || []);
   const paused = pausedAmong(pauses, [state.saga, ...commands]);
   const [pause] = paused;
+  if (isDelayed(state)) return { paused, ...explainDelay(state, now) };
   if (isQueued(state)) return { paused, ...(await explainQueue(bus, state, now)) };
   if (!pause) return {};
   return {
@@ -52,6 +55,14 @@ export async function explainFlow(
       text: "none of its time runs out meanwhile. To go on",
       command: { verb: "resume", operands: [pause.target] },
     },
+  };
+}
+
+function explainDelay(state: SagaState, now: number): Partial<Explanation> {
+  const startAt = startAtOf(state) as number;
+  return {
+    headline: `waiting to begin: it ${startAt > now ? "is" : "was"} due ${relative(startAt, now)}, at ${isoOf(startAt)}`,
+    next: { text: "nothing, or to call it off", command: { verb: "cancel", operands: [state.saga, state.id] } },
   };
 }
 
@@ -68,7 +79,7 @@ async function explainQueue(bus: Bus, state: SagaState, now: number): Promise<Pa
   const cancel = { text: "to take it out of the queue", command: { verb: "cancel", operands: [state.saga, state.id] } };
   return {
     queued: { ...queue, heldBy },
-    headline: `queued for ${span(now - state.startedAt)}: it waits for the key ${queue.key}${holders && `, held by ${holders}`}`,
+    headline: `queued for ${span(now - beganAt(state))}: it waits for the key ${queue.key}${holders && `, held by ${holders}`}`,
     next: holder
       ? {
           text: "nothing, or to see what is ahead",

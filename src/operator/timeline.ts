@@ -1,6 +1,8 @@
 // The one place where a journal's events are put into words.
 import prettyMs from "pretty-ms";
+import { startStep } from "../core/delayed-start.js";
 import type { SagaEvent } from "../core/events.js";
+import { isoOf } from "../core/instant.js";
 import type { Json } from "../core/json.js";
 import { type Tone, toneOf } from "./words.js";
 
@@ -34,12 +36,19 @@ const wording: {
   ],
   stepStarted: [
     "began",
-    ({ step, kind, command, input, keys, limitMs }) => {
+    ({ at, step, kind, command, input, keys, limitMs }) => {
       if (command) return { word: "sent", note: command, payload: input, sentence: `run ${step}: ${command}` };
       if (kind === "failIf")
         return { word: "met", note: "its condition holds", sentence: `the condition of ${step} holds` };
       if (kind === "firstOf")
         return { note: "its alternatives are tried in turn", sentence: `${step} tries its alternatives` };
+      if (kind === "sleep" && input !== undefined) {
+        const until = `until ${isoOf(at + (limitMs ?? 0))}`;
+        return {
+          note: `sleep ${until}`,
+          sentence: `${step === startStep ? "it waits to begin" : `${step} sleeps`} ${until}`,
+        };
+      }
       if (limitMs === undefined) return { note: kind, payload: keys ?? input, sentence: `${step} begins with` };
       return {
         note: kind,

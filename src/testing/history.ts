@@ -5,6 +5,7 @@ import { z } from "zod";
 import { admit } from "../core/admit.js";
 import { toCauseCode } from "../core/causes.js";
 import { type Decided, decide } from "../core/decide.js";
+import { type Delay, startStep } from "../core/delayed-start.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { evolve } from "../core/evolve.js";
@@ -122,7 +123,8 @@ function causesOf(event: SagaEvent, next: SagaEvent | undefined, state: SagaStat
   switch (event.type) {
     case "started": {
       const { runId, input, sent = input, ref, trace } = event;
-      return [{ type: "start", runId, input: sent, sent, ref, trace }];
+      const delay = next?.type === "stepStarted" && next.step === startStep ? (next.input as Delay) : undefined;
+      return [{ type: "start", runId, input: sent, sent, ref, trace, delay }];
     }
     case "stepDone":
       if (task?.kind === "queue") return [{ type: "turnCame" }];
@@ -191,11 +193,13 @@ function isAlike(today: SagaEvent, recorded: SagaEvent | undefined): boolean {
 }
 
 /**
- * Times, wording and version numbers may change without a change in what the saga does. A sleep's length may not.
+ * Times, wording and version numbers may change without a change in what the saga does. A sleep's length or date may not.
  * What a request notes of its own result is told again by the events that follow it.
  */
 function essence(event: SagaEvent): Json {
   const { at, message, reasonCode, parsing, version, fingerprint, limitMs, verdict, result, why, ...rest } =
     event as Record<string, unknown>;
-  return fromJsonText(toJsonText(rest.kind === "sleep" ? { ...rest, limitMs } : rest)) as Json;
+  return fromJsonText(
+    toJsonText(rest.kind === "sleep" && rest.input === undefined ? { ...rest, limitMs } : rest),
+  ) as Json;
 }

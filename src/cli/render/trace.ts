@@ -2,10 +2,12 @@ import colors from "picocolors";
 import prettyMs from "pretty-ms";
 import { commandName } from "../../core/contract.js";
 import { findStep, type SagaDefinition } from "../../core/definition.js";
+import { startStep } from "../../core/delayed-start.js";
 import type { SagaEvent } from "../../core/events.js";
+import { isoOf } from "../../core/instant.js";
 import type { Answer, HistoryLine } from "../../core/protocol.js";
 import { wordOf } from "../../operator/timeline.js";
-import { toneOf } from "../../operator/words.js";
+import { relative, toneOf } from "../../operator/words.js";
 import { jsonLine, printable } from "./output.js";
 import { paint } from "./screen.js";
 
@@ -44,7 +46,10 @@ function repeatsRejection(line: HistoryLine, before: HistoryLine | undefined): b
 }
 
 /** A saga's status in one line, with its output, its failure or the step that it is at. */
-export function outcomeOf({ status, step, reason, output, failure }: Answer<unknown>): string {
+export function outcomeOf({ status, step, reason, output, failure, startAt }: Answer<unknown>): string {
+  if (status === "running" && step === startStep && startAt !== undefined) {
+    return `begins at ${isoOf(startAt)}, ${relative(startAt, Date.now())}`;
+  }
   if (status === "completed") return `${colors.green(status)}${output === undefined ? "" : ` ${jsonLine(output)}`}`;
   if (status === "compensated" && failure) {
     const data = failure.data === undefined || jsonLine(failure.data) === "{}" ? "" : ` ${jsonLine(failure.data)}`;
