@@ -1,5 +1,5 @@
 import { Option } from "commander";
-import type { Logger } from "pino";
+import type { Logger, LoggerOptions } from "pino";
 import { printable } from "./render/output.js";
 
 const levels = ["trace", "debug", "info", "warn", "error", "fatal", "silent"] as const;
@@ -16,11 +16,11 @@ export function logLevelOption(byDefault: LogFlag["logLevel"]): Option {
 }
 
 /** Logs to stderr: a line of JSON each, or readable text on a terminal. */
-export async function createLogger(level: LogFlag["logLevel"]): Promise<Logger> {
+export async function createLogger(level: LogFlag["logLevel"], hooks: LoggerOptions["hooks"] = {}): Promise<Logger> {
   const { pino } = await import("pino");
-  if (!process.stderr.isTTY) return pino({ level }, pino.destination({ dest: 2, sync: true }));
+  if (!process.stderr.isTTY) return pino({ level, hooks }, pino.destination({ dest: 2, sync: true }));
   const { prettyFactory } = await import("pino-pretty");
   const pretty = prettyFactory({ ignore: "pid,hostname", singleLine: true, errorLikeObjectKeys: ["err"] });
   const escapeText = (_: string, value: unknown): unknown => (typeof value === "string" ? printable(value) : value);
-  return pino({ level }, { write: (line) => void process.stderr.write(pretty(JSON.parse(line, escapeText))) });
+  return pino({ level, hooks }, { write: (line) => void process.stderr.write(pretty(JSON.parse(line, escapeText))) });
 }

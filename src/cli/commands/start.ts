@@ -41,7 +41,8 @@ async function start(saga: string, flags: StartFlags): Promise<void> {
   const input = flags.input === undefined ? await readPipedJson("input") : await readJson(flags.input, "input");
   const { createClient } = await import("../../client/client.js");
   const answer = await withBus(flags, async (bus) => {
-    const handle = await createClient(bus, { retryFor })
+    const client = createClient(bus, { retryFor });
+    const handle = await client
       .start(saga, { id, input: input === undefined ? {} : input, ref })
       .catch(adviseFlag("input", input))
       .catch((error) => {
@@ -51,7 +52,8 @@ async function start(saga: string, flags: StartFlags): Promise<void> {
       });
     if (!waits) return handle.started;
     if (process.stderr.isTTY) console.error(printable(`waiting for ${saga}/${id}, which goes on if you press Ctrl-C`));
-    return { ...(await handle.outcome({ wait: timeout })), created: handle.started.created };
+    const stopTelling = (await import("../start-errors.js")).tellOfErrors(bus, client, saga, id);
+    return { ...(await handle.outcome({ wait: timeout }).finally(stopTelling)), created: handle.started.created };
   });
   print(flags, answer, describe);
   if (waits && answer.status !== "completed") {

@@ -1,7 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { relative } from "node:path";
 import colors from "picocolors";
-import type { OpenApp } from "../../app.js";
 import { isPortTaken } from "../../broker/child.js";
 import { Broker } from "../../broker/server.js";
 import { createClient } from "../../client/client.js";
@@ -12,21 +11,15 @@ import type { Bus } from "../../transport/bus.js";
 import type { ConnectionFlags } from "../connection.js";
 import { exitCodes } from "../exit.js";
 import { type Lifetime, unlessAborted } from "../lifetime.js";
-import { createLogger, type LogFlag } from "../logger.js";
 import { shellWord } from "../render/output.js";
 import { commandLine } from "../render/screen.js";
 import { outcomeOf, traceOf } from "../render/trace.js";
-import { loadApp } from "../service/load-app.js";
-import { dataDirOf, type ServiceFlags } from "../service/options.js";
-import { startService } from "../service/start.js";
+import { dataDirOf } from "../service/options.js";
 import { LocalStack } from "../stack/local-stack.js";
+import { loadDevApp } from "./dev-app.js";
+import { type DevFlags, namespaceOf } from "./flags.js";
 import { lockFolder } from "./folder-lock.js";
-
-export interface DevFlags extends ServiceFlags, LogFlag {
-  readonly port?: number;
-  readonly namespace?: string;
-  readonly once?: boolean;
-}
+import { createDevLogger } from "./logger.js";
 
 const usualPort = 4222;
 
@@ -35,17 +28,16 @@ export async function runDev(module: string, flags: DevFlags, lifetime: Lifetime
   // A check that is interrupted has not passed.
   if (flags.once) process.exitCode = exitCodes.failed;
   const dataDir = dataDirOf(module, flags);
-  const logger = await createLogger(flags.logLevel);
-  const app = await unlessAborted(signal, loadApp(module, { dataDir, role: "all", logger }));
-  defer(app.close);
+  const logger = await createDevLogger(flags.logLevel);
+  const app = await loadDevApp(module, flags, logger, lifetime);
   defer(lockFolder(dataDir));
   const stack = await LocalStack.start(lifetime, {
     dataDir,
     startBroker: (place) => startDevBroker(place, flags.port),
   });
   const { broker } = stack;
-  const bus = await stack.connect({ namespace: flags.namespace ?? (process.env.SKALD_NAMESPACE || undefined), logger });
-  await startService(bus, app, flags, lifetime);
+  const bus = await stack.connect({ namespace: namespaceOf(flags), logger });
+  await app.serve(bus, broker.url);
   const shown = relative(".", dataDir).startsWith("..") ? dataDir : relative(".", dataDir) || ".";
   console.log(`Serving ${module} on ${broker.url}, with its data in ${shown}`);
 
@@ -56,7 +48,9 @@ export async function runDev(module: string, flags: DevFlags, lifetime: Lifetime
   if (flags.once) return;
   const { url, stop } = await startConsole(bus);
   defer(stop);
-  console.log(`\nThe console is at ${url}\n\n${invitation(module, app, bus, broker)}\n\nCtrl-C stops it.`);
+  console.log(
+    `\nThe console is at ${url}\n\n${invitation(module, app.labels, bus, broker)}\n\n${app.reloads ? "A save reloads it. " : ""}Ctrl-C stops it.`,
+  );
   await unlessAborted(signal, broker.child.exited);
   throw new SkaldError("unavailable", `the private nats-server has exited: ${broker.child.lastWords}`);
 }
@@ -108,8 +102,8 @@ async function playTour(bus: Bus, dataDir: string, { signal, defer }: Lifetime):
   return right;
 }
 
-function invitation(module: string, { sagas }: OpenApp, { subjects }: Bus, { port, url }: Broker): string {
-  const saga = sagas[0]?.name;
+function invitation(module: string, labels: readonly string[], { subjects }: Bus, { port, url }: Broker): string {
+  const saga = labels[0]?.split(".")[0];
   if (saga === undefined) return "It has participants only, so start an engine with skald serve.";
   const server = port === usualPort && !process.env.NATS_URL ? "" : ` --server ${url}`;
   const namespace = subjects.namespace === "skald" ? "" : ` --namespace ${subjects.namespace}`;

@@ -29,6 +29,9 @@ interface Place {
 type Walk = (root: SyntaxNode, visit: (node: SyntaxNode) => void) => void;
 type Edit = (node: SyntaxNode, walk: Walk) => void;
 
+/** Every file that has been handed to the compiler, whether it compiled or not. */
+export const compiledFiles = new Set<string>();
+
 /** Imports a TypeScript or JavaScript module, with the meaning that tsc gives it. */
 export function importSource(path: string): Promise<object> {
   const projects = new Projects(path);
@@ -37,7 +40,9 @@ export function importSource(path: string): Promise<object> {
 
   const transform = (options: TransformOptions): { code: string } => {
     const { filename = path } = options;
+    compiledFiles.add(filename);
     const project = projects.of(filename);
+    if (project) compiledFiles.add(project.path);
     const compiled = options.ts ? compile(options.source, filename, project) : undefined;
     const edits = [project && resolveAliases(project, plain), compiled?.map && restoreLines(compiled.map)];
     const babel = { ...options.babel, comments: false, plugins: edits.filter((edit) => !!edit).map(asPlugin) };

@@ -40,11 +40,8 @@ export class LocalStack {
     return new LocalStack(lifetime, dataDir, broker);
   }
 
-  /** It reads no variables, since the user's are meant for another server. */
-  async connect(options: Pick<ConnectOptions, "namespace" | "logger"> = {}): Promise<Bus> {
-    const bus = await connect({ ...options, server: this.broker.url, env: {} });
-    this.lifetime.defer(() => bus.close());
-    return bus;
+  connect(options: PrivateOptions = {}): Promise<Bus> {
+    return connectPrivately(this.broker.url, options, this.lifetime);
   }
 
   spawn(module: string, role: ServeOptions["role"], flags?: readonly string[]): ServeProcess {
@@ -61,6 +58,15 @@ export class LocalStack {
     const engine = this.spawn(module, "engine", flags);
     return { participants, engine, sagas: await engine.serving() };
   }
+}
+
+type PrivateOptions = Pick<ConnectOptions, "namespace" | "logger">;
+
+/** It reads no variables, since the user's are meant for another server. */
+export async function connectPrivately(server: string, options: PrivateOptions, { defer }: Lifetime): Promise<Bus> {
+  const bus = await connect({ ...options, server, env: {} });
+  defer(() => bus.close());
+  return bus;
 }
 
 function temporaryFolder({ defer }: Lifetime): string {
