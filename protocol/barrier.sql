@@ -134,6 +134,10 @@ UPDATE skald_barrier SET ended_at = ?, input = CASE WHEN state IN ('intent', 'pe
 WHERE command = ? AND key IN (?);
 
 -- name: markEndedIn (now, the position in the engine's answer, command, one or more keys)
+UPDATE skald_barrier SET ended_at = ?, namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?
+WHERE command = ? AND key IN (?);
+
+-- name: markEmptiedIn (as markEndedIn)
 UPDATE skald_barrier SET ended_at = ?, namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?,
   input = CASE WHEN state IN ('intent', 'pending') THEN input ELSE '' END,
   seen = CASE WHEN state IN ('intent', 'pending') THEN seen END, reply = NULL

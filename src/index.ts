@@ -2,7 +2,7 @@ export { type Engine, type EngineOptions, startEngine } from "./actors/engine.js
 export type { App, AppContext, AppFactory } from "./app.js";
 export { event } from "./choreography/declare-event.js";
 export type { EventInfo, EventType } from "./choreography/event-type.js";
-export type { EndedContext, EventContext, EventHandler } from "./choreography/handlers.js";
+export type { EndedContext, EventContext, EventHandler, StuckContext } from "./choreography/handlers.js";
 export type { Outgoing } from "./choreography/outgoing.js";
 export type { Outbox } from "./choreography/registry.js";
 export {
@@ -19,6 +19,7 @@ export type { CauseCode } from "./core/causes.js";
 export { type Command, type Contract, contract } from "./core/contract.js";
 export { isSaga, type SagaDefinition, type StepContext } from "./core/definition.js";
 export type { Duration } from "./core/duration.js";
+export type { Erasure, ErasureReport, Remnant } from "./core/erasure.js";
 export { type ErrorCode, SkaldError } from "./core/errors.js";
 export type { Json } from "./core/json.js";
 export type { AnswerOf, Signal, StepMark } from "./core/marks.js";

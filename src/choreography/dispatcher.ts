@@ -16,14 +16,16 @@ import {
   type Envelope,
   type EventInfo,
   type EventLetter,
+  endedTopics,
   eventPauseMs,
+  isEndedTopic,
   readEnvelope,
   startTopic,
 } from "./event-type.js";
 import type { EventRegistry } from "./registry.js";
 import type { OutboxRow } from "./stores/outbox-row.js";
 import { type EventMessage, envelopeIn, unpackRetry } from "./streams/letters.js";
-import type { HandlerFailure, Subscription } from "./subscription.js";
+import { erasedUnheard, type HandlerFailure, type Subscription } from "./subscription.js";
 import type { Failures } from "./witness/failures.js";
 
 export interface DispatchLimits {
@@ -75,12 +77,25 @@ export class Dispatcher {
   async again({ data, times, seq }: Delivery): Promise<number | undefined> {
     const retry = unpackRetry(this.#bus, data);
     const letterId = this.#letterIdOf(retry);
+    const isErased = async (): Promise<boolean> => isEndedTopic(retry.topic) && this.#failures.isErased(letterId);
+    if (await isErased()) return undefined;
     if (times === 1) await this.#failures.noteRetry(letterId, retry, seq);
     const attempts = retry.attempts + times;
     const failure = await this.#attempt(retry, attempts);
     if (!failure) await this.#failures.forget(letterId);
-    if (!failure || (await this.#givesUp(retry, failure, attempts))) return undefined;
+    if (!failure || (await isErased()) || (await this.#givesUp(retry, failure, attempts))) return undefined;
     return eventPauseMs(attempts - 1) * (0.75 + Math.random() / 2);
+  }
+
+  /** Puts a letter without a body in the place of any retry or letter of a saga's end. */
+  async eraseEnd(saga: string, id: string, runId: string): Promise<void> {
+    for (const topic of endedTopics(saga)) {
+      const letterId = this.#letterIdFor(topic, saga, runId);
+      const state = await this.#failures.stateOf(letterId);
+      if (state !== "retrying" && state !== "open") continue;
+      const about = { letterId, topic, eventId: runId, correlationId: id };
+      await this.raise({ ...about, cause: "missed", message: erasedUnheard, attempts: 0 });
+    }
   }
 
   /** Those of a subscription's events that have neither had their effect nor failed. */
@@ -113,7 +128,11 @@ export class Dispatcher {
   }
 
   #letterIdOf({ topic, body }: EventMessage, envelope = envelopeIn(body)): string {
-    return digest(this.#registry.name, topic, envelope?.source ?? "", envelope?.eventId ?? body).slice(0, 16);
+    return this.#letterIdFor(topic, envelope?.source ?? "", envelope?.eventId ?? body);
+  }
+
+  #letterIdFor(topic: string, source: string, event: string | Uint8Array): string {
+    return digest(this.#registry.name, topic, source, event).slice(0, 16);
   }
 
   async #givesUp(message: EventMessage, { final, ...failure }: Failure, attempts: number): Promise<boolean> {

@@ -67,11 +67,26 @@ export function readEnvelope(body: Record<string, unknown>): Envelope {
   };
 }
 
-/** What a delivery is about: an event's name, `ended.<saga>` or `start.<saga>`. A name holds no dot. */
+/** What a delivery is about: an event's name, `ended.<saga>`, `stuck.<saga>` or `start.<saga>`. A name holds no dot. */
 export type Topic = string;
 
 export const endedTopic = (saga: string): Topic => `ended.${saga}`;
+export const stuckTopic = (saga: string): Topic => `stuck.${saga}`;
 export const startTopic = (saga: string): Topic => `start.${saga}`;
+
+/** In the place of a saga's name. */
+export const anySaga = "*";
+
+/** The topics under which a saga's end, or its getting stuck, is heard. */
+export const endedTopics = (saga: string): Topic[] => [saga, anySaga].map(endedTopic);
+export const stuckTopics = (saga: string): Topic[] => [saga, anySaga].map(stuckTopic);
+
+export const isEndedTopic = (topic: Topic): boolean => topic.startsWith(endedTopic(""));
+
+/** The saga, or `anySaga`, of a topic whose events come from an engine. */
+export function sagaIn(topic: Topic): string | undefined {
+  return /^(?:ended|stuck)\.(.+)/.exec(topic)?.[1];
+}
 
 export type EventLetterCause =
   "failed" | "invalid" | "hopLimit" | "tooOld" | "refused" | "missed" | "lost" | "unsendable";

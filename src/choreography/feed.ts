@@ -6,13 +6,15 @@ import { type Stored, type StoredMessage, streamInfo } from "../transport/jetstr
 import { consume, type Durable } from "../transport/jetstream/consumer.js";
 import type { ConsumerInfo, StreamInfo } from "../transport/jetstream/streams.js";
 import type { Dispatcher } from "./dispatcher.js";
-import type { Topic } from "./event-type.js";
+import { isEndedTopic, type Topic } from "./event-type.js";
 import type { Loops } from "./loops.js";
 import type { EventRegistry } from "./registry.js";
 import { endedIn } from "./streams/ended-sagas.js";
 import type { EventMessage } from "./streams/letters.js";
 import { decryptEvent } from "./streams/stored-events.js";
 import { eventStream } from "./streams/streams.js";
+import { stuckIn } from "./streams/stuck-sagas.js";
+import { consumerToken } from "./streams/subscriber-lag.js";
 import type { Subscription } from "./subscription.js";
 
 export interface FeedParts {
@@ -46,10 +48,11 @@ export class Feed {
     this.subscription = subscription;
     this.topic = topic;
     this.since = subscription.handler.from === "now" ? Date.now() - 1 : 0;
+    const ofStuck = saga !== undefined && !isEndedTopic(topic);
     this.durable = {
       stream: saga ? streamName(bus, "archive") : eventStream(bus, "events"),
-      name: `${registry.name}=${saga ?? topic}`,
-      subject: saga ? bus.subjects.archive("*") : bus.subjects.event(topic),
+      name: `${registry.name}=${saga ? consumerToken(saga, ofStuck) : topic}`,
+      subject: ofStuck ? bus.subjects.stuck() : saga ? bus.subjects.archive("*") : bus.subjects.event(topic),
     };
     loops.signal.addEventListener("abort", () => this.close());
   }
@@ -108,7 +111,9 @@ export class Feed {
       const skipped = await dispatcher.unknownAmong(this.subscription, events.slice(start, start + lookUpsAtOnce));
       if (skipped.length === 0) continue;
       const about = { participant: registry.name, topic: this.topic, count: skipped.length };
-      bus.logger.error(about, "the broker's consumer has skipped events; they are delivered now");
+      // A stand-in is for a page that an erasure took from under the consumer.
+      if (messages.some(({ data }) => data.length > 0))
+        bus.logger.error(about, "the broker's consumer has skipped events; they are delivered now");
       await this.#deliver(skipped);
     }
   }
@@ -124,8 +129,10 @@ export class Feed {
   async #eventsIn(message: Stored): Promise<EventMessage[]> {
     const { topic, saga } = this.subscription.source;
     if (!saga) return [{ topic, body: decryptEvent(this.#parts.bus, topic, message.data) }];
-    const ended = await endedIn(this.#parts.bus, message, saga, this.subscription.handler.status);
-    return ended.map((envelope) => ({ topic, body: encode(envelope) }));
+    const { bus } = this.#parts;
+    const { status } = this.subscription.handler;
+    const news = isEndedTopic(topic) ? await endedIn(bus, message, saga, status) : stuckIn(bus, message, saga);
+    return news.map((envelope) => ({ topic, body: encode(envelope) }));
   }
 
   async #deliver(events: readonly EventMessage[]): Promise<void> {

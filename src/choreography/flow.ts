@@ -1,5 +1,5 @@
 // Who reacts to what. No one file of a choreography says so, and this puts it together from what handlers declare.
-import { endedTopic, type Topic } from "./event-type.js";
+import { anySaga, sagaIn, type Topic } from "./event-type.js";
 
 /** One handler that subscribes, publishes or starts sagas. With neither `on` nor `command`, it is the service's own code. */
 export interface Reaction {
@@ -52,6 +52,7 @@ export function graphOf(flows: readonly Flow[]): FlowGraph {
   };
   const link = (from: string, to: string): unknown => next.set(from, (next.get(from) ?? new Set<string>()).add(to));
   const sagaNode = (saga: string): string => node("saga", `saga ${saga}`);
+  const started = flows.flatMap(({ reactions }) => reactions.flatMap(({ starts }) => starts.map(({ saga }) => saga)));
   const sends: [saga: string, command: string][] = [];
 
   for (const { participant, reactions } of flows) {
@@ -59,7 +60,8 @@ export function graphOf(flows: readonly Flow[]): FlowGraph {
       const name = command ? `${participant}.${command}` : participant;
       const handler = node("handler", on ? `${participant} on ${on}` : `${name} itself`, name);
       if (on) link(node("event", on), handler);
-      if (on?.startsWith(endedTopic(""))) link(sagaNode(on.slice(endedTopic("").length)), on);
+      const heard = on && sagaIn(on);
+      if (heard) for (const saga of heard === anySaga ? [heard, ...started] : [heard]) link(sagaNode(saga), on);
       for (const type of publishes) link(handler, node("event", type));
       for (const { saga, commands } of starts) {
         link(handler, sagaNode(saga));

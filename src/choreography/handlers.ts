@@ -1,7 +1,7 @@
 import type { Duration } from "../core/duration.js";
 import { SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
-import type { Answer } from "../core/protocol.js";
+import type { Answer, DeadLetter } from "../core/protocol.js";
 import { needsKeyLifetime, type TransactionContext } from "../participants/handlers.js";
 import type { MaybePromise } from "../runtime/maybe-promise.js";
 import type { EventInfo } from "./event-type.js";
@@ -21,6 +21,11 @@ export interface EndedContext<Input = unknown, Output = unknown> extends Deliver
   readonly answer: Answer<Output>;
   /** As the saga's steps saw it. */
   readonly input: Input;
+}
+
+export interface StuckContext extends Delivered {
+  /** Which saga got stuck, at which step and why. It may have been mended since. */
+  readonly letter: DeadLetter;
 }
 
 interface Subscribing extends Emits {

@@ -5,10 +5,11 @@ import type { Conversion } from "../core/kept.js";
 import { checkName } from "../core/names.js";
 import { read as readPayload } from "../core/reading.js";
 import type { Parsed, Schema } from "../core/schema.js";
-import { type Envelope, type EventType, endedTopic, isEventType } from "./event-type.js";
-import type { EndedContext, EndedFilter, EventContext, EventHandler } from "./handlers.js";
+import { anySaga, type Envelope, type EventType, endedTopic, isEventType, stuckTopic } from "./event-type.js";
+import type { EndedContext, EndedFilter, EventContext, EventHandler, StuckContext } from "./handlers.js";
 import type { Emits } from "./outgoing.js";
 import type { EventRegistry, Outbox } from "./registry.js";
+import { isErasedEnd } from "./streams/ended-sagas.js";
 import type { EventData, Subscription } from "./subscription.js";
 
 /** How a participant takes part in events. Call these before it is served. */
@@ -18,12 +19,21 @@ export interface Reacting<Tx> {
     type: EventType<Data>,
     handler: EventHandler<EventContext<Parsed<Data>>, Tx, Result>,
   ): this;
-  /** Subscribes durably to the ends of a saga, of any version. */
+  /** Subscribes durably to the ends of a saga, of any version. With "*", to those of every saga. */
   onEnded<Input = unknown, Output = unknown, Result = unknown>(
     saga: SagaDefinition<Input, Output> | string,
     handler: EventHandler<EndedContext<Input, Output>, Tx, Result> & EndedFilter,
   ): this;
+  /** Subscribes durably to each time that a saga gets stuck and needs an operator. With "*", for every saga. */
+  onStuck<Result = unknown>(
+    saga: SagaDefinition<never, unknown> | string,
+    handler: EventHandler<StuckContext, Tx, Result>,
+  ): this;
   outbox(emits: Emits): Outbox<Tx>;
+}
+
+function nameOf(saga: unknown): string {
+  return saga === anySaga ? saga : checkName(isSaga(saga) ? saga.name : saga, "the saga's name");
 }
 
 export function reacting<Tx>(registry: EventRegistry): Reacting<Tx> {
@@ -38,12 +48,18 @@ export function reacting<Tx>(registry: EventRegistry): Reacting<Tx> {
       return this;
     },
     onEnded(definition, handler) {
-      const saga = checkName(isSaga(definition) ? definition.name : definition, "the saga's name");
-      const read = async ({ data }: Envelope): Promise<EventData> => {
-        const { conversions, ...members } = cloneJson(data) as { conversions?: Conversion[] };
-        return { members, conversions };
+      const saga = nameOf(definition);
+      const read = async (envelope: Envelope): Promise<EventData> => {
+        const { conversions, ...members } = cloneJson(envelope.data) as { conversions?: Conversion[] };
+        return { members, conversions, erased: isErasedEnd(envelope) };
       };
       registry.subscribe({ topic: endedTopic(saga), saga, read }, handler as Subscription["handler"]);
+      return this;
+    },
+    onStuck(definition, handler) {
+      const saga = nameOf(definition);
+      const read = async ({ data }: Envelope): Promise<EventData> => ({ members: { letter: cloneJson(data) } });
+      registry.subscribe({ topic: stuckTopic(saga), saga, read }, handler as Subscription["handler"]);
       return this;
     },
     outbox: (emits) => registry.outbox(emits) as Outbox<Tx>,

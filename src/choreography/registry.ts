@@ -8,7 +8,7 @@ import { conversionsIn } from "../participants/barrier/seen.js";
 import type { TransactionContext } from "../participants/handlers.js";
 import { type RowChanger, type Store, wrappedWork } from "../participants/stores/store.js";
 import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
-import type { Topic } from "./event-type.js";
+import { isEndedTopic, type Topic } from "./event-type.js";
 import type { Flow, Reaction } from "./flow.js";
 import { checkEventHandler } from "./handlers.js";
 import { Batch, checkEmits, type Emits, type Origin, type Outgoing } from "./outgoing.js";
@@ -50,7 +50,7 @@ export class EventRegistry {
 
   subscribe(source: Source, handler: Subscription["handler"]): void {
     const label = `${this.name} on ${source.topic}`;
-    checkEventHandler(label, handler, source.saga !== undefined);
+    checkEventHandler(label, handler, isEndedTopic(source.topic));
     if (this.subscriptions.has(source.topic)) throw new SkaldError("invalid", `${label} has two handlers`);
     const subscription = new Subscription(this, source, handler);
     this.#declare(label, { on: source.topic }, handler);

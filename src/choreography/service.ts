@@ -110,6 +110,10 @@ export class EventService {
     return { name: `events-${this.#parts.registry.name}`, counts: { ...this.#meter.counts } };
   }
 
+  async eraseEnd(saga: string, id: string, runId: string): Promise<void> {
+    if (this.#usesStreams) await this.#withStreams(() => this.#parts.dispatcher.eraseEnd(saga, id, runId));
+  }
+
   health(): EventReport {
     const { registry, loops } = this.#parts;
     return { participant: registry.name, outbox: this.#relay.backlog, troubles: loops.troubles };

@@ -32,7 +32,7 @@ export interface HandlerFailure {
 
 export interface Source {
   readonly topic: Topic;
-  /** Set if it subscribes to a saga's ends, and not to an event. */
+  /** Set if it subscribes to a saga's ends or to its getting stuck, and not to an event. It may be `anySaga`. */
   readonly saga?: string;
   /** Throws if the event's data does not fit. */
   read(envelope: Envelope): Promise<EventData>;
@@ -44,11 +44,16 @@ export interface EventData {
   /** Their values as a payload, which an error's text must not show. */
   readonly value?: unknown;
   readonly conversions?: readonly Conversion[];
+  /** Set for the end of a saga whose payloads are gone. No handler may be given what is left. */
+  readonly erased?: boolean;
 }
 
 const anything: Schema = { "~standard": { version: 1, vendor: "skald", validate: (value) => ({ value }) } };
 
+export const erasedUnheard = "the saga was erased before this subscriber had handled its end";
+
 class TooOld extends Error {}
+class Erased extends Error {}
 class NoRow extends Error {}
 
 type EventRef = Pick<Envelope, "eventId" | "source" | "at">;
@@ -110,6 +115,7 @@ export class Subscription {
       return undefined;
     } catch (error) {
       if (error instanceof MissingKey) throw error;
+      if (error instanceof Erased) return { cause: "missed", message: erasedUnheard };
       options.onThrow?.(error);
       if (error instanceof AttemptError && error.final)
         return { cause: "failed", message: describeThrown(error, payloads), final: true };
@@ -171,7 +177,7 @@ export class Subscription {
   /** Dates each finished row by its event, and takes no event for new whose row may have been pruned. */
   #rows(
     { eventId, correlationId, hops, at }: Envelope,
-    { conversions }: EventData,
+    { conversions, erased }: EventData,
     { despiteAge }: DeliverOptions,
   ): RowChanger {
     const { events } = this.#subscriber.store;
@@ -184,6 +190,7 @@ export class Subscription {
       change: (claimed, decide) =>
         rows.change(claimed, (row, session) => {
           const { command, namespace, key, state } = row;
+          if (erased && state !== "done") throw new Erased();
           const { tx } = session.context;
           const isNew = state === "claimed" && !despiteAge;
           return andThen(isNew ? events.readMark(tx, { command, namespace, name: "horizon" }) : 0, (horizon = 0) => {

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { endsWait } from "../core/answer.js";
 import type { SagaDefinition } from "../core/definition.js";
 import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
+import type { ErasureReport } from "../core/erasure.js";
 import { SkaldError } from "../core/errors.js";
 import type { Author, Requested } from "../core/inputs.js";
 import { type Json, toOptionalPayload, toPayload } from "../core/json.js";
@@ -13,11 +14,19 @@ import type { Answer } from "../core/protocol.js";
 import { retry } from "../runtime/retry.js";
 import { activeTraceHeaders } from "../telemetry/tracer.js";
 import type { Bus } from "../transport/bus.js";
+import { pendingAfterMs } from "../transport/erase-request.js";
 import type { Verb } from "../transport/subjects.js";
 import { ask } from "../transport/wire.js";
+import { type EraseOptions, eraseThrough } from "./erase.js";
 
 /** A saga's definition, which types the call, or only its name. */
 export type SagaRef<Input = unknown, Output = Json, Marks = unknown> = SagaDefinition<Input, Output, Marks> | string;
+
+/** Every saga with this ref, or only those of one definition. */
+interface ByRef {
+  readonly ref: string | number;
+  readonly saga?: SagaRef<never, unknown>;
+}
 
 export interface ClientOptions {
   /** How long a request is repeated through `busy`, `unavailable` and silence. Default 30 seconds; 0 sends it once. */
@@ -172,6 +181,30 @@ export class Client {
   ): Answered<Saga, Output> {
     checkOptions("abandon()", options, requestOptions);
     return this.#ask("admin.abandon", saga, requestBody(id, options));
+  }
+
+  /**
+   * Removes the payloads of an ended saga, or of all ended sagas with a ref, for good. Their ids stay taken.
+   * Unless the report is `complete`, its `remnants` say what was not reached. It is safe to repeat.
+   */
+  erase(saga: SagaRef<never, unknown>, id: string | number, options: EraseOptions): Promise<ErasureReport>;
+  erase(withRef: ByRef, options: EraseOptions): Promise<ErasureReport>;
+  async erase(what: SagaRef<never, unknown> | ByRef, second: unknown, third?: EraseOptions): Promise<ErasureReport> {
+    const byRef = typeof what === "object" && what !== null && "ref" in what;
+    if (byRef) checkOptions("erase()", what, { ref: true, saga: true });
+    const { saga, ...which } = byRef ? what : { saga: what, id: second };
+    const target = { ...which, saga: typeof saga === "string" ? saga : saga?.name };
+    const bus = this.#bus;
+    const mayRepeat = (error: unknown): boolean => error instanceof SkaldError && error.retryable && !bus.closed;
+    return eraseThrough(
+      (body) =>
+        retry(() => ask(bus, bus.subjects.erase(), body, this.#timeoutMs + pendingAfterMs), {
+          mayRepeat,
+          forMs: this.#retryForMs,
+        }),
+      target,
+      (byRef ? second : third) as EraseOptions,
+    );
   }
 
   async #wait<Saga, Output>(

@@ -23,3 +23,29 @@ export function erasureIn(events: readonly SagaEvent[]): Erasure | undefined {
   const last = events.at(-1);
   return last?.type === "erased" ? { by: last.by, reason: last.reason, at: last.at } : undefined;
 }
+
+/** Something that may still hold a payload of a saga that was to be erased. */
+export interface Remnant {
+  readonly saga: string;
+  readonly id: string;
+  /**
+   * - `live`: a saga with that ref has not ended, and is as it was.
+   * - `archive`: a message of the archive that cannot be deleted.
+   * - `participant`: a participant's rows or notes.
+   * - `events`: what handlers have published or started, which Skald cannot tell from other sagas' data.
+   * - `retries`: a subscriber's retry or dead letter of the saga's end.
+   */
+  readonly where: "live" | "archive" | "participant" | "events" | "retries";
+  readonly participant?: string;
+  readonly message: string;
+  /** When it goes by itself, if that is known. */
+  readonly until?: number;
+}
+
+export interface ErasureReport {
+  /** Each with its first erasure, which a repeat does not replace. */
+  readonly erased: readonly (Erasure & { readonly saga: string; readonly id: string })[];
+  readonly remnants: readonly Remnant[];
+  /** Whether there are no remnants. Backups are never reached, and do not count. */
+  readonly complete: boolean;
+}

@@ -89,9 +89,7 @@ async function lagProblems(bus: Bus, warnAfterMs: number): Promise<string[]> {
   const now = Date.now();
   const problems = lags
     .filter(({ since }) => now - since > warnAfterMs)
-    .map(({ participant, name, ofEnded, since }) => {
-      return `${participant} is ${span(now - since)} behind on ${ofEnded ? `the ends of ${name}` : name}`;
-    });
+    .map(({ participant, name, since }) => `${participant} is ${span(now - since)} behind on ${name}`);
   if (retries && now - retries.since > warnAfterMs) {
     problems.push(`${counted(retries.count, "event")} being retried, the oldest for ${span(now - retries.since)}`);
   }

@@ -12,6 +12,7 @@ import type { Monitor } from "../telemetry/monitor.js";
 import type { Bus } from "../transport/bus.js";
 import { ParticipantActor } from "./actor.js";
 import { keepPruning } from "./barrier/pruning.js";
+import { answerErasures } from "./erasure.js";
 import { isParticipant, type Participant, serving } from "./implement.js";
 import { requireClearNamespace } from "./namespace-keys.js";
 import { StoreOpening } from "./opening.js";
@@ -25,6 +26,8 @@ export interface ParticipantOptions {
   readonly handlerTimeout?: Duration;
   /** How long a barrier row is kept after the engine confirms that its saga has ended. Default 30 days. */
   readonly keepRowsFor?: Duration;
+  /** Whether such a row keeps its payloads meanwhile, for a saga that a restore brings back to life. Default false. */
+  readonly keepPayloads?: boolean;
   /** The average pause between passes of pruning. Default 10 min. */
   readonly pruneEvery?: Duration;
   /** How long an event that every subscriber has handled stays in its stream, for timelines. Default 7 days. */
@@ -43,6 +46,7 @@ const participantOptions: OptionNames<ParticipantOptions> = {
   maxInFlight: true,
   handlerTimeout: true,
   keepRowsFor: true,
+  keepPayloads: true,
   pruneEvery: true,
   keepEventsFor: true,
   maxEventBytes: true,
@@ -65,7 +69,7 @@ export async function startParticipants(
 ): Promise<RunningParticipants> {
   checkOptions("startParticipants()", options, participantOptions);
   const { maxInFlight = 1024, handlerTimeout = "1m", keepRowsFor = "30d", pruneEvery = "10m", monitor } = options;
-  const { keepEventsFor = "7d", maxEventBytes, maxHops = defaultMaxHops, replicas } = options;
+  const { keepPayloads, keepEventsFor = "7d", maxEventBytes, maxHops = defaultMaxHops, replicas } = options;
   checkParticipants(participants);
   for (const [name, count = 1] of Object.entries({ maxInFlight, maxEventBytes, maxHops, replicas })) {
     if (!Number.isSafeInteger(count) || count < 1)
@@ -98,7 +102,7 @@ export async function startParticipants(
   for (const [participant, replica] of admitted) {
     const actor = new ParticipantActor(system, bus, participant, replica, limits, monitor);
     served.set(participant, { actor, service: services.get(participant) });
-    endings.push(keepPruning(bus, participant, everyMs, { keepMs, signal: stopping.signal }));
+    endings.push(keepPruning(bus, participant, everyMs, { keepMs, keepPayloads, signal: stopping.signal }));
     announce(bus, actor.meter.service, stopping.signal);
     void replica.refused.then(({ message }) => {
       bus.logger.error({ participant: participant.name, error: message }, "this replica has stopped serving");
@@ -116,6 +120,7 @@ export async function startParticipants(
     "abort",
     answerParticipantSurveys(bus, () => [...served.keys()], report, keepMs),
   );
+  stopping.signal.addEventListener("abort", answerErasures(bus, served));
   const registries = participants.map((each) => each[serving].registry);
   const health = (): EventReport[] => [...served.values()].flatMap(({ service }) => service?.health() ?? []);
   stopping.signal.addEventListener("abort", answerEventSurveys(bus, registries, health));

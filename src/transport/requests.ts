@@ -4,6 +4,7 @@ import type { Abandon, Cancel, Replied, Requested, Resolve, Retry, Signalled } f
 import { isMap, type Json, toOptionalPayload, toPayload } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
 import type { LogPosition } from "../core/protocol.js";
+import type { EraseRequest } from "./erase-request.js";
 import type { Verb } from "./subjects.js";
 import { readPosition, readReply } from "./wire.js";
 
@@ -60,7 +61,7 @@ export interface ReleaseRequest {
   readonly witnessed: readonly LogPosition[];
 }
 
-export type PartitionRequest = SagaRequest | EndedRequest | ReleaseRequest;
+export type PartitionRequest = SagaRequest | EndedRequest | ReleaseRequest | EraseRequest;
 
 export function readRequest(verb: Verb, saga: string, body: Record<string, unknown>, trace?: string): SagaRequest {
   const id = checkId(body.id);

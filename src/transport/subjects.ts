@@ -111,6 +111,26 @@ export class Subjects {
     return `${this.namespace}.archive.${partition}`;
   }
 
+  /** In the archive: what stands for one of its messages after an erasure. */
+  amendment(seq: number): string {
+    return `${this.namespace}.archive.amended-${seq}`;
+  }
+
+  /** In the archive: a partition's pages that an erasure has written again. */
+  pageCopies(partition: number): string {
+    return `${this.namespace}.archive.copies-${partition}`;
+  }
+
+  /** In the archive: the dead letters of stuck sagas, for subscribers. */
+  stuck(): string {
+    return `${this.namespace}.archive.stuck`;
+  }
+
+  /** Erases ended sagas, by id or by ref. */
+  erase(): string {
+    return `${this.namespace}.admin.erase`;
+  }
+
   index(partition: number | "*"): string {
     return `${this.namespace}.index.${partition}`;
   }

@@ -167,3 +167,30 @@ test("a subscriber from now has not missed the sagas that ended before it", asyn
   await running.stop();
   expect(running.counted("deadLetters")).toBe(0);
 });
+
+test("a subscriber hears once of the end of any saga, and of each time that one gets stuck", async () => {
+  const world = await worldOn(broker);
+  const [ended, stuck, picked] = [[], [], []];
+  const watcher = subscriber("watcher", memory())
+    .onEnded("*", { run: ({ answer }) => ended.push(`${answer.saga}/${answer.id}`) })
+    .onStuck("*", {
+      run: ({ letter }) => stuck.push(`${letter.saga}/${letter.id} ${letter.step} ${letter.reasonCode}`),
+    })
+    .onStuck(permit, { run: ({ letter }) => picked.push(letter.id) });
+  const broken = saga("broken", { version: 1, input: z.object({}) })
+    .compensable("file", desk.file, () => 2)
+    .returns(() => JSON.parse("{"));
+  const run = await engineIn(world, { sagas: [permit, other, broken] });
+  await Promise.all([run(0), run(1, other), run(2, broken)]);
+  // It was away when all that happened.
+  const running = await world.serve([watcher]);
+  await running.handled(3);
+  const { subject, data } = await fetchMessage(world.bus, world.stream("archive"), {
+    last_by_subj: `${world.bus.subjects.namespace}.archive.stuck`,
+  });
+  await store(world.bus, subject, data);
+  await createClient(world.bus).retry(broken, 2);
+  await running.handled(5);
+  expect(ended.sort()).toEqual(["other/1", "permit/0"]);
+  expect([stuck, picked]).toEqual([["broken/2 returns threw", "broken/2 returns threw"], []]);
+});

@@ -106,6 +106,19 @@ describeStores((open) => {
     for (const key of ["stuck", "a-unanswered", "elsewhere"]) expect(await shop.send("settle", key)).toEqual(done);
   });
 
+  test("with keepPayloads, a marked row answers as before", async () => {
+    const shop = shopOn(await open());
+    await shop.send("run", "k", { position: position(1, 5) });
+    const bus = await engine(
+      (ids) => ids,
+      () => ({ positions: [position(1, 9)] }),
+    );
+    await prune(bus, shop, { ...onDay(0), keepPayloads: true });
+    expect(await shop.send("settle")).toEqual(done);
+    await prune(bus, shop, { ...onDay(31), keepPayloads: true });
+    expect(await shop.send("settle")).toEqual(fenced);
+  });
+
   test("an answer does not mark a row that was written after the question", async () => {
     const shop = shopOn(await open());
     const bus = await engine(async (ids) => {

@@ -2,12 +2,20 @@
 import { isDeepStrictEqual } from "node:util";
 import { partitionOf } from "../../dist/persistence/namespace.js";
 import { hasEnded } from "./customers.js";
+import { asBeforeErasure, erasureFaults } from "./erasures.js";
 
 /** The engines' default. */
 export const partitions = 8;
 
 /** The errors that each request may get besides `busy` and `unavailable`. Only accepted sagas get any but a start. */
-const fairErrors = { start: [], get: [], otherStart: ["conflict"], cancel: ["tooLate"], signal: ["tooLate"] };
+const fairErrors = {
+  start: [],
+  get: [],
+  erase: [],
+  otherStart: ["conflict"],
+  cancel: ["tooLate"],
+  signal: ["tooLate"],
+};
 
 /** What no loss excuses: an effect that landed twice, or one that was taken back from a saga that had paid. */
 const neverExcused =
@@ -22,9 +30,15 @@ export function mayBeLost({ saga, id, told, beganAt }, losses) {
   );
 }
 
+/** A loss has brought an ended saga back to life, and its rows had given up their payloads. It must then be stuck. */
+export function isRevived(visit, { status, reasonCode }, losses) {
+  return status === "stuck" && reasonCode === "noRow" && visit.told.some(hasEnded) && mayBeLost(visit, losses);
+}
+
 /** How a reported loss has touched a saga, if it has. Anything that differs in another saga is a violation. */
 export function lossOf(visit, losses) {
   if (!mayBeLost(visit, losses)) return undefined;
+  if (visit.final && isRevived(visit, visit.final, losses)) return "stuck as lost";
   if (visit.final) return visit.final.status === "abandoned" ? "stuck as lost" : "went on";
   const acceptedAt = visit.told[0]?.at ?? Infinity;
   return visit.fate === "accepted" && losses.some(({ from, to }) => from <= acceptedAt && visit.beganAt <= to)
@@ -41,7 +55,11 @@ export function audit({ visits, letters, books, losses = [] }, workloads) {
   const lettersOf = groupBy(letters, ({ id }) => id);
   for (const workload of workloads) {
     const { name } = workload.saga;
-    const own = new Map(visits.filter(({ saga }) => saga === name).map((visit) => [visit.id, visit]));
+    const asFound = visits.filter(({ saga }) => saga === name);
+    const lostSince = (at) => losses.some(({ from }) => from <= at);
+    for (const visit of asFound)
+      for (const fault of erasureFaults(visit, lostSince)) found.push(`${visit.id} ${fault}`);
+    const own = new Map(asFound.map((visit) => [visit.id, asBeforeErasure(visit)]));
     const { violations, outcomes } = workload.audit(books[name], own);
     for (const violation of violations) {
       const visit = own.get(new RegExp(`${name}-\\d+`).exec(violation)?.[0]);
@@ -58,7 +76,8 @@ export function audit({ visits, letters, books, losses = [] }, workloads) {
 
 function* faultsOf(visit, loss, booked, letters) {
   if (loss === "stuck as lost") {
-    if (!letters.some(({ cause }) => cause === "lost")) yield "was lost, and has no dead letter for it";
+    if (!visit.erasure && !letters.some(({ cause, reasonCode }) => cause === "lost" || reasonCode === "noRow"))
+      yield "was lost, and has no dead letter for it";
   } else if (loss === "forgotten before any effect") {
     if (booked) yield "was forgotten, and left a trace in the books";
   } else if (loss) {
@@ -66,7 +85,9 @@ function* faultsOf(visit, loss, booked, letters) {
     yield* fateFaults(visit, booked);
     yield* [...toldFaults({ ...visit, told: visit.told.filter(hasEnded), errors: [] })];
   } else {
-    yield* [...fateFaults(visit, booked), ...toldFaults(visit), ...letterFaults(visit, letters)];
+    yield* [...fateFaults(visit, booked), ...toldFaults(visit)];
+    // An erasure deletes the saga's dead letters.
+    if (!visit.erasure) yield* letterFaults(visit, letters);
   }
 }
 

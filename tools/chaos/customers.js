@@ -87,8 +87,8 @@ export class Customers {
 
   async #note(visit, verb, request) {
     try {
-      const { status, startedAt, created, output, failure } = await request;
-      visit.told.push({ verb, status, startedAt, created, output, failure, at: Date.now() });
+      const { status, startedAt, erasedAt, created, output, failure } = await request;
+      visit.told.push({ verb, status, startedAt, erasedAt, created, output, failure, at: Date.now() });
       if (visit.fate !== "accepted") this.accepted++;
       visit.fate = "accepted";
     } catch (error) {

@@ -4,7 +4,7 @@ import pLimit from "p-limit";
 import { createClient } from "../../dist/index.js";
 import { readLetters } from "../../dist/persistence/dead-letters.js";
 import { retryWhileUnavailable } from "../../dist/transport/jetstream/api.js";
-import { lettersDue, mayBeLost } from "./audit.js";
+import { isRevived, lettersDue, mayBeLost } from "./audit.js";
 import { hasEnded } from "./customers.js";
 
 const requestsAtOnce = 64;
@@ -24,6 +24,7 @@ export async function heal(bus, visits, losses = []) {
       const answer = await lookUp(client, visit);
       if (answer?.status !== "stuck") return !answer || hasEnded(answer);
       visit.wasStuck = true;
+      if (isRevived(visit, answer, losses)) return true;
       try {
         if (answer.reasonCode === "lost") return !!(await client.abandon(visit.saga, visit.id, { reason: "chaos" }));
         await client.retry(visit.saga, visit.id, { by: "chaos" });
@@ -47,10 +48,10 @@ export async function gather(bus, visits, workloads, shop) {
   await pLimit(requestsAtOnce).map(visits, async (visit) => {
     const answer = await lookUp(client, visit, { history: true });
     if (!answer) return;
-    const { status, step, startedAt, output, failure, history } = answer;
-    visit.final = { status, step, startedAt, output, failure, lettersDue: lettersDue(history) };
+    const { status, step, startedAt, erasedAt, reasonCode, output, failure, history } = answer;
+    visit.final = { status, step, startedAt, erasedAt, reasonCode, output, failure, lettersDue: lettersDue(history) };
   });
-  const due = visits.reduce((sum, { final }) => sum + (final?.lettersDue.length ?? 0), 0);
+  const due = visits.reduce((sum, { final, erasure }) => sum + (final && !erasure ? final.lettersDue.length : 0), 0);
   let letters = await allLetters(bus);
   for (let tries = 0; letters.length < due && tries < 20; tries++) {
     await sleep(500);

@@ -11,6 +11,7 @@ import { connect } from "../../dist/index.js";
 import { audit, groupBy, lossOf } from "./audit.js";
 import { parcelFaults, postParcels, readParcels } from "./choreography.js";
 import { Customers } from "./customers.js";
+import { keepErasing } from "./erasures.js";
 import { gather, heal } from "./evidence.js";
 import { storms, unleash } from "./faults.js";
 import { Fleet } from "./fleet.js";
@@ -87,7 +88,8 @@ async function run() {
   const systems = Object.assign({}, ...workloads.map((workload) => workload.outsideSystems(shop)));
   operator = new Operator(bus, fleet, say);
   const raging = rage(systems, isOver).catch((error) => violations.push(`a fault could not be mended: ${error.stack}`));
-  await Promise.all([customers.run(isOver), postParcels(shop, isOver), raging]);
+  const erasing = keepErasing(bus, customers.visits, new Random(options.seed, "erasures"), isOver);
+  await Promise.all([customers.run(isOver), postParcels(shop, isOver), raging, erasing]);
   report.seconds = Math.round((Date.now() - beganAt) / 1000);
 
   say(`healing, with ${customers.accepted} accepted`);
@@ -106,6 +108,7 @@ async function run() {
   const evidence = { ...(await gather(bus, visits, workloads, shop)), losses };
   for (const violation of [...audit(evidence, workloads), ...parcelFaults(parcels)]) violations.push(violation);
   await skaldAudit();
+  report.erased = visits.filter(({ final }) => final?.erasedAt).length;
   report.parcels = parcels.counter.length;
   report.reportedLosses = {
     partitions: tally(losses, ({ afterRestore }) => (afterRestore ? "held after a restore" : "held otherwise")),

@@ -22,6 +22,7 @@ import type { Verb } from "../../transport/subjects.js";
 import { traceOf } from "../../transport/trace-context.js";
 import { answer, ask, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
+import { Erasures } from "../erasure/erasures.js";
 import { close, complete } from "./late-effects.js";
 import { orInOutbox } from "./outboxes.js";
 import type { Ownership } from "./ownership.js";
@@ -38,7 +39,7 @@ const verbs: readonly Verb[] = [
   "admin.abandon",
   "admin.inspect",
 ];
-type Topic = Verb | "ended" | "admin.close" | "admin.release";
+type Topic = Verb | "ended" | "admin.close" | "admin.release" | "admin.erase";
 
 /** A release writes all of its partition's sagas again. */
 const releaseTimeoutMs = 120_000;
@@ -52,6 +53,7 @@ export class Gateway {
   readonly tallies: Tally[] = [];
   readonly #context: EngineContext;
   readonly #ownership: Ownership;
+  readonly #erasures: Erasures;
   readonly #subscriptions: Subscription[];
   readonly #open = new Set<Message>();
   #waiting = 0;
@@ -62,6 +64,7 @@ export class Gateway {
     const { bus } = context;
     this.#context = context;
     this.#ownership = ownership;
+    this.#erasures = new Erasures(context, (number, request) => this.#route(number, request));
     const listen = (subject: string, verb: Topic): Subscription => {
       const tally = new Tally(verb, subject, "engines");
       this.tallies.push(tally);
@@ -72,6 +75,7 @@ export class Gateway {
       listen(bus.subjects.ended("*"), "ended"),
       listen(bus.subjects.close("*"), "admin.close"),
       listen(bus.subjects.release("*"), "admin.release"),
+      listen(bus.subjects.erase(), "admin.erase"),
     ];
   }
 
@@ -134,6 +138,7 @@ export class Gateway {
   #carryOut(verb: Topic, message: Message): Promise<object> {
     const { subject } = message;
     const last = subject.slice(subject.lastIndexOf(".") + 1);
+    if (verb === "admin.erase") return this.#erasures.answer(decode(message.data));
     if (verb === "admin.release")
       return this.#route(this.#partitionNamed(last), readReleaseRequest(decode(message.data)));
     const saga = checkName(last, "the saga's name");

@@ -63,7 +63,7 @@ export async function complete(bus: Bus, serve: Serve, saga: string, body: Body)
   return answer;
 }
 
-async function journalOf(serve: Serve, request: SagaRequest): Promise<SagaEvent[]> {
+export async function journalOf(serve: Serve, request: SagaRequest): Promise<SagaEvent[]> {
   let events: SagaEvent[] = [];
   for (;;) {
     const page = (await serve({

@@ -12,6 +12,7 @@ import type { PartitionRequest, ReleaseRequest } from "../../transport/requests.
 import type { Testimony } from "../../transport/testimony.js";
 import { answer, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
+import { eraseIn } from "../erasure/partition-erasure.js";
 import { Partition } from "../saga/partition.js";
 import { endedAmong, serve } from "../saga/saga-requests.js";
 import type { Hearing } from "./hearing.js";
@@ -81,7 +82,9 @@ export class OwnedPartition {
   handle(request: PartitionRequest): Promise<object> {
     const { partition, fault, number } = this;
     if ("forgotten" in request) return this.#release(request);
-    if (partition) return "ids" in request ? endedAmong(partition, request) : serve(partition, request);
+    if (partition && "erase" in request) return eraseIn(partition.store, request);
+    if (partition && !("erase" in request))
+      return "ids" in request ? endedAmong(partition, request) : serve(partition, request);
     const state = fault instanceof DataLoss ? "is held" : "cannot be opened";
     const cause = fault?.message ?? "it is changing hands";
     return Promise.reject(new SkaldError("unavailable", `partition ${number} ${state}: ${cause}`));

@@ -2,6 +2,7 @@ import type { Ref } from "nact";
 import pLimit from "p-limit";
 import { messageOf } from "../../core/errors.js";
 import type { DeadLetter } from "../../core/protocol.js";
+import { storeStuck } from "../../persistence/archive/stuck.js";
 import { storeLetter } from "../../persistence/dead-letters.js";
 import { type ActorReport, Worker } from "../../runtime/worker.js";
 import type { Bus } from "../../transport/bus.js";
@@ -20,6 +21,7 @@ export class DeadLetterActor {
       const { saga, id, step, cause, next } = letter;
       try {
         await retryWhileUnavailable(signal, () => storeLetter(bus, letter));
+        if (next === "operator") await retryWhileUnavailable(signal, () => storeStuck(bus, letter));
         bus.logger.warn(
           { saga, id, step, cause, next },
           next === "operator" ? "stuck: dead letter" : "timed out: dead letter",

@@ -3,22 +3,26 @@
 import { answerOf } from "../../core/answer.js";
 import type { Json } from "../../core/json.js";
 import { splitSagaKey } from "../../core/names.js";
-import type { Status } from "../../core/protocol.js";
+import type { Answer, Status } from "../../core/protocol.js";
 import { conversionsOf, type SagaState } from "../../core/state.js";
 import { readPage } from "../../persistence/archive/pages.js";
 import { stateIn } from "../../persistence/journal.js";
 import { entryFrom } from "../../persistence/log/records.js";
 import type { Bus } from "../../transport/bus.js";
 import type { Stored } from "../../transport/jetstream/api.js";
-import { type Envelope, eventFormat } from "../event-type.js";
+import { anySaga, type Envelope, eventFormat } from "../event-type.js";
 
 /** A saga may be archived twice. Its run id is the event's id, so the barrier knows the second for a repeat. */
 export async function endedIn(bus: Bus, page: Stored, saga: string, status: Status | undefined): Promise<Envelope[]> {
   return (await readPage(bus, page))
-    .filter((record) => splitSagaKey(record[1]).saga === saga)
+    .filter((record) => saga === anySaga || splitSagaKey(record[1]).saga === saga)
     .map(entryFrom)
     .filter((entry) => entry.status === (status ?? entry.status))
     .map((entry) => endedEnvelope(stateIn(entry), entry.since));
+}
+
+export function isErasedEnd({ data }: Envelope): boolean {
+  return (data as { answer?: Pick<Answer, "erasedAt"> } | null)?.answer?.erasedAt !== undefined;
 }
 
 export function endedEnvelope(state: SagaState, at: number): Envelope {

@@ -4,15 +4,29 @@ import { streamName } from "../../persistence/namespace.js";
 import type { Bus } from "../../transport/bus.js";
 import { api, Code, fetchMessage, hasCode, streamInfo } from "../../transport/jetstream/api.js";
 import { consumerInfo } from "../../transport/jetstream/consumer.js";
+import { anySaga } from "../event-type.js";
 import { eventStream } from "./streams.js";
 
 export interface Lag {
   readonly participant: string;
-  /** An event's name, or that of the saga whose ends it subscribes to. */
+  /** What it subscribes to, in words. */
   readonly name: string;
-  readonly ofEnded: boolean;
   /** Since when the oldest message that it has yet to handle has waited for it. */
   readonly since: number;
+}
+
+const anySagaToken = "_any";
+const stuckPrefix = "_stuck_";
+
+/** What follows the `=` in the name of a consumer of the archive. No saga's name begins with an underscore. */
+export function consumerToken(saga: string, ofStuck: boolean): string {
+  return (ofStuck ? stuckPrefix : "") + (saga === anySaga ? anySagaToken : saga);
+}
+
+function newsNamed(token: string): string {
+  const name = token.startsWith(stuckPrefix) ? token.slice(stuckPrefix.length) : token;
+  const saga = name === anySagaToken ? "every saga" : name;
+  return token.startsWith(stuckPrefix) ? `${saga} getting stuck` : `the ends of ${saga}`;
 }
 
 export async function readLags(bus: Bus): Promise<Lag[]> {
@@ -49,7 +63,9 @@ async function lagsOn(bus: Bus, stream: string, ofEnded: boolean): Promise<Lag[]
     const next = { seq: stream_seq + 1, next_by_subj: info.config.filter_subject };
     const oldest = await fetchMessage(bus, stream, next);
     // What is older than a new subscription has not been waiting for it.
-    return oldest ? [{ participant, name, ofEnded, since: Math.max(oldest.at, Date.parse(info.created)) }] : [];
+    return oldest
+      ? [{ participant, name: ofEnded ? newsNamed(name) : name, since: Math.max(oldest.at, Date.parse(info.created)) }]
+      : [];
   };
   return (await Promise.all((await consumersOf(bus, stream)).map(lagOf))).flat();
 }

@@ -84,6 +84,13 @@ export class Failures {
     return (await this.#failures.find(letterId))?.value.state;
   }
 
+  /** Whether a retry that is still queued has been overtaken by an erasure, and is to be dropped. */
+  async isErased(letterId: string): Promise<boolean> {
+    const failure = (await this.#failures.find(letterId))?.value;
+    // A person may have discarded the erasure's letter already.
+    return failure?.state === "discarded" || (failure?.state === "open" && failure.letter.cause === "missed");
+  }
+
   /** Notes the letters that the stream has and this database lacks. */
   async adoptLetters(): Promise<void> {
     for await (const { letter, body } of readOwnLetters(this.#bus, this.#registry.name)) {

@@ -1,3 +1,4 @@
+import { standInFor } from "../../persistence/archive/amendments.js";
 import type { Bus } from "../../transport/bus.js";
 import { fetchMessage, type StoredMessage } from "../../transport/jetstream/api.js";
 import { deleteConsumer, ensureConsumer, handledUpTo } from "../../transport/jetstream/consumer.js";
@@ -52,7 +53,7 @@ export class Verifier {
 
     const rewrite = await findRewrite(bus, note.value, info);
     if (rewrite) return this.#suspect(note, info, rewrite);
-    if (droppedBy(info) > note.value.seq) {
+    if (droppedBy(info) > note.value.seq && !(await this.#standIn(note.value.seq + 1))) {
       const what = `${info.config.name} has lost messages ${note.value.seq + 1} to ${droppedBy(info)}`;
       if (!info.config.max_age) return this.#suspect(note, info, { what, seq: droppedBy(info) });
       note = await this.#expired(note, droppedBy(info));
@@ -63,7 +64,7 @@ export class Verifier {
     const consumer = await ensureConsumer(bus, feed.durable, seq + 1);
     const upTo = handledUpTo(consumer, info.state.last_seq);
     // The next message is read even if the consumer has yet to pass it: a consumer can hang on one that is damaged.
-    const run = seq < info.state.last_seq ? await readRun(bus, info, seq + 1, Math.max(upTo, seq + 1)) : undefined;
+    const run = seq < info.state.last_seq ? await this.#read(info, seq + 1, Math.max(upTo, seq + 1)) : undefined;
     if (run?.length === 0) {
       // A message that has expired since the look is for the next round.
       if (droppedBy(await feed.streamInfo()) > seq) return true;
@@ -78,13 +79,34 @@ export class Verifier {
     return last.seq < upTo;
   }
 
+  async #read(info: StreamInfo, from: number, to: number): Promise<StoredMessage[]> {
+    // Asked first, since a search of every replica for a deleted message is slow, and again, since it may go meanwhile.
+    let standIn = await this.#standIn(from);
+    const run = standIn ? [] : await readRun(this.#parts.bus, info, from, to);
+    if (run.length === 0) standIn ??= await this.#standIn(from);
+    return standIn ? [standIn] : run;
+  }
+
+  /** What stands for a message that an erasure has deleted from the archive. The consumer passes over those. */
+  async #standIn(seq: number): Promise<StoredMessage | undefined> {
+    return this.#feed.subscription.source.saga ? standInFor(this.#parts.bus, seq) : undefined;
+  }
+
+  /** The last sequence before those that the stream still has, in their own place or as a copy, from the feed's time on. */
+  async #beforeFirst(info: StreamInfo): Promise<number> {
+    let seq = droppedBy(info);
+    while (seq > 0 && ((await this.#standIn(seq))?.at ?? 0) > this.#feed.since) seq--;
+    return seq;
+  }
+
   /** A subscription that this database does not know begins where its consumer is. */
   async #begin(info: StreamInfo): Promise<Note<Position> | undefined> {
     const { bus, positions } = this.#parts;
     const feed = this.#feed;
     const { last_seq } = info.state;
     const consumer = await ensureConsumer(bus, feed.durable, await firstAfter(bus, info, feed.since));
-    const seq = (await feed.formerPosition()) ?? Math.max(passedBy(consumer, last_seq), droppedBy(info));
+    const passed = passedBy(consumer, last_seq);
+    const seq = (await feed.formerPosition()) ?? (passed > droppedBy(info) ? passed : await this.#beforeFirst(info));
     const message = seq > 0 ? await fetchMessage(bus, info.config.name, { seq }) : undefined;
     const position = { streamId: streamIdOf(info), seq, seen: message && seenOf(message) };
     return positions.swap({ id: feed.topic, revision: 0 }, position);

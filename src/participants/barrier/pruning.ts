@@ -3,13 +3,14 @@ import { commandName } from "../../core/contract.js";
 import { messageOf } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import type { Participant } from "../implement.js";
-import type { Ledger, RowScope, RowSummary } from "../stores/ledger.js";
+import type { EndMark, Ledger, RowScope, RowSummary } from "../stores/ledger.js";
 import { askEnded, type EndedAnswer } from "./ended.js";
 import { logOf, newestOf } from "./position.js";
 import { inDoubt } from "./row.js";
 
 export interface PruneOptions {
   readonly keepMs: number;
+  readonly keepPayloads?: boolean;
   readonly now?: () => number;
   readonly signal?: AbortSignal;
 }
@@ -39,7 +40,7 @@ export async function keepPruning(
 
 /** One pass: deletes the rows that were marked long enough ago, and marks and empties those whose saga has ended since. */
 export async function prune(bus: Bus, { contract, store }: Participant, options: PruneOptions): Promise<void> {
-  const { keepMs, now = Date.now, signal } = options;
+  const { keepMs, keepPayloads, now = Date.now, signal } = options;
   const { ledger } = store;
   const { namespace } = bus.subjects;
   /** A saga that no engine answers for keeps its rows, and must not keep the others'. */
@@ -69,7 +70,7 @@ export async function prune(bus: Bus, { contract, store }: Participant, options:
     for await (const [rows, answer] of asked(scope, 0, 0)) {
       // A call in doubt keeps its input. Left unmarked, it gives that up in the pass after its verdict.
       const due = rows.filter((row) => !inDoubt(row) || row.startedAt <= now() - keepMs);
-      await mark(ledger, scope, due, answer, now());
+      await mark(ledger, scope, due, answer, { endedAt: now(), empty: !keepPayloads });
     }
   }
   for (const [saga, error] of unanswered) {
@@ -88,7 +89,7 @@ export async function emptyNow(
   if (!first) return [];
   const answer = await askEnded(bus, first.saga, [first.id], await ledger.positions(scope.namespace));
   const isDue = (row: RowSummary): boolean => answer.ended.has(row.id) && isMaker(answer, row) && !inDoubt(row);
-  await mark(ledger, scope, rows.filter(isDue), answer, Date.now());
+  await mark(ledger, scope, rows.filter(isDue), answer, { endedAt: Date.now(), empty: true });
   return rows.filter((row) => !isDue(row));
 }
 
@@ -104,12 +105,12 @@ async function mark(
   { command }: RowScope,
   rows: readonly RowSummary[],
   { ended, positions }: EndedAnswer,
-  now: number,
+  end: EndMark,
 ): Promise<void> {
   for (const head of [undefined, ...positions]) {
     const log = head && logOf(head);
     const marked = rows.filter(({ id, position }) => ended.has(id) && (position && logOf(position)) === log);
-    if (marked.length > 0) await ledger.mark(command, keysOf(marked), now, head);
+    if (marked.length > 0) await ledger.mark(command, keysOf(marked), { ...end, position: head });
   }
 }
 
@@ -121,7 +122,7 @@ async function remove(
 ): Promise<void> {
   // A restore can bring an ended saga back to life, and it needs its rows.
   const live = rows.filter(({ id }) => !ended.has(id));
-  if (live.length > 0) await ledger.mark(command, keysOf(live), 0);
+  if (live.length > 0) await ledger.mark(command, keysOf(live), { endedAt: 0 });
   const gone = rows.filter(({ id }) => ended.has(id));
   if (gone.length === 0) return;
   // Committed first, so that no claim sees both the row gone and the old horizon.

@@ -95,6 +95,8 @@ export const barrierSql = {
   markEnded: (keyCount: number): string => `UPDATE skald_barrier SET ended_at = ? ${withKeys(keyCount)}`,
   markEmptied: (keyCount: number): string => `UPDATE skald_barrier SET ended_at = ?, ${setEmpty} ${withKeys(keyCount)}`,
   markEndedIn: (keyCount: number): string =>
+    `UPDATE skald_barrier SET ended_at = ?, ${setPosition} ${withKeys(keyCount)}`,
+  markEmptiedIn: (keyCount: number): string =>
     `UPDATE skald_barrier SET ended_at = ?, ${setPosition}, ${setEmpty} ${withKeys(keyCount)}`,
   findHorizon: `SELECT ${position}, ended_at FROM skald_horizon WHERE namespace = ?`,
   raiseHorizon: `INSERT INTO skald_horizon (namespace, ${position}, ended_at) VALUES (?, ?, ?, ?, ?, ?)

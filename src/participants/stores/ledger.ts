@@ -15,6 +15,15 @@ export interface RowScope {
   readonly namespace: string;
 }
 
+export interface EndMark {
+  /** With 0, a mark is taken back. */
+  readonly endedAt: number;
+  /** The rows keep theirs if none is given. */
+  readonly position?: LogPosition;
+  /** Whether the rows give up their payloads. One in doubt never does. */
+  readonly empty?: boolean;
+}
+
 /** What pruning has deleted from one namespace. */
 export interface Horizon {
   /** No command from before these is taken for new. */
@@ -37,8 +46,7 @@ export interface Ledger {
     upTo: number,
     limit: number,
   ): Promise<RowSummary[]>;
-  /** Sets the rows' `endedAt`, and their position if one is given. With any time but 0, they give up their payloads. */
-  mark(command: string, keys: readonly string[], endedAt: number, position?: LogPosition): Promise<void>;
+  mark(command: string, keys: readonly string[], mark: EndMark): Promise<void>;
   remove(command: string, keys: readonly string[]): Promise<void>;
   horizon(namespace: string): Promise<Horizon>;
   raiseHorizon(namespace: string, horizon: Horizon): Promise<void>;

@@ -3,7 +3,7 @@ import type { LogPosition } from "../../core/protocol.js";
 import { isBefore, newestOf } from "../barrier/position.js";
 import type { Row } from "../barrier/row.js";
 import { emptied } from "../barrier/spent.js";
-import type { Horizon, Ledger, RowScope, RowSummary } from "./ledger.js";
+import type { EndMark, Horizon, Ledger, RowScope, RowSummary } from "./ledger.js";
 import type { Shelves } from "./memory-shelf.js";
 
 type Place = Pick<RowSummary, "endedAt" | "key">;
@@ -35,12 +35,11 @@ export class MemoryLedger implements Ledger {
     return this.#first(scope, after, upTo, limit, (key) => endedAt.get(key) ?? 0);
   }
 
-  async mark(command: string, keys: readonly string[], endedAt: number, position?: LogPosition): Promise<void> {
+  async mark(command: string, keys: readonly string[], { endedAt, position, empty }: EndMark): Promise<void> {
     const shelf = this.#shelves.of(command);
     for (const row of keys.flatMap((key) => shelf.get(key) ?? [])) {
       shelf.endedAt.set(row.key, endedAt);
-      if (endedAt === 0) continue;
-      const moved = { ...emptied(row), position: position ?? row.position };
+      const moved = { ...(empty ? emptied(row) : row), position: position ?? row.position };
       (shelf.young.has(row.key) ? shelf.young : shelf.old).set(row.key, moved);
       this.witness(moved);
     }

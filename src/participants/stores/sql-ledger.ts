@@ -5,7 +5,7 @@ import { newestOf } from "../barrier/position.js";
 import type { RowState } from "../barrier/row.js";
 import { barrierSql } from "./barrier-sql.js";
 import type { Columns, Driver, Parameter } from "./driver.js";
-import type { Horizon, Ledger, RowScope, RowSummary } from "./ledger.js";
+import type { EndMark, Horizon, Ledger, RowScope, RowSummary } from "./ledger.js";
 
 /** A probe lasts seconds, so an older one was left by a crash. */
 const probeLifetimeMs = 86_400_000;
@@ -38,15 +38,17 @@ export class SqlLedger<Tx> implements Ledger {
     return (await this.#all(barrierSql.marked, command, namespace, endedAt, key, upTo, limit)).map(summaryIn);
   }
 
-  mark(command: string, keys: readonly string[], endedAt: number, position?: LogPosition): Promise<void> {
+  mark(command: string, keys: readonly string[], { endedAt, position, empty }: EndMark): Promise<void> {
+    const { markEnded, markEndedIn, markEmptied, markEmptiedIn } = barrierSql;
     return position
-      ? this.#run(barrierSql.markEndedIn(keys.length), endedAt, ...positionParameters(position), command, ...keys)
-      : this.#run(
-          (endedAt > 0 ? barrierSql.markEmptied : barrierSql.markEnded)(keys.length),
+      ? this.#run(
+          (empty ? markEmptiedIn : markEndedIn)(keys.length),
           endedAt,
+          ...positionParameters(position),
           command,
           ...keys,
-        );
+        )
+      : this.#run((empty ? markEmptied : markEnded)(keys.length), endedAt, command, ...keys);
   }
 
   remove(command: string, keys: readonly string[]): Promise<void> {

@@ -1,13 +1,13 @@
 // A message of the archive is deleted only once an amendment stands for it, so that a gap without one is still a loss.
 // An amended page keeps its sequence and its time, and so every link to it and every note on it holds.
 import type { Erasure } from "../../core/erasure.js";
+import type { DeadLetter } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import { fetchMessage, replaceOnSubject, type StoredMessage } from "../../transport/jetstream/api.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
 import type { PageLink } from "./links.js";
-import { amendmentSubject } from "./subjects.js";
 
 /** An erasure that could not be carried out in the stream, and that readers apply. */
 export type Overlay = readonly [key: string, startedAt: number, erasure: Erasure];
@@ -32,7 +32,7 @@ export interface CopyPart extends Pick<Amendment, "storedAt"> {
 }
 
 /** The archive's messages that are no pages begin with a word, where a page's part has a number. */
-type Tagged = { amendment: Amendment; copy: CopyPart };
+type Tagged = { amendment: Amendment; copy: CopyPart; stuck: DeadLetter };
 
 export function packTagged<Tag extends keyof Tagged>(tag: Tag, value: Tagged[Tag]): Uint8Array {
   return seal([tag, value]);
@@ -45,13 +45,13 @@ export function unpackTagged<Tag extends keyof Tagged>(bus: Bus, tag: Tag, data:
 
 /** `revision` is the sequence of the last message on the amendment's subject, or 0. */
 export async function fetchAmendment(bus: Bus, seq: number): Promise<{ revision: number; amendment?: Amendment }> {
-  const stored = await fetchMessage(bus, streamName(bus, "archive"), { last_by_subj: amendmentSubject(bus, seq) });
+  const stored = await fetchMessage(bus, streamName(bus, "archive"), { last_by_subj: bus.subjects.amendment(seq) });
   return { revision: stored?.seq ?? 0, amendment: stored && unpackTagged(bus, "amendment", stored.data) };
 }
 
 /** Says whether it was stored, which it is only if nobody has amended the message since that revision. */
 export function storeAmendment(bus: Bus, seq: number, amendment: Amendment, revision: number): Promise<boolean> {
-  return replaceOnSubject(bus, amendmentSubject(bus, seq), packTagged("amendment", amendment), revision);
+  return replaceOnSubject(bus, bus.subjects.amendment(seq), packTagged("amendment", amendment), revision);
 }
 
 /** The joined parts of a page's copy. Nothing if one is missing. */
@@ -71,7 +71,7 @@ export async function standInFor(bus: Bus, seq: number): Promise<StoredMessage |
   const { revision, amendment } = await fetchAmendment(bus, seq);
   if (!amendment?.replaced.includes(seq)) return undefined;
   if (await fetchCopy(bus, seq, amendment)) {
-    return { seq, at: amendment.storedAt, subject: amendmentSubject(bus, seq), data: new Uint8Array() };
+    return { seq, at: amendment.storedAt, subject: bus.subjects.amendment(seq), data: new Uint8Array() };
   }
   // Another erasure may have replaced the copy meanwhile.
   return (await fetchAmendment(bus, seq)).revision === revision ? undefined : standInFor(bus, seq);

@@ -4,7 +4,6 @@ import { fetchMessage, manage } from "../../transport/jetstream/api.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
 import { streamName } from "../namespace.js";
 import { type CopyPart, storeAmendment, unpackTagged } from "./amendments.js";
-import { copiesSubject } from "./subjects.js";
 
 export interface ListedPart extends Omit<CopyPart, "bytes"> {
   readonly seq: number;
@@ -13,7 +12,7 @@ export interface ListedPart extends Omit<CopyPart, "bytes"> {
 /** Among them are those that a crash left before any amendment named them. */
 export async function listCopies(bus: Bus, partition: number, signal?: AbortSignal): Promise<ListedPart[]> {
   const stream = streamName(bus, "archive");
-  const subject = copiesSubject(bus, partition);
+  const subject = bus.subjects.pageCopies(partition);
   const last = await fetchMessage(bus, stream, { last_by_subj: subject });
   const listed: ListedPart[] = [];
   for await (const chunk of readStream(bus, stream, { to: last?.seq ?? 0, subject, signal })) {

@@ -14,13 +14,12 @@ import { deleteArchived, type ListedPart, listCopies } from "./copies.js";
 import { erasedRecord } from "./erased-record.js";
 import { fetchPage, isEarlyPart, type Page, packPage, pageEndingWith } from "./pages.js";
 import { type ArchiveWindow, retentionOf } from "./retention.js";
-import { copiesSubject } from "./subjects.js";
 
 export interface ErasedFromArchive {
   /** As they are now. One that was archived twice is here twice. */
   readonly records: WholeRecord[];
   /** The messages that may still hold their payloads, and when each expires. */
-  readonly left: { readonly why: "denied" | "torn"; readonly until: number }[];
+  readonly left: { readonly key: string; readonly why: "denied" | "torn"; readonly until: number }[];
 }
 
 type Wanted = (record: WholeRecord) => boolean;
@@ -53,12 +52,15 @@ export class Eraser {
         const strayCopies = copies.filter(({ page }) => page === seq).map((part) => part.seq);
         const amended = await this.#amend(seq, wanted, erasure, info.config.deny_delete ? undefined : strayCopies);
         records.push(...amended.records);
-        if (amended.keptSince) left.push({ why: "denied", until: amended.keptSince + retentionMs });
+        if (!amended.keptSince) continue;
+        const until = amended.keptSince + retentionMs;
+        left.push(...amended.records.map((record) => ({ key: record[Field.key], why: "denied" as const, until })));
       }
-      const endedAt = records.reduce((first, record) => Math.min(first, record[Field.since]), Infinity);
       for (const seq of strays) {
         const part = await fetchMessage(this.#bus, this.#stream, { seq });
-        if (part && part.at > endedAt - maxSkewMs) left.push({ why: "torn", until: part.at + retentionMs });
+        for (const { [Field.key]: key, [Field.since]: endedAt } of records) {
+          if (part && part.at > endedAt - maxSkewMs) left.push({ key, why: "torn", until: part.at + retentionMs });
+        }
       }
       return { records, left };
     });
@@ -142,7 +144,7 @@ export class Eraser {
     const copy: number[] = [];
     for (const bytes of packPage(bus, records)) {
       const part = packTagged("copy", { page: seq, storedAt: head.storedAt, bytes });
-      copy.push(await store(bus, copiesSubject(bus, this.#log.partition), part));
+      copy.push(await store(bus, bus.subjects.pageCopies(this.#log.partition), part));
     }
     // Whoever wrote an earlier copy had read an earlier revision, so once this one stands, none can come to name it.
     const replaced = [...new Set([seq, ...(earlier?.replaced ?? []), ...page.parts, ...copies])];

@@ -2,12 +2,13 @@
 import { pino } from "pino";
 import { beforeAll, expect, test } from "vitest";
 import { openBookstore } from "../../../dist/bookstore/index.js";
-import { connect, startEngine, startParticipants } from "../../../dist/index.js";
+import { connect, createClient, startEngine, startParticipants } from "../../../dist/index.js";
 import { partitionOf } from "../../../dist/persistence/namespace.js";
 import openApp from "../../../tools/chaos/app.js";
 import { audit, partitions } from "../../../tools/chaos/audit.js";
 import { parcelFaults } from "../../../tools/chaos/choreography.js";
 import { Customers } from "../../../tools/chaos/customers.js";
+import { erase } from "../../../tools/chaos/erasures.js";
 import { gather, heal } from "../../../tools/chaos/evidence.js";
 import { workloads } from "../../../tools/chaos/workloads/index.js";
 import { cleanUp, startBroker, tempDir } from "../../support/index.js";
@@ -33,6 +34,10 @@ beforeAll(async () => {
   await customers.run(() => customers.visits.length >= 140);
   await shop.carrier.setOutage(false);
   run.retries = await heal(bus, customers.visits);
+  const paid = customers.visits.findLast(
+    ({ saga, told }) => saga === "transfer" && told.at(-1)?.status === "completed",
+  );
+  await erase(createClient(bus), paid);
   run.evidence = await gather(bus, customers.visits, workloads, shop);
 });
 
@@ -58,7 +63,8 @@ function scene() {
       evidence.letters,
       evidence.letters.find((letter) => letter.id === id),
     );
-  return { evidence, ...books, sold, flown, unapproved, entry, copy, drop, dropLetter };
+  const erased = visits.find(({ erasure }) => erasure);
+  return { evidence, ...books, erased, sold, flown, unapproved, entry, copy, drop, dropLetter };
 }
 
 test.each([
@@ -66,6 +72,9 @@ test.each([
   ["a double shipment", (s) => s.copy(s.checkout.shipments, s.sold), "2 shipments"],
   ["a refund past the pivot", (s) => s.copy(s.checkout.ledger, s.sold, { kind: "refund" }), "undone past its payment"],
   ["stock put back twice", (s) => s.checkout.stock[0].available++, "supplied"],
+  ["an erasure that did not last", (s) => delete s.erased.final.erasedAt, "has its payloads again"],
+  ["an erasure that left a payload", (s) => Object.assign(s.erased.final, { output: 1 }), "still shows a payload"],
+  ["an erasure of another saga", (s) => Object.assign(s.sold.final, { erasedAt: 1 }), "nobody asked"],
   ["a lost saga", (s) => delete s.sold.final, "the engine has lost it"],
   ["a saga that never ends", (s) => Object.assign(s.sold.final, { status: "stuck" }), "never ended"],
   ["a false outcome", (s) => Object.assign(s.flown.final, { status: "compensated" }), "completed by the books"],

@@ -1,0 +1,93 @@
+// Has every process of participants erase its share, and finds out what is left with those that did not.
+import { setTimeout as sleep } from "node:timers/promises";
+import { isEndedTopic } from "../../choreography/event-type.js";
+import { isErasedEnd } from "../../choreography/streams/ended-sagas.js";
+import { envelopeIn, readEventLetters, readRetries } from "../../choreography/streams/letters.js";
+import type { Remnant } from "../../core/erasure.js";
+import { messageOf } from "../../core/errors.js";
+import type { EraseAnswer, EraseQuestion, EraserReport } from "../../participants/erasure.js";
+import type { Bus } from "../../transport/bus.js";
+import { survey } from "../../transport/survey.js";
+import { ask } from "../../transport/wire.js";
+
+export type ErasedRun = Omit<EraseQuestion, "process">;
+
+const rowsPerQuestion = 200;
+/** A retry is dropped when it next comes due. The early ones come due within this time. */
+const awaitRetriesMs = 2000;
+const pollMs = 200;
+
+export async function eraseAtParticipants(bus: Bus, runs: readonly ErasedRun[]): Promise<Remnant[]> {
+  const needed = runs.flatMap(participantsOf);
+  const find = (): Promise<EraserReport[]> => survey(bus, "erase", { withinMs: bus.timings.surveyParticipantsMs });
+  const first = await find();
+  // A busy process can miss one survey.
+  const all = needed.every((name) => first.some(({ names }) => names.includes(name)))
+    ? first
+    : [...first, ...(await find())];
+  const processes = [...new Map(all.map((each) => [each.id, each])).values()];
+  const failures = new Map<EraserReport, string>();
+  const remnants: Remnant[] = [];
+  for (const run of runs) remnants.push(...(await eraseRun(bus, run, processes, failures)));
+  for (const giveUpAt = performance.now() + awaitRetriesMs; ; await sleep(pollMs)) {
+    const failed = await failedEndsOf(bus, runs);
+    if (failed.length === 0 || performance.now() > giveUpAt) return [...remnants, ...failed];
+  }
+}
+
+function participantsOf({ rows, searched }: ErasedRun): string[] {
+  const commands = [...rows.map(({ command }) => command), ...searched];
+  return [...new Set(commands.map((command) => command.slice(0, command.indexOf("."))))];
+}
+
+/** A process that has failed is not asked about further sagas. */
+async function eraseRun(
+  bus: Bus,
+  run: ErasedRun,
+  processes: readonly EraserReport[],
+  failures: Map<EraserReport, string>,
+): Promise<Remnant[]> {
+  const { saga, id } = run;
+  const found = new Map<string, Remnant>();
+  const askOne = async (process: EraserReport): Promise<void> => {
+    try {
+      for (let start = 0; start < Math.max(1, run.rows.length) && !failures.has(process); start += rowsPerQuestion) {
+        const rows = run.rows.slice(start, start + rowsPerQuestion);
+        const question = { ...run, process: process.id, rows, searched: start === 0 ? run.searched : [] };
+        const answer = await ask<EraseAnswer>(bus, bus.subjects.survey("erase"), question, bus.timings.rowsAnswerMs);
+        for (const each of answer.remnants) found.set(`${each.participant} ${each.message}`, { saga, id, ...each });
+      }
+    } catch (error) {
+      failures.set(process, messageOf(error));
+    }
+  };
+  await Promise.all(processes.map(askOne));
+  const unreached = participantsOf(run).flatMap((participant): Remnant[] => {
+    const serving = processes.filter(({ names }) => names.includes(participant));
+    if (serving.some((process) => !failures.has(process))) return [];
+    const why = serving[0]
+      ? `failed to empty its rows: ${failures.get(serving[0])}`
+      : "did not answer, so its rows are as they were: it is away, of an earlier release, or in another language";
+    return [{ saga, id, where: "participant", participant, message: `${participant} ${why}` }];
+  });
+  return [...unreached, ...found.values()];
+}
+
+/** The streams say what subscribers still hold, whether those are there or not. */
+async function failedEndsOf(bus: Bus, runs: readonly ErasedRun[]): Promise<Remnant[]> {
+  const byRunId = new Map(runs.map((run) => [run.runId, run]));
+  const remnants: Remnant[] = [];
+  const look = (participant: string, topic: string, body: Uint8Array | undefined, what: string): void => {
+    const envelope = body && isEndedTopic(topic) ? envelopeIn(body) : undefined;
+    const run = envelope && !isErasedEnd(envelope) && byRunId.get(envelope.eventId);
+    if (run)
+      remnants.push({ saga: run.saga, id: run.id, where: "retries", participant, message: `${participant} ${what}` });
+  };
+  for await (const { participant, topic, body } of readRetries(bus)) {
+    look(participant, topic, body, "has a retry of its end, which goes within 2 minutes of an erasure that reaches it");
+  }
+  for await (const { letter, body } of readEventLetters(bus)) {
+    look(letter.participant, letter.topic, body, "has a dead letter of its end, and did not answer");
+  }
+  return remnants;
+}

@@ -1,0 +1,105 @@
+// A process of participants' share of an erasure: the saga's rows, and what its subscribers have noted of its end.
+import { endedTopics } from "../choreography/event-type.js";
+import type { EventService } from "../choreography/service.js";
+import type { Remnant } from "../core/erasure.js";
+import { checkId, checkName } from "../core/names.js";
+import type { Bus } from "../transport/bus.js";
+import { answerSurvey, type FromProcess, processId } from "../transport/survey.js";
+import { emptyNow } from "./barrier/pruning.js";
+import { inDoubt } from "./barrier/row.js";
+import { type Participant, serving } from "./implement.js";
+import type { Ledger, RowScope, RowSummary } from "./stores/ledger.js";
+
+/** Every process's answer to the survey `erase` when it names none. */
+export interface EraserReport extends FromProcess {
+  readonly names: readonly string[];
+}
+
+export interface EraseQuestion {
+  readonly process: string;
+  readonly saga: string;
+  readonly id: string;
+  readonly runId: string;
+  readonly rows: readonly { readonly command: string; readonly key: string }[];
+  /** The commands of which there may be rows that the journal does not know, since it was not whole. */
+  readonly searched: readonly string[];
+}
+
+export interface EraseAnswer {
+  readonly remnants: readonly Omit<Remnant, "saga" | "id">[];
+}
+
+type Served = ReadonlyMap<Participant, { readonly service: EventService | undefined }>;
+
+const pageSize = 500;
+
+/** Returns a function that ends the answering. */
+export function answerErasures(bus: Bus, served: Served): () => void {
+  const id = processId();
+  return answerSurvey(bus, "erase", async (body): Promise<EraserReport | EraseAnswer | undefined> => {
+    if (body.process === undefined) return { id, names: [...served.keys()].map(({ name }) => name) };
+    if (body.process !== id) return undefined;
+    const question = { ...body, saga: checkName(body.saga, "saga"), id: checkId(body.id) } as unknown as EraseQuestion;
+    const remnants = [];
+    for (const [participant, { service }] of served) {
+      remnants.push(...(await emptyRows(bus, participant, question)), ...sentOn(participant, question));
+      await service?.eraseEnd(question.saga, question.id, question.runId);
+    }
+    return { remnants };
+  });
+}
+
+async function emptyRows(
+  bus: Bus,
+  { name, store }: Participant,
+  question: EraseQuestion,
+): Promise<EraseAnswer["remnants"]> {
+  const { ledger } = store;
+  const kept: RowSummary[] = [];
+  for (const command of commandsOf(name, question)) {
+    const scope = { command, namespace: bus.subjects.namespace };
+    const keys = question.rows.flatMap((row) => (row.command === command ? [row.key] : []));
+    const empty = async (rows: readonly RowSummary[]): Promise<void> => {
+      const own = rows.filter(({ saga, id }) => saga === question.saga && id === question.id);
+      kept.push(...(await emptyNow(bus, ledger, scope, own)));
+    };
+    if (keys.length > 0) await empty(await ledger.find(scope, keys));
+    if (question.searched.includes(command)) for await (const page of unmarked(ledger, scope)) await empty(page);
+  }
+  return kept.map((row) => {
+    const why = inDoubt(row)
+      ? "its outside call has no verdict yet"
+      : "its engine did not confirm that the saga has ended";
+    return {
+      where: "participant",
+      participant: name,
+      message: `${row.command} keeps the row of ${row.step}, since ${why}`,
+    };
+  });
+}
+
+function commandsOf(participant: string, { rows, searched }: EraseQuestion): string[] {
+  const commands = new Set([...rows.map(({ command }) => command), ...searched]);
+  return [...commands].filter((command) => command.startsWith(`${participant}.`));
+}
+
+async function* unmarked(ledger: Ledger, scope: RowScope): AsyncGenerator<RowSummary[]> {
+  for (let after: Pick<RowSummary, "endedAt" | "key"> | undefined = { endedAt: 0, key: "" }; after; ) {
+    const page: RowSummary[] = await ledger.marked(scope, after, 0, pageSize);
+    yield page;
+    after = page[pageSize - 1];
+  }
+}
+
+/** What the handlers that have had the saga's data may have passed on. */
+function sentOn(participant: Participant, question: EraseQuestion): EraseAnswer["remnants"] {
+  const { name } = participant;
+  const commands = commandsOf(name, question);
+  return participant[serving].registry.flow.reactions.flatMap(({ on = "", command, publishes, starts }) => {
+    const sent = [...publishes, ...starts.map(({ saga }) => `the saga ${saga}`)];
+    const hadData = commands.includes(`${name}.${command}`) || endedTopics(question.saga).includes(on);
+    if (!hadData || sent.length === 0) return [];
+    const message = `${command ? `${name}.${command}` : `${name} on ${on}`} may have passed its data on in ${sent.join(", ")}`;
+    return [{ where: "events", participant: name, message }];
+  });
+}

@@ -1,0 +1,319 @@
+import { beforeAll, expect, test } from "vitest";
+import { z } from "zod";
+import { contract, createClient, event, implement, memory, saga, startEngine, subscriber } from "../../src/index.js";
+import { listEventLetters } from "../../src/operator/events.js";
+import { checkHealth } from "../../src/operator/health.js";
+import { readJournal } from "../../src/operator/journal.js";
+import { listSagas } from "../../src/operator/list.js";
+import { findStored } from "../../src/operator/stored.js";
+import { api, fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { updateStream } from "../../src/transport/jetstream/streams.js";
+import { worldOn } from "../choreography/fixtures.js";
+import { describeSqlStores, sql } from "../participants/backends.js";
+import { capturedLogger } from "../participants/fixtures.js";
+import { type Broker, cleanUp, skald, startBroker, until } from "../support/index.js";
+
+const card = "4111111111111111";
+const why = { by: "ann", reason: "request 881" };
+const Card = z.object({ card: z.string(), waits: z.boolean().optional() });
+const till = contract("till", {
+  hold: { input: Card, output: Card, undoable: true },
+  charge: { input: Card, output: Card, rejects: { declined: Card } },
+});
+const sale = saga("sale", { version: 1, input: Card })
+  .compensable("hold", till.hold, ({ input }) => input, { expose: (held) => held })
+  .waitFor("go", Card, { timeout: "1h", when: ({ input }) => !!input.waits })
+  .pivot("charge", till.charge, ({ input }) => input)
+  .returns(({ results }) => results.charge);
+
+const tillOn = (store, more = {}) =>
+  implement(till, store, {
+    hold: { run: ({ input }) => input, undo() {}, ...more },
+    charge: { run: ({ input, id, reject }) => (id.startsWith("declined") ? reject("declined", input) : input) },
+  });
+
+let broker: Broker;
+beforeAll(async () => {
+  broker = await startBroker();
+});
+
+async function shop({ on = broker, participants = [tillOn(memory())], ...options } = {}) {
+  const { lines, logger } = capturedLogger();
+  const world = await worldOn(on, { logger });
+  const { bus } = world;
+  bus.timings = { ...bus.timings, maintainEveryMs: 100 };
+  const serving = await world.serve(participants);
+  const client = createClient(bus);
+  const startAnother = async () => {
+    const engine = await startEngine(bus, { sagas: [sale], partitions: 1, ...options });
+    cleanUp(() => engine.stop());
+    return engine;
+  };
+  let engine = await startAnother();
+  const sell = (id, number = `other-${id}`, more = {}) => client.run(sale, { id, input: { card: number }, ...more });
+  async function messages() {
+    const found = [];
+    for (const name of await manage(bus, ({ streams }) => streams.names().next())) {
+      if (!name.startsWith(`${bus.subjects.namespace}_`)) continue;
+      const next = (seq) => fetchMessage(bus, name, { seq, next_by_subj: ">" });
+      for (let each = await next(1); each; each = await next(each.seq + 1))
+        found.push({ ...each, role: name.split("_")[1] });
+    }
+    return found;
+  }
+  return {
+    ...world,
+    lines,
+    serving,
+    client,
+    sell,
+    messages,
+    holding: async (text = card) =>
+      [...new Set((await messages()).filter(({ data }) => data.includes(text)).map(({ role }) => role))].sort(),
+    archived: (id) =>
+      until(`${id} to be archived`, async () =>
+        (await messages()).some(({ role, data }) => role === "archive" && data.includes(`sale/${id}`)),
+      ),
+    cli: (...args) => skald([...args, "--server", on.url, "--namespace", bus.subjects.namespace]).finished(),
+    async restart(meanwhile = async () => {}) {
+      await engine.stop();
+      await meanwhile();
+      engine = await startAnother();
+    },
+  };
+}
+
+const hearing = (name, heard, options = {}) =>
+  subscriber(name, memory()).onEnded(sale, { ...options, run: ({ answer }) => void heard.push(answer.id) });
+
+describeSqlStores((open) => {
+  test("a planted card number is in the streams and the tables before an erasure, and in none after it", async () => {
+    const database = await open();
+    const fail = () => {
+      throw new Error("deaf");
+    };
+    const deaf = subscriber("deaf", database.store).onEnded(sale, { retryFor: 0, run: fail });
+    const slow = subscriber("slow", database.store).onEnded("*", { run: fail });
+    const s = await shop({ participants: [tillOn(database.store), deaf, slow] });
+    const tablesHolding = async () => {
+      const holding = [];
+      for (const table of ["skald_barrier", "skald_notes", "skald_outbox", "skald_sent"]) {
+        const text = JSON.stringify(await database.store.transaction((tx) => sql(tx, `SELECT * FROM ${table}`)));
+        const decoded = text.match(/[\w+/]{40,}/g)?.map((word) => Buffer.from(word, "base64").toString("latin1"));
+        if (`${text}${decoded}`.includes(card)) holding.push(table);
+      }
+      return holding;
+    };
+    // It keeps the log from being trimmed.
+    await s.client.start(sale, { id: "waiting", input: { card: "other-waiting", waits: true } });
+    await Promise.all([s.sell("a", card, { ref: "ann" }), s.sell("declined", card, { ref: "ann" }), s.sell("b")]);
+    await s.letters(3);
+    await until("three retries", async () => (await s.state("eventretries")).messages === 3);
+    expect(await s.holding()).toEqual(["archive", "eventletters", "eventretries", "log"]);
+    expect(await tablesHolding()).toEqual(["skald_barrier", "skald_notes"]);
+
+    const erase = () => s.client.erase({ ref: "ann" }, why);
+    const report = await until("a complete erasure", () => erase().then((each) => each.complete && each));
+    expect(report.erased).toMatchObject([
+      { id: "a", ...why },
+      { id: "declined", ...why },
+    ]);
+    expect([await s.holding(), await tablesHolding()]).toEqual([[], []]);
+    expect(JSON.stringify(s.lines)).not.toContain(card);
+    const causes = (await listEventLetters(s.bus)).map(({ letter }) => `${letter.correlationId} ${letter.cause}`);
+    expect(causes.sort()).toEqual(["a missed", "a missed", "b failed", "declined missed", "declined missed"]);
+
+    await s.restart();
+    expect((await s.client.get(sale, "b")).output).toEqual({ card: "other-b" });
+    await s.client.signal(sale, "waiting", { name: "go", signalId: 1, data: { card: "" } });
+    expect((await s.client.outcome(sale, "waiting")).output).toMatchObject({ card: "other-waiting" });
+    expect(await s.holding()).toEqual([]);
+  });
+});
+
+test("an erased saga keeps its id and its steps, and the commands say what became of it", async () => {
+  const s = await shop();
+  await s.client.start(sale, { id: "live", input: { card, waits: true }, ref: "ann" });
+  await s.sell("a", card, { ref: "ann" });
+  await expect(s.client.erase(sale, "live", why)).rejects.toMatchObject({ code: "conflict" });
+  await expect(s.client.erase(sale, "none", why)).rejects.toMatchObject({ code: "notFound" });
+  await expect(s.client.erase({ ref: "nobody" }, why)).rejects.toMatchObject({ code: "notFound" });
+  await expect(s.client.erase(sale, "a", { reason: " " })).rejects.toThrow("reason is required");
+
+  const byRef = await s.cli("erase", "--ref", "ann", "--reason", why.reason, "--by", why.by);
+  expect(byRef.stdout).toMatch(/Erased +sale\/a at .*, by ann: request 881\nNot reached +sale\/live: it is running/);
+  expect(byRef.code).toBe(1);
+  const again = await s.cli("erase", "sale", "a", "--reason", "again", "--json");
+  expect([again.code, JSON.parse(again.stdout)]).toMatchObject([0, { erased: [why], remnants: [], complete: true }]);
+
+  const answer = await s.client.get(sale, "a");
+  expect(answer).toMatchObject({
+    status: "completed",
+    ref: "ann",
+    erasedAt: expect.any(Number),
+    omitted: expect.arrayContaining(["output"]),
+  });
+  expect(JSON.stringify(answer)).not.toContain(card);
+  await expect(s.sell("a", card)).rejects.toMatchObject({
+    code: "conflict",
+    message: expect.stringContaining("erased"),
+  });
+  expect((await listSagas(s.bus, { statuses: ["completed"] }, 9)).rows).toMatchObject([{ id: "a" }]);
+  const [show, audit] = await Promise.all([s.cli("show", "sale", "a"), s.cli("audit")]);
+  expect(show.stdout).toMatch(/completed .*erased .* by ann: request 881/);
+  expect(show.stdout).not.toContain(card);
+  expect(audit.code).toBe(0);
+  expect((await readJournal(s.bus, "sale", "live")).events[0].input.card).toBe(card);
+});
+
+test("it names the participants that are away, and the events that handlers may have published", async () => {
+  const store = memory();
+  const s = await shop({ participants: [tillOn(store)] });
+  await s.sell("a", card);
+  await s.serving.stop();
+  expect(await s.client.erase(sale, "a", why)).toMatchObject({
+    complete: false,
+    remnants: [{ where: "participant", participant: "till" }],
+  });
+  await s.serve([tillOn(store, { publishes: [event("Held", Card)] })]);
+  const { remnants } = await s.client.erase(sale, "a", why);
+  expect(remnants).toMatchObject([{ where: "events", message: "till.hold may have passed its data on in Held" }]);
+});
+
+test("subscribers hear a rewritten page's other sagas once, whether they were there, away or new", async () => {
+  const s = await shop();
+  const [there, away, fresh, late] = [[], [], [], []];
+  const absentee = hearing("away", away);
+  await s.serve([hearing("there", there)]);
+  const first = await s.serve([absentee]);
+  await until("its position", () =>
+    absentee.store.events.witness
+      .notesAfter({ source: "away", namespace: s.bus.subjects.namespace, kind: "position" }, "", 1)
+      .then(({ length }) => length),
+  );
+  await first.stop();
+  await Promise.all([s.sell("a", card), s.sell("b"), s.sell("c")]);
+  await until("three ends", () => there.length === 3);
+  for (const id of ["a", "b"]) await s.client.erase(sale, id, why);
+  await s.serve([absentee, hearing("fresh", fresh), hearing("late", late, { from: "now" })]);
+  await s.sell("d");
+  await until(
+    "the other ends",
+    () => there.includes("d") && away.length === 2 && fresh.length === 2 && late.length === 1,
+  );
+  const letters = (await s.letters(4)).map(
+    ({ letter }) => `${letter.participant} ${letter.correlationId} ${letter.cause}`,
+  );
+  expect(letters.sort()).toEqual(["away a missed", "away b missed", "fresh a missed", "fresh b missed"]);
+  expect([there, away, fresh, late].map((ids) => ids.sort().join(""))).toEqual(["abcd", "cd", "cd", "d"]);
+});
+
+test("a page that the index lacks is erased too, and the index is rebuilt across rewritten pages", async () => {
+  const s = await shop();
+  for (const [id, number] of [["first"], ["a", card], ["b"], ["last", card]]) {
+    await s.sell(id, number);
+    await s.archived(id);
+  }
+  const page = (await s.messages()).find(({ role, data }) => role === "archive" && data.includes("sale/a"));
+  await store(s.bus, page.subject, page.data);
+  for (const id of ["a", "last"]) expect((await s.client.erase(sale, id, why)).complete).toBe(true);
+  expect(await s.holding()).toEqual([]);
+  await s.restart(() => manage(s.bus, ({ streams }) => streams.delete(s.stream("index"))));
+  for (const id of ["first", "b"]) expect((await s.sell(id)).created).toBe(false);
+  for (const id of ["a", "last"]) expect((await s.client.get(sale, id)).erasedAt).toBeDefined();
+  expect((await checkHealth(s.bus)).problems).toEqual([]);
+});
+
+test.each(["copies", "amended"])("the loss of a rewritten page's %s message is noticed", async (word) => {
+  const s = await shop();
+  await Promise.all([s.sell("a", card), s.sell("b")]);
+  await s.client.erase(sale, "a", why);
+  await s.sell("later");
+  await s.archived("later");
+  await s.restart(async () => {
+    const { seq } = (await s.messages()).find(({ subject }) => subject.includes(word));
+    await manage(s.bus, ({ streams }) => streams.deleteMessage(s.stream("archive"), seq, false));
+  });
+  const once = createClient(s.bus, { retryFor: 0, timeout: "10s" });
+  await expect(once.run(sale, { id: "a", input: { card } })).rejects.toThrow("has lost page");
+  await expect(findStored(s.bus, "sale/a")).rejects.toThrow("has lost page");
+});
+
+test("a page's other sagas expire when they would have without the erasure", async () => {
+  const s = await shop({ retention: "6s" });
+  await Promise.all([s.sell("a", card), s.sell("b")]);
+  await s.archived("b");
+  const { at } = (await s.messages()).find(({ role }) => role === "archive");
+  await until("half of the retention", () => Date.now() > at + 3000);
+  await s.client.erase(sale, "a", why);
+  await until("b to expire", async () => !(await s.holding("other-b")).includes("archive"));
+  expect(Date.now()).toBeGreaterThanOrEqual(at + 6000);
+  // The amendment is younger than the copy, so the stream has not dropped the copy by its own age.
+  expect((await s.messages()).some(({ subject }) => subject.endsWith("amended-1"))).toBe(true);
+  expect((await s.sell("b")).created).toBe(true);
+});
+
+test("an archive that denies deletes keeps the bytes until they expire, and the erasure says so", async () => {
+  const s = await shop();
+  await updateStream(s.bus, { name: s.stream("archive"), deny_delete: true });
+  await Promise.all([s.sell("a", card), s.sell("b")]);
+  const report = await s.client.erase(sale, "a", why);
+  const { at } = (await s.messages()).find(({ data }) => data.includes(card));
+  const { max_age } = (await streamInfo(s.bus, s.stream("archive"))).config;
+  expect(report).toMatchObject({
+    complete: false,
+    erased: [why],
+    remnants: [{ where: "archive", until: at + max_age / 1e6 }],
+  });
+  expect(await s.client.erase(sale, "a", { reason: "again" })).toEqual(report);
+  expect(await s.holding()).toEqual(["archive"]);
+  expect((await findStored(s.bus, "sale/a")).journal).not.toContain(card);
+
+  await s.restart(() => restoreAllowingDeletes(s.bus, s.stream("archive")));
+  expect(await s.client.erase(sale, "a", { reason: "again" })).toMatchObject({ complete: true, erased: [why] });
+  expect(await s.holding()).toEqual([]);
+  expect((await s.client.get(sale, "b")).output).toEqual({ card: "other-b" });
+});
+
+/** What `nats stream backup`, `rm` and `restore` do, with one setting changed in between. */
+async function restoreAllowingDeletes(bus, stream) {
+  const inbox = bus.newInbox();
+  const chunks = [];
+  bus.subscribe(inbox, ({ data, reply }) => {
+    chunks.push(Buffer.from(data));
+    if (reply) bus.publish(reply, new Uint8Array());
+  });
+  const { config, state } = await api(bus, `STREAM.SNAPSHOT.${stream}`, { deliver_subject: inbox });
+  await until("the whole backup", () => chunks.at(-1)?.length === 0);
+  await api(bus, `STREAM.DELETE.${stream}`);
+  const restore = await api(bus, `STREAM.RESTORE.${stream}`, { config: { ...config, deny_delete: false }, state });
+  for (const chunk of chunks) await bus.request(restore.deliver_subject, chunk, 10_000);
+}
+
+test("an engine that is cut off after any write of an erasure leaves all whole, and a repeat finishes it", async () => {
+  const s = await shop({ on: await startBroker({ config: "max_payload: 4096" }) });
+  const { request } = s.bus;
+  const isWrite = (subject) => /\.archive\.(copies|amended)|MSG\.DELETE|PURGE/.test(subject);
+  for (let writes = 0, finished = false; !finished; writes++) {
+    const [id, other] = [`a${writes}`, `b${writes}`];
+    // Together they fill a page of several parts.
+    await Promise.all([s.sell(id, card), s.sell(other, "x".repeat(700))]);
+    await s.archived(id);
+    let left = writes;
+    s.bus.request = (subject, ...rest) =>
+      isWrite(subject) && left-- <= 0 ? Promise.reject(new Error("cut off")) : request.call(s.bus, subject, ...rest);
+    finished = await createClient(s.bus, { retryFor: 0 })
+      .erase(sale, id, why)
+      .then(
+        () => true,
+        () => false,
+      );
+    s.bus.request = request;
+    await s.restart();
+    expect((await s.client.get(sale, other)).output.card).toHaveLength(700);
+    expect((await s.client.get(sale, id)).status).toBe("completed");
+    expect(await s.client.erase(sale, id, why)).toMatchObject({ complete: true });
+    expect(await s.holding()).toEqual([]);
+    if (finished) expect(writes).toBeGreaterThan(4);
+  }
+}, 120_000);
