@@ -13,6 +13,7 @@ export class Definitions {
   readonly #widths = new Map<string, number>();
   readonly #missing: Rules;
   #forStart = new Map<string, SagaDefinition>();
+  #common: readonly SagaDefinition[] = [];
   #elsewhere = new Set<string>();
 
   constructor(sagas: readonly SagaDefinition[], limits: Limits) {
@@ -59,10 +60,19 @@ export class Definitions {
     throw new SkaldError("notFound", `no saga is named ${saga}; the engine has ${known}`);
   }
 
+  /** An engine that lacks the definition would hold every saga that was moved to it. */
+  forMigration(saga: string, version: number): SagaDefinition {
+    const isWanted = (definition: SagaDefinition): boolean =>
+      definition.name === saga && definition.version === version;
+    const definition = this.#common.find(isWanted);
+    if (definition) return definition;
+    throw new SkaldError("unavailable", `version ${version} of saga ${saga} is not loaded on every engine`);
+  }
+
   /** A partition may move to any engine, so new sagas start on the newest version that all have, if there is one. */
   agreeWith(peers: readonly (readonly string[])[]): void {
-    const common = this.all.filter(({ label }) => peers.every((labels) => labels.includes(label)));
-    this.#forStart = new Map([...this.all, ...common].map((definition) => [definition.name, definition]));
+    this.#common = this.all.filter(({ label }) => peers.every((labels) => labels.includes(label)));
+    this.#forStart = new Map([...this.all, ...this.#common].map((definition) => [definition.name, definition]));
     this.#elsewhere = new Set(peers.flat().map((label) => label.slice(0, label.indexOf("."))));
   }
 }

@@ -5,6 +5,7 @@ import { registerAudit } from "./commands/audit.js";
 import { registerCancel } from "./commands/cancel.js";
 // Every command's file is loaded for `--help`, so each imports what is heavy only inside its action.
 import { registerCheck } from "./commands/check.js";
+import { registerCheckDeploy } from "./commands/check-deploy.js";
 import { registerClose } from "./commands/close.js";
 import { registerConsole } from "./commands/console.js";
 import { registerDeadLetters } from "./commands/dead-letters.js";
@@ -38,6 +39,7 @@ registerServe(program);
 registerStart(program);
 registerLoad(program);
 registerCheck(program);
+registerCheckDeploy(program);
 registerVerifyParticipant(program);
 registerTables(program);
 program.commandsGroup("Operating:");

@@ -79,16 +79,12 @@ class Comparison {
     }
   }
 
-  /** A group starts as a whole, so a member that is added would be overdue. Their order is free. */
-  *#members(group: Outline, next: readonly Node[], prefix: string): Generator<string> {
-    const old = group.steps ?? [];
+  /** A group starts as a whole, so a member that is added would be overdue. */
+  *#members({ steps: old = [] }: Outline, next: readonly Node[], prefix: string): Generator<string> {
     const added = next.find((node) => !old.some((member) => isNamedAlike(member, node)));
     if (added) yield `adds ${nameOf(added, prefix)} to a parallel group that the saga has begun`;
-    for (const member of old) {
-      const node = next.find((other) => isNamedAlike(member, other));
-      if (!node) yield `lacks ${nameOf(member, prefix)} in a parallel group that the saga has begun`;
-      else if (this.#hasBegun(member, prefix)) yield* this.#node(member, node, prefix);
-    }
+    yield* this.#inOrder(old, next, prefix);
+    if (next.length > old.length) yield `splits the parallel group of ${nameOf(next[0] as Node, prefix)}`;
   }
 
   *#alternatives(old: readonly Outline[], next: readonly Node[], group: Task): Generator<string> {

@@ -16,7 +16,11 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
   const operands = [saga, id];
   const retry = { verb: "retry", operands };
   if (state.halt?.cause === "definition") {
-    return { text: `load version ${version} of ${saga}, with its steps as they were: the saga then goes on by itself` };
+    const flags = ["--from", String(version), "--to", "<version>", "--reason", "<why>"];
+    return {
+      text: `load version ${version} of ${saga}, with its steps as they were: the saga then goes on by itself`,
+      otherwise: { text: "to move it to a version that is loaded", command: { verb: "migrate", operands, flags } },
+    };
   }
   if (isLost(state)) {
     const command = { verb: "abandon", operands, flags: ["--reason", "<why>"] };
@@ -36,8 +40,9 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
   const [stuck] = stuckSteps;
   if (stuck) {
     const back = lastError?.code === "unheard" && listeners.every((l) => l.listening === "yes");
+    const mayFail = stuck.pivot || stuck.fallsBack;
     // Without the step, a line that is pasted twice would give its verdict to whichever step has got stuck since.
-    const flags = ["--step", stuck.step, "--verdict", stuck.pivot ? "done|failed" : "done", "--reason", "<why>"];
+    const flags = ["--step", stuck.step, "--verdict", mayFail ? "done|failed" : "done", "--reason", "<why>"];
     const resolve = { verb: "resolve", operands, flags };
     if (stuck.op === "run" && state.tasks.some((each) => each.step === stuck.step && each.stuck?.code === "fenced")) {
       const why = `the participant has fenced ${stuck.step} for good, so a retry cannot help`;
@@ -46,7 +51,7 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
         : { text: `${why}. To undo the saga`, command: { verb: "cancel", operands } };
     }
     if (state.tasks.some((each) => each.step === stuck.step && each.stuck?.code === "keyExpired")) {
-      const byHand = stuck.pivot ? "find out there whether it took effect" : "look there, finish it by hand if need be";
+      const byHand = mayFail ? "find out there whether it took effect" : "look there, finish it by hand if need be";
       const hook = stuck.op === "undo" ? "the hook that the last error names" : "a reconcile hook";
       return {
         text: `the provider may have forgotten the key, so it is not called again: ${byHand}, then`,
@@ -54,7 +59,7 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
         otherwise: { text: `deploy ${hook}, then`, command: retry },
       };
     }
-    const text = stuck.pivot ? "if you have found out whether it took effect" : "if you have done it by hand";
+    const text = mayFail ? "if you have found out whether it took effect" : "if you have done it by hand";
     return {
       text: back ? "the participant is back, so" : `${start ?? "mend the cause of the last error"}, then`,
       command: retry,

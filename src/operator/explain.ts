@@ -16,7 +16,7 @@ import type { Explanation, Listener } from "./explanation.js";
 import { explainFlow, findPauses } from "./flow.js";
 import type { Journal } from "./journal.js";
 import { findEngines, findParticipants } from "./processes.js";
-import { type Moment, stepViews } from "./steps.js";
+import { leavesOf, type Moment, stepViews } from "./steps.js";
 import { reread } from "./stored.js";
 import { span } from "./words.js";
 
@@ -70,9 +70,11 @@ function describe(moment: Moment, outline: readonly Outline[] | undefined, warnA
         : first,
     deadlineAt,
   );
-  const standing = ["done", "interrupted", "undoing"];
+  const standing = ["done", "settling", "interrupted", "undoing"];
   const holding = state.tasks.filter(({ kind, phase }) => kind === "compensable" && standing.includes(phase));
   const errors = errorsOf(moment);
+  const steps = stepViews(outline, moment);
+  const fallsBack = (step: string): true | undefined => leavesOf(steps).find((view) => view.step === step)?.fallsBack;
   return {
     ...fullAnswerOf(state),
     headline: headlineOf(state, stalled, span(now - summary.since)),
@@ -81,10 +83,15 @@ function describe(moment: Moment, outline: readonly Outline[] | undefined, warnA
     lost: isLost(state),
     committed: state.committed,
     since: summary.since,
-    steps: stepViews(outline, moment),
+    steps,
     stuckSteps: state.tasks
       .filter((task) => task.stuck)
-      .map((task) => ({ step: task.step, op: opOf(task), pivot: task.kind === "pivot" })),
+      .map((task) => ({
+        step: task.step,
+        op: opOf(task),
+        pivot: task.kind === "pivot",
+        fallsBack: fallsBack(task.step),
+      })),
     lastError: errors.find(({ step }) => step === summary.step) ?? errors[0],
     holding: state.end ? [] : holding.map(({ step }) => step),
     listeners: [],

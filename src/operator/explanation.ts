@@ -23,7 +23,12 @@ export interface Explanation extends AnswerFields {
   readonly committed: boolean;
   readonly since: number;
   readonly steps: readonly StepView[];
-  readonly stuckSteps: readonly { readonly step: string; readonly op?: Op; readonly pivot: boolean }[];
+  readonly stuckSteps: readonly {
+    readonly step: string;
+    readonly op?: Op;
+    readonly pivot: boolean;
+    readonly fallsBack?: true;
+  }[];
   readonly lastError?: Reason & { readonly step: string; readonly at: number };
   /** The compensable steps of a live saga whose effects stand, or may. */
   readonly holding: readonly string[];

@@ -24,6 +24,8 @@ export interface Filter {
   readonly statuses?: readonly ListedStatus[];
   readonly stalledApart?: Query["stalledApart"];
   readonly saga?: string;
+  /** Only with `saga`. */
+  readonly version?: number;
   readonly step?: string;
   readonly ref?: string;
   /** A saga's age counts from when it last made progress, got stuck or ended. */
@@ -66,6 +68,7 @@ export async function listSagas(bus: Bus, filter: Filter, limit: number, after?:
     statuses,
     stalledApart: filter.stalledApart,
     saga,
+    version: filter.version,
     step,
     branched: await checkNames(bus, filter),
     ref,

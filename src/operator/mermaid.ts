@@ -33,6 +33,8 @@ function indented(lines: readonly string[]): string[] {
 const kindWords: Partial<Record<StepView["kind"], string>> = {
   undoOnly: "undo only",
   wait: "waits for a signal",
+  failIf: "fails the saga if it holds",
+  firstOf: "first of",
   pivot: "pivot, the point of no return",
 };
 const shapes: Partial<Record<StepView["kind"], string>> = {
@@ -40,17 +42,18 @@ const shapes: Partial<Record<StepView["kind"], string>> = {
   wait: "([ ])",
   sleep: "([ ])",
   check: "( )",
+  failIf: "{ }",
 };
 
 /** With `withState`, each step is coloured by what has become of it. */
 export function sagaChart(title: string, steps: readonly StepView[], withState: boolean): ChartPart {
   return (prefix) => {
     let count = 0;
-    const draw = (views: readonly StepView[], inOrder: boolean): string[] => {
+    const draw = (views: readonly StepView[], inOrder: boolean, link?: string): string[] => {
       const names = views.map(() => `${prefix}${count++}`);
       const nodes = views.flatMap((view, index) => node(view, names[index] as string));
       const arrows = views.slice(1).map(({ kind, noReturn }, index) => {
-        const arrow = views[index]?.kind === "undoOnly" ? "-.->" : "-->";
+        const arrow = link ?? (views[index]?.kind === "undoOnly" ? "-.->" : "-->");
         return `${names[index]} ${noReturn && kind !== "pivot" ? "==>|no return|" : arrow} ${names[index + 1]}`;
       });
       return inOrder ? [...nodes, ...arrows] : nodes;
@@ -63,7 +66,10 @@ export function sagaChart(title: string, steps: readonly StepView[], withState: 
         const sideBySide = kind === "parallel" || steps[0]?.kind === "item";
         return [
           `subgraph ${name} [${label(heading)}]`,
-          ...indented(["direction TB", ...draw(steps, !sideBySide)]),
+          ...indented([
+            "direction TB",
+            ...draw(steps, !sideBySide, kind === "firstOf" ? "-.->|otherwise|" : undefined),
+          ]),
           "end",
         ];
       }

@@ -1,6 +1,6 @@
 // What an operator can do to one saga as it stands, and what follows from each verdict.
 import type { Explanation } from "./explanation.js";
-import type { StepView } from "./steps.js";
+import { leavesOf } from "./steps.js";
 
 export interface VerdictOffer {
   readonly verdict: "done" | "failed";
@@ -34,13 +34,15 @@ export function offersFor(saga: Explanation): Offers {
   const signals = failure ? [] : waits.map(({ step }) => step);
   if (lost) return { ...nothing, retry: version > 0, abandon: true, signals };
   const fenced = lastError?.code === "fenced" && stuckSteps.length === 1 && stuckSteps[0]?.op === "run";
-  const settling = stuckSteps.some(({ op }) => op === "settle") || views.some(({ state }) => state === "settling");
+  const settling =
+    stuckSteps.some(({ op, fallsBack }) => op === "settle" && !fallsBack) ||
+    views.some(({ state, fallsBack }) => state === "settling" && !fallsBack);
   const cancel = !committed && !failure && !settling;
   return { retry: status === "stuck" && !fenced, cancel, abandon: false, resolve: stepOffers(saga), signals };
 }
 
 export function stepOffers({ stuckSteps, failure }: Explanation): StepOffer[] {
-  return stuckSteps.map(({ step, op, pivot }) => {
+  return stuckSteps.map(({ step, op, pivot, fallsBack }) => {
     const done = (claim: string, consequence: string): VerdictOffer => ({
       verdict: "done",
       claim,
@@ -50,21 +52,21 @@ export function stepOffers({ stuckSteps, failure }: Explanation): StepOffer[] {
     const undoesOn = "The saga goes on undoing the steps before it.";
     if (op === "undo")
       return { step, verdicts: [done(`${step} has been undone: its effect no longer stands`, undoesOn)] };
-    if (!pivot) {
+    if (!pivot && !fallsBack) {
       const claim = op ? `${step} has been carried out` : `the signal ${step} counts as having come`;
       return { step, verdicts: [done(claim, failure ? undoesOn : "The saga goes on to its next step.")] };
     }
     const failed: VerdictOffer = {
       verdict: "failed",
       claim: `${step} did not take effect, and never will`,
-      consequence: "The steps before it are undone, and the saga ends as compensated.",
+      consequence: fallsBack
+        ? "The next alternative is tried. If this step did take effect, both will have."
+        : "The steps before it are undone, and the saga ends as compensated.",
       takesOutput: false,
     };
-    const completes = "The saga runs its remaining steps and completes, even if it was cancelled.";
+    const completes = pivot
+      ? "The saga runs its remaining steps and completes, even if it was cancelled."
+      : "The saga goes on to its next step.";
     return { step, verdicts: [done(`${step} took effect`, completes), failed] };
   });
-}
-
-function leavesOf(views: readonly StepView[]): StepView[] {
-  return views.flatMap((view) => (view.steps ? leavesOf(view.steps) : view));
 }

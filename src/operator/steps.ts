@@ -1,6 +1,7 @@
 // A saga's outline and its journal, joined into the tree that `show`, `graph` and the console draw.
 import type { Attempts } from "../actors/delivery/command-delivery.js";
 import { itemPrefix, type Outline } from "../core/definition.js";
+import { settlesForFallback } from "../core/fallbacks.js";
 import { type Pauses, pausedMs } from "../core/pauses.js";
 import { isOpen, opOf, type SagaState, type Task } from "../core/state.js";
 import { counted, relative, span, type Tone, toneOf } from "./words.js";
@@ -21,6 +22,8 @@ export interface StepView {
   /** Whether this is the point of no return: the pivot, or without one the first retryable step. */
   readonly noReturn?: true;
   readonly conditional?: true;
+  /** Whether the next alternative is tried, should this step turn out to have had no effect. */
+  readonly fallsBack?: true;
   readonly attempts?: number;
   readonly dueAt?: number;
   readonly steps?: readonly StepView[];
@@ -66,7 +69,8 @@ class Joiner {
   }
 
   #view(node: Outline, prefix: string, inSkipped: boolean): StepView {
-    const { kind, name = kind, conditional, steps = [] } = node;
+    const { kind, name = kind, steps = [] } = node;
+    const conditional = kind === "failIf" ? undefined : node.conditional;
     if (kind === "parallel") return this.#group({ kind, name, step: "" }, this.views(steps, prefix, inSkipped), "");
     const step = prefix + name;
     const task = this.#tasks.get(step);
@@ -74,6 +78,7 @@ class Joiner {
     const head = { kind, name, step, command: node.command ?? task?.command, conditional };
     const { halt } = this.#moment.state;
     const own = halt?.step === step ? (halt.cause === "definition" ? "held" : "stuck") : undefined;
+    if (kind === "firstOf") return this.#alternatives(head, this.views(steps, `${step}.`, skipped), own);
     if (node.steps) {
       const keys = kind === "each" ? task?.keys : undefined;
       const members = keys
@@ -89,6 +94,8 @@ class Joiner {
       const detail = keys ? counted(keys.length, "item") : kind === "each" ? "for each item" : "child saga";
       return this.#group(head, members, detail, own ?? (members.length === 0 ? "done" : undefined));
     }
+    if (kind === "failIf" && task?.phase === "skipped")
+      return finish({ ...head, state: "passed", detail: "", present: false });
     if (task && !own) return finish({ ...head, ...this.#started(task), present: isOpen(task) });
     if (own) {
       const detail = own === "held" ? "its definition is not loaded" : task ? "halted" : "the saga's code failed";
@@ -97,12 +104,37 @@ class Joiner {
     return finish({ ...head, ...this.#unstarted(node, step, skipped), present: false });
   }
 
-  #group(head: Pick<StepView, "kind" | "name" | "step">, steps: StepView[], detail: string, own?: string): StepView {
+  #group(
+    head: Pick<StepView, "kind" | "name" | "step">,
+    steps: StepView[],
+    detail: string,
+    own?: string,
+    present = own === "stuck" || own === "held",
+  ): StepView {
     const states = steps.map(({ state }) => state);
     const has = (state: string): boolean => states.includes(state);
-    const settled = has("undone") ? "undone" : has("done") || has("accepted") ? "done" : (states[0] as string);
+    const settled = has("undone")
+      ? "undone"
+      : has("done") || has("accepted") || has("passed")
+        ? "done"
+        : (states[0] as string);
     const state = own ?? precedence.find(has) ?? (has("ahead") && settled === "done" ? "running" : settled);
-    return finish({ ...head, state, detail, present: own === "stuck" || own === "held", steps });
+    return finish({ ...head, state, detail, present, steps });
+  }
+
+  /** The last one that was tried speaks for the group, and those behind one that is done are never needed. */
+  #alternatives(head: Pick<StepView, "kind" | "name" | "step">, views: StepView[], own?: string): StepView {
+    const all = views.map((view, index): StepView => {
+      const task = index < views.length - 1 && this.#tasks.get(view.step);
+      return task && (task.phase === "running" || settlesForFallback(task)) ? { ...view, fallsBack: true } : view;
+    });
+    const chosen = all.find(({ step }) => this.#tasks.get(step)?.phase === "done");
+    const members = all.map((view) =>
+      chosen && view.state === "ahead" ? finish({ ...view, state: "unused", detail: "" }) : view,
+    );
+    const speaker = members.findLast(({ state }) => !["ahead", "unused", "skipped"].includes(state)) ?? members[0];
+    const detail = chosen ? `by ${chosen.name}` : "the first of these that is done";
+    return this.#group(head, members, detail, own ?? speaker?.state, own !== undefined);
   }
 
   #unstarted({ kind, conditional }: Outline, step: string, skipped: boolean): Pick<StepView, "state" | "detail"> {
@@ -115,7 +147,13 @@ class Joiner {
     const early = signals.some((signal) => signal.step === step);
     return {
       state: "ahead",
-      detail: early ? "its signal has come already" : conditional ? "if its condition holds" : "",
+      detail: early
+        ? "its signal has come already"
+        : kind === "failIf"
+          ? "fails the saga if its condition holds"
+          : conditional
+            ? "if its condition holds"
+            : "",
     };
   }
 
@@ -123,10 +161,12 @@ class Joiner {
     const { state, pauses, now } = this.#moment;
     const { phase, kind, rejection } = task;
     if (phase === "rejected") {
-      const accepted = state.failure?.step !== task.step;
+      const isAlternative = this.#tasks.get(task.step.replace(/\.[^.]*$/, ""))?.kind === "firstOf";
+      const accepted = state.failure?.step !== task.step && !isAlternative;
       return { state: accepted ? "accepted" : phase, detail: `${accepted ? "rejected with " : ""}${rejection?.code}` };
     }
     if (phase === "done") return { state: phase, detail: span(task.since - task.startedAt) };
+    if (phase === "skipped" && kind === "check") return { state: phase, detail: "it gave no answer in time" };
     if (phase === "skipped") return { state: phase, detail: kind === "wait" ? "its signal did not come" : "" };
     if (phase === "fenced") return { state: phase, detail: "it never ran, and never will" };
     if (phase === "interrupted") return { state: phase, detail: kind === "compensable" ? "it may have landed" : "" };
@@ -154,7 +194,8 @@ class Joiner {
       live?.stage === "queued"
         ? "queued"
         : live?.stage === "waiting" && live.nextAt && `next ${dueIn(live.nextAt, now)}`;
-    const parts = [task.deferred ? "finishes later" : tries, task.deferred ? "" : next, due("times out")];
+    const purpose = settlesForFallback(task) && "before the next is tried";
+    const parts = [purpose, task.deferred ? "finishes later" : tries, task.deferred ? "" : next, due("times out")];
     return { state: word, detail: parts.filter(Boolean).join(", "), attempts, dueAt };
   }
 }
@@ -165,6 +206,10 @@ function dueIn(time: number, now: number): string {
 
 function finish(view: Omit<StepView, "tone">): StepView {
   return { ...view, tone: toneOf(view.state) };
+}
+
+export function leavesOf(views: readonly StepView[]): StepView[] {
+  return views.flatMap((view) => (view.steps ? leavesOf(view.steps) : view));
 }
 
 /** A group counts as a whole, since all its branches start together. */

@@ -7,8 +7,8 @@ import type { Pause } from "../core/pauses.js";
 export type Tone = "good" | "busy" | "warn" | "bad" | "quiet";
 
 const tones: Record<Tone, string> = {
-  good: "completed done",
-  busy: "running started pending waiting sleeping signalled resumed retried",
+  good: "completed done passed",
+  busy: "running started pending waiting sleeping signalled resumed retried migrated",
   warn: "compensating compensated stalled retrying settling undoing undone fenced interrupted abandoned accepted operator",
   bad: "stuck held rejected open letter",
   quiet: "",

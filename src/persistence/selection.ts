@@ -19,6 +19,8 @@ export interface Query {
   /** Whether a stalled saga matches `stalled` alone, and not its own status too. */
   readonly stalledApart?: boolean;
   readonly saga?: string;
+  /** Only with `saga`. */
+  readonly version?: number;
   /** A step's name, with or without its item keys. */
   readonly step?: string;
   /** The definitions in which `step` may run beside others. An entry names one step only, so theirs are replayed. */
@@ -155,11 +157,12 @@ async function inSlices<T>(items: Iterable<T>, visit: (item: T) => unknown): Pro
 
 /** The step to list the saga at, if it matches. */
 function stepMatched(entry: StoredSaga, status: ListedStatus, query: Query): string | undefined {
-  const { statuses, saga, step, ref, from, to } = query;
+  const { statuses, saga, version, step, ref, from, to } = query;
   if (!statuses.includes(status) && (query.stalledApart || !statuses.includes(entry.status))) return undefined;
   if (ref !== undefined && entry.ref !== ref) return undefined;
   if (entry.since < (from ?? -Infinity) || entry.since > (to ?? Infinity)) return undefined;
   if (saga !== undefined && !(entry.label[saga.length] === "." && entry.label.startsWith(saga))) return undefined;
+  if (version !== undefined && !entry.label.startsWith(`${saga}.${version}.`)) return undefined;
   if (isStep(entry.step, step)) return entry.step;
   if (entry.ended || !query.branched?.includes(entry.label)) return undefined;
   const { tasks } = readableState(entry);

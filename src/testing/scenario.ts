@@ -1,9 +1,11 @@
+import { ownDefinition } from "../core/decide.js";
 import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { type Duration, toMs } from "../core/duration.js";
 import { type ErrorCode, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { type Json, toOptionalPayload } from "../core/json.js";
 import type { AnswerOf, AnyMarks, ExposedBy, FailureCode, MarksOf, SignalOf, StepName } from "../core/marks.js";
+import { sharedSchemas } from "../core/migration-data.js";
 import { checkId } from "../core/names.js";
 import { checkOptions } from "../core/options.js";
 import type { DeadLetter, Failure, Op } from "../core/protocol.js";
@@ -69,9 +71,12 @@ export class Scenario<Output = unknown, Marks = AnyMarks> implements PromiseLike
   readonly #story: Story;
   #talk: Promise<Conversation>;
   #signalCount = 0;
+  /** The saga's own definition, which stands for the catalog while it is not loaded. */
+  #definition: SagaDefinition;
 
   constructor(saga: SimulatedSaga, story: Story, begin: () => Promise<void>) {
     this.#story = story;
+    this.#definition = saga.definition as SagaDefinition;
     this.#talk = begin().then(() => new Conversation(saga, story), this.#failHere());
   }
 
@@ -140,6 +145,24 @@ export class Scenario<Output = unknown, Marks = AnyMarks> implements PromiseLike
       if (sagas) talk.saga.definition = sagas.find(isOwn);
       return talk.restart(toMs(downFor, "downFor"));
     });
+  }
+
+  /** Moves the saga to another version, as `skald migrate` does. A saga that cannot move refuses as `conflict`. */
+  migrate<Next, Saga = unknown>(to: Saga & SagaDefinition<unknown, Next>): Scenario<Next, MarksOf<Saga>> {
+    return this.#line(async (talk) => {
+      const { saga } = talk;
+      const loaded = saga.definition;
+      if (checked(to).name !== saga.state.saga) throw new Error(`cannot migrate ${saga.state.saga} to saga ${to.name}`);
+      saga.definition = to;
+      await talk.request({
+        type: "migrate",
+        from: this.#definition,
+        to,
+        shared: loaded ? sharedSchemas(loaded, to) : [],
+      });
+      if (ownDefinition(saga.state, to) && !saga.state.end) this.#definition = to;
+      else saga.definition = loaded;
+    }) as unknown as Scenario<Next, MarksOf<Saga>>;
   }
 
   signal(name: SignalOf<Marks>["name"], data?: unknown, signalId = `signal-${++this.#signalCount}`): this {

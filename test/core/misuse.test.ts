@@ -46,6 +46,17 @@ const misuses = [
   ['paid.saga("kid", held.returns(), e)', "retryable steps only", "cannot follow the pivot"],
   ['s.saga("kid", paid.returns(), e).compensable("a", hold, e)', "cannot follow", "cannot follow"],
   ['s.saga("kid", held, e)', "SagaDefinition", "ended with .returns()"],
+  ['paid.failIf("no", () => true)', "failIf cannot follow the pivot", "cannot follow the pivot"],
+  ['paid.firstOf("x", (f) => f.pivot("p", pay, e).pivot("q", pay, e))', "allowed where firstOf", "another pivot"],
+  ['s.firstOf("x", (f) => f.pivot("p", pay, e).check("q", ask, one))', "all of one kind", "must be all"],
+  [
+    's.firstOf("x", (f) => f.pivot("p", pay, e).pivot("q", pay, e)).check("c", ask, one)',
+    "cannot follow",
+    "cannot follow",
+  ],
+  ['s.parallel((g) => g.firstOf("x", (f) => f.pivot("p", pay, e).pivot("q", pay, e)))', "allowed where", "stand alone"],
+  ['s.firstOf("x", (f) => f.compensable("p", pay, e))', "declared undoable", "declared undoable"],
+  ['s.firstOf("x", (f) => f.pivot("p", pay, e, { final: ["maybe"] }))', '"maybe"', "has maybe as final"],
   ['s.compensable("a", hold, e, { accept: ["maybe"] })', '"maybe"', "accepts maybe"],
   ['s.retryable("r", tell, e, { timeout: "1s" })', "'timeout' does not exist", "has no option timeout"],
   ['s.waitFor("ok", E, {})', "'timeout' is missing", "needs a timeout"],
@@ -67,6 +78,8 @@ const misuses = [
 ];
 
 const sound = [
+  'paid.firstOf("x", (f) => f.retryable("p", tell, e, { retryFor: "1m" }).retryable("q", tell, e))',
+  'held.firstOf("x", (f) => f.check("p", ask, ({ results }) => results.a).check("q", ask, one)).pivot("pay", pay, e)',
   'held.check("c", ask, ({ results }) => results.a).pivot("pay", pay, e).retryable("r", tell, e)',
   's.undoOnly("u", tell, ({ failure }) => (failure.code ? {} : {})).undoOnly("v", tell, e).compensable("a", hold, e)',
   's.parallel((g) => g.compensable("a", hold, e).sleep("z", 1)).check("c", ask, ({ results }) => results.a)',

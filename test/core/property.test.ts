@@ -3,8 +3,9 @@ import fc from "fast-check";
 import { SkaldError } from "skald-sagas";
 import { scenario } from "skald-sagas/testing";
 import { expect, test } from "vitest";
-import { defaultLimits } from "../../src/core/decision.js";
+import { Decision, defaultLimits } from "../../src/core/decision.js";
 import { commandFor } from "../../src/core/pending.js";
+import { plan } from "../../src/core/plan.js";
 import { statusOf } from "../../src/core/state.js";
 import { SimulatedSaga } from "../../src/testing/simulated-saga.js";
 import { Story } from "../../src/testing/story.js";
@@ -26,22 +27,44 @@ function nodes(kinds, depth) {
 const shapes = fc.record({
   deadline: fc.constantFrom(undefined, "3m"),
   undoOnly: fc.boolean(),
-  before: nodes(["compensable", "compensable", "compensable", "check", "wait", "sleep"], 2),
+  before: nodes(["compensable", "compensable", "compensable", "check", "wait", "sleep", "failIf", "firstOf"], 2),
   pivot: fc.constantFrom(
     [],
     [{ kind: "pivot" }],
     [{ kind: "pivot", skip: true }],
+    [{ kind: "firstOf", of: "pivot", count: 1 }],
+    [{ kind: "firstOf", of: "pivot", count: 2 }],
     [{ kind: "saga", steps: [{ kind: "pivot" }] }],
   ),
-  after: fc.option(nodes(["retryable", "retryable", "wait", "sleep"], 1), { nil: [] }),
+  after: fc.option(nodes(["retryable", "retryable", "wait", "sleep", "firstRetryable"], 1), { nil: [] }),
 });
 
-function build({ deadline, undoOnly, before, pivot, after }) {
-  let named = 0;
+/** Gives each step a name that it keeps in every version. */
+function named({ before, pivot, after, ...head }) {
+  let count = 0;
+  const name = (node) => ({ ...node, name: `s${++count}`, steps: node.steps?.map(name) });
+  return { ...head, version: 1, steps: [...before, ...pivot, ...after].map(name) };
+}
+
+/** The next version: in some list of steps one is added, dropped, moved or made unconditional. */
+function revised(shape, n) {
+  const next = { ...structuredClone(shape), version: shape.version + 1 };
+  const listsIn = ({ steps }) => (steps ? [steps, ...steps.flatMap(listsIn)] : []);
+  const lists = listsIn(next);
+  const list = lists[n % lists.length];
+  const at = (n >> 1) % (list.length + 1);
+  const kind = ["compensable", "retryable", "sleep"][n % 3];
+  if (n % 5 < 2) list.splice(at, 0, { kind, name: `added${next.version}` });
+  else if (n % 5 === 2) list.splice(at, 1);
+  else if (n % 5 === 3) list.push(...list.splice(at, 1));
+  else if (list[at]) Object.assign(list[at], { skip: false, always: true });
+  return next;
+}
+
+function build({ version, deadline, undoOnly, steps }) {
   const addAll = (steps, list) => list.reduce(add, steps);
-  function add(steps, { kind, skip, flag, count, steps: inner }) {
-    const name = `s${++named}`;
-    const when = () => !skip;
+  function add(steps, { kind, name, skip, always, flag, count, of, steps: inner }) {
+    const when = always ? undefined : () => !skip;
     const concurrency = flag ? 1 : 2;
     const seen = ({ results }) => ({ seen: Object.keys(results) });
     if (kind === "parallel") return steps.parallel((group) => addAll(group, inner), { concurrency });
@@ -53,14 +76,27 @@ function build({ deadline, undoOnly, before, pivot, after }) {
         { when, concurrency },
       );
     if (kind === "saga") return steps.saga(name, addAll(begin(), inner).returns(seen), none, { when });
+    if (kind === "failIf") return steps.failIf(name, () => !!skip && count === 0, { data: seen });
+    if (kind === "firstOf" || kind === "firstRetryable") {
+      const member = of ?? (kind === "firstRetryable" ? "retryable" : flag ? "check" : "compensable");
+      const command = { pivot: shop.pay, retryable: shop.tell }[member] ?? shop.hold;
+      const third = member === "retryable" ? {} : { when: () => count > 1 };
+      const alternatives = (first) =>
+        first[member]("a", command, seen)
+          [member]("b", command, seen, { when: () => count > 0 })
+          [member]("c", command, seen, third);
+      return steps.firstOf(name, alternatives, { when });
+    }
     if (kind === "wait") return steps.waitFor(name, Any, { when, timeout: "1m", optional: flag });
     if (kind === "sleep") return steps.sleep(name, "90s", { when });
     if (kind === "pivot") return steps.pivot(name, shop.pay, seen, { when, expose: none });
     if (kind === "retryable") return steps.retryable(name, shop.tell, seen, { when });
     return steps[kind](name, shop.hold, seen, { when, accept: flag ? ["no"] : [] });
   }
-  const head = undoOnly ? begin({ deadline }).undoOnly("first", shop.tell, none) : begin({ deadline });
-  return addAll(head, [...before, ...pivot, ...after]).returns();
+  const head = undoOnly
+    ? begin({ version, deadline }).undoOnly("first", shop.tell, none)
+    : begin({ version, deadline });
+  return addAll(head, steps).returns();
 }
 
 const calm = Array(14).fill("progress");
@@ -76,6 +112,9 @@ const rough = [
   "resolve",
   "hold",
   "crash",
+  "expire",
+  "migrate",
+  "migrate",
 ];
 const actions = fc.array(fc.tuple(fc.constantFrom(...calm, ...rough), fc.nat(50)), { maxLength: 40, size: "max" });
 
@@ -85,9 +124,29 @@ class Trial {
   rows = new Map();
   sent = [];
 
-  constructor(definition) {
-    this.definition = definition;
-    this.saga = new SimulatedSaga(definition, "o", defaultLimits, this.story);
+  /** Steps that a version adds behind the failure of a saga would have run, had the saga begun under that version. */
+  migratedGoingBack = false;
+
+  constructor(shape) {
+    this.shape = shape;
+    this.definition = build(shape);
+    this.saga = new SimulatedSaga(this.definition, "o", defaultLimits, this.story);
+  }
+
+  async migrate(shape) {
+    const { saga } = this;
+    const to = build(shape);
+    try {
+      saga.definition = to;
+      await saga.feed({ type: "migrate", from: this.definition, to, shared: [] });
+      Object.assign(this, { shape, definition: to });
+    } finally {
+      saga.definition = this.definition;
+    }
+    this.migratedGoingBack ||= !!saga.state.failure;
+    const decision = new Decision({ ...defaultLimits, definition: to }, saga.state, this.story.now);
+    plan(decision, to);
+    expect(decision.events, "what the new version would start at once").toEqual([]);
   }
 
   /** What a barrier answers. Only the first message of a key can choose the verdict. */
@@ -114,12 +173,13 @@ class Trial {
     const inFlight = saga.sends.map(({ task, op }) => commandFor(saga.state, task, op, 1));
     const message = pick(action === "replay" ? this.sent : inFlight);
     const wait = pick(saga.state.tasks.filter(({ kind, phase }) => kind === "wait" && phase === "running"));
-    const stuck = saga.state.tasks.find((task) => task.stuck && task.kind === "pivot");
+    const stuck = saga.state.tasks.find((task) => task.stuck && task.phase === "settling");
     if (action === "cancel" || action === "retry") await saga.feed({ type: action });
+    else if (action === "migrate") await this.migrate(revised(this.shape, n));
     else if (action === "crash") await saga.feed({ type: "crashed", message: "boom" });
     else if (action === "resolve" && stuck) {
       const { outcome, output } = this.barrier(commandFor(saga.state, stuck, "settle", 1));
-      await saga.feed({ type: "resolve", verdict: outcome === "done" ? "done" : "failed", output });
+      await saga.feed({ type: "resolve", step: stuck.step, verdict: outcome === "done" ? "done" : "failed", output });
     } else if (action === "hold") {
       saga.definition = undefined;
       saga.restart();
@@ -169,7 +229,7 @@ class Trial {
 test("any saga under any inputs replays as it ran, keeps the promise, and ends once healed", async () => {
   const reached = new Set();
   const holds = async (shape, script) => {
-    const trial = new Trial(build(shape));
+    const trial = new Trial(named(shape));
     const { saga } = trial;
     await saga.start({}, "run");
     trial.observe();
@@ -179,8 +239,11 @@ test("any saga under any inputs replays as it ran, keeps the promise, and ends o
     expect(saga.state.end, String(trial.story)).toBeDefined();
 
     const history = saga.journal.map((event, index) => ({ saga: "order", id: "o", seq: index + 1, ...event }));
-    expect((await scenario.fromHistory(trial.definition, history)).answer.status).toBe(saga.state.end.status);
-    for (const event of saga.journal) reached.add(event.status ?? event.type);
+    // So a saga that has migrated has done just what it would have done under its last version from the start.
+    if (!trial.migratedGoingBack) {
+      expect((await scenario.fromHistory(trial.definition, history)).answer.status).toBe(saga.state.end.status);
+    }
+    for (const event of saga.journal) reached.add(event.status ?? event.type).add(event.kind ?? event.code);
   };
   await fc.assert(fc.asyncProperty(shapes, actions, holds), {
     seed: 1,
@@ -195,6 +258,9 @@ test("any saga under any inputs replays as it ran, keeps the promise, and ends o
     "stepRetried",
     "signalled",
     "resumed",
+    "migrated",
+    "failIf",
+    "fallback",
   ];
   expect([...reached]).toEqual(expect.arrayContaining(rare));
 });

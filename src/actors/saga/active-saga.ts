@@ -95,7 +95,8 @@ export class ActiveSaga implements SagaHost, Sleeper {
       memory.chargeInput(this, 2 * sizeOf(opened));
       const atLeave = memory.bytes;
       const isCrowded = (): boolean => memory.isFull && memory.bytes > atLeave;
-      const ruling = await partition.decider.decide(this.key, rules, state, opened, {
+      const under = opened.type === "migrate" ? partition.rulesFor({ ...state, ...opened.to }) : rules;
+      const ruling = await partition.decider.decide(this.key, under, state, opened, {
         isCrowded,
         holds: (sofar) => this.holds(sofar),
       });
@@ -117,9 +118,11 @@ export class ActiveSaga implements SagaHost, Sleeper {
   }
 
   perform(decided: Decided, effects: readonly Effect[], rules: Rules): void {
+    const migrated = decided.events[0]?.type === "migrated";
+    if (migrated) this.#rules = undefined;
     this.state = decided.state;
     this.expectsReply = effects.some((effect) => effect.type === "send" || effect.type === "letter");
-    this.#supervisor.perform(this, decided, effects, rules);
+    this.#supervisor.perform(this, decided, effects, migrated ? this.rulesFor(decided.state) : rules);
   }
 
   finished(): void {

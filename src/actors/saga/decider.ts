@@ -150,7 +150,8 @@ function restamped(before: SagaState, decided: Decided, at: number): Decided {
 
 /** Makes the saga stuck in place of applying the input. */
 function halt(rules: Rules, state: SagaState, input: SagaInput, message: string): Ruling {
-  if (state.runId === "") throw new SkaldError("invalid", message);
+  // The code of a version that the saga does not have yet must not stop it.
+  if (state.runId === "" || input.type === "migrate") throw new SkaldError("invalid", message);
   const step = input.type === "replied" ? taskAwaiting(state, input.key, input.op)?.step : undefined;
   const halted = decide(rules, state, { type: "ranAway", step, message }, Date.now(), noCode);
   // Only a saga that was stuck already has no events, and then a repeat of the request would fare no better.

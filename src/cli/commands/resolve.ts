@@ -9,7 +9,10 @@ interface ResolveFlags extends RemedyFlags {
 }
 
 export function registerResolve(program: Command): void {
-  const verdict = new Option("--verdict <verdict>", "done: it took effect. failed, for a pivot: it never will");
+  const verdict = new Option(
+    "--verdict <verdict>",
+    "done: it took effect. failed, for a pivot or a step with a fallback: it never will",
+  );
   const command = program
     .command("resolve")
     .description("record your own verdict on a stuck step; the participant is not asked")

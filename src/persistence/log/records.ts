@@ -9,7 +9,7 @@ import type { Checkpoint } from "./checkpoint.js";
 export class StoredSaga implements Summary {
   readonly key: string;
   /** Its definition's label. */
-  readonly label: string;
+  label: string;
   readonly startedAt: number;
   readonly ref: string | undefined;
   status: Status = "running";
@@ -60,6 +60,10 @@ export class StoredSaga implements Summary {
   /** Ended, with no dead letter left to send. */
   get archivable(): boolean {
     return this.ended && this.wakeAt !== 0;
+  }
+
+  relabel(label: string): void {
+    this.label = shared(label);
   }
 
   append(decisions: Buffer): void {

@@ -126,3 +126,23 @@ export async function scenarios() {
   // @ts-expect-error
   scenario.fromHistory(order, "").expectWaiting("aproval");
 }
+
+const charged = saga("charged", { version: 1, input: z.int() })
+  .failIf("tooDear", ({ input }) => input > 100)
+  .failIf("screening", ({ input }) => input === 13, { code: "fraud", data: ({ input }) => ({ input }) })
+  .firstOf("payment", (first) =>
+    first
+      .pivot("card", shop.charge, none, { final: ["declined"] })
+      .pivot("voucher", shop.hold, none, { when: ({ rejections }) => rejections.card === undefined }),
+  )
+  .returns(({ results: { payment } }) => (payment.by === "card" ? payment.output.cents : payment.output.holdId));
+
+export async function choices(client: Client) {
+  const answer = await client.run(charged, { id: 1, input: 1, until: "payment.card" });
+  typeOf(answer.output).is<number | string | undefined>(true);
+  type Code = "tooDear" | "fraud" | "declined" | "soldOut" | "timedOut" | "cancelled";
+  typeOf(answer.failure?.code).is<Code | undefined>(true);
+  const migrated = scenario(receipt, { input: {} }).migrate(charged).expectRun("payment.voucher");
+  // @ts-expect-error
+  migrated.expectRun("mail");
+}
