@@ -19,6 +19,7 @@ export interface DatabaseSpec {
 export interface Location {
   readonly dataDir?: string;
   readonly postgresUrl?: string;
+  readonly shareTransactions?: boolean;
 }
 
 /** One process may hold all eight pools, and PostgreSQL takes 100 connections by default. */
@@ -42,8 +43,12 @@ export class Databases {
     return opening;
   }
 
-  async transaction<T>(spec: DatabaseSpec, work: (tx: Tx) => Promise<T>): Promise<T> {
-    return (await this.store(spec)).transaction(work);
+  async transaction<T>(
+    spec: DatabaseSpec,
+    work: (tx: Tx) => Promise<T>,
+    options?: { idempotent: boolean },
+  ): Promise<T> {
+    return (await this.store(spec)).transaction(work, options);
   }
 
   async close(): Promise<void> {
@@ -55,10 +60,12 @@ export class Databases {
   }
 
   async #open(spec: DatabaseSpec): Promise<Store<Tx>> {
-    const { postgresUrl } = this.#location;
+    const { postgresUrl, shareTransactions } = this.#location;
     let close: (() => unknown) | undefined;
     try {
-      const opened = await (postgresUrl ? openPostgres(postgresUrl, spec) : openSqlite(this.#location.dataDir, spec));
+      const opened = await (postgresUrl
+        ? openPostgres(postgresUrl, spec, shareTransactions)
+        : openSqlite(this.#location.dataDir, spec));
       close = opened.close;
       await opened.store.transaction((tx) => createOnce(tx, spec));
       opened.created?.();
@@ -104,7 +111,7 @@ async function connectSqlite(dataDir: string | undefined, { name }: DatabaseSpec
 }
 
 /** Beside the URL's database `shop`, makes and opens `shop_ordering`, `shop_inventory` and so on. */
-async function openPostgres(address: string, { name }: DatabaseSpec): Promise<Opened> {
+async function openPostgres(address: string, { name }: DatabaseSpec, shareTransactions?: boolean): Promise<Opened> {
   if (!URL.canParse(address) || !/^postgres(ql)?:/.test(address)) {
     throw new SkaldError("invalid", "the PostgreSQL URL must look like postgres://user:password@host:5432/database");
   }
@@ -131,7 +138,7 @@ async function openPostgres(address: string, { name }: DatabaseSpec): Promise<Op
   }
   url.pathname = encodeURIComponent(database);
   const pool = connect(url);
-  return { store: postgres(pool), close: () => pool.end() };
+  return { store: postgres(pool, { shareTransactions }), close: () => pool.end() };
 }
 
 async function createOnce(tx: Tx, spec: DatabaseSpec): Promise<void> {

@@ -31,6 +31,8 @@ export interface BookstoreOptions {
   readonly dataDir?: string;
   /** Uses PostgreSQL in place of the files (BOOKSTORE_POSTGRES_URL). */
   readonly postgresUrl?: string;
+  /** Has commands share transactions on PostgreSQL (BOOKSTORE_SHARE_TRANSACTIONS=1). */
+  readonly shareTransactions?: boolean;
   /** A fresh bookstore that nothing else can see, whatever the other options and the environment say. */
   readonly inMemory?: boolean;
   /** The services to make participants for. Default all; pass none to only read, restock or flip a switch. */
@@ -57,10 +59,11 @@ export interface Bookstore {
 
 export async function openBookstore({ inMemory, only, ...location }: BookstoreOptions): Promise<Bookstore> {
   const { dataDir, postgresUrl = process.env.BOOKSTORE_POSTGRES_URL } = location;
+  const { shareTransactions = process.env.BOOKSTORE_SHARE_TRANSACTIONS === "1" } = location;
   if (!inMemory && !dataDir && !postgresUrl) {
     throw new SkaldError("invalid", "the bookstore needs dataDir, postgresUrl or inMemory");
   }
-  const databases = new Databases(inMemory ? {} : { dataDir, postgresUrl });
+  const databases = new Databases(inMemory ? {} : { dataDir, postgresUrl, shareTransactions });
   const provider = new PaymentProvider(databases);
   const carrier = new Carrier(databases);
   const mailer = new Mailer(databases);

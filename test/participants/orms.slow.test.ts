@@ -18,6 +18,7 @@ useBackends([
 
 // Each of these declares its suite for the backends above.
 await import("./transactions.test.js");
+await import("./group-commit.test.js");
 await import("./barrier.test.js");
 await import("./outside.test.js");
 await import("./pruning.test.js");

@@ -4,15 +4,21 @@ import pg from "pg";
 import { contract, implement, postgres, sqlite } from "skald-sagas";
 import { z } from "zod";
 
-const address = process.argv[2];
+const [address, mode] = process.argv.slice(2);
+const shareTransactions = mode === "sharing";
+// On a busy machine, a SQLite store would take quick work for slow.
+if (shareTransactions) performance.now = () => 0;
 const onPostgres = address.startsWith("postgres:");
-const store = onPostgres ? postgres(new pg.Pool({ connectionString: address })) : sqlite(new BetterSqlite(address));
+const store = onPostgres
+  ? postgres(new pg.Pool({ connectionString: address }), { shareTransactions })
+  : sqlite(new BetterSqlite(address));
 const write = (tx, what) => tx[onPostgres ? "query" : "exec"](`INSERT INTO effects VALUES ('${what}')`);
 
 const warehouse = implement(contract("shop", { take: { input: z.any(), output: z.any(), undoable: true } }), store, {
   take: {
     async run({ input, key, tx }) {
       await write(tx, `take ${key}`);
+      if (input.die) process.kill(process.pid, "SIGKILL");
       await new Promise((resolve) => (input.hang ? process.send({ hanging: true }) : setImmediate(resolve)));
       return { by: process.pid };
     },

@@ -7,8 +7,8 @@ import { cleanUp, describePostgres, type Postgres, startPostgres, tempDir } from
 import { postgresDatabase, sqliteDatabase } from "./backends.js";
 import { fenced, message, undone } from "./fixtures.js";
 
-async function replica(address) {
-  const child = fork(new URL("replica.mjs", import.meta.url), [address], { execArgv: [] });
+async function replica(address, ...mode) {
+  const child = fork(new URL("replica.mjs", import.meta.url), [address, ...mode], { execArgv: [] });
   const exited = once(child, "exit");
   const kill = () => child.kill("SIGKILL") && exited;
   cleanUp(kill);
@@ -17,7 +17,7 @@ async function replica(address) {
     child.send(messages);
     return (await once(child, "message"))[0];
   };
-  return { send, kill };
+  return { send, kill, exited };
 }
 
 function suite(open) {
@@ -40,6 +40,20 @@ function suite(open) {
     expect(undid.flat()).toEqual([...undos, ...undos].map(() => undone));
     const taken = [...keys, ...more.reverse().filter((_, index) => ran[index].outcome === "done")];
     expect((await database.effects()).sort()).toEqual(taken.flatMap((key) => [`take ${key}`, `return ${key}`]).sort());
+  });
+
+  test("kill -9 in the middle of a shared commit leaves none of it, and each command then lands once", async () => {
+    const { address, database } = await open();
+    const doomed = await replica(address, "sharing");
+    await doomed.send(message("run", "first"));
+    const group = (input) => [..."abcde"].map((key) => message("run", key, key === "d" ? { input } : {}));
+    void doomed.send(...group({ die: true }));
+    expect(await doomed.exited).toEqual([null, "SIGKILL"]);
+    expect(await database.effects()).toEqual(["take first"]);
+    const survivor = await replica(address, "sharing");
+    for (const _ of [1, 2])
+      expect((await survivor.send(...group({}))).map(({ outcome }) => outcome)).toEqual(Array(5).fill("done"));
+    expect((await database.effects()).sort()).toEqual([..."abcde", "first"].map((key) => `take ${key}`));
   });
 
   test("an undo that waits on a run whose process is killed fences the key", async () => {

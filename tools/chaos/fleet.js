@@ -90,13 +90,14 @@ export class Fleet {
     return [...this.brokers, ...this.engines, ...this.replicas];
   }
 
-  async start({ postgres, stepTimeout, retryFor }) {
+  async start({ postgres, shareTransactions, stepTimeout, retryFor }) {
     if (postgres) await this.#startPostgres();
     const ports = await this.#startBrokers();
     const link = async (name) => this.links[this.links.push(await Link.open(name, ports)) - 1];
     this.customers = await link("customers");
     // Nothing of the user's own NATS or database settings may reach the processes.
     const env = { PATH: process.env.PATH, BOOKSTORE_POSTGRES_URL: this.postgres?.url };
+    if (shareTransactions) env.BOOKSTORE_SHARE_TRANSACTIONS = "1";
     const serve = async (group, name, flags) => {
       const own = await link(name);
       const args = [skald, "serve", app, "--server", own.url, "--data", this.dataDir, ...flags];

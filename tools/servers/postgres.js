@@ -111,7 +111,7 @@ export class Postgres {
 }
 
 /** PostgreSQL refuses to run as root. */
-function unprivilegedUser() {
+export function unprivilegedUser() {
   if (process.getuid?.() !== 0) return undefined;
   const id = (flag) => Number.parseInt(spawnSync("id", [flag, "nobody"]).stdout.toString(), 10);
   return { uid: id("-u"), gid: id("-g") };

@@ -61,7 +61,7 @@ export abstract class OutsideSystem<Kind extends string> {
 
   /** Serves a request, or repeats the answer that its key already has. */
   protected once<Answer>(key: string, serve: (tx: Tx) => Promise<Answer>): Promise<Answer> {
-    return this.#databases.transaction(this.#spec, async (tx) => {
+    const work = async (tx: Tx): Promise<Answer> => {
       const outage = await query(tx, "SELECT down FROM outage WHERE down = 1");
       if (outage.length > 0) throw new Error(`the ${this.#spec.name} is down`);
       // The update changes nothing. It makes a second request under the key wait for the first, and read its answer.
@@ -74,7 +74,8 @@ export abstract class OutsideSystem<Kind extends string> {
       const answer = await serve(tx);
       await query(tx, "UPDATE answers SET answer = ? WHERE key = ?", JSON.stringify(answer), key);
       return answer;
-    });
+    };
+    return this.#databases.transaction(this.#spec, work, { idempotent: true });
   }
 
   /** Adds an entry, and returns its id. */
