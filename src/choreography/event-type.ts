@@ -9,6 +9,7 @@ import { isSchema, type Schema } from "../core/schema.js";
 export interface EventType<Data extends Schema = Schema> {
   readonly name: string;
   readonly data: Data;
+  readonly sensitive?: readonly string[];
 }
 
 export function isEventType(value: unknown): value is EventType {
@@ -38,11 +39,13 @@ export interface Envelope extends EventInfo {
   readonly data: Json;
   /** The span that published it, in the form that a journal keeps. */
   readonly trace?: string;
+  /** Its type's marks, so that operators' tools need no module to hide those fields. */
+  readonly sensitive?: readonly string[];
 }
 
 /** Checks the shape of an event. Its data is checked against each subscriber's schema later. */
 export function readEnvelope(body: Record<string, unknown>): Envelope {
-  const { format, causationId, hops = 0, at, data = null, trace } = body;
+  const { format, causationId, hops = 0, at, data = null, trace, sensitive } = body;
   if (format !== eventFormat) {
     const found = typeof format === "number" ? `format ${format}` : "no format";
     throw new SkaldError("invalid", `the event has ${found}, and this release of Skald reads format ${eventFormat}`);
@@ -64,6 +67,7 @@ export function readEnvelope(body: Record<string, unknown>): Envelope {
     at: at as number,
     data: data as Json,
     ...(typeof trace === "string" && { trace }),
+    ...(Array.isArray(sensitive) && { sensitive: sensitive.map(String) }),
   };
 }
 

@@ -114,7 +114,7 @@ export class Batch implements Outgoing {
     const correlationId = checkId(options?.correlationId ?? inherited ?? eventId, "correlationId");
     const data = toPayload(given, type.name);
     const info = { eventId, type: type.name, source, correlationId, causationId, hops, at: Date.now() };
-    const envelope: Envelope = { format: eventFormat, ...info, data, trace: activeTrace() };
+    const envelope: Envelope = { format: eventFormat, ...info, data, trace: activeTrace(), sensitive: type.sensitive };
     this.#add({ id: eventId, kind: "event", name: type.name }, envelope, type.data, data);
   };
 

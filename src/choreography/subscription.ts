@@ -95,7 +95,7 @@ export class Subscription {
   /** Resolves with nothing once the event has had its effect, now or earlier. It rejects only with `MissingKey`. */
   async deliver(envelope: Envelope, options: DeliverOptions = {}): Promise<HandlerFailure | undefined> {
     const { namespace = "skald", now = Date.now } = options;
-    const { format: _, data: __, trace: ___, ...event } = envelope;
+    const { format: _, data: __, trace: ___, sensitive: ____, ...event } = envelope;
     const key = this.keyOf(event, namespace);
     let data: EventData;
     try {

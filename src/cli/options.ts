@@ -10,6 +10,16 @@ export function jsonOption(): Option {
   return new Option("--json", "print JSON");
 }
 
+export interface RevealFlag {
+  readonly reveal?: boolean;
+}
+
+export function revealOption(): Option {
+  return new Option("--reveal", "show the fields that are marked as sensitive");
+}
+
+export const maskedNote = "Sensitive fields are shown as ***. Add --reveal to see them.";
+
 /** Reads an option's value such as "30s" as milliseconds. */
 export function duration(text: string): number {
   try {

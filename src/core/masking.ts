@@ -9,7 +9,7 @@ const minInsideWord = 6;
 const minInAnyCase = 4;
 const maxTextLength = 4000;
 /** Such a key is taken for the name of a field, which an error must be able to show. Any other is data. */
-const fieldName = /^[A-Za-z_$]+\d{0,2}$/;
+export const fieldName = /^[A-Za-z_$]+\d{0,2}$/;
 /** Drizzle's parameters are hidden whole, since a handler may have reformatted them past knowing. */
 const beforeParameters = /Failed query:.*?\sparams: /s;
 

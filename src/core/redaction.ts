@@ -1,9 +1,11 @@
 // Hides sensitive fields from operators: by their names, and by their values wherever saga code has copied those.
 import type { SagaEvent } from "./events.js";
 import { isBytes, isDate, isMap } from "./json.js";
-import { type Mask, maskFor } from "./masking.js";
+import { fieldName, type Mask, maskFor } from "./masking.js";
 
 export const hidden = "***";
+/** As a field, it hides each payload whole. */
+export const everyField = "*";
 
 /** A shorter value is known only where it stands alone, or a card's month would hide every text with that digit. */
 const minInsideText = 4;
@@ -11,7 +13,7 @@ const minInsideText = 4;
 const prefixLength = 10;
 const minInErrors = 3;
 
-/** Give it all payloads to `learn` first. With the field `*`, it hides every value. */
+/** Give it all payloads to `learn` first. */
 export class Redactor {
   /** Whether it has hidden anything so far. */
   hasHidden = false;
@@ -25,15 +27,10 @@ export class Redactor {
     this.#fields = fields.map((field) => field.split("."));
   }
 
-  learn(value: unknown, path: readonly string[] = [], inField = this.#isSensitive(path)): void {
-    if (Array.isArray(value)) for (const item of value) this.learn(item, path, inField);
-    else if (isMap(value))
-      for (const [key, part] of Object.entries(value)) this.learn(part, [...path, key], inField || undefined);
-    else if (inField && plainOf(value)) {
-      this.#values.add(value);
-      this.#prefixes.add(plainOf(value).slice(0, prefixLength));
-      this.#mask = undefined;
-    }
+  learn(value: unknown, path: readonly string[] = []): void {
+    if (this.#isSensitive(path)) this.#remember(value);
+    else if (Array.isArray(value)) for (const item of value) this.learn(item, path);
+    else if (isMap(value)) for (const [key, part] of Object.entries(value)) this.learn(part, [...path, key]);
   }
 
   payload<T>(value: T, path: readonly string[] = []): T {
@@ -61,6 +58,16 @@ export class Redactor {
     return masked;
   }
 
+  #remember(value: unknown): void {
+    if (isMap(value)) this.#remember([Object.values(value), Object.keys(value).filter((key) => !fieldName.test(key))]);
+    if (Array.isArray(value)) for (const part of value) this.#remember(part);
+    const plain = plainOf(value);
+    if (!plain) return;
+    this.#values.add(value);
+    this.#prefixes.add(plain.slice(0, prefixLength));
+    this.#mask = undefined;
+  }
+
   /** A field is known by the end of its path, so it is found at any depth. */
   #isSensitive(path: readonly string[]): boolean {
     return this.#fields.some((field) =>
@@ -72,6 +79,7 @@ export class Redactor {
   }
 
   #isCopy(leaf: unknown): boolean {
+    if (isBytes(leaf) && this.#isCopy(Buffer.from(leaf).toString())) return true;
     const plain = this.#prefixes.size > 0 && plainOf(leaf);
     if (!plain) return false;
     if (this.#prefixes.has(plain)) return true;

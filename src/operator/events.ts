@@ -9,9 +9,11 @@ import { decryptEvent, typeOf } from "../choreography/streams/stored-events.js";
 import { readEventStream } from "../choreography/streams/streams.js";
 import { SkaldError } from "../core/errors.js";
 import { checkId } from "../core/names.js";
+import { Redactor } from "../core/redaction.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encodingOf } from "../transport/codec.js";
 import { type ChartPart, label } from "./mermaid.js";
+import type { RevealOptions } from "./sensitive.js";
 import { reread } from "./stored.js";
 
 export interface TimelineEvent extends Omit<Envelope, "format"> {
@@ -26,9 +28,11 @@ export interface EventTimeline {
   readonly retrying: readonly { readonly participant: string; readonly topic: Topic; readonly eventId?: string }[];
   readonly letters: readonly EventLetter[];
   readonly actions: readonly LetterAction[];
+  /** Present if sensitive fields have been hidden. */
+  readonly masked?: true;
 }
 
-export async function readEventTimeline(bus: Bus, id: string): Promise<EventTimeline> {
+export async function readEventTimeline(bus: Bus, id: string, { reveal }: RevealOptions = {}): Promise<EventTimeline> {
   const correlationId = checkId(id, "the correlation id");
   const [found, stored, retrying, acted] = await Promise.all([
     reread(() => eventsOf(bus, correlationId)),
@@ -42,7 +46,19 @@ export async function readEventTimeline(bus: Bus, id: string): Promise<EventTime
     const problem = `no stored event has the correlation id ${JSON.stringify(id)}; for a saga, give its name and its id`;
     throw new SkaldError("notFound", problem);
   }
-  return { correlationId, events: inCausalOrder(found), retrying, letters, actions };
+  const timeline = { correlationId, events: inCausalOrder(found), retrying, letters, actions };
+  return reveal ? timeline : masked(timeline);
+}
+
+/** Each event carries its own marks. They apply to the whole flow, since a handler may copy a value into its own event. */
+function masked(timeline: EventTimeline): EventTimeline {
+  const redactor = new Redactor([...new Set(timeline.events.flatMap(({ sensitive = [] }) => sensitive))]);
+  for (const { data } of timeline.events) redactor.learn(data);
+  const events = timeline.events.map((event) => ({ ...event, data: redactor.payload(event.data) }));
+  const maskLetter = (letter: EventLetter): EventLetter => ({ ...letter, message: redactor.text(letter.message) });
+  const letters = timeline.letters.map(maskLetter);
+  const actions = timeline.actions.map((action) => ({ ...action, letter: maskLetter(action.letter) }));
+  return { ...timeline, events, letters, actions, ...(redactor.hasHidden && { masked: true }) };
 }
 
 async function eventsOf(bus: Bus, correlationId: string): Promise<Map<string, Envelope>> {

@@ -2,11 +2,15 @@ import prettyMs from "pretty-ms";
 import type { SagaEvent } from "../core/events.js";
 import { toJsonText } from "../core/json-form.js";
 import type { Reply } from "../core/protocol.js";
+import { Redactor } from "../core/redaction.js";
 import { lineOf } from "../operator/timeline.js";
 
 /** Virtual time begins here, so that every run of a test sees the same clock. */
 const epoch = Date.UTC(2030, 0, 1);
 const maxValueLength = 120;
+
+/** What `brief` makes of a payload. It is changed only while a story is being masked, which takes no turn of the event loop. */
+let shown = (payload: unknown): unknown => payload;
 
 type Words = string | (() => string | undefined);
 
@@ -15,6 +19,7 @@ export class Story {
   now: number;
   readonly #began: number;
   readonly #lines: { at: number; id: string; words: Words }[] = [];
+  readonly #sensitive: (() => readonly string[])[] = [];
 
   constructor(now: number = epoch) {
     this.now = now;
@@ -29,13 +34,40 @@ export class Story {
     this.tell(id, () => (event.type === "letterSent" ? undefined : describeEvent(event)));
   }
 
+  /** Notes the sensitive fields of something that takes part. */
+  markSensitive(fields: () => readonly string[]): void {
+    this.#sensitive.push(fields);
+  }
+
+  /** The story and some problems as a report shows them. The lines are worded once to learn the values, and once without them. */
+  masked(problems: readonly string[]): { story: string; problems: string[] } {
+    const redactor = new Redactor([...new Set(this.#sensitive.flatMap((fields) => fields()))]);
+    const usual = shown;
+    try {
+      shown = (payload) => {
+        redactor.learn(payload);
+        return payload;
+      };
+      this.toString();
+      shown = (payload) => redactor.payload(payload);
+      const mask = (text: string): string => redactor.text(text);
+      return { story: this.#worded(mask), problems: problems.map(mask) };
+    } finally {
+      shown = usual;
+    }
+  }
+
   toString(): string {
+    return this.#worded((text) => text);
+  }
+
+  #worded(mask: (text: string) => string): string {
     const ids = new Set(this.#lines.map(({ id }) => id));
     const idWidth = Math.max(...[...ids].map((id) => id.length));
     const rows = this.#lines.flatMap(({ at, id, words }) => {
       const text = typeof words === "string" ? words : words();
       if (text === undefined) return [];
-      return { time: at === this.#began ? "0s" : prettyMs(at - this.#began), id: id.padEnd(idWidth), text };
+      return { time: at === this.#began ? "0s" : prettyMs(at - this.#began), id: id.padEnd(idWidth), text: mask(text) };
     });
     const timeWidth = Math.max(...new Set(rows.map(({ time }) => time.length)));
     return rows
@@ -50,7 +82,7 @@ export class Story {
 /** A payload after a space, cut short, or nothing if it is absent. */
 export function brief(value: unknown): string {
   if (value === undefined) return "";
-  const text = toJsonText(value);
+  const text = toJsonText(shown(value));
   return ` ${text.length > maxValueLength ? `${text.slice(0, maxValueLength).toWellFormed()}…` : text}`;
 }
 

@@ -1,11 +1,11 @@
 import type { Command } from "commander";
 import { lineOf } from "../../operator/timeline.js";
 import { withBus, withConnection } from "../connection.js";
-import { integer, type JsonFlag, jsonOption } from "../options.js";
+import { integer, type JsonFlag, jsonOption, maskedNote, type RevealFlag, revealOption } from "../options.js";
 import { print } from "../render/output.js";
 import type { SagaTextFlags } from "../render/saga.js";
 
-interface HistoryFlags extends SagaTextFlags, JsonFlag {
+interface HistoryFlags extends SagaTextFlags, JsonFlag, RevealFlag {
   readonly at?: number;
 }
 
@@ -18,6 +18,7 @@ export function registerHistory(program: Command): void {
       .argument("<id>", "its id")
       .option("--at <seq>", "show the saga as it was after this event", integer(1))
       .option("--all-items", "with --at, show every item of an each")
+      .addOption(revealOption())
       .addOption(jsonOption()),
   ).action(history);
 }
@@ -27,8 +28,9 @@ async function history(saga: string, id: string, flags: HistoryFlags): Promise<v
   const { sagaText, timelineText } = await import("../render/saga.js");
   const { at } = flags;
   await withBus(flags, async (bus) => {
-    const journal = await readJournal(bus, saga, id);
+    const journal = await readJournal(bus, saga, id, flags);
     const { events } = journal;
+    if (journal.masked) console.error(maskedNote);
     // The journal is whole either way, but that of a live saga will not grow.
     if (!journal.engine && !events.some(({ type }) => type === "ended")) {
       console.error("No engine answers for this saga, so this was read from its journal.");

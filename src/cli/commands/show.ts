@@ -2,9 +2,11 @@ import type { Command } from "commander";
 import { SkaldError } from "../../core/errors.js";
 import { isName, splitSagaKey } from "../../core/names.js";
 import { withBus, withConnection } from "../connection.js";
-import { type JsonFlag, jsonOption } from "../options.js";
+import { type JsonFlag, jsonOption, type RevealFlag, revealOption } from "../options.js";
 import { print } from "../render/output.js";
 import type { SagaTextFlags } from "../render/saga.js";
+
+type ShowFlags = SagaTextFlags & JsonFlag & RevealFlag;
 
 export function registerShow(program: Command): void {
   withConnection(
@@ -14,18 +16,19 @@ export function registerShow(program: Command): void {
       .argument("<saga>", "the saga's name; or alone, a correlation id, for the timeline of its events")
       .argument("[id]", "its id")
       .option("--all-items", "show every item of an each, and not only the ten that matter most")
+      .addOption(revealOption())
       .addOption(jsonOption()),
   ).action(show);
 }
 
-async function show(saga: string, id: string | undefined, flags: SagaTextFlags & JsonFlag): Promise<void> {
+async function show(saga: string, id: string | undefined, flags: ShowFlags): Promise<void> {
   if (id === undefined) return showByOneName(saga, flags);
   const { readJournal } = await import("../../operator/journal.js");
   const { explain } = await import("../../operator/explain.js");
   const { readShape } = await import("../../operator/shapes.js");
   const { sagaText } = await import("../render/saga.js");
   await withBus(flags, async (bus) => {
-    const explanation = await explain(bus, await readJournal(bus, saga, id));
+    const explanation = await explain(bus, await readJournal(bus, saga, id, flags));
     const step = explanation.engine && explanation.stuckSteps[0]?.step;
     // The shape is only a hint, and an engine that has just gone must not cost the whole explanation.
     const shape = step ? await readShape(bus, saga, id, step).catch(() => undefined) : undefined;
@@ -34,7 +37,7 @@ async function show(saga: string, id: string | undefined, flags: SagaTextFlags &
 }
 
 /** A correlation id, or else a saga as every command prints it, such as `checkout/order-77`. */
-async function showByOneName(name: string, flags: SagaTextFlags & JsonFlag): Promise<void> {
+async function showByOneName(name: string, flags: ShowFlags): Promise<void> {
   try {
     await (await import("../operate/events.js")).showEvents(name, flags);
   } catch (error) {

@@ -35,8 +35,9 @@ async function signal(saga: string, id: string, name: string, flags: SignalFlags
   const { createClient } = await import("../../client/client.js");
   const { operatorName } = await import("../../operator/mend.js");
   const author = { by: flags.by ?? operatorName(), reason: flags.reason };
-  const answer = await withBus(flags, (bus) =>
-    createClient(bus, { retryFor: "6s" }).signal(saga, id, { name, signalId, data, ...author }),
+  const { maskAnswer } = await import("../../operator/journal.js");
+  const answer = await withBus(flags, async (bus) =>
+    maskAnswer(bus, await createClient(bus, { retryFor: "6s" }).signal(saga, id, { name, signalId, data, ...author })),
   ).catch(adviseFlag("data", flags.data));
   print(flags, answer, () => `${printable(`${saga}/${id} has signal ${name}`)}, and is ${outcomeOf(answer)}`);
 }

@@ -6,11 +6,11 @@ import { lineOf } from "../../operator/timeline.js";
 import { type ConnectionFlags, openBus, withConnection } from "../connection.js";
 import { stopWithNpm } from "../exit.js";
 import { type Lifetime, withLifetime } from "../lifetime.js";
-import { type JsonFlag, jsonOption } from "../options.js";
+import { type JsonFlag, jsonOption, type RevealFlag, revealOption } from "../options.js";
 import { jsonLine, printable } from "../render/output.js";
 import { paint } from "../render/screen.js";
 
-interface WatchFlags extends ConnectionFlags, JsonFlag {
+interface WatchFlags extends ConnectionFlags, JsonFlag, RevealFlag {
   readonly problems?: boolean;
 }
 
@@ -22,6 +22,7 @@ export function registerWatch(program: Command): void {
       .argument("[saga]", "only sagas of this name")
       .argument("[id]", "only this one")
       .option("--problems", "only failed attempts, rejections, undoing, stuck steps and operators' actions")
+      .addOption(revealOption())
       .addOption(jsonOption())
       .hook("preAction", stopWithNpm),
     "warn",
@@ -41,6 +42,7 @@ async function watch(
   const { followEvents } = await import("../../operator/follow.js");
   const { checkNames } = await import("../../operator/list.js");
   const { countPartitions } = await import("../../operator/stored.js");
+  const { maskWatched } = await import("../../operator/sensitive.js");
   const bus = await openBus(flags);
   life.defer(() => bus.close());
   // First, since it says so plainly if the namespace is the mistake.
@@ -51,7 +53,10 @@ async function watch(
     (id ?? event.id) === event.id &&
     (!flags.problems || ["warn", "bad"].includes(lineOf(event).tone));
   const onEvents = async (events: WatchedEvent[]): Promise<void> => {
-    const lines = events.filter(isWanted).map((event) => `${flags.json ? jsonLine(event) : eventLine(event)}\n`);
+    const wanted = events.filter(isWanted);
+    const lines = (flags.reveal ? wanted : await maskWatched(bus, wanted)).map(
+      (event) => `${flags.json ? jsonLine(event) : eventLine(event)}\n`,
+    );
     if (lines.length > 0 && !process.stdout.write(lines.join(""))) await once(process.stdout, "drain", life);
   };
   const onReady = (): void => console.error(`Watching namespace ${bus.subjects.namespace}. Ctrl-C stops it.`);

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline/promises";
 import { SkaldError } from "../../core/errors.js";
+import { maskAnswer } from "../../operator/journal.js";
 import type { Filter } from "../../operator/list.js";
 import {
   mendAll,
@@ -55,10 +56,12 @@ export async function applyRemedy(
   if (picks || dryRun || ((remedy.type === "cancel" || remedy.type === "abandon") && step !== undefined)) {
     throw new SkaldError("invalid", "filters, --all and --dry-run are for acting in bulk: leave out the id, or them");
   }
-  const answer = await withBus(flags, (bus) => mendOne(bus, saga, id, remedy)).catch((error) => {
-    if (error instanceof Unconfirmed) error.message += `. ${repeatAdvice(remedy.requestId)}`;
-    throw error;
-  });
+  const answer = await withBus(flags, async (bus) => maskAnswer(bus, await mendOne(bus, saga, id, remedy))).catch(
+    (error) => {
+      if (error instanceof Unconfirmed) error.message += `. ${repeatAdvice(remedy.requestId)}`;
+      throw error;
+    },
+  );
   const mended = mendedFrom(answer);
   const words = printable(`${saga}/${id} ${mendedWords(remedy.type, mended)}`);
   print(flags, answer, () => `${words}. It is ${outcomeOf(answer)}`);

@@ -18,7 +18,7 @@ const command = fileURLToPath(new URL("../main.js", import.meta.url));
 /** Drops the variables that lead to a real system, for this process and those it starts. */
 export function forgetRealSystems(): void {
   for (const name of Object.keys(process.env)) {
-    if (/^(NATS_(?!SERVER$)|SKALD_|BOOKSTORE_)/.test(name) && name !== "SKALD_DEBUG") delete process.env[name];
+    if (/^(NATS_(?!SERVER$)|SKALD_(?!DEBUG$|KEYS$|KEYS_FILE$)|BOOKSTORE_)/.test(name)) delete process.env[name];
   }
 }
 

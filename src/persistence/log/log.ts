@@ -2,7 +2,6 @@ import { randomBytes } from "node:crypto";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import type { LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
-import { msgpack } from "../../transport/codec.js";
 import {
   Code,
   fetchMessage,
@@ -17,7 +16,7 @@ import { storeUnlessGone, streamName } from "../namespace.js";
 import { preferWholeLeader } from "../replicas.js";
 import type { Checkpoint } from "./checkpoint.js";
 import type { CommitRounds, Committer } from "./commit-rounds.js";
-import { packFrame } from "./frames.js";
+import { packFrame, packRecords } from "./frames.js";
 import { Kind, type LogRecord, sizeOf } from "./records.js";
 
 /** This owner may write no more. What it had not seen acknowledged may or may not be in the log. */
@@ -204,7 +203,7 @@ export class Log implements Committer {
     this.#sending = batch;
     try {
       const firstSeq = this.#lastSeq + 1;
-      const parts = splitToFit(this.#bus, msgpack.pack(batch.records));
+      const parts = splitToFit(this.#bus, packRecords(this.#bus, this.partition, batch.records));
       for (const [part, bytes] of parts.entries()) {
         const frame = packFrame({ writer: this.writer, part, parts: parts.length, bytes });
         this.#lastSeq = await this.retry(() => this.#write(frame));
