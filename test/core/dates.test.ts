@@ -20,7 +20,9 @@ describe("a sleep until a date", () => {
 
   test("with no zone is refused when it is declared, and makes the saga stuck when it is computed", async () => {
     expect(() => until("2030-01-03")).toThrow("the date of sleep nap needs a time of day and a zone");
-    await play(given, { at: "2030-01-03T09:00" }).expectStuck("nap", /needs a time of day and a zone/);
+    await play(given, { at: "2030-01-03T09:00" })
+      .expectDeadLetter({ step: "nap" })
+      .expectStuck("nap", /needs a time of day and a zone/);
   });
 
   test("replays from its history, unless the code now gives another date", async () => {
