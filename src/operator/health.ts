@@ -31,6 +31,8 @@ export interface Health {
   readonly problems: readonly string[];
   /** Those of the problems that are not a group of stuck or stalled sagas. */
   readonly systemProblems: readonly string[];
+  /** Those of the problems that concern events and outboxes. */
+  readonly eventProblems: readonly string[];
   readonly engines: readonly Pick<EngineReport, "id" | "state" | "startedAt">[];
   readonly partitions: readonly (Partial<PartitionReport> & { readonly partition: number; readonly engine?: string })[];
   readonly versions: readonly VersionInUse[];
@@ -80,6 +82,7 @@ export async function checkHealth(bus: Bus): Promise<Health> {
     healthy: problems.length === 0,
     problems,
     systemProblems,
+    eventProblems: events.problems,
     engines: engines.map(({ id, state, startedAt }) => ({ id, state, startedAt })),
     partitions: Array.from({ length: layout.partitions }, (_, partition) => {
       const [owner] = ownersOf(layout, partition);

@@ -72,11 +72,22 @@ const participants = {
   carrier: () => implement(carrier, memory(), { ship: done }),
 };
 
-/** A broker, an engine, and the participants that are named. The carrier is away unless it is. */
-export async function openMarket({ serve = ["depot", "bank"], broker: brokerOptions = {}, ...options } = {}) {
-  const broker = await startBroker(brokerOptions);
+let namespaces = 0;
+
+/**
+ * A broker, an engine, and the participants that are named. The carrier is away unless it is.
+ * With `server`, it has a namespace of its own on that broker or cluster.
+ */
+export async function openMarket({
+  serve = ["depot", "bank"],
+  broker: brokerOptions = {},
+  server = undefined,
+  ...options
+} = {}) {
+  const broker = server ?? (await startBroker(brokerOptions));
+  const namespace = server ? `market${++namespaces}` : "skald";
   const join = async () => {
-    const bus = await connect({ server: broker.url, logger: pino({ level: "silent" }) });
+    const bus = await connect({ server: broker.url, namespace, logger: pino({ level: "silent" }) });
     cleanUp(() => bus.close());
     return bus;
   };
@@ -103,7 +114,7 @@ export async function openMarket({ serve = ["depot", "bank"], broker: brokerOpti
     /** Starts sagas, and waits until each has ended or is stuck. */
     run: (name, ids, input = {}, ref = undefined) => Promise.all(ids.map((id) => client.run(name, { id, input, ref }))),
     reach: (name, id, step) => until(`${id} to reach ${step}`, async () => (await client.get(name, id)).step === step),
-    spawn: (...args) => skald(args, { env: { NATS_URL: broker.url } }),
+    spawn: (...args) => skald(args, { env: { NATS_URL: broker.url, SKALD_NAMESPACE: namespace } }),
     cli: (...args) => world.spawn(...args).finished(),
     json: async (...args) => JSON.parse((await world.cli(...args, "--json")).stdout),
   };

@@ -3,6 +3,7 @@ import { randomBytes, timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import { createRequire } from "node:module";
 import type { AddressInfo } from "node:net";
 import { extname } from "node:path";
 import { json } from "node:stream/consumers";
@@ -10,7 +11,8 @@ import { messageOf, SkaldError } from "../../core/errors.js";
 import { toJsonText } from "../../core/json-form.js";
 import type { Bus } from "../../transport/bus.js";
 import { httpCodes } from "../../transport/wire.js";
-import { createRoutes, type Route } from "./api.js";
+import { createRoutes } from "./api.js";
+import type { Route } from "./routes/route.js";
 
 export interface ConsoleOptions {
   /** Default: any that is free. */
@@ -29,6 +31,8 @@ export interface RunningConsole {
 const assetFolders = ["src/operator/console/assets/", "dist/operator/console/page/"].map(
   (path) => new URL(`../../../${path}`, import.meta.url),
 );
+/** Served in the place of the page's file of that name, since a browser cannot import a package by its name. */
+const preactPath = createRequire(import.meta.url).resolve("preact");
 const mediaTypes: Record<string, string> = {
   ".html": "text/html",
   ".js": "text/javascript",
@@ -48,6 +52,8 @@ interface Site {
   readonly token: string;
   readonly assets: ReadonlyMap<string, Buffer>;
   readonly routes: ReadonlyMap<string, Route>;
+  /** The questions that are being answered, by address. */
+  readonly reading: Map<string, Promise<unknown>>;
 }
 
 type Reply = readonly [status: number, mediaType: string, body: string | Buffer];
@@ -57,7 +63,8 @@ export async function startConsole(bus: Bus, { port = 0, by }: ConsoleOptions = 
   const site: Site = {
     // In the path, not in a cookie: a browser would send a cookie to every other port of this host.
     token: randomBytes(16).toString("hex"),
-    assets: new Map(assetFolders.flatMap(assetsIn)),
+    assets: new Map(assetFolders.flatMap(assetsIn)).set("preact.js", readFileSync(preactPath)),
+    reading: new Map(),
     routes: new Map(Object.entries(createRoutes(bus, lifetime.signal, by))),
   };
   const server = createServer((request, response) => void serve(site, request, response));
@@ -93,7 +100,7 @@ async function serve(site: Site, request: IncomingMessage, response: ServerRespo
   response.writeHead(status, { ...safeguards, ...location, "Content-Type": `${mediaType}; charset=utf-8` }).end(body);
 }
 
-async function replyTo({ token, assets, routes }: Site, request: IncomingMessage): Promise<Reply> {
+async function replyTo({ token, assets, routes, reading }: Site, request: IncomingMessage): Promise<Reply> {
   const { host = "", origin = `http://${host}` } = request.headers;
   // Any port, so that a tunnel works. Another name could be one that an attacker has pointed at this machine.
   if (!/^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/i.test(host) || origin !== `http://${host}`) {
@@ -107,12 +114,19 @@ async function replyTo({ token, assets, routes }: Site, request: IncomingMessage
   if (name === undefined) return [307, "text/plain", ""];
   const route = name === "api" && routes.get(`${request.method} ${rest.join("/")}`);
   if (route) {
-    const input = request.method === "GET" ? Object.fromEntries(url.searchParams) : await bodyOf(request);
-    return [200, "application/json", toJsonText(await route(input))];
+    const answer = request.method === "GET" ? read(reading, route, url) : route(await bodyOf(request));
+    return [200, "application/json", toJsonText(await answer)];
   }
   const file = name || "index.html";
   const asset = request.method === "GET" && rest.length === 0 && assets.get(file);
   return asset ? [200, mediaTypes[extname(file)] ?? "text/plain", asset] : [404, "text/plain", "Not found.\n"];
+}
+
+/** A page that has given up on a slow answer asks again, and then joins the work that is under way. */
+function read(reading: Site["reading"], route: Route, { href, searchParams }: URL): Promise<unknown> {
+  const answer = reading.get(href) ?? route(Object.fromEntries(searchParams)).finally(() => reading.delete(href));
+  reading.set(href, answer);
+  return answer;
 }
 
 async function bodyOf(request: IncomingMessage): Promise<unknown> {

@@ -58,8 +58,10 @@ test("it answers only its own page, with its token", async () => {
 test("a bulk action touches what was previewed, once", async () => {
   const { plan, count } = await api("plan", { type: "retry", saga: "order" });
   await world.run("order", ["later"]);
-  expect([count, await api("apply", { plan, reason: "why not" })]).toEqual([1, { count: 1, failed: 0, errors: [] }]);
-  expect((await api("apply", { plan })).error.code).toBe("tooLate");
+  const first = await api("apply", { plan, reason: "why not" });
+  expect([count, first]).toMatchObject([1, { count: 1, failed: 0, groups: [{ result: "applied" }] }]);
+  expect(await api("apply", { plan, requestId: "another" })).toEqual(first);
+  expect((await api("apply", { plan: "unknown" })).error.code).toBe("tooLate");
   const notes = async (id) =>
     (await api(`saga?saga=order&id=${id}`)).timeline.flatMap(({ word, note }) => (word === "operator" ? note : []));
   expect([await notes("a"), await notes("later")]).toEqual([["retry by night shift (console): why not"], []]);

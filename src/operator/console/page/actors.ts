@@ -1,22 +1,20 @@
 import type { ActorReport } from "../../../runtime/worker.js";
 import { watch } from "./data.js";
-import { type Content, h, number } from "./dom.js";
+import { type Content, empty, h, type Markup, notice } from "./dom.js";
 import { shown } from "./feed.js";
+import { number } from "./format.js";
 
 export function actorsPage(): Content {
-  return shown(watch("actors"), ({ trees, silent }) => [
-    h(
-      "p.notice.bad",
-      { hidden: silent.length === 0 },
-      `No answer from ${silent.join(", ")}, whose actors are missing here.`,
-    ),
+  const content = shown(watch("actors"), ({ trees, silent }) => [
+    silent.length > 0 && notice("bad", `No answer from ${silent.join(", ")}, whose actors are missing here.`),
     h("div.actor.head", h("span", "Actor"), h("span", "Mailbox"), h("span", "Restarts"), h("span", "Counts")),
-    trees.length > 0 ? h("div.tree", trees.map(actor)) : h("p.empty", "No engine or participant answers."),
+    trees.length > 0 ? h("div.tree", trees.map(actor)) : empty("No engine or participant answers."),
   ]);
+  return h("section.card", { "aria-label": "Actors" }, content);
 }
 
-function actor({ name, mailbox, restarts, counts = {}, children }: ActorReport): Element {
-  const figure = (value: number | undefined, tone: string): Element =>
+function actor({ name, mailbox, restarts, counts = {}, children }: ActorReport): Markup {
+  const figure = (value: number | undefined, tone: string): Markup =>
     value === undefined ? h("span") : h(`span.${value > 0 ? `state.${tone}` : "muted"}`, number(value));
   const cells = [
     h("span.name", { title: name }, mailbox === undefined ? h("b", name) : name),
@@ -27,11 +25,11 @@ function actor({ name, mailbox, restarts, counts = {}, children }: ActorReport):
       Object.entries(counts).map(([what, count]) => h(`span.${count > 0 ? "" : "muted"}`, `${what} ${number(count)}`)),
     ),
   ];
-  if (!children) return h("div.actor", cells);
+  if (!children) return h("div.actor", { key: name }, cells);
   // Sagas' own actors come and go by the millisecond, so they start folded.
   return h(
     "details",
-    { "data-key": name, open: name !== "sagas" },
+    { key: name, open: name !== "sagas" },
     h("summary.actor", cells),
     h("div.children", children.map(actor)),
   );

@@ -1,6 +1,7 @@
 import type { ActivityReport, Bucket } from "../activity.js";
 import type { Feed } from "./data.js";
-import { type Content, h, number, span } from "./dom.js";
+import { type Content, h, type Markup } from "./dom.js";
+import { number, span } from "./format.js";
 
 /** Places a time or an amount on its axis. */
 type Scale = (value: number) => number;
@@ -20,7 +21,7 @@ const bottom = height - 16;
 function chart(
   { value, error = value?.error }: Feed<ActivityReport>,
   { title, series, peak, format, marks }: Chart,
-): Element {
+): Markup {
   const { buckets = [], bucketMs = 1, windowMs = 1 } = value ?? {};
   const most = roundUp(Math.max(1, ...buckets.map((bucket) => peak(bucket, bucketMs))));
   const end = (buckets.at(-1)?.at ?? 0) + bucketMs;
@@ -60,7 +61,7 @@ function roundUp(amount: number): number {
   return power * ([1, 2, 4, 6, 8].find((factor) => factor * power >= amount) ?? 10);
 }
 
-export function throughputChart(feed: Feed<ActivityReport>): Element {
+export function throughputChart(feed: Feed<ActivityReport>): Markup {
   const rate = (count: number, bucketMs: number): number => (1000 * count) / bucketMs;
   return chart(feed, {
     title: "Sagas ended a second",
@@ -70,7 +71,7 @@ export function throughputChart(feed: Feed<ActivityReport>): Element {
     marks: (buckets, bucketMs, x, y) =>
       buckets.map(({ at, completed, compensated }) => {
         const level = (count: number): number => y(rate(count, bucketMs));
-        const bar = (tone: string, from: number, to: number): Element =>
+        const bar = (tone: string, from: number, to: number): Markup =>
           h(`rect.${tone}`, {
             x: x(at),
             width: x(at + bucketMs) - x(at) - 1.5,
@@ -83,7 +84,7 @@ export function throughputChart(feed: Feed<ActivityReport>): Element {
   });
 }
 
-export function latencyChart(feed: Feed<ActivityReport>): Element {
+export function latencyChart(feed: Feed<ActivityReport>): Markup {
   const series = { p50: "busy", p99: "accent" };
   return chart(feed, {
     title: "Start to end",

@@ -1,99 +1,98 @@
-// The page's state: what its address asks for, and what the server last said.
+// What the server last said, kept fresh for as long as the page draws it.
 import type { Answers } from "../api.js";
-
-/** The fields after the `#` of the page's address, or those of a question. */
-export type Fields = Readonly<Record<string, string | undefined>>;
-
-type Names<Method extends string, Route = keyof Answers> = Route extends `${Method} ${infer Name}` ? Name : never;
+import { type Fields, queryOf } from "./address.js";
+import { get, isAnswering, keepPinging, messageOf, type Names, silence } from "./calls.js";
 
 /** The latest answer to a question. A value stays beside the error that keeps it from being renewed. */
 export interface Feed<Value> {
   value?: Value;
+  /** When the value came. */
+  at?: number;
   error?: string;
-  wake?: () => void;
 }
 
-const feeds = new Map<string, Feed<unknown>>();
+interface Poll extends Feed<unknown> {
+  readonly ended: AbortController;
+  /** Ends the pause, or if an answer is awaited, the one after it. */
+  wake(): void;
+}
+
 const minPauseMs = 1500;
+const maxPauseMs = 15_000;
+const lateAfterMs = 7000;
+
+const polls = new Map<string, Poll>();
 let used = new Set<string>();
-let redraw = (): void => {};
+let draw = (): void => {};
 
-function present(fields: Fields): URLSearchParams {
-  return new URLSearchParams(Object.entries(fields).flatMap(([name, value]) => (value ? [[name, value]] : [])));
-}
-
-export const params = (): Fields => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-
-export const link = (fields: Fields): string => `#${present(fields)}`;
-
-export function go(fields: Fields): void {
-  location.hash = link(fields);
-}
-
-export const messageOf = (error: unknown): string => (error as Error).message;
-
-async function call<Answer>(path: string, options?: RequestInit): Promise<Answer> {
-  const response = await fetch(`api/${path}`, options).catch(() => {
-    throw new Error("The console's server does not answer.");
-  });
-  if (!response.headers.get("Content-Type")?.includes("json")) throw new Error(await response.text());
-  const answer = (await response.json()) as Answer & { error: { message: string } };
-  if (!response.ok) throw new Error(answer.error.message);
-  return answer;
-}
-
-const pathOf = (name: string, fields: Fields): string => `${name}?${present(fields)}`;
-
-export function get<Name extends Names<"GET">>(name: Name, fields: Fields): Promise<Answers[`GET ${Name}`]> {
-  return call(pathOf(name, fields));
-}
-
-export function post<Name extends Names<"POST">>(name: Name, body: object): Promise<Answers[`POST ${Name}`]> {
-  return call(name, { method: "POST", body: JSON.stringify(body) });
-}
-
-/** A question that is asked again and again for as long as the page draws it. */
-export function watch<Name extends Names<"GET">>(name: Name, fields: Fields = {}): Feed<Answers[`GET ${Name}`]> {
-  const path = pathOf(name, fields);
-  used.add(path);
-  let feed = feeds.get(path);
-  if (!feed) {
-    feed = {};
-    feeds.set(path, feed);
-    void poll(path, feed);
+/** A question that is asked again and again. With `once`, only until it has an answer. */
+export function watch<Name extends Names<"GET">>(
+  name: Name,
+  fields: Fields = {},
+  { once = false } = {},
+): Feed<Answers[`GET ${Name}`]> {
+  const key = `${name}?${queryOf(fields)}`;
+  used.add(key);
+  let poll = polls.get(key);
+  if (!poll) {
+    poll = { ended: new AbortController(), wake() {} };
+    polls.set(key, poll);
+    void keepAsking(poll, (signal) => get(name, fields, signal), once);
   }
-  return feed as Feed<Answers[`GET ${Name}`]>;
+  return poll as Feed<Answers[`GET ${Name}`]>;
 }
 
-async function poll(path: string, feed: Feed<unknown>): Promise<void> {
-  while (feeds.get(path) === feed) {
+async function keepAsking(poll: Poll, ask: (signal: AbortSignal) => Promise<unknown>, once: boolean): Promise<void> {
+  const { signal } = poll.ended;
+  const update = (news: Feed<unknown>): void => {
+    Object.assign(poll, news);
+    if (!signal.aborted) redraw();
+  };
+  while (!signal.aborted && !(once && poll.value !== undefined && !poll.error)) {
     const began = performance.now();
-    if (!document.hidden) {
-      await call(path).then(
-        (value) => Object.assign(feed, { value, error: undefined }),
-        (error) => Object.assign(feed, { error: messageOf(error) }),
+    let woken = false;
+    poll.wake = () => (woken = true);
+    if (!document.hidden && isAnswering()) {
+      const late = setTimeout(update, lateAfterMs, { error: "No answer has come yet from NATS or the engines." });
+      await ask(signal).then(
+        (value) => update({ value, at: Date.now(), error: undefined }),
+        (error) => update({ error: messageOf(error) }),
       );
-      redraw();
+      clearTimeout(late);
     }
     // A slow answer, as from a million journals with no engine, is asked for less often.
+    const pauseMs = poll.error ? 0 : Math.min(maxPauseMs, 3 * (performance.now() - began));
     await new Promise<void>((resolve) => {
-      feed.wake = resolve;
-      setTimeout(resolve, Math.max(minPauseMs, 3 * (performance.now() - began)));
+      poll.wake = resolve;
+      setTimeout(resolve, woken ? 0 : Math.max(minPauseMs, pauseMs));
     });
   }
 }
 
+/** Why a feed's value cannot be trusted now, if it cannot. */
+export const problemOf = ({ error }: Feed<unknown>): string | undefined => (isAnswering() ? error : silence);
+
 export function refresh(): void {
-  for (const feed of feeds.values()) feed.wake?.();
+  for (const poll of polls.values()) poll.wake();
 }
 
-export function keepDrawing(draw: () => void): void {
-  redraw = () => {
-    used = new Set();
-    draw();
-    for (const path of feeds.keys()) if (!used.has(path)) feeds.delete(path);
-  };
+export function redraw(): void {
+  used = new Set();
+  draw();
+  for (const [key, poll] of polls) {
+    if (used.has(key)) continue;
+    poll.ended.abort();
+    polls.delete(key);
+  }
+}
+
+export function keepDrawing(drawPage: () => void): void {
+  draw = drawPage;
   addEventListener("hashchange", redraw);
   document.addEventListener("visibilitychange", refresh);
+  void keepPinging(() => {
+    refresh();
+    redraw();
+  });
   redraw();
 }

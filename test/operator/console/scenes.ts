@@ -1,0 +1,31 @@
+// States of a system that several of the console's tests look at.
+import { memory, subscriber } from "../../../src/index.js";
+import { findHeld } from "../../../src/operator/held.js";
+import { Echoed, envelope, Rang } from "../../choreography/fixtures.js";
+import { startBroker, until } from "../../support/index.js";
+import { openShop, serveShop } from "../audit/bank.js";
+
+/** A subscriber that has given up on `count` events, and handles them once it is `mended`. */
+export async function deafEar({ serve, send, letters }, count) {
+  const ear = { mended: false, heard: [] };
+  const run = async ({ data, publish }) => {
+    if (!ear.mended) throw new Error("the ledger has no account for this customer, so the entry cannot be booked");
+    ear.heard.push(data.n);
+    await publish(Echoed, data);
+  };
+  const running = await serve([subscriber("ear", memory()).on(Rang, { retryFor: 0, publishes: [Echoed], run })]);
+  for (let n = 0; n < count; n++) await send(envelope(n));
+  await letters(count);
+  return Object.assign(ear, { running });
+}
+
+/** A shop that has sold three orders, on a broker that has since been wiped. */
+export async function forgetfulShop() {
+  const shop = openShop();
+  const before = await serveShop(shop, (await startBroker()).url);
+  for (const id of ["sold-0", "sold-1", "sold-2"]) await before.buy(id);
+  await before.stop();
+  const after = await serveShop(shop, (await startBroker()).url);
+  await until("both partitions to be held", async () => (await findHeld(after.bus)).length === 2);
+  return after;
+}
