@@ -39,6 +39,7 @@ export type { ReasonCode } from "./core/reasons.js";
 export type { Parsed, Schema, Sent } from "./core/schema.js";
 export { type Audit, type AuditOptions, audit } from "./operator/audit/audit.js";
 export type { Finding, FindingKind } from "./operator/audit/findings.js";
+export { type MigratedSaga, type MigrateOptions, type Migration, migrateSagas } from "./operator/migrate.js";
 export type { Checkpoint, HandleOptions } from "./participants/barrier/barrier.js";
 export type { CompleteOptions, Completion } from "./participants/barrier/completion.js";
 export type { AttemptContext, Handler, Handlers, VerdictFor } from "./participants/handlers.js";

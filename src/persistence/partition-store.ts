@@ -17,7 +17,7 @@ import { missingFrom, nextEpoch, type Release, withEnd, withEpoch } from "./log/
 import { CommitRounds } from "./log/commit-rounds.js";
 import { Log } from "./log/log.js";
 import { lossShownBy, type Replay, replayLog } from "./log/reader.js";
-import { decisionRecord, StoredSaga, type WholeRecord, wholeRecord } from "./log/records.js";
+import { decisionRecord, Field, StoredSaga, type WholeRecord, wholeRecord } from "./log/records.js";
 import { StoredSagas } from "./log/stored-sagas.js";
 import { Trimmer } from "./log/trimmer.js";
 import { type Forgotten, markLost, setAside } from "./lost-sagas.js";
@@ -122,10 +122,13 @@ export class PartitionStore {
       this.entries.set(entry.key, entry);
     }
     const replaced = known && isStandIn(state) && setAside(entry);
+    const migrated = events[0]?.type === "migrated";
+    if (migrated) entry.relabel(definitionLabel(state.saga, state.version, state.fingerprint));
     entry.append(bytes);
     entry.summarize(summary);
     this.entries.account(entry);
     const record = replaced ? wholeRecord(entry) : known ? decisionRecord(entry, bytes) : wholeRecord(entry, bytes);
+    if (migrated) record[Field.label] = entry.label;
     const written = this.log.append(record);
     entry.batch = this.log.batchesBegun;
     return written;

@@ -1,6 +1,6 @@
 // Reads what callers send. The saga's own schemas are applied later, by its actor.
 import { SkaldError } from "../core/errors.js";
-import type { Abandon, Cancel, Replied, Requested, Resolve, Retry, Signalled } from "../core/inputs.js";
+import type { Abandon, Author, Cancel, Replied, Requested, Resolve, Retry, Signalled } from "../core/inputs.js";
 import { isMap, type Json, toOptionalPayload, toPayload } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
 import type { LogPosition } from "../core/protocol.js";
@@ -22,7 +22,15 @@ export type Action =
   | Replied
   | Retry
   | Resolve
-  | Abandon;
+  | Abandon
+  | MigrateAction;
+
+export interface MigrateAction extends Author {
+  readonly type: "migrate";
+  readonly from: number;
+  readonly to: number;
+  readonly preview: boolean;
+}
 
 export interface SagaRequest {
   readonly saga: string;
@@ -114,6 +122,8 @@ function readAction(verb: Verb, body: Record<string, unknown>, trace: string | u
     }
     case "admin.abandon":
       return { type: "abandon", ...requested(body), reason: requiredText(body, "reason") };
+    case "admin.migrate":
+      return readMigration(body);
     case "admin.inspect":
       return {
         type: "inspect",
@@ -121,6 +131,17 @@ function readAction(verb: Verb, body: Record<string, unknown>, trace: string | u
         step: text(body, "step"),
       };
   }
+}
+
+function readMigration(body: Record<string, unknown>): MigrateAction {
+  const [from, to] = ["from", "to"].map((field) => {
+    if (Number.isSafeInteger(body[field]) && (body[field] as number) > 0) return body[field];
+    throw new SkaldError("invalid", `${field} must be a version, a whole number from 1`);
+  }) as [number, number];
+  const preview = body.preview ?? false;
+  if (typeof preview !== "boolean") throw new SkaldError("invalid", "preview must be true or false");
+  const reason = preview ? undefined : requiredText(body, "reason");
+  return { type: "migrate", from, to, preview, by: text(body, "by"), reason };
 }
 
 function requested(body: Record<string, unknown>): Requested {

@@ -3,7 +3,7 @@ import type { Op } from "../core/protocol.js";
 
 /** Requests about one saga. Any engine takes them, and passes them to the owner of the saga's partition. */
 export type Verb = "start" | "get" | "cancel" | "signal" | "complete" | `admin.${AdminVerb}`;
-export type AdminVerb = "retry" | "resolve" | "abandon" | "inspect";
+export type AdminVerb = "retry" | "resolve" | "abandon" | "migrate" | "inspect";
 
 /** The second tokens of Skald's subjects. */
 const areas = new Set(

@@ -37,6 +37,7 @@ const verbs: readonly Verb[] = [
   "admin.retry",
   "admin.resolve",
   "admin.abandon",
+  "admin.migrate",
   "admin.inspect",
 ];
 type Topic = Verb | "ended" | "admin.close" | "admin.release" | "admin.erase";

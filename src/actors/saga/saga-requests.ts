@@ -27,6 +27,7 @@ import { beginTrace } from "../../telemetry/tracer.js";
 import type { EndedAnswer, EndedRequest, SagaRequest } from "../../transport/requests.js";
 import type { Attempts } from "../delivery/command-delivery.js";
 import { requireRoom, requireWritable } from "./admission.js";
+import { migrationOf } from "./migrations.js";
 import type { Partition } from "./partition.js";
 
 /** The answer to `admin.inspect`. A long journal comes in pages: ask again `from` the number of events so far. */
@@ -51,16 +52,20 @@ export async function serve(partition: Partition, request: SagaRequest): Promise
     const events = await reads.inspected(key, action.from, () => journalOf(partition, key));
     const inspection = inspect(partition, key, events, action.from);
     if (action.step === undefined) return inspection;
-    const { definition } = partition.rulesFor(replay(request.saga, request.id, events.slice(0, 1)));
+    const { definition } = partition.rulesFor(replay(request.saga, request.id, events));
     const schema = definition && resultSchema(findStep(definition, action.step));
     return { ...inspection, schema: schema && jsonSchemaOf(schema) };
   }
+  const migration =
+    action.type === "migrate"
+      ? await migrationOf(partition.context, request.saga, store.entries.get(key)?.label, action)
+      : undefined;
   const turn = !sagas.isActive(key) && reads.turnFor(store.entries.get(key));
   if (turn) await turn;
   const known = (): boolean => store.entries.has(key) || sagas.isActive(key);
   // From the end of this look-up to the actor's first message nothing may wait, or two starts could both find nothing.
   const archived = !known() && store.archive.index.mayHold(key) ? await reads.archived(store, key) : undefined;
-  const decided = await apply(partition, key, request, known() ? store.entries.get(key) : archived);
+  const decided = await apply(partition, key, request, known() ? store.entries.get(key) : archived, migration);
   let { state } = decided;
   if (state.runId === "") return notFound(partition, key);
   const created = action.type === "start" ? decided.events[0]?.type === "started" : undefined;
@@ -95,6 +100,7 @@ function apply(
   key: string,
   request: SagaRequest,
   entry: StoredSaga | undefined,
+  migration: SagaInput | undefined,
 ): Decided | Promise<Decided> {
   const { sagas, context } = partition;
   const { action, until } = request;
@@ -110,7 +116,9 @@ function apply(
         }
       : action.type === "get" || action.type === "inspect"
         ? { type: "woke" }
-        : action;
+        : action.type === "migrate"
+          ? (migration as SagaInput)
+          : action;
   const awake = sagas.isActive(key);
   if (!entry && action.type === "start") {
     const definition = context.definitions.forStart(request.saga);

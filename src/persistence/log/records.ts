@@ -132,8 +132,8 @@ export function statusIn(record: WholeRecord | DecisionRecord): Status {
 type Head = [key: string, bytes: Buffer, status: number, step: string, since: number, planned: boolean, wakeAt: number];
 /** A whole journal: a saga's first decision, a copy made to trim the log, or an ended saga in the archive. */
 export type WholeRecord = [kind: typeof Kind.whole, ...Head, label: string, startedAt: number, ref: string | null];
-/** One more decision. */
-export type DecisionRecord = [kind: typeof Kind.decision, ...Head];
+/** One more decision. It has a label if it moves the saga to another definition. */
+export type DecisionRecord = [kind: typeof Kind.decision, ...Head, label?: string];
 /** The saga is in the archive. */
 export type ForgetRecord = [kind: typeof Kind.forget, key: string];
 export type CheckpointRecord = [kind: typeof Kind.checkpoint, key: "", Checkpoint];
@@ -186,6 +186,8 @@ export function entryFrom(record: WholeRecord): StoredSaga {
 }
 
 export function extend(entry: StoredSaga, record: WholeRecord | DecisionRecord): void {
+  const label = record[Field.label];
+  if (record[0] === Kind.decision && label !== undefined) entry.relabel(label);
   entry.append(record[Field.bytes]);
   entry.summarize({
     status: statusIn(record),
