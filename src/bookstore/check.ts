@@ -49,8 +49,8 @@ export const checkoutCheck = defineCheck({
   cases: {
     // Both orders hold copies of one title at the same time, which is when an undo can harm the other order.
     sold: { input: { books: [dune(1), middlemarch(1)] }, rival: { input: { books: [dune(2)] } } },
-    declined: { input: { books: [middlemarch(3)] }, rival: false },
-    "out of stock": { input: { books: [dune(1), middlemarch(6)] }, rival: false },
+    declined: { input: { books: [middlemarch(3)] }, rival: { input: { books: [middlemarch(2)] } } },
+    "out of stock": { input: { books: [dune(1), middlemarch(6)] }, rival: { input: { books: [dune(3)] } } },
   },
   rejections: { outOfStock: { title: "Dune" } },
   setUp: async () => worldOf(await freshBookstore()),

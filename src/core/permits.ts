@@ -34,6 +34,11 @@ function concurrencyEnd({ concurrency, maxCallMs }: CommandLimit, { sentAt, answ
   return concurrency && answeredAt === undefined ? sentAt + maxTravelMs + maxCallMs : 0;
 }
 
+/** When a permit stops counting against the rate, and against the concurrency. */
+export function endsOf(limit: CommandLimit, permit: Permit): [rate: number, concurrency: number] {
+  return [rateEnd(limit, permit), concurrencyEnd(limit, permit)];
+}
+
 export function isSpent(limit: CommandLimit, permit: Permit, now: number): boolean {
   return rateEnd(limit, permit) <= now && concurrencyEnd(limit, permit) <= now;
 }

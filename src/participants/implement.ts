@@ -31,6 +31,8 @@ export interface Participant {
   readonly [serving]: {
     /** `handle`, with a promise only if something has to be waited for. */
     reply(command: string, message: CommandMessage, options: HandleOptions): MaybePromise<Reply>;
+    /** Nothing unless the command's handler is an outside one. */
+    keyLifetimeMs(command: string): number | undefined;
     /** The connections that it is being served on. */
     readonly buses: Bus[];
     readonly registry: EventRegistry;
@@ -112,6 +114,11 @@ function build<C extends Contract, Tx>(
       },
     );
 
+  const keyLifetimeMs = (command: string): number | undefined => {
+    const barrier = entries.get(command)?.barrier;
+    return barrier instanceof OutsideBarrier ? barrier.keyLifetimeMs : undefined;
+  };
+
   return {
     name,
     contract,
@@ -125,7 +132,7 @@ function build<C extends Contract, Tx>(
       }
       return complete({ command: entry.command, barrier: entry.barrier, buses }, key, verdict, options);
     },
-    [serving]: { reply, buses, registry },
+    [serving]: { reply, keyLifetimeMs, buses, registry },
   };
 }
 

@@ -1,24 +1,31 @@
 // One attempt of a handler, for a command or an event, with the crashes and freezes that can strike inside it.
 import { inspect } from "node:util";
 import type { Checkpoint, HandleOptions } from "../participants/barrier/barrier.js";
-import type { Participant } from "../participants/implement.js";
 import type { FaultKind } from "./faults.js";
-import type { Subject } from "./player.js";
-import type { Stage } from "./stage.js";
+import type { Action, Arrival, Stage } from "./stage.js";
 
-export interface Attempt<Result> {
-  readonly subject: Subject;
-  readonly participant: Participant;
-  /** In the story's words, such as "run payment". */
-  readonly what: string;
-  /** Absent if no fault is to strike this attempt. */
-  readonly place: string | undefined;
+export interface Attempt<Result> extends Arrival {
+  /** All of the message that the participant's answer may depend on. */
+  readonly content: string;
+  /** Set for an outside handler. */
+  readonly key: { readonly name: string; readonly lifetimeMs: number } | undefined;
   handle(options: HandleOptions): Promise<Result>;
+  /** Whether a result for which no handler was called has left the barrier's row as it was. */
+  isRepeat(result: Result): boolean;
+  /** Whether the key's age no longer matters after this result. */
+  closesKey(result: Result): boolean;
   /** `thrown` is what the handler or its barrier threw, if anything. */
   onResult(result: Result, thrown: unknown): unknown;
   onCrash?(): void;
   /** Returns the test of whether it is time to wake. */
   onFreeze(): () => boolean;
+  /** What the callbacks above go by, for a state's key. */
+  state(): unknown;
+}
+
+interface Ending<Result> {
+  readonly result: Result;
+  readonly thrown: unknown;
 }
 
 const moments: Record<Checkpoint, string> = {
@@ -28,44 +35,127 @@ const moments: Record<Checkpoint, string> = {
 };
 
 /** Returns once the participant has answered, crashed or frozen. */
-export async function playAttempt<Result>(stage: Stage, attempt: Attempt<Result>): Promise<void> {
-  const { subject, participant, what, place } = attempt;
-  const rollsBack = await stage.coverage.rollsBack(participant);
-  let crashed = false;
-  let pause = (): void => {};
-  const settled = (): Promise<unknown> => Promise.race([handling, new Promise<void>((resolve) => (pause = resolve))]);
+export async function playAttempt<Result>(stage: Stage, attempt: Attempt<Result>): Promise<unknown> {
+  const playing = new Playing(stage, attempt);
+  if (stage.calls.recalls) return playing.recall();
+  return stage.overlap?.take(stage, attempt, (hooks) => playing.handle(hooks)) ?? playing.play();
+}
 
-  const checkpoint = (point: Checkpoint): Promise<void> | undefined => {
-    if (place === undefined || (point === "beforeCommit" && !rollsBack)) return;
+/** To the world's memory, an attempt is one call up to its first checkpoint, and another from each checkpoint on. */
+class Playing<Result> {
+  readonly #stage: Stage;
+  readonly #attempt: Attempt<Result>;
+  #cause: string;
+  #reachedHandler = false;
+  #crashed = false;
+
+  constructor(stage: Stage, attempt: Attempt<Result>) {
+    this.#stage = stage;
+    this.#attempt = attempt;
+    this.#cause = this.#withKeyAge(attempt.content);
+  }
+
+  recall(): unknown {
+    for (;;) {
+      const stop = this.#stage.calls.recall<Checkpoint | Ending<Result>>(this.#cause);
+      if (typeof stop !== "string") return this.#end(stop);
+      if (this.#faultAt(stop) === "freeze") return this.#freeze(() => this.recall());
+    }
+  }
+
+  play(): Promise<unknown> {
+    let pause = (): void => {};
+    const settled = (): Promise<unknown> => Promise.race([handling, new Promise<void>((resolve) => (pause = resolve))]);
+    const checkpoint = (point: Checkpoint): Promise<void> | undefined => {
+      this.#stage.calls.record(this.#cause, point, point);
+      const fault = this.#faultAt(point);
+      if (!fault) return;
+      if (this.#crashed) throw new Error("crashed");
+      return new Promise((thaw) => {
+        this.#freeze(() => {
+          thaw();
+          return settled();
+        });
+        pause();
+      });
+    };
+    const handling = Promise.resolve().then(() => this.handle({ checkpoint }));
+    return settled();
+  }
+
+  async handle(hooks: HandleOptions): Promise<unknown> {
+    const { calls, story } = this.#stage;
+    let thrown: unknown;
+    const result = await this.#attempt.handle({
+      now: () => story.now,
+      onThrow: (error) => (thrown = error),
+      onReadAttempt(number) {
+        calls.read.attempt = true;
+        return number;
+      },
+      ...hooks,
+    });
+    const ending = { result, thrown };
+    const gist = [result ?? null, thrown !== undefined, String((thrown as { code?: unknown } | undefined)?.code)];
+    calls.record(this.#cause, ending, gist, this.#hasChanged(ending));
+    return this.#end(ending);
+  }
+
+  #hasChanged({ result, thrown }: Ending<Result>): boolean {
+    return this.#reachedHandler || thrown !== undefined || !this.#attempt.isRepeat(result);
+  }
+
+  #end(ending: Ending<Result>): unknown {
+    const attempt = this.#attempt;
+    if (attempt.key && this.#hasChanged(ending)) {
+      if (attempt.closesKey(ending.result)) this.#stage.keyAges.forget(attempt.key.name);
+      else this.#noteKey();
+    }
+    return this.#crashed ? attempt.onCrash?.() : attempt.onResult(ending.result, ending.thrown);
+  }
+
+  #faultAt(point: Checkpoint): FaultKind | undefined {
+    const stage = this.#stage;
+    const { subject, participant, what, place } = this.#attempt;
+    if (!this.#reachedHandler) stage.noteHandling(this.#attempt);
+    this.#reachedHandler = true;
+    this.#cause = "go on";
+    if (place === undefined || (point === "beforeCommit" && !stage.coverage.rollsBack(participant))) return;
     const kinds: FaultKind[] = point === "beforeCall" ? ["crashParticipant", "freeze"] : ["crashParticipant"];
     const fault = stage.faults.choose(stage.faults.visit(`${place}, ${point}`), kinds);
     if (!fault) return;
-    crashed = fault === "crashParticipant";
-    stage.tellFault(subject, `${participant.name} ${crashed ? "crashes" : "freezes"} in ${what}, ${moments[point]}`);
-    if (crashed) throw new Error("crashed");
-    const isDue = attempt.onFreeze();
-    return new Promise((thaw) => {
-      const release = (): Promise<unknown> => {
-        stage.tell(subject, `the frozen ${what} wakes, and makes its call`);
-        thaw();
-        return settled();
-      };
-      stage.held.push({ isDue, release, frozen: true });
-      pause();
-    });
-  };
+    this.#crashed = fault === "crashParticipant";
+    if (this.#crashed) this.#cause = "crash";
+    const verb = this.#crashed ? "crashes" : "freezes";
+    stage.tellFault(subject, `${participant.name} ${verb} in ${what}, ${moments[point]}`);
+    return fault;
+  }
 
-  const handle = async (): Promise<unknown> => {
-    let thrown: unknown;
-    const result = await attempt.handle({
-      now: () => stage.story.now,
-      checkpoint,
-      onThrow: (error) => (thrown = error),
+  #freeze(goOn: Action): void {
+    const [stage, attempt] = [this.#stage, this.#attempt];
+    const waking = `wake what froze at call ${stage.calls.changeCount}`;
+    this.#noteKey();
+    stage.held.push({
+      frozen: true,
+      isDue: attempt.onFreeze(),
+      state: () => [waking, attempt.state()],
+      release: () => {
+        stage.tell(attempt.subject, `the frozen ${attempt.what} wakes, and makes its call`);
+        this.#cause = this.#withKeyAge(waking);
+        return goOn();
+      },
     });
-    return crashed ? attempt.onCrash?.() : attempt.onResult(result, thrown);
-  };
-  const handling = Promise.resolve().then(handle);
-  await settled();
+  }
+
+  #withKeyAge(cause: string): string {
+    const { key } = this.#attempt;
+    return key ? `${cause} ${this.#stage.keyAges.expiredCount(key.name, this.#stage.story.now)}` : cause;
+  }
+
+  #noteKey(): void {
+    const { key } = this.#attempt;
+    if (key) this.#stage.keyAges.note(key.name, this.#stage.story.now + key.lifetimeMs);
+  }
 }
 
 /** With its stack and its causes, and unmasked, since a check's data is made up. */

@@ -79,9 +79,17 @@ export class Conversation {
 
   async advance(ms: number): Promise<void> {
     const until = this.story.now + ms;
-    for (let timer = this.saga.nextTimer; timer && timer.dueAt <= until; timer = this.saga.nextTimer) {
-      this.story.now = Math.max(this.story.now, timer.dueAt);
-      await this.request(this.saga.expiryOf(timer));
+    const { saga, story } = this;
+    for (;;) {
+      const timer = saga.nextTimer;
+      const permitAt = saga.permits.nextAt(story.now);
+      const at = Math.min(timer?.dueAt ?? Infinity, permitAt);
+      if (at > until) break;
+      story.now = Math.max(story.now, at);
+      const inLine = saga.sendings.find(({ inLine, send }) => inLine && send.task.step === timer?.step);
+      if (timer?.dueAt === at && !inLine) await this.request(saga.expiryOf(timer));
+      else if (timer?.dueAt === at && inLine) saga.wake(inLine);
+      this.#listen();
     }
     this.story.now = until;
   }
@@ -134,11 +142,16 @@ export class Conversation {
 
   /** Notes new commands. Those that go out again may be expected again, for as long as they are in flight. */
   #listen(goesAgain?: (command: CommandMessage) => boolean): void {
-    const inFlight = this.saga.sends.map(({ task, op }) => {
-      const earlier = this.#sent.find((command) => command.key === task.key && command.op === op);
+    const granted = this.saga.permits.grant(this.story.now);
+    const inFlight = this.saga.sendings.flatMap(({ send: { task, op }, inLine }) => {
+      const isOwn = (command: Pick<CommandMessage, "key" | "op">): boolean =>
+        command.key === task.key && command.op === op;
+      const earlier = this.#sent.find(isOwn);
+      if (inLine) return earlier ?? [];
       const command = earlier ?? commandFor(this.saga.state, task, op, 1);
       if (!earlier) this.#sent.push(command);
-      if (!earlier || (goesAgain?.(command) && !this.#unheard.includes(command))) this.#unheard.push(command);
+      const again = goesAgain?.(command) || granted.some(isOwn);
+      if (!earlier || (again && !this.#unheard.includes(command))) this.#unheard.push(command);
       return command;
     });
     this.#unheard = this.#unheard.filter((command) => inFlight.includes(command) || !this.#expected.has(command));

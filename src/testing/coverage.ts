@@ -5,16 +5,25 @@ import { messageOf, SkaldError } from "../core/errors.js";
 import type { Verdict } from "../core/protocol.js";
 import { checkRejection } from "../participants/barrier/handler-outcome.js";
 import { type Participant, serving } from "../participants/implement.js";
+import type { Store } from "../participants/stores/store.js";
 import type { Check } from "./check.js";
 import type { Player } from "./player.js";
 
 type Rejection = Extract<Verdict, { outcome: "rejected" }>;
 
+/** What one process has reached, as plain data for another. */
+export interface Reached {
+  readonly sagas: readonly (readonly [name: string, done: string[], undone: string[]])[];
+  readonly subscriptions: readonly string[];
+  readonly gaps: readonly string[];
+}
+
 /** What a search learns across its schedules: which faults it can make, and what it has not reached. */
 export class Coverage {
   readonly #check: Check;
   readonly #rejections = new Map<Command, Rejection[]>();
-  readonly #rollsBack = new Map<string, boolean>();
+  /** By participant. `database` is its name on PostgreSQL. */
+  readonly #stores = new Map<string, { rollsBack: boolean; database: string | undefined }>();
   /** By name: the check's own saga, and those that its participants may start. */
   readonly #sagas = new Map<string, { definition: SagaDefinition; done: Set<string>; undone: Set<string> }>();
   /** Whether each subscription has been given an event, by what its rows are filed under. */
@@ -26,7 +35,12 @@ export class Coverage {
     if (check.saga) this.#expect(check.saga);
   }
 
-  meet(participants: readonly Participant[]): void {
+  async meet(participants: readonly Participant[]): Promise<void> {
+    for (const { name, store } of participants) {
+      if (this.#stores.has(name)) continue;
+      const rollsBack = await store.transaction((tx) => tx !== undefined);
+      this.#stores.set(name, { rollsBack, database: await postgresDatabaseOf(store) });
+    }
     for (const { registry } of participants.map((participant) => participant[serving])) {
       for (const saga of registry.sagas.values()) this.#expect(saga);
       for (const { command } of registry.subscriptions.values()) {
@@ -64,11 +78,36 @@ export class Coverage {
   }
 
   /** `memory()` has no transaction, so a crash before its commit would blame the handler for the store. */
-  async rollsBack({ name, store }: Participant): Promise<boolean> {
-    const rollsBack = this.#rollsBack.get(name) ?? (await store.transaction((tx) => tx !== undefined));
-    this.#rollsBack.set(name, rollsBack);
+  rollsBack({ name }: Participant): boolean {
+    const rollsBack = this.#stores.get(name)?.rollsBack === true;
     if (!rollsBack) this.#gaps.add(`a crash of ${name} before a commit: its memory() store cannot roll back`);
     return rollsBack;
+  }
+
+  databaseOf({ name }: Participant): string | undefined {
+    return this.#stores.get(name)?.database;
+  }
+
+  get notOnPostgres(): string[] {
+    return [...this.#stores].flatMap(([name, { database }]) => (database === undefined ? name : []));
+  }
+
+  get reached(): Reached {
+    return {
+      sagas: [...this.#sagas].map(([name, { done, undone }]) => [name, [...done], [...undone]]),
+      subscriptions: [...this.#subscriptions].flatMap(([command, ran]) => (ran ? command : [])),
+      gaps: [...this.#gaps],
+    };
+  }
+
+  merge({ sagas, subscriptions, gaps }: Reached): void {
+    for (const [name, done, undone] of sagas) {
+      const own = this.#sagas.get(name);
+      for (const path of done) own?.done.add(path);
+      for (const path of undone) own?.undone.add(path);
+    }
+    for (const command of subscriptions) this.#subscriptions.set(command, true);
+    for (const gap of gaps) this.#gaps.add(gap);
   }
 
   note({ definition, saga, witness }: Player): void {
@@ -91,11 +130,18 @@ export class Coverage {
     const idle = [...this.#subscriptions].flatMap(([command, ran]) =>
       ran ? [] : `the subscriber ${command.replace(".on.", " on ")}, which no schedule gave an event`,
     );
-    return [...unreached, ...idle, ...this.#gaps];
+    return [...unreached, ...idle, ...[...this.#gaps].sort()];
   }
 
   #expect(definition: SagaDefinition): void {
     const { name } = definition;
     if (!this.#sagas.has(name)) this.#sagas.set(name, { definition, done: new Set(), undone: new Set() });
   }
+}
+
+async function postgresDatabaseOf({ driver }: Store): Promise<string | undefined> {
+  const found = await driver?.transaction(({ guard, all }) =>
+    guard.dialect === "postgres" ? all("SELECT current_database()::text AS name") : [],
+  );
+  return found?.[0]?.name as string | undefined;
 }

@@ -34,31 +34,64 @@ export abstract class Faults {
 
   choose(place: string, kinds: readonly FaultKind[]): FaultKind | undefined {
     this.chances += kinds.length;
-    const kind = kinds.find((candidate) => this.strikes(`${candidate} at ${place}`));
+    const kind = this.mayStrike(place) ? kinds.find((each) => this.strikes(`${each} at ${place}`)) : undefined;
     if (kind) this.struck.push(`${kind} at ${place}`);
     return kind;
+  }
+
+  /** Called between the steps of a schedule, with a function that names its state. */
+  reach(_state: () => string): void {}
+
+  /** A quick test, since at most places nothing strikes. */
+  protected mayStrike(_place: string): boolean {
+    return true;
   }
 
   protected abstract strikes(fault: string): boolean;
 }
 
-export class PlannedFaults extends Faults {
-  /** The faults that could follow the last planned one. Each makes a schedule that is one longer. */
-  readonly next: string[] = [];
-  readonly #planned: readonly string[];
+/** The faults that could strike in one step. Each makes a schedule that is one longer. */
+export interface Fork {
+  /** The state before the step, if it is known. */
+  readonly state?: string;
+  readonly faults: string[];
+}
 
-  constructor(planned: readonly string[]) {
+/** What is noted of the faults that could follow the last planned one. */
+type Keeps = "nothing" | "faults" | "faultsByState";
+
+export class PlannedFaults extends Faults {
+  readonly #planned: readonly string[];
+  readonly #keeps: Keeps;
+  readonly #forks: Fork[] = [{ faults: [] }];
+
+  constructor(planned: readonly string[], keeps: Keeps = "nothing") {
     super();
     this.#planned = planned;
+    this.#keeps = keeps;
+  }
+
+  get forks(): Fork[] {
+    return this.#forks.filter(({ faults }) => faults.length > 0);
+  }
+
+  override reach(state: () => string): void {
+    if (this.#keeps !== "faultsByState" || this.struck.length < this.#planned.length) return;
+    this.#forks.push({ state: state(), faults: [] });
   }
 
   get missed(): string[] {
     return this.#planned.filter((fault) => !this.struck.includes(fault));
   }
 
+  protected override mayStrike(place: string): boolean {
+    if (this.struck.length >= this.#planned.length) return this.#keeps !== "nothing";
+    return this.#planned.some((fault) => fault.endsWith(place));
+  }
+
   protected strikes(fault: string): boolean {
     if (this.struck.length < this.#planned.length) return this.#planned.includes(fault);
-    this.next.push(fault);
+    if (this.#keeps !== "nothing") this.#forks.at(-1)?.faults.push(fault);
     return false;
   }
 }

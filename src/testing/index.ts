@@ -8,8 +8,9 @@ export {
   type PendingCommand,
   type World,
 } from "./check.js";
-export { CheckFailed, type ExploreOptions, explore, faultScenario, type Progress } from "./explore.js";
+export { CheckFailed, explore, faultScenario } from "./explore.js";
 export type { HistorySource } from "./history.js";
 export type { Report, Schedule, Violation } from "./report.js";
 export { type Played, type RestartOptions, type Scenario, type ScenarioOptions, scenario } from "./scenario.js";
+export type { ExploreOptions, Progress } from "./search.js";
 export type { TimeOptions } from "./simulated-saga.js";

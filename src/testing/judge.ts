@@ -1,12 +1,15 @@
 // Judges a schedule once nothing is left to happen.
 import { fullAnswerOf } from "../core/answer.js";
 import { messageOf, SkaldError } from "../core/errors.js";
+import { toStoredText } from "../core/json-form.js";
 import { isQueued } from "../core/key-queue.js";
+import type { Outcome, World } from "./check.js";
 import type { Player } from "./player.js";
 import type { SimulatedEvents } from "./simulated-events.js";
 import type { SimulatedNetwork } from "./simulated-network.js";
 import type { Stage } from "./stage.js";
 import type { Story } from "./story.js";
+import type { WorldCalls } from "./world-memory.js";
 
 export interface Result {
   readonly story: Story;
@@ -18,7 +21,7 @@ export interface Result {
 type Judged = Player & { readonly network: SimulatedNetwork };
 
 export async function judge(stage: Stage, members: readonly Judged[], events: SimulatedEvents): Promise<Result> {
-  const { story, coverage, faults } = stage;
+  const { story, coverage, isCalm } = stage;
   if (stage.problem !== undefined) return { story, problems: [stage.problem], needsOperator: false };
   const problems = events.problems;
   let needsOperator = events.hasLetters && problems.length === 0;
@@ -28,10 +31,13 @@ export async function judge(stage: Stage, members: readonly Judged[], events: Si
     coverage.note(member);
     problems.push(...witness.breaches(definition, saga.state).map((breach) => `${id} breaks the promise: ${breach}`));
     if (saga.state.end) problems.push(...network.lastingExceptions);
-    if (failure?.code === "timedOut" && faults.struck.length === 0 && !entrant.mayTimeOut) {
+    if (failure?.code === "timedOut" && isCalm && !entrant.mayTimeOut) {
+      const advice = saga.letters.some(({ reasonCode }) => reasonCode === "queued")
+        ? "Its command's limit left it no turn, so raise that limit or the step's timeout"
+        : "Give the case its signals, or the world a finishPending";
       problems.push(
         `${id} neither completes nor is rejected, although nothing has gone wrong: it times out at ${failure.step}. ` +
-          "Give the case its signals, or the world a finishPending. If this is meant, set mayTimeOut in the case.",
+          `${advice}. If this is meant, set mayTimeOut in the case.`,
       );
     }
     // One that is still queued waits for a stuck saga, which is judged for itself.
@@ -42,15 +48,41 @@ export async function judge(stage: Stage, members: readonly Judged[], events: Si
     const ownError = errors.findLast(({ code }) => code !== "keyExpired")?.describe();
     if (status !== "stuck" || !told) {
       problems.push(`${id} is ${status} at ${step}, with nothing to do and no dead letter`);
-    } else if (errors.length > 0 && ownError === undefined && faults.struck.length > 0) needsOperator = true;
+    } else if (errors.length > 0 && ownError === undefined && !isCalm) needsOperator = true;
     else problems.push(`${id} stays stuck at ${step} after every fault has healed and a retry: ${ownError ?? reason}`);
   }
   if (problems.length === 0 && !needsOperator) problems.push(...(await brokenInvariants(stage)));
   return { story, problems, needsOperator };
 }
 
-async function brokenInvariants({ players, world }: Stage): Promise<readonly string[]> {
-  const outcomes = players.map(({ saga: { state } }) => ({ ...fullAnswerOf(state), input: state.input }));
+async function brokenInvariants({ players, world, calls }: Stage): Promise<readonly string[]> {
+  const outcomes: Outcome[] = players.map(({ saga: { state } }) => ({ ...fullAnswerOf(state), input: state.input }));
+  const told = calls.dependence.clock
+    ? outcomes
+    : outcomes.map((outcome) => ({ ...outcome, startedAt: 0, endedAt: 0 }));
+  const cause = `judge ${toStoredText(told)}`;
+  if (calls.recalls) return calls.recall(cause);
+  const problems = await askInvariants(
+    world,
+    outcomes.map((outcome) => watchingTimes(outcome, calls)),
+  );
+  calls.record(cause, problems, problems, false);
+  return problems;
+}
+
+function watchingTimes(outcome: Outcome, { read }: WorldCalls): Outcome {
+  for (const name of ["startedAt", "endedAt"] as const) {
+    const time = outcome[name];
+    const get = (): number | undefined => {
+      read.clock = true;
+      return time;
+    };
+    Object.defineProperty(outcome, name, { get });
+  }
+  return outcome;
+}
+
+async function askInvariants(world: World, outcomes: readonly Outcome[]): Promise<readonly string[]> {
   let found: unknown;
   try {
     found = await world.invariants(outcomes);

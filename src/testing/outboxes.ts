@@ -1,25 +1,45 @@
 import type { OutboxRow } from "../choreography/stores/outbox-row.js";
+import { fromStoredText } from "../core/json-form.js";
 import { type Participant, serving } from "../participants/implement.js";
+import type { WorldCalls } from "./world-memory.js";
 
 /** The lease's own clock stands still, so that no row is taken twice. */
 const lease = { now: 1, forMs: 1 };
 
+/** A row without what differs from run to run: its ids and its times. */
+function gistOf({ source, kind, name, body }: OutboxRow): unknown {
+  const varying = { eventId: undefined, causationId: undefined, at: undefined, trace: undefined };
+  return [source, kind, name, { ...fromStoredText<object>(body), ...varying }];
+}
+
 /** Stands in for the participants' relays. */
 export class Outboxes {
   readonly #participants: readonly Participant[];
+  readonly #calls: WorldCalls;
   readonly #woken = new Map<Participant, Set<OutboxRow["kind"]>>();
 
-  constructor(participants: readonly Participant[]) {
+  constructor(participants: readonly Participant[], calls: WorldCalls) {
     this.#participants = participants;
+    this.#calls = calls;
+    if (calls.recalls) return;
     for (const participant of participants) {
       participant[serving].registry.relays.add((kind) => this.#wake(participant, kind));
     }
   }
 
   /** Takes out what has been committed. `poll` also finds the rows of `outbox.join`, which wakes no relay. */
-  async take(poll: boolean): Promise<[Participant, OutboxRow][]> {
+  take(poll: boolean): OutboxRow[] | Promise<OutboxRow[]> {
+    const cause = poll ? "poll the outboxes" : "empty the outboxes";
+    if (this.#calls.recalls) return this.#calls.recall<OutboxRow[]>(cause);
+    return this.#take(poll).then((rows) => {
+      this.#calls.record(cause, rows, rows.map(gistOf), rows.length > 0);
+      return rows;
+    });
+  }
+
+  async #take(poll: boolean): Promise<OutboxRow[]> {
     if (poll) await this.#poll();
-    const taken: [Participant, OutboxRow][] = [];
+    const taken: OutboxRow[] = [];
     for (const [participant, kinds] of this.#woken) {
       this.#woken.delete(participant);
       const { events } = participant.store;
@@ -32,7 +52,7 @@ export class Outboxes {
         for (let row = await next(); row; row = await next()) rows.push(row);
       }
       if (rows.length > 0) await events.remove(rows.map(({ id }) => id));
-      for (const row of rows) taken.push([participant, row]);
+      taken.push(...rows);
     }
     return taken;
   }

@@ -5,7 +5,7 @@ import { toOptionalPayload } from "../core/json.js";
 import type { Task } from "../core/state.js";
 import type { Player } from "./player.js";
 import type { SimulatedNetwork } from "./simulated-network.js";
-import type { Action, Stage } from "./stage.js";
+import type { Action, Message, Stage } from "./stage.js";
 
 export class Outsiders {
   readonly #stage: Stage;
@@ -18,6 +18,11 @@ export class Outsiders {
     this.#stage = stage;
     this.#player = player;
     this.#network = network;
+  }
+
+  /** Its part of a state's key. */
+  get state(): unknown {
+    return [...this.#served];
   }
 
   /** A signal inside `each` can come early only if the case names its item. */
@@ -49,20 +54,29 @@ export class Outsiders {
         task.kind === "wait" && [task.step, pathOf(task.step)].some((name) => Object.hasOwn(signals, name));
       if (!signalled && !(task.deferred && this.#stage.world.finishPending)) continue;
       this.#served.add(task.step);
-      this.#stage.queue.push(() => (signalled ? this.#carrySignal(task.step) : this.#carryVerdict(task)));
+      this.#stage.queue.push(this.#onItsWay(signalled ? "signal" : "webhook", task));
     }
   }
 
-  async #carrySignal(name: string): Promise<void> {
+  #onItsWay(kind: "signal" | "webhook", task: Task): Message {
+    return {
+      name: `${this.#player.prefix}${kind} ${task.step}`,
+      carry: () => (kind === "signal" ? this.#carrySignal(task) : this.#carryVerdict(task)),
+      state: () => task.key,
+    };
+  }
+
+  async #carrySignal(task: Task): Promise<void> {
+    const name = task.step;
     const [stage, player] = [this.#stage, this.#player];
     const place = await stage.approach(player, `signal ${name}`);
-    const fault = stage.faultOf(player, place, ["lateRequest", "repeat"], () => this.#carrySignal(name));
+    const fault = stage.faultOf(player, place, ["lateRequest", "repeat"], this.#onItsWay("signal", task));
     if (fault === "reorder") return;
     if (fault !== "lateRequest") await this.#signal(name);
     if (!fault) return;
     stage.tellFault(player, `signal ${name} ${fault === "repeat" ? "is sent twice" : "comes after its time is up"}`);
     const isDue = (): boolean => !player.saga.effects.some((due) => due.type === "timer" && due.task?.step === name);
-    stage.held.push({ isDue, release: () => this.#signal(name) });
+    stage.held.push({ isDue, release: () => this.#signal(name), state: () => ["signal", task.key] });
   }
 
   async #signal(name: string): Promise<void> {
@@ -83,31 +97,33 @@ export class Outsiders {
     const what = `webhook ${step}`;
     const place = await stage.approach(player, what);
     const kinds = ["lateVerdict", "lateRequest", "repeat"] as const;
-    const fault = stage.faultOf(player, place, kinds, () => this.#carryVerdict(task));
+    const fault = stage.faultOf(player, place, kinds, this.#onItsWay("webhook", task));
     if (fault === "reorder") return;
     const isDue = this.#network.untilOtherOp(key, "run");
     if (fault === "lateVerdict") {
       stage.tellFault(player, `the provider does not decide ${step} until its time is up`);
-      stage.held.push({ isDue, release: async () => (await this.#decide(task))() });
+      stage.held.push({ isDue, release: async () => (await this.#decide(task))(), state: () => ["verdict", key] });
       return;
     }
     const webhook = await this.#decide(task);
     if (fault !== "lateRequest") await webhook();
     if (!fault) return;
     stage.tellFault(player, `${what} ${fault === "repeat" ? "is copied, and the copy is" : "is"} delayed`);
-    stage.held.push({ isDue, release: webhook });
+    stage.held.push({ isDue, release: webhook, state: () => ["webhook", key] });
   }
 
   /** Has the provider decide, and returns its webhook. */
   async #decide({ key, step, command = "", input = null }: Task): Promise<Action> {
     const { saga, id } = this.#player.saga.state;
     this.#stage.tell(this.#player, `the provider decides ${step}`);
-    const webhook = await this.#stage.world.finishPending?.({ key, saga, id, step, command, input });
-    if (typeof webhook !== "function")
+    const { calls, world } = this.#stage;
+    const pending = { key, saga, id, step, command, input };
+    const webhook = await calls.run(`decide ${key}`, () => world.finishPending?.(pending));
+    if (typeof webhook !== "function" && !calls.recalls)
       throw new SkaldError("invalid", "finishPending must return the webhook, a function");
     return async () => {
       this.#stage.tell(this.#player, `webhook ${step} arrives`);
-      await webhook();
+      await calls.run(`webhook ${key}`, () => webhook?.());
       this.#network.hasten(key);
     };
   }

@@ -12,15 +12,17 @@ import { endedEnvelope } from "../choreography/streams/ended-sagas.js";
 import type { HandlerFailure, Subscription } from "../choreography/subscription.js";
 import { AttemptError } from "../core/causes.js";
 import type { SagaDefinition } from "../core/definition.js";
+import { toMs } from "../core/duration.js";
 import { messageOf } from "../core/errors.js";
-import { fromStoredText } from "../core/json-form.js";
+import { fromStoredText, toStoredText } from "../core/json-form.js";
 import { type Participant, serving } from "../participants/implement.js";
+import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
 import { decode, encode } from "../transport/codec.js";
 import { describeException, playAttempt } from "./attempt.js";
 import type { FaultKind } from "./faults.js";
 import { Outboxes } from "./outboxes.js";
 import type { Player, Subject } from "./player.js";
-import type { Action, Stage } from "./stage.js";
+import type { Message, Stage } from "./stage.js";
 import { brief } from "./story.js";
 
 export interface StartRequest {
@@ -33,7 +35,9 @@ interface InTransit {
   readonly subject: Subject;
   /** In the story's words, such as "OrderPlaced to inventory". */
   readonly what: string;
-  arrive(place: string | undefined): Promise<void>;
+  /** Tells it from every other message of a world in the same state. */
+  readonly content: string;
+  arrive(place: string | undefined): Promise<unknown>;
 }
 
 /** One event for one subscriber. */
@@ -58,15 +62,17 @@ export class SimulatedEvents {
   readonly #outboxes: Outboxes;
   readonly #start: (saga: SagaDefinition, request: StartRequest) => Promise<void>;
   readonly #announced = new Set<Player>();
-  #repeats: { at: number; action: Action }[] = [];
+  #repeats: { at: number; message: Message }[] = [];
   /** Each with how much had happened when an operator last retried it. */
   readonly #letters = new Map<EventInTransit, number | undefined>();
   #messageCount = 0;
+  /** Rows are known by their number, since their ids are random. */
+  #rowCount = 0;
 
   constructor(stage: Stage, start: (saga: SagaDefinition, request: StartRequest) => Promise<void>) {
     this.#stage = stage;
     this.#start = start;
-    this.#outboxes = new Outboxes(stage.world.participants);
+    this.#outboxes = new Outboxes(stage.world.participants, stage.calls);
   }
 
   get nextAt(): number {
@@ -85,25 +91,39 @@ export class SimulatedEvents {
     return this.#letters.size > 0;
   }
 
+  /** Its part of a state's key. */
+  state(news: number): unknown {
+    return [
+      [...this.#announced].map(({ prefix, id }) => prefix + id),
+      this.#repeats.map(({ at, message }) => [at - this.#stage.story.now, message.state()]),
+      [...this.#letters].map(([transit, retriedAt]) => [stateOf(transit), retriedAt === news]),
+    ];
+  }
+
   wakeDue(): void {
     const { queue, story } = this.#stage;
-    for (const { at, action } of this.#repeats) if (at <= story.now) queue.push(action);
+    for (const { at, message } of this.#repeats) if (at <= story.now) queue.push(message);
     this.#repeats = this.#repeats.filter(({ at }) => at > story.now);
   }
 
   /** Puts on its way what has been committed, and the end of each saga that has ended. */
-  async sendDue(): Promise<void> {
+  sendDue(): MaybePromise<void> {
     const { players, story, queue } = this.#stage;
     for (const player of players) {
       const { state } = player.saga;
       if (!state.end || this.#announced.has(player)) continue;
       this.#announced.add(player);
-      this.#fanOut(player, endedTopic(state.saga), endedEnvelope(state, story.now), state.end.status);
+      const envelope = endedEnvelope(state, story.now);
+      const content = toStoredText(this.#stage.calls.dependence.clock ? envelope : timeless(envelope));
+      this.#fanOut(player, endedTopic(state.saga), envelope, content, state.end.status);
     }
-    for (const [participant, row] of await this.#outboxes.take(queue.length === 0)) {
-      if (row.kind === "event") this.#publish(row);
-      else this.#requestStart(participant, row);
-    }
+    return andThen(this.#outboxes.take(queue.length === 0), (rows) => {
+      for (const row of rows) {
+        const content = `row ${++this.#rowCount}`;
+        if (row.kind === "event") this.#publish(row, content);
+        else this.#requestStart(row, content);
+      }
+    });
   }
 
   /** Has an operator retry a dead letter, unless nothing has happened since the last time. */
@@ -113,55 +133,64 @@ export class SimulatedEvents {
     this.#letters.set(transit, news);
     this.#stage.tell(transit.subject, `an operator retries ${transit.what}`);
     transit.failures = 0;
-    this.#stage.queue.push(() => transit.arrive(undefined));
+    this.#stage.queue.push(this.#onItsWay(transit, false));
     return true;
   }
 
-  #publish({ name, source, body }: OutboxRow): void {
+  #publish({ name, source, body }: OutboxRow, content: string): void {
     const stage = this.#stage;
     const envelope = readEnvelope(fromStoredText(body));
     const subject = stage.subjectOf(envelope.correlationId, source);
     stage.tell(subject, () => `${source} publishes ${name}${brief(envelope.data)}`);
     const { maxHops = defaultMaxHops } = stage.check;
     if (envelope.hops > maxHops) stage.fail(`${name} is in a loop: ${envelope.hops} events led up to it`);
-    else if (this.#fanOut(subject, name, envelope) === 0) stage.coverage.unheard(name);
+    else if (this.#fanOut(subject, name, envelope, content) === 0) stage.coverage.unheard(name);
   }
 
   /** Returns how many subscribers it goes to. */
-  #fanOut(subject: Subject, topic: Topic, envelope: Envelope, status?: string): number {
+  #fanOut(subject: Subject, topic: Topic, envelope: Envelope, content: string, status?: string): number {
     let count = 0;
     for (const participant of this.#stage.world.participants) {
       const subscription = participant[serving].registry.subscriptions.get(topic);
       if (!subscription || (subscription.handler.status ?? status) !== status) continue;
       const what = `${topic} to ${participant.name}`;
-      const arrive = (place: string | undefined): Promise<void> => this.#deliver(transit, place);
-      const transit = { subject, what, arrive, participant, subscription, envelope, arrivals: 0, failures: 0 };
+      const arrive = (place: string | undefined): Promise<unknown> => this.#deliver(transit, place);
+      const transit = { subject, what, content, arrive, participant, subscription, envelope, arrivals: 0, failures: 0 };
       this.#send(transit);
       count++;
     }
     return count;
   }
 
-  #requestStart(participant: Participant, { name, body }: OutboxRow): void {
+  #requestStart({ name, source, body }: OutboxRow, content: string): void {
     const stage = this.#stage;
+    const participant = stage.world.participants.find((each) => each.name === source) as Participant;
     const request = fromStoredText<StartRequest>(body);
     const saga = participant[serving].registry.sagas.get(name);
     if (!saga) throw new Error(`the outbox of ${participant.name} starts ${name}, which none of its handlers lists`);
     const what = `start ${name} from ${participant.name}`;
     const arrive = (): Promise<void> =>
       this.#start(saga, request).catch((error) => stage.fail(`${what} is refused: ${messageOf(error)}`));
-    this.#send({ subject: stage.subjectOf(request.id, participant.name), what, arrive });
+    this.#send({ subject: stage.subjectOf(request.id, participant.name), what, content, arrive });
   }
 
   #send(transit: InTransit): void {
     if (++this.#messageCount === maxMessages) this.#stage.fail(`${transit.what} is in a loop that never ends`);
-    this.#stage.queue.push(() => this.#carry(transit));
+    this.#stage.queue.push(this.#onItsWay(transit));
+  }
+
+  #onItsWay(transit: InTransit, meetsFaults = true): Message {
+    return {
+      name: transit.subject.prefix + transit.what,
+      carry: () => (meetsFaults ? this.#carry(transit) : transit.arrive(undefined)),
+      state: () => [meetsFaults, stateOf(transit)],
+    };
   }
 
   async #carry(transit: InTransit): Promise<void> {
     const { subject, what, arrive } = transit;
     const stage = this.#stage;
-    const again = (): Promise<void> => this.#carry(transit);
+    const again = this.#onItsWay(transit);
     const place = stage.faults.visit(subject.prefix + what);
     const fault = stage.faultOf(subject, place, messageFaults, again);
     if (fault === "reorder") return;
@@ -174,19 +203,26 @@ export class SimulatedEvents {
     }
     const late = fault === "repeat" ? `${what} is copied, and the copy is` : `${what} is`;
     stage.tellFault(subject, `${late} delayed until nothing else is left`);
-    stage.held.push({ isDue: () => false, release: () => arrive(`${place} (late)`) });
+    stage.held.push({ isDue: () => false, release: () => arrive(`${place} (late)`), state: () => stateOf(transit) });
   }
 
-  #deliver(transit: EventInTransit, place: string | undefined): Promise<void> {
+  #deliver(transit: EventInTransit, place: string | undefined): Promise<unknown> {
     const { subject, participant, what, subscription, envelope } = transit;
     const arrival = ++transit.arrivals;
-    const comeAgain = (): void => this.#repeat(redeliverAfterMs, () => this.#carry(transit));
+    const comeAgain = (): void => this.#repeat(redeliverAfterMs, this.#onItsWay(transit));
+    const content = `${what} ${transit.content}`;
+    const { handler } = subscription;
     this.#stage.coverage.delivered(subscription);
-    return playAttempt(this.#stage, {
+    return playAttempt<HandlerFailure | undefined>(this.#stage, {
       subject,
       participant,
       what,
       place,
+      content,
+      key: handler.outside ? { name: content, lifetimeMs: toMs(handler.keyLifetime, "keyLifetime") } : undefined,
+      state: () => stateOf(transit),
+      isRepeat: (failure) => !failure,
+      closesKey: (failure) => !failure,
       handle: (options) => subscription.deliver(readEnvelope(decode(encode(envelope))), options),
       onResult: (failure, thrown) => {
         if (failure) return this.#failed(transit, failure, thrown);
@@ -210,18 +246,27 @@ export class SimulatedEvents {
     if (++transit.failures === 1) stage.tell(subject, `${what} fails: ${message}`);
     // Events come in any order, and a throw is how a subscriber waits for an earlier one.
     const mayWait = stage.queue.length + this.#repeats.length > 0 || stage.players.some(({ saga }) => !saga.state.end);
-    if (stage.faults.struck.length === 0 && !mayWait && transit.error !== undefined) {
+    if (stage.isCalm && !mayWait && transit.error !== undefined) {
       stage.fail(`${what} fails, although nothing has gone wrong: ${transit.error}`);
     } else if (cause === "failed" && !final && transit.failures < subscription.maxAttempts) {
       // A fault in one of these many repeats would be like a fault in the first attempt.
-      this.#repeat(eventPauseMs(transit.failures), () => transit.arrive(undefined));
+      this.#repeat(eventPauseMs(transit.failures), this.#onItsWay(transit, false));
     } else {
       stage.tell(subject, `${what} becomes a dead letter`);
       this.#letters.set(transit, this.#letters.get(transit));
     }
   }
 
-  #repeat(afterMs: number, action: Action): void {
-    this.#repeats.push({ at: this.#stage.story.now + afterMs, action });
+  #repeat(afterMs: number, message: Message): void {
+    this.#repeats.push({ at: this.#stage.story.now + afterMs, message });
   }
+}
+
+function stateOf({ what, content, failures, error }: InTransit & Partial<EventInTransit>): unknown {
+  return [what, content, failures, error !== undefined];
+}
+
+function timeless(ended: Envelope): unknown {
+  const data = ended.data as { answer: object };
+  return { ...ended, at: 0, data: { ...data, answer: { ...data.answer, startedAt: 0, endedAt: 0 } } };
 }

@@ -4,15 +4,16 @@ import type { Command } from "../core/contract.js";
 import { type CommandStep, cannotFail, findStep } from "../core/definition.js";
 import { expiresAt, wakeAt } from "../core/delivery.js";
 import { SkaldError } from "../core/errors.js";
+import { toStoredText } from "../core/json-form.js";
 import { commandFor } from "../core/pending.js";
 import type { CommandMessage, Op, Reply, RetryReply } from "../core/protocol.js";
-import type { Participant } from "../participants/implement.js";
+import { type Participant, serving } from "../participants/implement.js";
 import { decode, encode } from "../transport/codec.js";
 import { describeException, playAttempt } from "./attempt.js";
 import type { FaultKind } from "./faults.js";
 import type { Player } from "./player.js";
 import type { Sending } from "./simulated-saga.js";
-import type { Stage } from "./stage.js";
+import type { Message, Stage } from "./stage.js";
 import { describeReply } from "./story.js";
 
 interface CommandInTransit {
@@ -34,6 +35,10 @@ interface FailedAttempt {
 /** The causes that mean a bug in a handler, where the others are ways to wait. */
 const exceptionCodes: readonly RetryReply["code"][] = ["threw", "invalid", "tooLarge"];
 
+function isVerdict({ outcome }: Reply): boolean {
+  return outcome !== "retry" && outcome !== "pending";
+}
+
 export class SimulatedNetwork {
   /** By step: the errors that its participant has answered with since the step's last outage. */
   readonly errors = new Map<string, FailedAttempt[]>();
@@ -43,6 +48,8 @@ export class SimulatedNetwork {
   readonly #cutOff = new Set<Sending>();
   /** The ops that have reached a participant, by key. */
   readonly #arrivals = new Map<string, Op[]>();
+  /** The keys that a participant has given a verdict on, and so has a row for. */
+  readonly #decided = new Set<string>();
   /** Rejections that were made up as faults. They stand for good, as a barrier's row does. */
   readonly #rejections = new Map<string, Reply>();
   /** By step: its run's exceptions since the last fault, until the run gets a verdict. */
@@ -55,6 +62,18 @@ export class SimulatedNetwork {
 
   get nextAt(): number {
     return Math.min(...this.#player.saga.sendings.map((sending) => this.#wakeAt(sending)));
+  }
+
+  /** Its part of a state's key. */
+  get state(): unknown {
+    const faultCount = this.#stage.faults.struck.length;
+    return [
+      this.#player.saga.sendings.map((sending) => this.#cutOff.has(sending)),
+      [...this.#arrivals].flatMap(([key, ops]) => (ops.length > 0 ? [[key, ops.includes("undo")]] : [])),
+      [...this.#rejections],
+      [...this.errors].map(([step, errors]) => [step, errors.some(({ code }) => code !== "keyExpired")]),
+      [...this.#throwing].map(([step, last]) => [step, last.faultCount === faultCount, last.times > 1]),
+    ];
   }
 
   /** One sentence for each run that kept throwing until the saga gave it up, which an undo would otherwise hide. */
@@ -83,7 +102,7 @@ export class SimulatedNetwork {
       const { command } = findStep(definition, step) as CommandStep;
       const timed = send.op === "run" && !cannotFail(kind);
       witness.sent(message);
-      this.#stage.queue.push(() => this.#carry({ message, command, sending, timed }));
+      this.#stage.queue.push(this.#onItsWay({ message, command, sending, timed }));
     }
   }
 
@@ -101,6 +120,19 @@ export class SimulatedNetwork {
     return () => arrivals.slice(count).some((other) => other !== op && other !== "run");
   }
 
+  #onItsWay(transit: CommandInTransit): Message {
+    const name = `${this.#player.prefix}${transit.message.op} ${transit.message.step}`;
+    return { name, carry: () => this.#carry(transit), state: () => this.#stateOf(transit) };
+  }
+
+  #stateOf({ message, sending }: CommandInTransit): unknown {
+    return [this.#contentOf(message), this.#player.saga.sendings.includes(sending)];
+  }
+
+  #contentOf(message: CommandMessage): string {
+    return toStoredText(this.#stage.calls.dependence.attempt ? message : { ...message, attempt: undefined });
+  }
+
   async #carry(transit: CommandInTransit): Promise<void> {
     const { message, command, sending } = transit;
     const { key, op, step } = message;
@@ -110,7 +142,7 @@ export class SimulatedNetwork {
     const fresh = op === "run" && this.#arrivalsOf(key).length === 0;
     const rejections = fresh ? await stage.coverage.rejectionsOf(command) : [];
     const kinds = [...messageFaults, ...rejections.map(({ code }) => `reject ${code}` as const)];
-    const fault = stage.faultOf(player, place, kinds, () => this.#carry(transit));
+    const fault = stage.faultOf(player, place, kinds, this.#onItsWay(transit));
     if (fault === "reorder") return;
     if (fault === "loseRequest") return stage.tellFault(player, `${what} is lost on its way`);
     if (fault === "lateRequest") {
@@ -131,6 +163,7 @@ export class SimulatedNetwork {
       this.#beginOutage(transit);
       stage.held.push({
         isDue: () => !player.saga.sendings.includes(sending),
+        state: () => [key, op, reply],
         release: () => {
           stage.tell(player, `the delayed reply to ${what} arrives`);
           return this.#answer(transit, reply);
@@ -144,33 +177,39 @@ export class SimulatedNetwork {
   }
 
   #deliverLater(transit: CommandInTransit, place: string, isDue: () => boolean, what: string): void {
-    const release = (): Promise<void> =>
+    const release = (): Promise<unknown> =>
       this.#deliver(transit, `${place} (late)`, (reply) => {
         this.#stage.tell(this.#player, () => `${what} arrives, and is answered ${describeReply(reply)}`);
         return this.#answer(transit, reply);
       });
-    this.#stage.held.push({ isDue, release });
+    this.#stage.held.push({ isDue, release, state: () => [what, this.#stateOf(transit)] });
   }
 
-  #deliver(transit: CommandInTransit, place: string, onReply: (reply: Reply) => Promise<void>): Promise<void> {
+  #deliver(transit: CommandInTransit, place: string, onReply: (reply: Reply) => Promise<void>): Promise<unknown> {
     const { message, command } = transit;
     const participant = this.#participantOf(command);
-    this.#arrivalsOf(message.key).push(message.op);
+    const { key, op } = message;
+    const arrivals = this.#arrivalsOf(key);
+    arrivals.push(op);
+    const rejection = this.#rejections.get(key);
+    if (rejection) return this.#onResult(message, op === "undo" ? { outcome: "done" } : rejection, undefined, onReply);
+    const lifetimeMs = participant[serving].keyLifetimeMs(command.name);
     return playAttempt(this.#stage, {
       subject: this.#player,
       participant,
       what: `${message.op} ${message.step}`,
       place,
-      handle: async (options): Promise<Reply> => {
-        const rejection = this.#rejections.get(message.key);
-        if (rejection) return message.op === "undo" ? { outcome: "done" } : rejection;
-        return participant.handle(command.name, decode(encode(message)) as unknown as CommandMessage, options);
-      },
+      content: `${participant.name}.${command.name} ${this.#contentOf(message)}`,
+      key: lifetimeMs === undefined ? undefined : { name: key, lifetimeMs },
+      state: () => this.#stateOf(transit),
+      handle: (options) =>
+        participant.handle(command.name, decode(encode(message)) as unknown as CommandMessage, options),
+      // Without a handler, only a fence changes a row.
+      isRepeat: () => op === "run" || this.#decided.has(key),
+      closesKey: (reply) => isVerdict(reply) && (op === "undo" || !arrivals.includes("undo")),
       onResult: (reply, thrown) => {
-        this.#player.witness.answered(message, reply);
-        if (reply.outcome === "retry") this.#noteFailure(message, reply, thrown);
-        else if (message.op === "run" && reply.outcome !== "fenced") this.#throwing.delete(message.step);
-        return onReply(reply);
+        if (isVerdict(reply)) this.#decided.add(key);
+        return this.#onResult(message, reply, thrown, onReply);
       },
       onFreeze: () => {
         if (transit.timed) this.#beginOutage(transit);
@@ -179,12 +218,24 @@ export class SimulatedNetwork {
     });
   }
 
+  #onResult(
+    message: CommandMessage,
+    reply: Reply,
+    thrown: unknown,
+    onReply: (reply: Reply) => Promise<void>,
+  ): Promise<void> {
+    this.#player.witness.answered(message, reply);
+    if (reply.outcome === "retry") this.#noteFailure(message, reply, thrown);
+    else if (message.op === "run" && reply.outcome !== "fenced") this.#throwing.delete(message.step);
+    return onReply(reply);
+  }
+
   #noteFailure({ op, step, id }: CommandMessage, { code, message }: RetryReply, thrown: unknown): void {
     const last = { code, describe: () => (code === "threw" ? describeException(thrown) : message) };
     this.errors.set(step, [...(this.errors.get(step) ?? []), last]);
     if (!exceptionCodes.includes(code)) return;
     const faultCount = this.#stage.faults.struck.length;
-    if (faultCount === 0)
+    if (this.#stage.isCalm)
       this.#stage.fail(`${op} ${step} of ${id} throws, although nothing has gone wrong: ${last.describe()}`);
     if (op !== "run") return;
     const before = this.#throwing.get(step);

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { admit } from "../core/admit.js";
 import { decide } from "../core/decide.js";
 import { defaultLimits, type Limits } from "../core/decision.js";
-import type { SagaDefinition } from "../core/definition.js";
+import { type CommandStep, findStep, type SagaDefinition } from "../core/definition.js";
 import {
   advance,
   beginDelivery,
@@ -23,6 +23,8 @@ import type { CommandMessage, DeadLetter, Op, Reply } from "../core/protocol.js"
 import { type SagaState, unstarted } from "../core/state.js";
 import { dueAtOf, expiryOf, type Outage } from "../core/timers.js";
 import { eventsIn, packDecision } from "../persistence/journal.js";
+import { deliveryKey, type Moment, sagaKey } from "./saga-key.js";
+import { SimulatedLimits } from "./simulated-limits.js";
 import type { Story } from "./story.js";
 
 /** The engine's settings for steps that set no times of their own. */
@@ -46,6 +48,8 @@ export interface Sending {
   delivery: Delivery;
   /** The attempt that the machine has asked for last, until a network takes it. */
   attempt: CommandMessage | undefined;
+  /** Whether it waits for a permit of its command's limit. */
+  inLine: boolean;
 }
 
 export interface Timer {
@@ -59,6 +63,8 @@ export class SimulatedSaga {
   readonly journal: SagaEvent[] = [];
   readonly letters: DeadLetter[] = [];
   readonly limits: Limits;
+  /** Whoever drives the saga calls its `grant`. */
+  readonly permits: SimulatedLimits;
   definition: SagaDefinition | undefined;
   state: SagaState;
   effects: readonly Effect[] = [];
@@ -69,7 +75,8 @@ export class SimulatedSaga {
   readonly #outages: Outage[] = [];
   #pauses = noPauses;
 
-  constructor(definition: SagaDefinition, id: string, limits: Limits, story: Story) {
+  constructor(definition: SagaDefinition, id: string, limits: Limits, story: Story, permits = new SimulatedLimits()) {
+    this.permits = permits;
     this.definition = definition;
     this.state = unstarted(definition.name, id);
     this.limits = limits;
@@ -92,6 +99,15 @@ export class SimulatedSaga {
       if (dueAt < (next?.dueAt ?? Infinity)) next = { step: effect.task?.step, dueAt };
     }
     return next;
+  }
+
+  /** Its part of a state's key. */
+  key(moment: Moment): unknown {
+    return [
+      sagaKey(this.state, this.#pauses, this.#outages, moment),
+      this.sendings.map(({ delivery, attempt }) => [deliveryKey(delivery, moment), attempt !== undefined]),
+      this.letters.map(({ step, next }) => [step, next]),
+    ];
   }
 
   async start(input: unknown, runId: string, ref?: string): Promise<void> {
@@ -125,7 +141,12 @@ export class SimulatedSaga {
   }
 
   /** Returns the error if the reply does not fit the contract, which counts as a failed attempt. */
-  async answer(message: CommandMessage, reply: Reply): Promise<unknown> {
+  answer(message: CommandMessage, reply: Reply): Promise<unknown> {
+    this.permits.answered(message.key, message.op, this.#story.now);
+    return this.#take(message, reply);
+  }
+
+  async #take(message: CommandMessage, reply: Reply): Promise<unknown> {
     const { key, op } = message;
     const sending = this.#sendingOf(key, op);
     const input = sending ? this.#advance(sending, { type: "replied", reply }) : lateReply(key, op, reply);
@@ -134,7 +155,7 @@ export class SimulatedSaga {
     try {
       admitted = await admit(this.definition, this.state, input);
     } catch (error) {
-      await this.answer(message, misfit(error));
+      await this.#take(message, misfit(error));
       return error;
     }
     return this.#decide(admitted);
@@ -148,6 +169,7 @@ export class SimulatedSaga {
       throw new Error("the journal replays to another state than the live one");
     this.state = state;
     this.#outages.push({ from: this.#story.now - downForMs, to: this.#story.now });
+    this.permits.crash();
     for (const sending of this.sendings) this.#begin(sending);
     this.#decide({ type: "woke" });
   }
@@ -175,6 +197,7 @@ export class SimulatedSaga {
     const { task, op } = sending.send;
     const terms = { ...this.limits, address: task.command ?? "", warnAfterMs: Infinity, cappedBackoff: false };
     sending.delivery = beginDelivery(task, op, { ...terms, backAt: this.#outages.at(-1)?.to ?? -Infinity });
+    sending.inLine = false;
     this.#applyPauses(sending);
     return sending;
   }
@@ -186,7 +209,7 @@ export class SimulatedSaga {
     });
   }
 
-  /** Returns what the saga is to be told. Nobody else is in the queue here, so a turn comes at once. */
+  /** Returns what the saga is to be told. */
   #advance(sending: Sending, event: DeliveryEvent): SagaInput | undefined {
     const { delivery, actions } = advance(sending.delivery, event, this.#story.now, 1);
     const { task, op } = sending.send;
@@ -196,8 +219,23 @@ export class SimulatedSaga {
       if (action.type === "send") sending.attempt = commandFor(this.state, task, op, action.attempt);
       else if (action.type === "tell") input = action.input;
     }
-    if (delivery.stage === "queued") this.#advance(sending, { type: "turn" });
+    if (delivery.stage !== "queued") sending.inLine = false;
+    else if (!sending.inLine) this.#queue(sending);
     return input;
+  }
+
+  /** Few attempts are in flight here, so only a command's own limit can make one wait. */
+  #queue(sending: Sending): void {
+    const { task, op } = sending.send;
+    const send = (): unknown => this.#advance(sending, { type: "turn" });
+    const limit = this.definition && (findStep(this.definition, task.step) as CommandStep | undefined)?.command?.limit;
+    if (!limit) {
+      send();
+      return;
+    }
+    sending.inLine = true;
+    const isWaiting = (): boolean => sending.inLine && this.sendings.includes(sending);
+    this.permits.join(task.command ?? "", limit, { key: task.key, op, isWaiting, send });
   }
 
   #decide(input: SagaInput): undefined {

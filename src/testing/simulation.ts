@@ -1,8 +1,10 @@
 // Plays one schedule: starts its sagas in a fresh world, lets the faults strike, heals, and judges the end.
+import { hash } from "node:crypto";
 import { requireSameInput } from "../core/decide.js";
 import { pathOf, type SagaDefinition } from "../core/definition.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { toPayload } from "../core/json.js";
+import { toStoredText } from "../core/json-form.js";
 import { isQueued, keyQueueOf, turnsIn } from "../core/key-queue.js";
 import { checkId } from "../core/names.js";
 import { statusOf } from "../core/state.js";
@@ -18,9 +20,10 @@ import type { Player } from "./player.js";
 import { SimulatedEvents, type StartRequest } from "./simulated-events.js";
 import { SimulatedNetwork } from "./simulated-network.js";
 import { limitsOf, SimulatedSaga } from "./simulated-saga.js";
-import { type Held, Stage } from "./stage.js";
+import { type Held, Stage, type Staging } from "./stage.js";
 import { brief, Story } from "./story.js";
 import { Witness } from "./witness.js";
+import { WorldCalls } from "./world-memory.js";
 
 /** Which sagas a schedule starts. */
 export interface Cast {
@@ -36,15 +39,26 @@ const maxSagas = 100;
 /** The default of 10 is used up by a database driver and the store, before the handler's own line. */
 const stackDepth = 30;
 
-export async function simulate(check: Check, cast: Cast, faults: Faults, coverage: Coverage): Promise<Result> {
+export async function simulate(
+  check: Check,
+  cast: Cast,
+  faults: Faults,
+  coverage: Coverage,
+  given: Partial<Staging> & { onWorld?(world: World): void } = {},
+): Promise<Result> {
   Error.stackTraceLimit = Math.max(Error.stackTraceLimit, stackDepth);
-  const story = new Story();
-  const world = await check.setUp({ now: () => story.now });
+  const { story = new Story(), calls = new WorldCalls(() => story.now) } = given;
+  const now = (): number => {
+    calls.read.clock = true;
+    return story.now;
+  };
+  const world = await check.setUp({ now });
   try {
     requireWorld(check, world);
-    coverage.meet(world.participants);
-    const simulation = new Simulation(new Stage(check, world, story, faults, coverage));
-    await simulation.start(cast);
+    given.onWorld?.(world);
+    await coverage.meet(world.participants);
+    const simulation = new Simulation(new Stage(check, world, faults, coverage, { ...given, story, calls }), cast);
+    await simulation.start();
     return await within(simulation.play(), maxRealMs, "a handler or hook never returned: the schedule").catch(
       (error): Result => {
         if (error instanceof SkaldError) throw error;
@@ -54,6 +68,20 @@ export async function simulate(check: Check, cast: Cast, faults: Faults, coverag
   } finally {
     await world?.close?.();
   }
+}
+
+/** Plays a schedule whose calls are answered from memory. The world itself is not called. */
+export async function simulateIn(
+  world: World,
+  check: Check,
+  cast: Cast,
+  faults: Faults,
+  coverage: Coverage,
+  staging: Staging,
+): Promise<Result> {
+  const simulation = new Simulation(new Stage(check, world, faults, coverage, staging), cast);
+  await simulation.start();
+  return simulation.play();
 }
 
 function requireWorld({ saga }: Check, world: World | undefined): void {
@@ -82,18 +110,21 @@ interface Member extends Player {
 
 class Simulation {
   readonly #stage: Stage;
+  readonly #cast: Cast;
   readonly #members: Member[] = [];
   readonly #events: SimulatedEvents;
   /** The case and its rival. A saga that an outbox starts takes its signals from them. */
   readonly #entrants: Entrant[] = [];
   #releaseCount = 0;
 
-  constructor(stage: Stage) {
+  constructor(stage: Stage, cast: Cast) {
     this.#stage = stage;
+    this.#cast = cast;
     this.#events = new SimulatedEvents(stage, (saga, request) => this.#startFromOutbox(saga, request));
   }
 
-  async start(cast: Cast): Promise<void> {
+  async start(): Promise<void> {
+    const cast = this.#cast;
     const { cases, saga } = this.#stage.check;
     if (!Object.hasOwn(cases, cast.case)) throw new SkaldError("invalid", `the check has no case ${cast.case}`);
     const { rival, ...first } = cases[cast.case] as Case;
@@ -108,8 +139,30 @@ class Simulation {
   async play(): Promise<Result> {
     const stage = this.#stage;
     for (const { outsiders } of this.#members) await outsiders.offerEarlySignals();
+    const state = (): string => this.#state();
+    do stage.faults.reach(state);
     while (stage.problem === undefined && (await this.#step()));
     return judge(stage, this.#members, this.#events);
+  }
+
+  /** Two schedules with the same key go on alike from here, under any further faults. */
+  #state(): string {
+    const stage = this.#stage;
+    const moment = { now: stage.story.now, dependence: stage.calls.dependence };
+    const members = this.#members.map(({ saga, witness, network, outsiders, retriedAt }) => [
+      saga.key(moment),
+      witness.state,
+      network.state,
+      outsiders.state,
+      retriedAt === this.#news,
+    ]);
+    const cast = [this.#cast.case, this.#entrants.length];
+    return hash("sha256", toStoredText([cast, stage.state, members, this.#events.state(this.#news)]), "base64");
+  }
+
+  /** How much has gone wrong, or come right. */
+  get #news(): number {
+    return this.#stage.faults.struck.length + this.#releaseCount;
   }
 
   /** Starts a case's saga, or calls the service's own code if it has none. */
@@ -132,7 +185,7 @@ class Simulation {
     if (stray) throw new Error(`no saga that a participant starts waits for signal ${stray}`);
     stage.story.tell(id, () => `begins with${brief(input)}`);
     try {
-      await stage.world.begin?.({ id, input });
+      await stage.calls.run(`begin ${id}`, () => stage.world.begin?.({ id, input }));
     } catch (error) {
       stage.fail(`begin throws for ${id}: ${describeException(error)}`);
     }
@@ -151,7 +204,7 @@ class Simulation {
   async #addSaga(definition: SagaDefinition, entrant: Entrant & StartRequest, prefix: string): Promise<void> {
     const stage = this.#stage;
     const { id, input, ref } = entrant;
-    const saga = new SimulatedSaga(definition, id, limitsOf(stage.check), stage.story);
+    const saga = new SimulatedSaga(definition, id, limitsOf(stage.check), stage.story, stage.limits);
     saga.hasRivals = true;
     const player = { id, saga, definition, entrant, witness: new Witness(), prefix };
     const network = new SimulatedNetwork(stage, player);
@@ -162,22 +215,26 @@ class Simulation {
 
   /** Makes the next thing happen, if there is one. Time passes only when no message is on its way. */
   async #step(): Promise<boolean> {
-    const { queue, held } = this.#stage;
-    if (await this.#giveTurn()) return true;
+    const { queue, held, limits, story } = this.#stage;
+    const turn = this.#nextTurn();
+    if (turn) return this.#giveTurn(turn);
+    limits.grant(story.now);
     for (const { network, outsiders } of this.#members) {
       network.sendDue();
       outsiders.sendDue();
     }
-    await this.#events.sendDue();
-    if (await this.#release(held.find(({ isDue }) => isDue()))) return true;
+    const sending = this.#events.sendDue();
+    if (sending) await sending;
+    const due = held.find(({ isDue }) => isDue());
+    if (due) return this.#release(due);
     const next = queue.shift();
     if (!next) return (await this.#passTime()) || (await this.#retryStuck()) || this.#release(held[0]);
-    await next();
+    await next.carry();
     return true;
   }
 
   /** A saga's ticket goes at its end, and the members' order is the order in which they were accepted. */
-  async #giveTurn(): Promise<boolean> {
+  #nextTurn(): Member | undefined {
     for (const [index, member] of this.#members.entries()) {
       const { state } = member.saga;
       const own = isQueued(state) && !state.halt && keyQueueOf(state);
@@ -186,12 +243,15 @@ class Simulation {
         const other = keyQueueOf(saga.state);
         return !saga.state.end && other?.name === own.name && other.key === own.key ? [other] : [];
       });
-      if (turnsIn([...ahead, own]) <= ahead.length) continue;
-      await this.#stage.approach(member, "its turn");
-      await member.saga.feed({ type: "turnCame" });
-      return true;
+      if (turnsIn([...ahead, own]) > ahead.length) return member;
     }
-    return false;
+    return undefined;
+  }
+
+  async #giveTurn(member: Member): Promise<true> {
+    await this.#stage.approach(member, "its turn");
+    await member.saga.feed({ type: "turnCame" });
+    return true;
   }
 
   async #release(item: Held | undefined): Promise<boolean> {
@@ -207,6 +267,7 @@ class Simulation {
     const stage = this.#stage;
     const at = Math.min(
       stage.resumeAt,
+      stage.limits.nextAt(stage.story.now),
       this.#events.nextAt,
       ...this.#members.flatMap(({ saga, network }) => [network.nextAt, saga.nextTimer?.dueAt ?? Infinity]),
     );
@@ -231,7 +292,7 @@ class Simulation {
   }
 
   async #retryStuck(): Promise<boolean> {
-    const news = this.#stage.faults.struck.length + this.#releaseCount;
+    const news = this.#news;
     const member = this.#members.find(({ saga, retriedAt }) => statusOf(saga.state) === "stuck" && retriedAt !== news);
     if (!member) return this.#events.retryLetter(news);
     member.retriedAt = news;

@@ -1,17 +1,65 @@
 import { mayCancel } from "../core/interventions.js";
 import { noPauses, type Pauses, withPause, withResume } from "../core/pauses.js";
+import type { HandleOptions } from "../participants/barrier/barrier.js";
+import type { Participant } from "../participants/implement.js";
 import type { Check, World } from "./check.js";
 import type { Coverage } from "./coverage.js";
 import type { FaultKind, Faults } from "./faults.js";
+import { KeyAges } from "./key-ages.js";
 import type { Player, Subject } from "./player.js";
+import { SimulatedLimits } from "./simulated-limits.js";
 import type { Story } from "./story.js";
+import type { WorldCalls } from "./world-memory.js";
 
-export type Action = () => Promise<unknown>;
+export type Action = () => unknown;
+
+/** A message on its way. */
+export interface Message {
+  /** With its subject's prefix, such as "rival's run stock". */
+  readonly name: string;
+  readonly carry: Action;
+  /** All that `carry` goes by, for a state's key. Whatever it leaves out, the search cannot tell apart. */
+  readonly state: () => unknown;
+}
+
+/** An attempt that reached its handler, in a PostgreSQL database. */
+export interface Handling {
+  readonly place: string;
+  readonly name: string;
+  readonly subject: string;
+  readonly database: string;
+  readonly at: number;
+  /** The names of the other messages at that moment. */
+  readonly onTheirWay: readonly string[];
+}
+
+/** What `Overlap` needs to know of an attempt. */
+export interface Arrival {
+  readonly subject: Subject;
+  readonly participant: Participant;
+  /** In the story's words, such as "run payment". */
+  readonly what: string;
+  /** Absent if no fault is to strike this attempt. */
+  readonly place: string | undefined;
+}
+
+/** How a schedule is played, and what is noted of it. */
+export interface Staging {
+  readonly story: Story;
+  readonly calls: WorldCalls;
+  readonly handlings?: Handling[];
+  readonly overlap?: {
+    /** Returns nothing unless it takes the attempt over. */
+    take(stage: Stage, arrival: Arrival, handle: (hooks: HandleOptions) => Promise<unknown>): Promise<void> | undefined;
+  };
+}
 
 /** Something that a fault keeps back until its worst moment, or until nothing else is left to happen. */
 export interface Held {
   readonly isDue: () => boolean;
   readonly release: Action;
+  /** As a message's. */
+  readonly state: () => unknown;
   /** A frozen handler: it wakes before the clock jumps far, since no provider could defend against the alternative. */
   readonly frozen?: boolean;
 }
@@ -25,21 +73,59 @@ export class Stage {
   /** The case, and its rival if that takes part. */
   readonly entrants: Subject[] = [];
   /** In the order that they arrive. */
-  readonly queue: Action[] = [];
+  readonly queue: Message[] = [];
   readonly held: Held[] = [];
   /** When the operator ends the pause, if there is one. */
   resumeAt = Infinity;
   /** Set once the schedule has failed in a way that nothing later could mend. */
   problem: string | undefined;
+  readonly limits = new SimulatedLimits();
+  readonly keyAges = new KeyAges();
+  readonly story: Story;
+  readonly calls: WorldCalls;
+  readonly overlap: Staging["overlap"];
+  readonly #handlings: Handling[] | undefined;
   #pauses = noPauses;
 
   constructor(
     readonly check: Check,
     readonly world: World,
-    readonly story: Story,
     readonly faults: Faults,
     readonly coverage: Coverage,
-  ) {}
+    { story, calls, overlap, handlings }: Staging,
+  ) {
+    this.story = story;
+    this.calls = calls;
+    this.overlap = overlap;
+    this.#handlings = handlings;
+  }
+
+  /** Whether nothing has gone wrong, so that there is no excuse for an exception or a timeout. */
+  get isCalm(): boolean {
+    return this.faults.struck.length === 0 && !this.overlap;
+  }
+
+  /** Its part of a state's key. */
+  get state(): unknown {
+    const { now } = this.story;
+    return [
+      this.calls.digest,
+      this.calls.dependence.clock && now,
+      this.queue.map(({ name, state }) => [name, state()]),
+      this.held.map(({ state, isDue }) => [state(), isDue()]),
+      [...this.#pauses.keys()],
+      this.resumeAt - now,
+      this.limits.state(now),
+      this.keyAges.state(now),
+    ];
+  }
+
+  noteHandling({ subject, participant, what, place }: Arrival): void {
+    const database = this.#handlings && this.coverage.databaseOf(participant);
+    if (database === undefined || place === undefined) return;
+    const [name, onTheirWay] = [subject.prefix + what, this.queue.map(({ name }) => name)];
+    this.#handlings?.push({ place, name, subject: subject.id, database, at: this.story.now, onTheirWay });
+  }
 
   tell({ id }: Subject, words: string | (() => string)): void {
     this.story.tell(id, words);
@@ -91,7 +177,7 @@ export class Stage {
   }
 
   /** Picks a message's fault. If that is to be overtaken, the message is put behind the others. */
-  faultOf(subject: Subject, place: string, kinds: readonly FaultKind[], again: Action): FaultKind | undefined {
+  faultOf(subject: Subject, place: string, kinds: readonly FaultKind[], again: Message): FaultKind | undefined {
     const fault = this.faults.choose(place, this.queue.length > 0 ? ["reorder", ...kinds] : kinds);
     if (fault !== "reorder") return fault;
     this.tellFault(subject, `other messages overtake ${place.slice(subject.prefix.length)}`);

@@ -17,6 +17,11 @@ export class Witness {
   readonly #contradictions: string[] = [];
   #moment = 0;
 
+  /** Its part of a state's key. */
+  get state(): unknown {
+    return [[...this.trails], this.#contradictions];
+  }
+
   sent({ step, op }: Pick<CommandMessage, "step" | "op">): void {
     this.#trail(step).sentAt[op] ??= ++this.#moment;
   }

@@ -60,7 +60,7 @@ test("--json ends with the counts", async () => {
   const failing = await skald(["check", "seats.ts", "--json"], { cwd: project() }).finished();
   expect([failing.code, lastLine(failing.stdout).violations]).toEqual([1, 1]);
   const passing = await skald(["check", "bookstore", "--json", "--faults", "0", "--samples", "10"]).finished();
-  expect([passing.code, lastLine(passing.stdout)]).toMatchObject([0, { schedules: 14, violations: 0 }]);
+  expect([passing.code, lastLine(passing.stdout)]).toMatchObject([0, { schedules: 16, violations: 0 }]);
 });
 
 test("Ctrl-C reports what was covered, and does not pass for success", async () => {

@@ -144,7 +144,7 @@ test("the sound club passes alone and with a rival, and all of it is reached", a
     samples: 30,
   });
   expect(report.saga).toBe("club");
-  expect(report.notCovered).toHaveLength(2);
+  expect(report.notCovered).toHaveLength(3);
 });
 
 test("a subscriber may throw until an earlier event has come", async () => {

@@ -164,7 +164,7 @@ test("the sound bookstore passes every schedule of one fault, and a sample of lo
   const report = await explore(checkoutCheck, { faults: 1, samples: 100 });
   expect(report).toMatchObject({ violations: 0, sampled: 100, interrupted: false });
   expect(report.exhausted[1]).toBeGreaterThan(200);
-  expect(report.notCovered).toHaveLength(2);
+  expect(report.notCovered).toHaveLength(3);
 });
 
 test("a bookstore that is used again starts as a new one does", async () => {
@@ -206,5 +206,5 @@ test("the search finds the subscription that the bookstore's choreography forgot
 test("the sound choreography passes every schedule of one fault, and runs every subscriber", async () => {
   const report = await explore(choreography(), { faults: 1, samples: 30 });
   expect(report.exhausted[1]).toBeGreaterThan(200);
-  expect(report.notCovered).toHaveLength(2);
+  expect(report.notCovered).toHaveLength(3);
 });

@@ -1,8 +1,8 @@
+import { availableParallelism } from "node:os";
 import { relative, resolve, sep } from "node:path";
 import type { Command } from "commander";
-import { SkaldError } from "../../core/errors.js";
-import type { Progress } from "../../testing/explore.js";
 import type { CheckSource, Report } from "../../testing/report.js";
+import type { Progress } from "../../testing/search.js";
 import { exitCodes, exitSoon, stopSignal } from "../exit.js";
 import { integer, type JsonFlag, jsonOption } from "../options.js";
 import { jsonLine, printable } from "../render/output.js";
@@ -11,7 +11,13 @@ interface Flags extends JsonFlag {
   readonly faults: number;
   readonly samples: number;
   readonly seed: number;
+  readonly prune: boolean;
+  readonly workers?: number;
 }
+
+/** Each one remembers the world's answers for itself, so many more would mostly repeat each other. */
+const maxDefaultWorkers = 8;
+const aloneForMs = 500;
 
 export function registerCheck(program: Command): void {
   program
@@ -21,30 +27,28 @@ export function registerCheck(program: Command): void {
     .option("--faults <count>", "play every schedule of up to this many faults", integer(0), 2)
     .option("--samples <count>", "then play this many random schedules of more faults", integer(0), 200)
     .option("--seed <number>", "the seed of those", integer(0), 1)
+    .option("--no-prune", "play every schedule in a real world, even from a state seen before")
+    .option("--workers <count>", "how many processes play schedules (default: one for each core, up to 8)", integer(1))
     .addOption(jsonOption())
     .action(check);
 }
 
 async function check(module: string, flags: Flags): Promise<void> {
-  const { importModule } = await import("../service/load-app.js");
-  const { isCheck, nameOf } = await import("../../testing/check.js");
-  const { search } = await import("../../testing/explore.js");
+  const { loadChecks } = await import("../check/load-checks.js");
+  const { startWorker } = await import("../check/start-worker.js");
+  const { nameOf } = await import("../../testing/check.js");
+  const { search } = await import("../../testing/search.js");
   const { describeReport } = await import("../../testing/report.js");
-  const exports = module === "bookstore" ? await import("../../bookstore/check.js") : await importModule(module);
-  const named = Object.entries(exports).flatMap(([name, value]): [string, unknown][] =>
-    Array.isArray(value) ? value.map((item, index) => [`${name}[${index}]`, item]) : [[name, value]],
-  );
-  // What is exported twice is checked once.
-  const checks = new Map(named.flatMap(([name, value]) => (isCheck(value) ? [[value, name] as const] : [])));
-  if (checks.size === 0) {
-    throw new SkaldError("invalid", `${module} exports no check: make one with defineCheck from skald-sagas/testing`);
-  }
+  const checks = await loadChecks(module);
+  const count = (flags.workers ?? Math.min(availableParallelism(), maxDefaultWorkers)) - 1;
+  const afterMs = flags.workers === undefined ? aloneForMs : 0;
 
   const signal = stopSignal();
   const reports: Report[] = [];
   for (const [each, name] of checks) {
     const progress = new ProgressLine(nameOf(each));
-    const report = await search(each, { ...flags, signal, onProgress: progress.show }).finally(progress.clear);
+    const workers = count > 0 ? { count, afterMs, start: () => startWorker(module, name) } : undefined;
+    const report = await search(each, { ...flags, signal, onProgress: progress.show }, workers).finally(progress.clear);
     reports.push(report);
     const text = describeReport(report, sourceOf(module, name)).split("\n").map(printable).join("\n");
     if (!flags.json) console.log(text);
@@ -76,13 +80,15 @@ class ProgressLine {
     this.#saga = saga;
   }
 
-  readonly show = ({ faults, done, total }: Progress): void => {
+  readonly show = ({ faults, done, total, interleaving }: Progress): void => {
     const { isTTY } = process.stderr;
     if (performance.now() - this.#shownAt < (isTTY ? 200 : 10_000)) return;
     this.#shownAt = performance.now();
     const kind = faults === undefined ? "sampled schedules" : `${faults}-fault schedules`;
     this.clear();
-    process.stderr.write(`${this.#saga}: ${done} of ${total} ${kind}${isTTY ? "" : "\n"}`);
+    process.stderr.write(
+      `${this.#saga}: ${done} of ${total} ${kind}${interleaving ? " interleaved" : ""}${isTTY ? "" : "\n"}`,
+    );
   };
 
   readonly clear = (): void => {

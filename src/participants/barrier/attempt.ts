@@ -17,8 +17,8 @@ const madeOnDemand: PropertyDescriptorMap = {
   logger: {
     enumerable: true,
     get(this: Slotted): Logger {
-      const { saga, id, step, attempt, [slot]: made } = this;
-      made.logger ??= made.options.logger?.child({ saga, id, step, attempt }) ?? silent;
+      const { saga, id, step, [slot]: made } = this;
+      made.logger ??= made.options.logger?.child({ saga, id, step, attempt: this.attempt }) ?? silent;
       return made.logger;
     },
   },
@@ -42,5 +42,7 @@ export function inAttempt<Context extends CommandContext>(
   options: HandleOptions,
 ): Context & AttemptContext {
   Object.assign(context, { attempt, retryAfter, [slot]: { options } });
+  const { onReadAttempt } = options;
+  if (onReadAttempt) Object.defineProperty(context, "attempt", { get: () => onReadAttempt(attempt) });
   return Object.defineProperties(context, madeOnDemand) as Context & AttemptContext;
 }

@@ -23,6 +23,10 @@ export interface HandleOptions {
   readonly checkpoint?: (point: Checkpoint) => MaybePromise<unknown>;
   /** For test kits. Gets what was thrown, of which a reply holds only a masked line. */
   readonly onThrow?: (thrown: unknown) => void;
+  /** For test kits. Each read of a handler's `attempt` passes through it. */
+  readonly onReadAttempt?: (attempt: number) => number;
+  /** For test kits. Called before a handler that gets `tx`. What it returns is awaited after that handler. */
+  readonly onTransaction?: (session: Session<unknown>) => () => Promise<void>;
   /** The namespace that the command came from. Default "skald". */
   readonly namespace?: string;
   readonly logger?: Logger;

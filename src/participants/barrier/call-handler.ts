@@ -1,6 +1,6 @@
 import { describeThrown, mayQuote } from "../../core/thrown.js";
 import { HandlerScope } from "../../runtime/handler-scope.js";
-import { type MaybePromise, orElse } from "../../runtime/maybe-promise.js";
+import { andThen, type MaybePromise, orElse } from "../../runtime/maybe-promise.js";
 import type { Session } from "../stores/store.js";
 import type { HandleOptions } from "./barrier.js";
 import type { Row } from "./row.js";
@@ -11,7 +11,7 @@ const strayMessage = "work that a handler left running has failed";
 /** Every hook is called through this, so that what it leaves running cannot end the process or split its writes. */
 export function callHandler<T>(
   row: Row,
-  { logger, payloads }: HandleOptions,
+  { logger, payloads, onTransaction }: HandleOptions,
   session: Session<unknown> | undefined,
   hook: () => MaybePromise<T>,
 ): MaybePromise<T> {
@@ -22,11 +22,13 @@ export function callHandler<T>(
     else process.emitWarning(`${command}: ${strayMessage}: ${error}`);
   };
   const guard = session?.guard;
+  const beforeCommit = session && onTransaction?.(session);
   // The state tells a run from an undo, which are different code.
-  return orElse(
+  const result = orElse(
     () => (guard ? guard.call(`${row.command} ${row.state}`, hook, onStray) : new HandlerScope(onStray).run(hook)),
     (thrown) => {
       throw mayQuote(thrown, payloadsIn(row));
     },
   );
+  return beforeCommit ? andThen(result, (value) => beforeCommit().then(() => value)) : result;
 }

@@ -25,19 +25,19 @@ type Finding = Verdict | { outcome: "pending" };
  * a call, so every answer is stored only if the row is still in doubt, and the loser of a race answers from the row.
  */
 export class OutsideBarrier implements Barrier {
+  readonly keyLifetimeMs: number;
   readonly #command: Command;
   readonly #handler: OutsideHandler;
   readonly #rows: RowChanger;
   /** Absent where there is no saga to tell. */
   readonly #reports: EffectReports | undefined;
-  readonly #keyLifetimeMs: number;
 
   constructor(command: Command, handler: OutsideHandler, rows: RowChanger, reports?: EffectReports) {
     this.#command = command;
     this.#handler = handler;
     this.#rows = rows;
     this.#reports = reports;
-    this.#keyLifetimeMs = toMs(handler.keyLifetime, `keyLifetime of ${commandName(command)}`);
+    this.keyLifetimeMs = toMs(handler.keyLifetime, `keyLifetime of ${commandName(command)}`);
   }
 
   async handle(message: CommandMessage, claim: Row, options: HandleOptions): Promise<Reply> {
@@ -182,7 +182,7 @@ export class OutsideBarrier implements Barrier {
   }
 
   #remembered(since: number, { now = Date.now }: HandleOptions): boolean {
-    return now() - since < this.#keyLifetimeMs;
+    return now() - since < this.keyLifetimeMs;
   }
 
   /** Changes a row that must exist. */

@@ -28,7 +28,7 @@ export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
     const sharing = options.idempotent === true ? { kind: name } : undefined;
     return driver.transaction(({ tx, guard }) => guard.call(name, () => work(tx), warn), sharing);
   };
-  return { rows, ledger, events, transaction };
+  return { rows, ledger, events, transaction, driver };
 }
 
 /** No payload is known here that could be masked, so a wrapper is left out: Drizzle's quotes every parameter. */

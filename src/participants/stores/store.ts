@@ -3,6 +3,7 @@ import type { Duration } from "../../core/duration.js";
 import type { MaybePromise } from "../../runtime/maybe-promise.js";
 import type { Row } from "../barrier/row.js";
 import type { TransactionContext } from "../handlers.js";
+import type { Driver } from "./driver.js";
 import type { Ledger } from "./ledger.js";
 import type { TransactionGuard } from "./transaction-guard.js";
 
@@ -16,6 +17,8 @@ export interface Store<Tx = unknown> {
   readonly ledger: Ledger;
   /** For Skald's own use. */
   readonly events: EventTables<Tx>;
+  /** For Skald's own use. Absent if the store is not in a SQL database. */
+  readonly driver?: Driver<Tx>;
 }
 
 export interface TransactionOptions {
@@ -38,7 +41,7 @@ export interface Session<Tx> {
   /** What a handler may use until the transaction ends. */
   readonly context: TransactionContext<Tx>;
   /** Calls a handler that gets `tx`. A store that rolls nothing back has none. */
-  readonly guard?: Pick<TransactionGuard, "call">;
+  readonly guard?: Pick<TransactionGuard, "call" | "pace">;
   /**
    * Call this before a handler works on a row that exists. As with a new row, the row then shows it if the handler
    * ends the transaction by itself, and that work is never repeated or taken for done on a guess.

@@ -20,6 +20,9 @@ export interface Guard {
   used(write: object): void;
 }
 
+/** Sends a handler's statement when it sees fit. A cursor's must be sent at once. */
+export type Pacer = <T>(sql: string | undefined, send: () => T, isCursor: boolean) => Promise<T>;
+
 const unfinished = "the handler left work unfinished when it returned: await everything that uses tx";
 const ended = "this transaction has ended, so its tx and statements can no longer be used";
 const tooLate =
@@ -42,10 +45,11 @@ export class TransactionGuard implements Guard {
   /** The errors of the handler's statements, whether or not it caught them. */
   readonly failures: unknown[] = [];
   readonly savepoints: Savepoints;
+  readonly dialect: Dialect;
   readonly #database: object;
-  readonly #dialect: Dialect;
   readonly #runSql: (sql: string) => MaybePromise<unknown>;
   readonly #inFlight = new Map<Promise<unknown>, (() => unknown) | undefined>();
+  #pacer: Pacer | undefined;
   #nested: NestedTransactions | undefined;
   /** Of the handler's writes. Those of a handler that rejects are `discarded` while the transaction goes on. */
   #state: "open" | "returned" | "discarded" | "committed" = "open";
@@ -62,7 +66,7 @@ export class TransactionGuard implements Guard {
   /** `database` stands for the pool or the handle. `runSql` sends Skald's own statements. */
   constructor(database: object, dialect: Dialect, runSql: (sql: string) => MaybePromise<unknown>) {
     this.#database = database;
-    this.#dialect = dialect;
+    this.dialect = dialect;
     this.#runSql = runSql;
     this.savepoints = new Savepoints(dialect);
   }
@@ -109,11 +113,16 @@ export class TransactionGuard implements Guard {
   }
 
   send<T>(sql: string | undefined, send: () => T, cancel?: () => unknown): T {
+    const pacer = this.#pacer;
+    return this.#send(sql, pacer ? () => pacer(sql, send, cancel !== undefined) as T : send, cancel);
+  }
+
+  #send<T>(sql: string | undefined, send: () => T, cancel?: () => unknown): T {
     this.check();
-    if (sql !== undefined) refuseTransactionControl(sql, this.#dialect);
+    if (sql !== undefined) refuseTransactionControl(sql, this.dialect);
     this.#nested?.noteStatement();
     // On SQLite a text may only be prepared here, so its savepoints are followed where it is run.
-    if (sql !== undefined && this.#dialect === "postgres") this.savepoints.follow(sql);
+    if (sql !== undefined && this.dialect === "postgres") this.savepoints.follow(sql);
     let result: T;
     try {
       result = send();
@@ -135,6 +144,11 @@ export class TransactionGuard implements Guard {
     );
     this.#inFlight.set(sent, cancel);
     return sent as T;
+  }
+
+  /** For test kits, on PostgreSQL, where every statement gives a promise. */
+  pace(pacer: Pacer): void {
+    this.#pacer = pacer;
   }
 
   /** Sends Skald's own SQL. If a handler asked for it, as through `outbox.join`, it counts as the handler's. */
@@ -166,7 +180,7 @@ export class TransactionGuard implements Guard {
 
   /** Counts a write that is held in memory as a statement. `takeBack` is called if its savepoint is rolled back. */
   hold(takeBack: () => void): void {
-    this.send(undefined, () => this.savepoints.onRollBack(takeBack));
+    this.#send(undefined, () => this.savepoints.onRollBack(takeBack));
   }
 
   /** Throws unless the handler may still use `tx`. */

@@ -1,0 +1,34 @@
+// A worker of `skald check`. It ends when its parent lets go of it or dies, but never inside a schedule, whose world
+// may have a schema to drop.
+import type { Check } from "../../testing/check.js";
+import { type Batch, endsRound } from "../../testing/crew.js";
+import type { Schedule } from "../../testing/report.js";
+import { type Played, type Round, ScheduleRunner } from "../../testing/schedule-runner.js";
+import { loadChecks } from "./load-checks.js";
+
+const [module = "", name] = process.argv.slice(2);
+let playing: Promise<unknown> = Promise.resolve();
+// The terminal sends Ctrl-C to the parent too.
+process.on("SIGINT", () => {});
+process.on("disconnect", () => void playing.finally(() => process.exit()));
+
+const [check] = [...(await loadChecks(module))].find(([, exported]) => exported === name) ?? [];
+const runner = new ScheduleRunner(check as Check);
+
+async function play(schedules: readonly Schedule[], round: Round): Promise<Batch> {
+  const played: Played[] = [];
+  for (const schedule of schedules) {
+    const result = await runner.play(schedule, round);
+    played.push(result);
+    if (endsRound(result)) break;
+  }
+  return { played, reached: runner.coverage.reached };
+}
+
+process.on("message", ({ schedules, round }: { schedules: Schedule[]; round: Round }) => {
+  playing = play(schedules, round).then(
+    (batch) => process.connected && process.send?.(batch),
+    () => process.exit(1),
+  );
+});
+process.send?.("ready");

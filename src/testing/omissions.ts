@@ -1,0 +1,53 @@
+// What a report says about the limits of its search.
+import type { Coverage } from "./coverage.js";
+import { maxSwitches } from "./isolation.js";
+import { counted } from "./report.js";
+import type { Pruning } from "./schedule-runner.js";
+
+export interface Tally {
+  schedules: number;
+  skipped: number;
+  sampled: number;
+  unrepeatable: number;
+  needOperator: number;
+  pairs: number;
+  interleavings: number;
+  stalledPairs: number;
+}
+
+export function assumptionsOf(pruning: Pruning, wasAsked: boolean): string[] {
+  if (!pruning) {
+    return wasAsked
+      ? ["nothing: it was turned off, because the same calls got different answers, such as random ids"]
+      : [];
+  }
+  return [
+    "that setUp always makes the same world, and that the same calls in the same order leave it in the same state",
+    "that no outcome depends on the real clock, on chance, or on the id or the times in an event",
+  ];
+}
+
+export function gapsOf(exhausted: readonly number[], tally: Tally, coverage: Coverage): string[] {
+  const { sampled, unrepeatable, needOperator, pairs, stalledPairs } = tally;
+  const beyond = `schedules of ${exhausted.length} or more faults`;
+  const elsewhere = coverage.notOnPostgres;
+  return [
+    sampled > 0 ? `${beyond}, apart from the sample` : beyond,
+    ...coverage.gaps,
+    needOperator > 0 &&
+      `the invariants of ${counted(needOperator, "schedule")} that ended stuck, because a provider may have ` +
+        "forgotten a key and its handler has no reconcile hook",
+    unrepeatable > 0 &&
+      `${counted(unrepeatable, "schedule")} whose faults did not recur: the world is not deterministic`,
+    elsewhere.length > 0 &&
+      `lost updates, write skew and deadlocks in ${elsewhere.join(", ")}: not tried, since that needs stores on PostgreSQL`,
+    elsewhere.length === 0 &&
+      pairs + stalledPairs === 0 &&
+      "lost updates, write skew and deadlocks: no two handlers were ever due at once, so give a case a rival",
+    stalledPairs > 0 &&
+      `some orders of ${counted(stalledPairs, "pair")} of handlers, of which one waited for the other outside ` +
+        "PostgreSQL, as it does if their pool has one connection",
+    pairs > 0 && `three handlers at once, and orders of statements with more than ${maxSwitches} switches`,
+    "other inputs, and a third case at once",
+  ].filter((line) => line !== false);
+}

@@ -1,0 +1,112 @@
+// Plays a search's schedules in one process. A database cannot be forked, so a schedule that asks the world
+// anything new is played from a fresh one. Any other is played against the answers that worlds have given before.
+import type { Check, World } from "./check.js";
+import { Coverage } from "./coverage.js";
+import { type Fork, PlannedFaults } from "./faults.js";
+import type { Result } from "./judge.js";
+import { type Schedule, type Violation, violationOf } from "./report.js";
+import { simulate, simulateIn } from "./simulation.js";
+import type { Handling } from "./stage.js";
+import { Story } from "./story.js";
+import { type Dependence, WorldCalls, WorldMemory } from "./world-memory.js";
+
+/** What tells states apart, or false to play every schedule in a real world. */
+export type Pruning = Dependence | false;
+
+/** What holds for all schedules of one number of faults. */
+export interface Round {
+  readonly pruning: Pruning;
+  /** Whether schedules of one more fault follow. */
+  readonly forks: boolean;
+  readonly handlings: boolean;
+}
+
+export interface Played {
+  readonly violation?: Violation;
+  /** Set if the world has shown that the pruning is wrong for it. The search must begin again, with this one. */
+  readonly pruning?: Pruning;
+  readonly needsOperator?: boolean;
+  /** One of its faults did not strike. */
+  readonly unrepeatable?: boolean;
+  readonly forks?: readonly Fork[];
+  readonly handlings?: readonly Handling[];
+  /** How many faults could have struck. */
+  readonly chances?: number;
+}
+
+export class ScheduleRunner {
+  readonly coverage: Coverage;
+  readonly #check: Check;
+  /** By cast. The world has been closed, and serves only to say what its participants subscribe to. */
+  readonly #known = new Map<string, { memory: WorldMemory; world: World | undefined }>();
+
+  constructor(check: Check) {
+    this.#check = check;
+    this.coverage = new Coverage(check);
+  }
+
+  async play(schedule: Schedule, round: Round): Promise<Played> {
+    const { pruning } = round;
+    const cast = `${schedule.rival === true} ${schedule.case}`;
+    let known = this.#known.get(cast);
+    if (pruning && (!known || known.memory.isFull)) {
+      known = { memory: new WorldMemory(pruning), world: undefined };
+      this.#known.set(cast, known);
+    }
+    const recalled = known?.world && (await this.#recall(schedule, round, known.memory, known.world));
+    if (recalled) return recalled;
+
+    const story = new Story();
+    const calls = new WorldCalls(() => story.now, known?.memory);
+    const [faults, handlings] = beginning(schedule, round);
+    const onWorld = (world: World): unknown => known && Object.assign(known, { world });
+    const result = await simulate(this.#check, schedule, faults, this.coverage, { story, calls, handlings, onWorld });
+    const played = playedOf(schedule, faults, handlings, result);
+    const mended = pruning && !played.violation ? mend(pruning, calls) : undefined;
+    // What was remembered of such a schedule must not let another one pass.
+    if (played.violation || mended !== undefined) this.#known.clear();
+    return mended === undefined ? played : { pruning: mended };
+  }
+
+  /** Returns nothing unless the schedule passes. So only a real world ever fails a check. */
+  async #recall(schedule: Schedule, round: Round, memory: WorldMemory, world: World): Promise<Played | undefined> {
+    const story = new Story();
+    const calls = new WorldCalls(() => story.now, memory, true);
+    const [faults, handlings] = beginning(schedule, round);
+    try {
+      const result = await simulateIn(world, this.#check, schedule, faults, this.coverage, { story, calls, handlings });
+      const passes = result.problems.length === 0 && mend(memory.dependence, calls) === undefined;
+      return passes ? playedOf(schedule, faults, handlings, result) : undefined;
+    } catch {
+      return undefined;
+    }
+  }
+}
+
+function beginning({ faults }: Schedule, round: Round): [PlannedFaults, Handling[] | undefined] {
+  const keeps = round.forks && (round.pruning ? "faultsByState" : "faults");
+  return [new PlannedFaults(faults, keeps || "nothing"), round.handlings ? [] : undefined];
+}
+
+function playedOf(
+  schedule: Schedule,
+  faults: PlannedFaults,
+  handlings: Handling[] | undefined,
+  result: Result,
+): Played {
+  return {
+    violation: violationOf(schedule, faults.struck, result),
+    needsOperator: result.needsOperator,
+    unrepeatable: faults.missed.length > 0,
+    forks: faults.forks,
+    handlings,
+    chances: faults.chances,
+  };
+}
+
+function mend({ clock, attempt }: Dependence, { read, wavered }: WorldCalls): Pruning | undefined {
+  if ((read.clock && !clock) || (read.attempt && !attempt)) {
+    return { clock: clock || read.clock, attempt: attempt || read.attempt };
+  }
+  return wavered ? false : undefined;
+}
