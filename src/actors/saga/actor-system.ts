@@ -4,7 +4,21 @@ import type { JournalEngine, Recorded } from "../../persistence/nact-engine.js";
 
 /** What nact hands a plugin. */
 interface Internals {
-  find(actor: Ref<unknown>): { createContext(): object };
+  find(actor: Ref<unknown>): Instance;
+}
+
+/** nact's own object for an actor. */
+interface Instance {
+  state: unknown;
+  busy: boolean;
+  readonly stopped: boolean;
+  f(state: unknown, message: unknown, context: object): Promise<unknown>;
+  persist(decision: Recorded): Promise<void>;
+  createContext(): object;
+  createContextWithMailbox(): object;
+  handleMessage(message: unknown): void;
+  handleFault(message: unknown, sender: undefined, error: unknown): void;
+  processNext(): void;
 }
 
 export interface PersistentContext {
@@ -47,7 +61,11 @@ export class ActorSystem {
         return context.stop;
       },
     });
-    this.keepContext(actor);
+    const instance = this.#internals.find(actor);
+    const context: PersistentContext = { persist: instance.persist.bind(instance) };
+    instance.createContext = () => context;
+    instance.createContextWithMailbox = instance.createContext;
+    instance.handleMessage = handleAtOnce;
     return actor;
   }
 
@@ -64,4 +82,20 @@ export class ActorSystem {
   stop(): void {
     stop(this.root);
   }
+}
+
+/**
+ * nact gives each message a turn of the event loop to itself. A saga's behaviour only hands its decision to the
+ * watchdog, which takes all of a turn's decisions together, so here that turn would be pure cost and delay.
+ */
+function handleAtOnce(this: Instance, message: unknown): void {
+  this.busy = true;
+  this.f(this.state, message, this.createContext()).then(
+    (state) => {
+      // A stopped actor is mostly in the old generation, and would drag its last state there too.
+      this.state = this.stopped ? undefined : state;
+      this.processNext();
+    },
+    (error) => this.handleFault(message, undefined, error),
+  );
 }

@@ -182,6 +182,7 @@ export class SagaSupervisor {
   #stop(saga: ActiveSaga, cause?: SkaldError): void {
     this.#active.delete(saga.key);
     if (saga.actor) stop(saga.actor);
+    saga.state = undefined;
     this.memory.stopped(saga);
     this.backlog -= saga.mailbox.length;
     for (const envelope of saga.mailbox.splice(0)) envelope.refused?.(cause);
