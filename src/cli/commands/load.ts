@@ -12,7 +12,7 @@ export function registerLoad(program: Command): void {
     .description("measure a saga under load, on a private stack unless --server is given")
     .argument("[module]", "a TypeScript or JavaScript file with sagas and participants (default: bookstore)")
     .option("--saga <name>", "the saga to start (default: the module's only one)")
-    .option("--inputs <file>", "its inputs, one JSON value a line, repeated as needed")
+    .option("--inputs <file>", "its inputs, as JSON Lines or one JSON array, repeated as needed")
     .option(
       "--concurrency <count>",
       "sagas at once (default 64; with --rate, at most 10000)",

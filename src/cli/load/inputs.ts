@@ -5,13 +5,13 @@ import { fromJsonText } from "../../core/json-form.js";
 
 export interface Input {
   readonly value: Json;
-  /** Where it came from, such as `orders.jsonl line 7`. */
+  /** Where it came from, such as `orders.jsonl line 7` or `orders.json item 7`. */
   readonly place: string;
 }
 
 const maxFileBytes = 256 * 1024 * 1024;
 
-/** Reads a JSON Lines file whole, so that a bad line is named before any saga starts. */
+/** Reads a file of JSON Lines or one JSON array whole, so that a bad input is named before any saga starts. */
 export async function readInputs(path: string): Promise<Input[]> {
   const unreadable = (error: NodeJS.ErrnoException): never => {
     throw new SkaldError(error.code === "ENOENT" ? "notFound" : "invalid", `cannot read ${path}: ${messageOf(error)}`);
@@ -26,10 +26,28 @@ export async function readInputs(path: string): Promise<Input[]> {
   } catch {
     throw new SkaldError("invalid", `${path} is not UTF-8 text; save it as UTF-8`);
   }
-  return parseInputs(text, path);
+  const inputs = parseArray(text, path) ?? parseLines(text, path);
+  if (inputs.length > 0) return inputs;
+  throw new SkaldError("invalid", `${path} holds no input; write one JSON value a line, or one array of them`);
 }
 
-function parseInputs(text: string, path: string): Input[] {
+/** Gives nothing unless the whole file is one array. Several arrays are JSON Lines, and each is one input. */
+function parseArray(text: string, path: string): Input[] | undefined {
+  const trimmed = text.trim();
+  if (!trimmed.startsWith("[")) return undefined;
+  let items: unknown[];
+  try {
+    items = fromJsonText(trimmed) as unknown[];
+  } catch {
+    return undefined;
+  }
+  return items.map((item, index) => {
+    const place = `${path} item ${index + 1}`;
+    return { value: toPayload(item, `${place}: input`), place };
+  });
+}
+
+function parseLines(text: string, path: string): Input[] {
   const lines = text.split(/\r\n?|\n/);
   const inputs: Input[] = [];
   for (let first = 0; first < lines.length; first++) {
@@ -39,7 +57,6 @@ function parseInputs(text: string, path: string): Input[] {
     inputs.push({ value: toPayload(parseJson(lines.slice(first, last + 1), place), `${place}: input`), place });
     first = last;
   }
-  if (inputs.length === 0) throw new SkaldError("invalid", `${path} holds no input; write one JSON value a line`);
   return inputs;
 }
 

@@ -21,11 +21,25 @@ test.each([
   ["blank lines and spaces", `\n  ${first} \n\t\n\n${second}\n\n`],
   ["two files with a BOM joined", `\ufeff${first}\n\ufeff${second}\n`],
   ["indented values", values.map((value) => JSON.stringify(value, null, 2)).join("\r\n")],
+  ["one array", JSON.stringify(values)],
+  ["one indented array, a BOM and CRLF", `\ufeff${JSON.stringify(values, null, 2).replaceAll("\n", "\r\n")}\r\n`],
+  ["one array with its items at the margin", `[\n${first},\n${second}\n]\n`],
 ])("reads a file with %s", async (_, content) => {
   expect((await readInputs(save(content))).map(({ value }) => value)).toEqual(values);
 });
 
 test.each([
+  ["[1, 2]\n[3]\n", [[1, 2], [3]]],
+  ["[\n  1\n]\n[\n  2\n]\n", [[1], [2]]],
+  ["[[1, 2]]\n", [[1, 2]]],
+])("inputs that are arrays are read from %j", async (content, arrays) => {
+  expect((await readInputs(save(content))).map(({ value }) => value)).toEqual(arrays);
+});
+
+test.each([
+  [`[\n  ${first},\n  ${second},\n]\n`, "orders.jsonl lines 1 to 4 is not JSON"],
+  [`[${first}, {"a": 1e999}]`, "orders.jsonl item 2: input.a is Infinity"],
+  ["[ ]", "holds no input"],
   [`${first}\r\n\r\n{"title": Dune}\r\n`, "orders.jsonl line 3 is not JSON"],
   [`${first},\n${second}\n`, "orders.jsonl line 1 is not JSON"],
   [`${first}\n{\n  "a": 1,\n}\n`, "orders.jsonl lines 2 to 4 is not JSON"],
