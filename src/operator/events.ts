@@ -120,16 +120,21 @@ export function listLetterActions(bus: Bus, participant?: string): Promise<Lette
   });
 }
 
-/** Adds the letters of events to those of sagas. Where only participants have run, no engine's streams exist. */
+/** Where only participants have run, no engine's streams exist. */
+export function orNoLetters<Letter>(bus: Bus, ofSagas: Promise<Letter[]>): Promise<Letter[]> {
+  return ofSagas.catch(async (error) => {
+    if (error.code !== "notFound" || (await readFlows(bus)).length === 0) throw error;
+    return [];
+  });
+}
+
+/** Adds the letters of events to those of sagas. */
 export async function withEventLetters<Letter>(
   bus: Bus,
   participant: string | undefined,
   listSagaLetters: () => Promise<Letter[]>,
 ): Promise<[Letter[], (EventLetter & { state: "open" })[]]> {
-  const ofSagas = await listSagaLetters().catch(async (error) => {
-    if (error.code !== "notFound" || (await readFlows(bus)).length === 0) throw error;
-    return [];
-  });
+  const ofSagas = await orNoLetters(bus, listSagaLetters());
   return [ofSagas, (await listEventLetters(bus, participant)).map(({ letter }) => ({ ...letter, state: "open" }))];
 }
 

@@ -1,4 +1,6 @@
+import { saga } from "skald-sagas";
 import { expect, test } from "vitest";
+import { z } from "zod";
 import { basket } from "../../actors/sagas.js";
 import { down, Stand } from "../../actors/world.js";
 import { until } from "../../support/index.js";
@@ -180,5 +182,22 @@ describeBrowser("finding and reading sagas", ({ market, open }) => {
     const { page } = await open(world, "#of=basket&id=p");
     await page.locator("[data-step='items[o-0011].hold'][data-state=retrying]").waitFor();
     expect((await world.cli("show", "basket", "p")).stdout).toMatch(/retrying +\[o-0011\]/);
+  });
+
+  test("sensitive fields are shown on request, also in a long payload, and for that saga alone", async () => {
+    const secret = saga("secret", { version: 1, input: z.any(), sensitive: ["card"] })
+      .sleep("nap", () => "1d")
+      .returns();
+    const world = await market({ sagas: [secret], serve: [] });
+    await world.client.start(secret, { id: "a", input: { note: "x".repeat(3000), card: "4242-a" } });
+    await world.client.start(secret, { id: "b", input: { card: "4242-b" } });
+    const { page, panel, press, sees } = await open(world, "#of=secret&id=a");
+    await panel.locator(".timeline summary").first().click();
+    await sees('"card": "***"', panel);
+    await press("Show sensitive fields");
+    await sees('"card": "4242-a"', panel);
+    await page.getByRole("link", { name: "b", exact: true }).click();
+    await sees('{"card":"***"}', panel);
+    expect(await page.content()).not.toContain("4242-");
   });
 });

@@ -10,6 +10,7 @@ import { opener } from "./filters.js";
 import { clock, counted, number, span, when } from "./format.js";
 import { panel } from "./panel.js";
 import { payloadView } from "./payload.js";
+import { revealButton, revealing } from "./reveal.js";
 import { type Table, table } from "./table.js";
 
 const maxIndent = 12;
@@ -79,7 +80,8 @@ export function eventsPage(): Content {
 }
 
 export function flowPanel(id: string): Markup {
-  const content = shown(watch("flow", { id }), ({ events, letters, retrying, actions }) => [
+  const feed = watch("flow", { id, ...revealing() });
+  const content = shown(feed, ({ events, letters, retrying, actions }) => [
     letters.map((letter) =>
       h(
         "p.notice.bad",
@@ -118,5 +120,5 @@ export function flowPanel(id: string): Markup {
       ),
     ),
   ]);
-  return panel(`flow ${id}`, [h("span.muted", "flow "), id], content);
+  return panel(`flow ${id}`, [h("span.muted", "flow "), id], revealButton(feed.value?.masked), content);
 }

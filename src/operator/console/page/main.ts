@@ -11,6 +11,7 @@ import { lettersPage } from "./letters.js";
 import { overview } from "./overview.js";
 import { closePanelsByKeyboard } from "./panel.js";
 import { render } from "./preact.js";
+import { hideOnLeaving } from "./reveal.js";
 import { sagaPanel } from "./saga.js";
 import { sagasPage } from "./sagas.js";
 import { isAimedAt } from "./table.js";
@@ -53,6 +54,7 @@ function keepRoomWhileAiming(): void {
   above.style.height = isAimedAt('[data-list="sagas"]') ? `${above.getBoundingClientRect().height}px` : "";
 }
 
+hideOnLeaving();
 keepDrawing(() => {
   const { view: wanted = "", of = "", id, flow } = address();
   const view = Object.hasOwn(pages, wanted) ? (wanted as View) : "";

@@ -11,13 +11,14 @@ function takeFocus(heading: HTMLElement | null): void {
   heading.focus();
 }
 
-export function panel(key: string, title: Content, content: Content): Markup {
+export function panel(key: string, title: Content, tools: Content, content: Content): Markup {
   return h(
     "aside.card",
     { key, "aria-labelledby": "panel-title" },
     h(
       "div.toolbar",
       h("h2", { id: "panel-title", tabindex: -1, ref: takeFocus }, title),
+      tools,
       h("a.button.end", { href: linkWith(noPanel) }, "Close"),
     ),
     content,

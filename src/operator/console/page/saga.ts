@@ -12,21 +12,24 @@ import { shown } from "./feed.js";
 import { clock, counted, relative, span } from "./format.js";
 import { panel } from "./panel.js";
 import { payloadView } from "./payload.js";
+import { revealButton, revealing } from "./reveal.js";
 
 type Saga = Answers["GET saga"];
 
 const maxTimeline = 200;
+const hasButton = ["retry", "resolve", "signal", "resume", "cancel", "abandon"];
 const listening = { yes: "good", no: "bad", unknown: "quiet" } as const;
 
 export function sagaPanel(name: string, id: string): Markup {
-  const question = { saga: name, id };
-  const content = shown(watch("saga", question), (saga) => [
+  const question = { saga: name, id, ...revealing() };
+  const feed = watch("saga", question);
+  const content = shown(feed, (saga) => [
     h(`p.headline.${toneOf(saga.stalled ? "stalled" : saga.status)}`, h("b", saga.headline), buttons(saga)),
     h("div.account", h("div.diagram", sequence(saga.steps)), facts(saga)),
     h("h3", "Timeline"),
     timeline(saga, question),
   ]);
-  return panel(`${name}/${id}`, [h("span.muted", `${name}/`), id], content);
+  return panel(`${name}/${id}`, [h("span.muted", `${name}/`), id], revealButton(feed.value?.masked), content);
 }
 
 function buttons(saga: Saga): Markup {
@@ -74,7 +77,8 @@ function advice({ text, command }: Advice): Content {
 }
 
 function action({ verb, operands: [saga = "", id = ""] }: SkaldCall): Content {
-  return verb === "show" ? h("a", { href: sagaLink(saga, id) }, `${saga}/${id}`) : verb;
+  if (verb === "show") return h("a", { href: sagaLink(saga, id) }, `${saga}/${id}`);
+  return hasButton.includes(verb) ? verb : h("code", `skald ${verb}`);
 }
 
 function timeline({ timeline: all, startedAt, saga, id }: Saga, question: Fields): Content {

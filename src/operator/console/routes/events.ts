@@ -12,7 +12,7 @@ import { cycleLines, listEventLetters, readEventTimeline } from "../../events.js
 import { planEventLetters } from "../../mend-letters.js";
 import { reread } from "../../stored.js";
 import { Previews } from "./previews.js";
-import { pageNumber, pageOf, payloadText, route, text } from "./route.js";
+import { pageNumber, pageOf, payloadText, reveal, route, text } from "./route.js";
 
 const Choice = z.object({ action: z.enum(["retry", "discard"]), participant: text, letterId: text });
 
@@ -32,8 +32,8 @@ export function eventRoutes(bus: Bus, by: string) {
       );
       return { reactions, cycles: cycleLines(graphOf(flows)) };
     },
-    "GET flow": route(z.object({ id: z.string() }), async ({ id }) => {
-      const timeline = await readEventTimeline(bus, id);
+    "GET flow": route(z.object({ id: z.string(), reveal }), async ({ id, reveal }) => {
+      const timeline = await readEventTimeline(bus, id, { reveal });
       const events = timeline.events.map((event) => ({ ...event, data: payloadText(event.data) }));
       return { ...timeline, events, letters: timeline.letters.map(marked) };
     }),

@@ -4,7 +4,7 @@ import { sagaKey } from "../../../core/names.js";
 import { isNotice } from "../../../core/protocol.js";
 import type { Listed } from "../../../persistence/selection.js";
 import type { Bus } from "../../../transport/bus.js";
-import { withEventLetters } from "../../events.js";
+import { orNoLetters } from "../../events.js";
 import { type ListedLetter, listLetters } from "../../letters.js";
 import { findLayout, selectLive } from "../../live.js";
 import { closeNotices } from "../../mend-letters.js";
@@ -13,8 +13,7 @@ import { pageNumber, pageOf, pageSize, requiredReason, route, SagaInput, text } 
 export function letterRoutes(bus: Bus, by: string) {
   return {
     "GET letters": route(z.object({ open: text, page: pageNumber }), async ({ open, page }) => {
-      const [letters] = await withEventLetters(bus, undefined, () => listLetters(bus, { open: !!open }));
-      const found = pageOf(letters, page);
+      const found = pageOf(await orNoLetters(bus, listLetters(bus, { open: !!open })), page);
       const stuck = await stuckAmong(bus, found.rows);
       const rows = found.rows.map((letter) => ({
         ...letter,

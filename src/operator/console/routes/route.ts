@@ -11,6 +11,7 @@ export const pageSize = 50;
 export const text = z.string().optional();
 export const requiredReason = z.string().trim().min(1, "a reason is needed, for the record");
 export const pageNumber = z.coerce.number().int().min(0).default(0);
+export const reveal = z.literal("1").optional().transform(Boolean);
 export const SagaInput = z.object({ saga: z.string(), id: z.string() });
 
 export function route<S extends z.ZodType, Answer>(

@@ -14,12 +14,14 @@ import { allStatuses, endedStatuses } from "../../statuses.js";
 import type { StepView } from "../../steps.js";
 import { lineOf } from "../../timeline.js";
 import { mostUrgentFirst } from "../../urgency.js";
-import { pageSize, payloadText, route, SagaInput, text } from "./route.js";
+import { pageSize, payloadText, reveal, route, SagaInput, text } from "./route.js";
 
 /** A longer payload is fetched when it is unfolded, and not at each refresh. */
 const maxPayloadLength = 2000;
 /** So few items are all shown, in their own order. */
 const maxUnsortedItems = 4;
+
+const Read = SagaInput.extend({ reveal });
 
 export const FilterInput = z.object({
   status: z.enum([...allStatuses, "all"]).optional(),
@@ -47,12 +49,13 @@ export function sagaRoutes(bus: Bus) {
       const recent = idle ? (await listSagas(bus, { statuses: endedStatuses }, pageSize)).rows : [];
       return { ...listing, first, recent };
     }),
-    "GET saga": route(SagaInput, async ({ saga, id }) => {
-      const journal = await readJournal(bus, saga, id);
+    "GET saga": route(Read, async ({ saga, id, reveal }) => {
+      const journal = await readJournal(bus, saga, id, { reveal });
       const explanation = await explain(bus, journal);
       const { steps, output, failure, exposed: _, ...rest } = explanation;
       return {
         ...rest,
+        masked: journal.masked,
         output: payloadText(output),
         failure: failure && { ...failure, data: payloadText(failure.data) },
         steps: steps.map(withUrgentItemsFirst),
@@ -60,8 +63,8 @@ export function sagaRoutes(bus: Bus) {
         timeline: journal.events.map(timelineEntry),
       };
     }),
-    "GET payload": route(SagaInput.extend({ seq: z.coerce.number().int().min(1) }), async ({ saga, id, seq }) => {
-      const event = (await readJournal(bus, saga, id)).events[seq - 1];
+    "GET payload": route(Read.extend({ seq: z.coerce.number().int().min(1) }), async ({ saga, id, seq, reveal }) => {
+      const event = (await readJournal(bus, saga, id, { reveal })).events[seq - 1];
       if (!event) throw new SkaldError("notFound", `the journal has no event ${seq}`);
       return { payload: payloadText(lineOf(event).payload) };
     }),
