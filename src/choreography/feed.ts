@@ -9,7 +9,7 @@ import type { Dispatcher } from "./dispatcher.js";
 import { isEndedTopic, type Topic } from "./event-type.js";
 import type { Loops } from "./loops.js";
 import type { EventRegistry } from "./registry.js";
-import { endedIn } from "./streams/ended-sagas.js";
+import { endedIn, erasedAtOf } from "./streams/ended-sagas.js";
 import type { EventMessage } from "./streams/letters.js";
 import { decryptEvent } from "./streams/stored-events.js";
 import { eventStream } from "./streams/streams.js";
@@ -40,6 +40,7 @@ export class Feed {
   #reading: AbortController | undefined;
   #finished: Promise<unknown> = Promise.resolve();
   #retentionMs = Infinity;
+  #madeAt = 0;
 
   constructor(parts: FeedParts, subscription: Subscription) {
     const { bus, registry, loops } = parts;
@@ -78,8 +79,9 @@ export class Feed {
   }
 
   /** A feed whose consumer is lost closes, and stays so until the stream has been verified again. */
-  open(consumer: ConsumerInfo): void {
+  open(consumer: ConsumerInfo, madeAt = 0): void {
     const { bus, loops } = this.#parts;
+    this.#madeAt = madeAt;
     if (this.#reading || loops.signal.aborted) return;
     const reading = new AbortController();
     this.#reading = reading;
@@ -132,7 +134,9 @@ export class Feed {
     const { bus } = this.#parts;
     const { status } = this.subscription.handler;
     const news = isEndedTopic(topic) ? await endedIn(bus, message, saga, status) : stuckIn(bus, message, saga);
-    return news.map((envelope) => ({ topic, body: encode(envelope) }));
+    // A saga that was erased before the subscription was made is as little its concern as one that had expired.
+    const own = news.filter((envelope) => (erasedAtOf(envelope) ?? Infinity) >= this.#madeAt);
+    return own.map((envelope) => ({ topic, body: encode(envelope) }));
   }
 
   async #deliver(events: readonly EventMessage[]): Promise<void> {

@@ -33,7 +33,7 @@ export interface Remnant {
    * - `archive`: a message of the archive that cannot be deleted.
    * - `participant`: a participant's rows or notes.
    * - `events`: what handlers have published or started, which Skald cannot tell from other sagas' data.
-   * - `retries`: a subscriber's retry or dead letter of the saga's end.
+   * - `retries`: a participant's retry or dead letter of the saga's end, or of a start under its id.
    */
   readonly where: "live" | "archive" | "participant" | "events" | "retries";
   readonly participant?: string;

@@ -10,7 +10,7 @@ import { api, fetchMessage, manage, store, streamInfo } from "../../src/transpor
 import { updateStream } from "../../src/transport/jetstream/streams.js";
 import { worldOn } from "../choreography/fixtures.js";
 import { describeSqlStores, sql } from "../participants/backends.js";
-import { capturedLogger } from "../participants/fixtures.js";
+import { capturedLogger, message } from "../participants/fixtures.js";
 import { type Broker, cleanUp, skald, startBroker, until } from "../support/index.js";
 
 const card = "4111111111111111";
@@ -180,6 +180,31 @@ test("it names the participants that are away, and the events that handlers may 
   expect(remnants).toMatchObject([{ where: "events", message: "till.hold may have passed its data on in Held" }]);
 });
 
+test("it names the dead letter of a start that came after it", async () => {
+  const desk = subscriber("desk", memory());
+  const outbox = desk.outbox({ starts: [sale] });
+  const s = await shop({ participants: [tillOn(memory()), desk] });
+  await s.sell("a", card);
+  await s.client.erase(sale, "a", why);
+  await outbox.transaction(({ start }) => start(sale, { id: "a", input: { card } }));
+  await s.letters(1);
+  expect((await s.client.erase(sale, "a", why)).remnants).toMatchObject([{ where: "retries", participant: "desk" }]);
+});
+
+test("the rows of a saga whose journal is lost are found and emptied", async () => {
+  const store = memory();
+  const s = await shop({ participants: [tillOn(store)] });
+  await s.client.run(sale, { id: "a", input: { card, waits: true }, until: "hold" });
+  await s.restart(() => manage(s.bus, ({ streams }) => streams.purge(s.stream("log_0"))));
+  await until("the release", async () =>
+    (await s.cli("release", "--all", "--yes", "--reason", "lost")).stdout.includes("eleased"),
+  );
+  await until("it to be abandoned", () => s.client.abandon(sale, "a", { reason: "lost" }).catch(() => false));
+  expect((await s.client.erase(sale, "a", why)).complete).toBe(true);
+  const [{ key }] = await store.ledger.page({ command: "till.hold", namespace: s.bus.subjects.namespace }, "", 1);
+  expect(await tillOn(store).handle("hold", message("settle", key))).toMatchObject({ code: "noRow" });
+});
+
 test("subscribers hear a rewritten page's other sagas once, whether they were there, away or new", async () => {
   const s = await shop();
   const [there, away, fresh, late] = [[], [], [], []];
@@ -193,7 +218,7 @@ test("subscribers hear a rewritten page's other sagas once, whether they were th
   );
   await first.stop();
   await Promise.all([s.sell("a", card), s.sell("b"), s.sell("c")]);
-  await until("three ends", () => there.length === 3);
+  // At once, so that the erasure has to wait for the subscriber that is there.
   for (const id of ["a", "b"]) await s.client.erase(sale, id, why);
   await s.serve([absentee, hearing("fresh", fresh), hearing("late", late, { from: "now" })]);
   await s.sell("d");
@@ -201,10 +226,10 @@ test("subscribers hear a rewritten page's other sagas once, whether they were th
     "the other ends",
     () => there.includes("d") && away.length === 2 && fresh.length === 2 && late.length === 1,
   );
-  const letters = (await s.letters(4)).map(
+  const letters = (await s.letters(2)).map(
     ({ letter }) => `${letter.participant} ${letter.correlationId} ${letter.cause}`,
   );
-  expect(letters.sort()).toEqual(["away a missed", "away b missed", "fresh a missed", "fresh b missed"]);
+  expect(letters.sort()).toEqual(["away a missed", "away b missed"]);
   expect([there, away, fresh, late].map((ids) => ids.sort().join(""))).toEqual(["abcd", "cd", "cd", "d"]);
 });
 

@@ -140,6 +140,10 @@ describe("each user can do its job", () => {
     );
     await pruneLetters(buses.engine, Infinity, async (_, ids) => ids, new AbortController().signal);
     expect((await streamInfo(bus, "skald_deadletters")).state.first_seq).toBeGreaterThan(1);
+    await operator.run(permit, { id: "erased", input: {}, until: "file" });
+    await operator.cancel(permit, "erased");
+    await operator.outcome(permit, "erased");
+    expect(await operator.erase(permit, "erased", { reason: "asked" })).toMatchObject({ complete: true });
     expect(refusals).toEqual([]);
   });
 

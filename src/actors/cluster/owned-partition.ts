@@ -82,7 +82,7 @@ export class OwnedPartition {
   handle(request: PartitionRequest): Promise<object> {
     const { partition, fault, number } = this;
     if ("forgotten" in request) return this.#release(request);
-    if (partition && "erase" in request) return eraseIn(partition.store, request);
+    if (partition && "erase" in request) return eraseIn(this.#context.bus, partition.store, request);
     if (partition && !("erase" in request))
       return "ids" in request ? endedAmong(partition, request) : serve(partition, request);
     const state = fault instanceof DataLoss ? "is held" : "cannot be opened";

@@ -1,16 +1,23 @@
 // Has every process of participants erase its share, and finds out what is left with those that did not.
 import { setTimeout as sleep } from "node:timers/promises";
-import { isEndedTopic } from "../../choreography/event-type.js";
+import { isEndedTopic, startTopic } from "../../choreography/event-type.js";
 import { isErasedEnd } from "../../choreography/streams/ended-sagas.js";
 import { envelopeIn, readEventLetters, readRetries } from "../../choreography/streams/letters.js";
 import type { Remnant } from "../../core/erasure.js";
 import { messageOf } from "../../core/errors.js";
 import type { EraseAnswer, EraseQuestion, EraserReport } from "../../participants/erasure.js";
 import type { Bus } from "../../transport/bus.js";
+import { decode } from "../../transport/codec.js";
 import { survey } from "../../transport/survey.js";
 import { ask } from "../../transport/wire.js";
 
 export type ErasedRun = Omit<EraseQuestion, "process">;
+
+interface Failure {
+  readonly participant: string;
+  readonly topic: string;
+  readonly body: Uint8Array | undefined;
+}
 
 const rowsPerQuestion = 200;
 /** A retry is dropped when it next comes due. The early ones come due within this time. */
@@ -30,7 +37,7 @@ export async function eraseAtParticipants(bus: Bus, runs: readonly ErasedRun[]):
   const remnants: Remnant[] = [];
   for (const run of runs) remnants.push(...(await eraseRun(bus, run, processes, failures)));
   for (const giveUpAt = performance.now() + awaitRetriesMs; ; await sleep(pollMs)) {
-    const failed = await failedEndsOf(bus, runs);
+    const failed = await failuresOf(bus, runs);
     if (failed.length === 0 || performance.now() > giveUpAt) return [...remnants, ...failed];
   }
 }
@@ -73,21 +80,30 @@ async function eraseRun(
   return [...unreached, ...found.values()];
 }
 
-/** The streams say what subscribers still hold, whether those are there or not. */
-async function failedEndsOf(bus: Bus, runs: readonly ErasedRun[]): Promise<Remnant[]> {
+/** The streams say what participants still hold of a saga's end or of its start, whether those are there or not. */
+async function failuresOf(bus: Bus, runs: readonly ErasedRun[]): Promise<Remnant[]> {
   const byRunId = new Map(runs.map((run) => [run.runId, run]));
+  const byStart = new Map(runs.map((run) => [`${startTopic(run.saga)} ${run.id}`, run]));
   const remnants: Remnant[] = [];
-  const look = (participant: string, topic: string, body: Uint8Array | undefined, what: string): void => {
-    const envelope = body && isEndedTopic(topic) ? envelopeIn(body) : undefined;
-    const run = envelope && !isErasedEnd(envelope) && byRunId.get(envelope.eventId);
-    if (run)
-      remnants.push({ saga: run.saga, id: run.id, where: "retries", participant, message: `${participant} ${what}` });
+  const look = ({ participant, topic, body }: Failure, ofEnd: string, ofStart: string): void => {
+    if (!body) return;
+    const envelope = isEndedTopic(topic) ? envelopeIn(body) : undefined;
+    const ended = envelope && !isErasedEnd(envelope) ? byRunId.get(envelope.eventId) : undefined;
+    const run = topic.startsWith(startTopic("")) ? byStart.get(`${topic} ${decode(body).id}`) : ended;
+    if (!run) return;
+    const message = `${participant} has ${ended ? ofEnd : ofStart}`;
+    remnants.push({ saga: run.saga, id: run.id, where: "retries", participant, message });
   };
-  for await (const { participant, topic, body } of readRetries(bus)) {
-    look(participant, topic, body, "has a retry of its end, which goes within 2 minutes of an erasure that reaches it");
+  for await (const retry of readRetries(bus)) {
+    look(
+      retry,
+      "a retry of its end, which goes within 2 minutes of an erasure that reaches it",
+      "a retry of its start",
+    );
   }
   for await (const { letter, body } of readEventLetters(bus)) {
-    look(letter.participant, letter.topic, body, "has a dead letter of its end, and did not answer");
+    const ofStart = `the dead letter ${letter.letterId} of a start under its id: discard that`;
+    look({ ...letter, body }, "a dead letter of its end, and did not answer", ofStart);
   }
   return remnants;
 }

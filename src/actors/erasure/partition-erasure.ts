@@ -1,10 +1,12 @@
 // An owner's share of an erasure: its partition's log, its pages of the archive, and its own memory.
 import { setTimeout as sleep } from "node:timers/promises";
+import { allHaveHeard } from "../../choreography/streams/subscriber-lag.js";
 import type { Remnant } from "../../core/erasure.js";
 import { SkaldError } from "../../core/errors.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import { Field, type StoredSaga } from "../../persistence/log/records.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
+import type { Bus } from "../../transport/bus.js";
 import type { EraseRequest, EraseTarget, Pending } from "../../transport/erase-request.js";
 import { requireWritable } from "../saga/admission.js";
 import { Jobs } from "./jobs.js";
@@ -15,6 +17,7 @@ export interface PartitionErasure {
 }
 
 const archivedWithinMs = 20_000;
+const heardWithinMs = 3000;
 const pollMs = 20;
 const jobsOf = new WeakMap<PartitionStore, Jobs<PartitionErasure>>();
 
@@ -25,15 +28,23 @@ const whyLeft = {
   torn: "the archive has the beginning of a page that was never finished, which may hold its payloads",
 };
 
-export async function eraseIn(store: PartitionStore, request: EraseRequest): Promise<PartitionErasure | Pending> {
+export async function eraseIn(
+  bus: Bus,
+  store: PartitionStore,
+  request: EraseRequest,
+): Promise<PartitionErasure | Pending> {
   requireWritable(store.log);
   if (store.archive.trouble) throw store.archive.trouble;
   const jobs = jobsOf.get(store) ?? new Jobs();
   jobsOf.set(store, jobs);
-  return jobs.answer(request, () => erase(store, request));
+  return jobs.answer(request, () => erase(bus, store, request));
 }
 
-async function erase(store: PartitionStore, { erase: target, by, reason }: EraseRequest): Promise<PartitionErasure> {
+async function erase(
+  bus: Bus,
+  store: PartitionStore,
+  { erase: target, by, reason }: EraseRequest,
+): Promise<PartitionErasure> {
   const only = target.id === undefined ? undefined : sagaKey(target.saga, target.id);
   const isWanted = (key: string, ref: string | null | undefined): boolean => matches(target, key, ref);
   const inLog = [...store.entries.values()].filter(({ key, ref }) => isWanted(key, ref));
@@ -44,6 +55,7 @@ async function erase(store: PartitionStore, { erase: target, by, reason }: Erase
     return { ...splitSagaKey(key), where: "live", message: `it is ${status}, and only an ended saga can be erased` };
   });
   for (const entry of inLog.filter(({ ended }) => ended)) await archive(store, entry);
+  if (inLog.length > live.length) await awaitSubscribers(bus, store.log.checkpoint.archive.newest[0]);
   // This throws if the saga's page is lost, which must not pass for there being no such saga.
   if (only && !(await store.archive.index.find(only))) {
     await store.log.append();
@@ -61,6 +73,12 @@ async function erase(store: PartitionStore, { erase: target, by, reason }: Erase
 function matches({ saga, id, ref }: EraseTarget, key: string, itsRef: string | null | undefined): boolean {
   if (id !== undefined) return key === sagaKey(saga, id);
   return itsRef === ref && (saga === undefined || splitSagaKey(key).saga === saga);
+}
+
+/** A saga that is erased right after its end is still heard by the subscribers that are there. Nobody waits for the others. */
+async function awaitSubscribers(bus: Bus, seq: number): Promise<void> {
+  const giveUpAt = performance.now() + heardWithinMs;
+  while (!(await allHaveHeard(bus, seq)) && performance.now() < giveUpAt) await sleep(5 * pollMs);
 }
 
 /** Has the log forget an ended saga now. One with a dead letter to send is not ready for that yet. */

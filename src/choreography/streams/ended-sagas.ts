@@ -21,8 +21,12 @@ export async function endedIn(bus: Bus, page: Stored, saga: string, status: Stat
     .map((entry) => endedEnvelope(stateIn(entry), entry.since));
 }
 
-export function isErasedEnd({ data }: Envelope): boolean {
-  return (data as { answer?: Pick<Answer, "erasedAt"> } | null)?.answer?.erasedAt !== undefined;
+export function erasedAtOf({ data }: Envelope): number | undefined {
+  return (data as { answer?: Pick<Answer, "erasedAt"> } | null)?.answer?.erasedAt;
+}
+
+export function isErasedEnd(envelope: Envelope): boolean {
+  return erasedAtOf(envelope) !== undefined;
 }
 
 export function endedEnvelope(state: SagaState, at: number): Envelope {

@@ -3,7 +3,7 @@
 import { streamName } from "../../persistence/namespace.js";
 import type { Bus } from "../../transport/bus.js";
 import { api, Code, fetchMessage, hasCode, streamInfo } from "../../transport/jetstream/api.js";
-import { consumerInfo } from "../../transport/jetstream/consumer.js";
+import { consumerInfo, handledUpTo } from "../../transport/jetstream/consumer.js";
 import { anySaga } from "../event-type.js";
 import { eventStream } from "./streams.js";
 
@@ -35,6 +35,16 @@ export async function readLags(bus: Bus): Promise<Lag[]> {
     lagsOn(bus, streamName(bus, "archive"), true),
   ]);
   return lags.flat();
+}
+
+/** Whether every subscriber to ends has dealt with the archive up to this sequence. */
+export async function allHaveHeard(bus: Bus, seq: number): Promise<boolean> {
+  const stream = streamName(bus, "archive");
+  const names = (await consumersOf(bus, stream)).filter(
+    (name) => name.includes("=") && !name.includes(`=${stuckPrefix}`),
+  );
+  const consumers = await Promise.all(names.map((name) => consumerInfo(bus, { stream, name })));
+  return consumers.every((consumer) => handledUpTo(consumer, seq) >= seq);
 }
 
 /** The names of the consumers of the events. */

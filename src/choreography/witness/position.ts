@@ -10,6 +10,8 @@ export interface Position {
   readonly seq: number;
   /** The last message that was read, and when the broker stored it. After a restore, sequences repeat and times do not. */
   readonly seen?: { readonly seq: number; readonly at: number };
+  /** When the subscription was made. Absent if an earlier release made it. */
+  readonly madeAt?: number;
   /** When a loss was last found. */
   readonly lostAt?: number;
   /** The dead letter that stops the subscription until a person discards it. */

@@ -71,7 +71,7 @@ export class Verifier {
       return this.#suspect(note, info, await gapAt(bus, info, seq + 1));
     }
     this.#doubtedSince = undefined;
-    feed.open(consumer);
+    feed.open(consumer, note.value.madeAt);
     const last = run?.at(-1);
     if (!run || !last || upTo <= seq) return false;
     await feed.deliverSkipped(run);
@@ -108,7 +108,12 @@ export class Verifier {
     const passed = passedBy(consumer, last_seq);
     const seq = (await feed.formerPosition()) ?? (passed > droppedBy(info) ? passed : await this.#beforeFirst(info));
     const message = seq > 0 ? await fetchMessage(bus, info.config.name, { seq }) : undefined;
-    const position = { streamId: streamIdOf(info), seq, seen: message && seenOf(message) };
+    const position = {
+      streamId: streamIdOf(info),
+      seq,
+      seen: message && seenOf(message),
+      madeAt: Date.parse(consumer.created),
+    };
     return positions.swap({ id: feed.topic, revision: 0 }, position);
   }
 
@@ -140,7 +145,14 @@ export class Verifier {
     const message = `${what}, so the subscription is stopped. It goes on once this letter is discarded`;
     // Only the time of the last message read still holds.
     const seen = note.value.seen && { seq: 0, at: note.value.seen.at };
-    const position = { streamId: streamIdOf(info), seq, seen, lostAt, stop: { letterId, message } };
+    const position = {
+      streamId: streamIdOf(info),
+      seq,
+      seen,
+      madeAt: note.value.madeAt,
+      lostAt,
+      stop: { letterId, message },
+    };
     const stopped = await this.#parts.positions.swap(note, position);
     if (stopped) await this.#awaitPerson(stopped, position.stop);
     return true;

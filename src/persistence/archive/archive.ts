@@ -17,6 +17,8 @@ const pageBytes = 64 * 1024;
 const pageLingerMs = 250;
 /** A new owner reads the whole index, so its notes wait longer, to be few. */
 const maxNoteLingerMs = 30_000;
+/** Less than it takes for an engine to be missed. */
+const proofLastsMs = 1000;
 
 /**
  * One partition's share of the archive. An ended saga goes into a page, the page into the index, and only then is the
@@ -36,6 +38,7 @@ export class Archive {
   #draft: NoteDraft | undefined;
   #forgetting = new Set<StoredSaga>();
   #pagedSince = 0;
+  #provenAt = -Infinity;
   #timer: NodeJS.Timeout | undefined;
   #writing: Promise<void> | undefined;
 
@@ -58,6 +61,8 @@ export class Archive {
   }
 
   add(entry: StoredSaga): void {
+    // The log has just taken its end, or this owner's first checkpoint.
+    this.#provenAt = performance.now();
     this.#ended.push(entry);
     this.#endedBytes += entry.journalBytes + recordOverheadBytes;
     if (this.#endedBytes >= pageBytes) void this.#write(false);
@@ -138,11 +143,22 @@ export class Archive {
     this.#draft = undefined;
   }
 
+  /** An owner that was frozen or cut off must not store a page whose sagas its successor has erased since. */
+  async #proveOwner(): Promise<void> {
+    const now = performance.now();
+    if (now - this.#provenAt < proofLastsMs) return;
+    await this.#log.append();
+    this.#provenAt = now;
+  }
+
   async #store(role: "archive" | "index", data: Uint8Array): Promise<number> {
     const subject = this.#bus.subjects[role](this.#log.partition);
     const seq = await retryWhileUnavailable(
       this.#log.signal,
-      () => storeUnlessGone(this.#bus, role, subject, data),
+      async () => {
+        if (role === "archive") await this.#proveOwner();
+        return storeUnlessGone(this.#bus, role, subject, data);
+      },
       (error) => {
         if (!this.trouble) this.#bus.logger.warn({ subject, error: messageOf(error) }, "the archive cannot be written");
         this.trouble = error;
