@@ -1,6 +1,7 @@
 import type { Logger } from "pino";
 import { isSaga, type SagaDefinition } from "./core/definition.js";
 import { SkaldError } from "./core/errors.js";
+import { isSchedule, type Schedule } from "./core/schedule.js";
 import { isParticipant, type Participant } from "./participants/implement.js";
 
 export type Role = "engine" | "participants" | "all";
@@ -18,6 +19,7 @@ export interface AppContext {
 
 export interface App {
   readonly sagas?: readonly SagaDefinition[];
+  readonly schedules?: readonly Schedule[];
   readonly participants?: readonly Participant[];
   /** Called once the engine and the participants have stopped. */
   close?(): unknown;
@@ -37,7 +39,7 @@ export async function openApp(exports: Record<string, unknown>, label: string, c
   const app: App | undefined = typeof exports.default === "function" ? await exports.default(context) : gather(exports);
   const close = (): unknown => app?.close?.();
   try {
-    const { sagas = [], participants = [] } = app ?? {};
+    const { sagas = [], schedules = [], participants = [] } = app ?? {};
     if (!Array.isArray(sagas) || !sagas.every(isSaga))
       throw refuse("gives sagas that are not a list of finished sagas");
     if (!Array.isArray(participants) || !participants.every(isParticipant)) {
@@ -48,6 +50,7 @@ export async function openApp(exports: Record<string, unknown>, label: string, c
     if (unknown !== undefined) throw refuse(`has no participant named ${unknown}`);
     const chosen = {
       sagas: role === "participants" ? [] : sagas,
+      schedules: role === "participants" ? [] : schedules,
       participants: role === "engine" ? [] : participants.filter(({ name }) => only?.includes(name) ?? true),
     };
     if (chosen.sagas.length + chosen.participants.length > 0) return { ...chosen, close };
@@ -64,5 +67,9 @@ function gather(exports: Record<string, unknown>): App {
   const whole = exports.default as App | null | undefined;
   if (whole?.sagas || whole?.participants) return whole;
   const values = [...new Set(Object.values(exports).flat())];
-  return { sagas: values.filter(isSaga), participants: values.filter(isParticipant) };
+  return {
+    sagas: values.filter(isSaga),
+    schedules: values.filter(isSchedule),
+    participants: values.filter(isParticipant),
+  };
 }

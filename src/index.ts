@@ -21,6 +21,7 @@ export { isSaga, type SagaDefinition, type StepContext } from "./core/definition
 export type { Duration } from "./core/duration.js";
 export type { Erasure, ErasureReport, Remnant } from "./core/erasure.js";
 export { type ErrorCode, SkaldError } from "./core/errors.js";
+export type { Instant } from "./core/instant.js";
 export type { Json } from "./core/json.js";
 export type { AnswerOf, Signal, StepMark } from "./core/marks.js";
 export type {
@@ -36,6 +37,7 @@ export type {
   Status,
 } from "./core/protocol.js";
 export type { ReasonCode } from "./core/reasons.js";
+export { type Schedule, type ScheduleOptions, schedule, type Tick } from "./core/schedule.js";
 export type { Parsed, Schema, Sent } from "./core/schema.js";
 export { type Audit, type AuditOptions, audit } from "./operator/audit/audit.js";
 export type { Finding, FindingKind } from "./operator/audit/findings.js";

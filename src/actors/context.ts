@@ -1,5 +1,6 @@
 import type { Limits } from "../core/decision.js";
 import type { SagaEvent } from "../core/events.js";
+import type { Schedule } from "../core/schedule.js";
 import type { SagaState } from "../core/state.js";
 import type { CommitRounds } from "../persistence/log/commit-rounds.js";
 import type { StoredSaga } from "../persistence/log/records.js";
@@ -22,6 +23,7 @@ export interface EngineContext {
   readonly limits: Limits;
   readonly warnAfterMs: number;
   readonly definitions: Definitions;
+  readonly schedules: readonly Schedule[];
   readonly rounds: CommitRounds;
   readonly sendQueues: SendQueues;
   readonly batches: CommandBatches;

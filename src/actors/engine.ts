@@ -4,6 +4,7 @@ import type { SagaDefinition } from "../core/definition.js";
 import { type Duration, toPositiveMs } from "../core/duration.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
+import type { Schedule } from "../core/schedule.js";
 import { recordDeploy } from "../persistence/catalog.js";
 import { pruneLetters } from "../persistence/dead-letters.js";
 import { CommitRounds } from "../persistence/log/commit-rounds.js";
@@ -27,11 +28,14 @@ import { SendQueues } from "./delivery/send-queue.js";
 import { requireFitsLiveSagas, requireNoOlderEngine } from "./deploy-checks.js";
 import { commandsOf, FlowControl } from "./flow/flow-control.js";
 import { traceSagas, watchEngine } from "./monitoring.js";
+import { checkSchedules, Scheduler } from "./schedules/scheduler.js";
 import { answerSurveys } from "./surveys.js";
 
 export interface EngineOptions {
   /** Every version that live sagas may need. */
   readonly sagas: readonly SagaDefinition[];
+  /** Each starts one of those sagas at its ticks. */
+  readonly schedules?: readonly Schedule[];
   /** For compensable steps, checks and pivots that set no `timeout`. Default 2 minutes. */
   readonly stepTimeout?: Duration;
   /** For retryable steps, undos and settles that set no `retryFor`. Default 24 hours. */
@@ -56,6 +60,7 @@ export interface EngineOptions {
 
 const engineOptions: OptionNames<EngineOptions> = {
   sagas: true,
+  schedules: true,
   stepTimeout: true,
   retryFor: true,
   retention: true,
@@ -83,6 +88,7 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
   const warnAfterMs = toPositiveMs(warnAfter, "warnAfter");
   const maxInFlight = count(options.maxInFlight, "maxInFlight", 1_000_000) ?? 256;
   const definitions = new Definitions(options.sagas, limits);
+  const schedules = checkSchedules(options.schedules ?? [], definitions);
   const commands = commandsOf(definitions.all);
   const retentionMs = retention === undefined ? undefined : toPositiveMs(retention, "the retention");
   if (retentionMs !== undefined && retentionMs < 1000)
@@ -107,6 +113,7 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
     limits,
     warnAfterMs,
     definitions,
+    schedules,
     sendQueues: new SendQueues(bus, flow, maxInFlight),
     batches: new CommandBatches(bus),
     flow,
@@ -121,6 +128,7 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
     await retryWhileUnavailable(signal, () => recordDeploy(bus, definitions.all));
     await retryWhileUnavailable(signal, () => flow.prepare());
     await engine.ownership.start(signal);
+    await engine.scheduler.start(signal);
     await bus.flush();
   } catch (error) {
     await engine.stop();
@@ -159,6 +167,8 @@ export class Engine {
   readonly context: EngineContext;
   /** @internal */
   readonly ownership: Ownership;
+  /** @internal */
+  readonly scheduler: Scheduler;
   readonly #gateway: Gateway;
   readonly #lifetime = new AbortController();
   #stopped: Promise<void> | undefined;
@@ -167,6 +177,7 @@ export class Engine {
   constructor(context: EngineContext) {
     this.context = context;
     this.ownership = new Ownership(context);
+    this.scheduler = new Scheduler(context, this.ownership.membership);
     this.#gateway = new Gateway(context, this.ownership);
     const stopAnswering = answerSurveys(context, this.ownership, () => this.report());
     this.#lifetime.signal.addEventListener("abort", stopAnswering);
@@ -203,6 +214,7 @@ export class Engine {
   stop(): Promise<void> {
     this.#stopped ??= (async () => {
       this.#lifetime.abort();
+      this.scheduler.stop();
       await this.#gateway.stopListening();
       await this.ownership.stop();
       await this.#gateway.finish();

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { StartOptions } from "../client/client.js";
 import { refuseRepeat } from "../core/conversions.js";
 import { isSaga, type SagaDefinition } from "../core/definition.js";
+import { readDelay, startTimeOptions } from "../core/delayed-start.js";
 import { SkaldError } from "../core/errors.js";
 import { cloneJson, type Json, toPayload } from "../core/json.js";
 import { toStoredText } from "../core/json-form.js";
@@ -119,12 +120,18 @@ export class Batch implements Outgoing {
   };
 
   readonly start: Outgoing["start"] = (saga, options) => {
-    checkOptions("start()", options, { id: true, input: true, ref: true });
+    checkOptions("start()", options, { id: true, input: true, ref: true, ...startTimeOptions });
     const { id, input: given, ref } = options;
     if (!this.#emits.starts?.some(({ name }) => name === saga?.name)) throw notListed("starts", saga?.name);
     const input = toPayload(given, "input");
     const trace = activeTrace();
-    const request = { id: checkId(id), input, ref: ref === undefined ? undefined : checkId(ref, "ref"), trace };
+    const request = {
+      id: checkId(id),
+      input,
+      ref: ref === undefined ? undefined : checkId(ref, "ref"),
+      trace,
+      ...readDelay(options),
+    };
     this.#add(
       { id: startPrefix(saga.name, request.id) + randomUUID(), kind: "start", name: saga.name },
       request,

@@ -1,6 +1,7 @@
 import { InvalidArgumentError, Option } from "commander";
 import { toMs } from "../core/duration.js";
 import { messageOf } from "../core/errors.js";
+import { isoOf, toTime } from "../core/instant.js";
 
 export interface JsonFlag {
   readonly json?: boolean;
@@ -22,8 +23,17 @@ export const maskedNote = "Sensitive fields are shown as ***. Add --reveal to se
 
 /** Reads an option's value such as "30s" as milliseconds. */
 export function duration(text: string): number {
+  return readOption(() => toMs(text, "It"));
+}
+
+/** Checks that an option's value is a date with a zone. */
+export function date(text: string): string {
+  return readOption(() => isoOf(toTime(text, "It")));
+}
+
+function readOption<Value>(read: () => Value): Value {
   try {
-    return toMs(text, "It");
+    return read();
   } catch (error) {
     throw new InvalidArgumentError(`${messageOf(error)}.`);
   }

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { endsWait } from "../core/answer.js";
 import type { SagaDefinition } from "../core/definition.js";
+import { readDelay, type StartTime, startTimeOptions } from "../core/delayed-start.js";
 import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
 import type { ErasureReport } from "../core/erasure.js";
 import { SkaldError } from "../core/errors.js";
@@ -35,7 +36,7 @@ export interface ClientOptions {
   readonly timeout?: Duration;
 }
 
-export interface StartOptions<Input> {
+export interface StartOptions<Input> extends StartTime {
   /** Choose it before the first attempt, from your own data: the same id and input never start a second saga. */
   readonly id: string | number;
   readonly input: Input;
@@ -66,7 +67,7 @@ type StepOf<Saga> = NoInfer<StepName<MarksOf<Saga>>>;
 /** What a saga that is given by its name may return. */
 type AnyOutput = Json | undefined;
 
-const startOptions: OptionNames<StartOptions<unknown>> = { id: true, input: true, ref: true };
+const startOptions: OptionNames<StartOptions<unknown>> = { id: true, input: true, ref: true, ...startTimeOptions };
 const waitOptions: OptionNames<WaitOptions> = { wait: true, until: true, signal: true };
 const runOptions = { ...startOptions, ...waitOptions };
 const requestOptions: OptionNames<Requested> = { by: true, reason: true, requestId: true };
@@ -257,8 +258,8 @@ export class Client {
 
 type Body = Record<string, unknown>;
 
-function startBody({ id, input, ref }: StartOptions<unknown>): Body {
-  return { id: checkId(id), input: toPayload(input, "input"), ref };
+function startBody({ id, input, ref, ...time }: StartOptions<unknown>): Body {
+  return { id: checkId(id), input: toPayload(input, "input"), ref, ...readDelay(time) };
 }
 
 /** Every attempt has the same `requestId`, so one that follows a lost answer cannot act on what has got stuck since. */

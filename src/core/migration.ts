@@ -1,6 +1,7 @@
 // Moves a live saga to another version of its definition. Nothing becomes due by that, so no step's code runs.
 import type { Decision } from "./decision.js";
 import type { SagaDefinition } from "./definition.js";
+import { delayedMs, isDelayed, startStep } from "./delayed-start.js";
 import { SkaldError } from "./errors.js";
 import type { Migrate } from "./inputs.js";
 import { cloneJson } from "./json.js";
@@ -38,14 +39,17 @@ function deadlineUnder({ deadlineMs }: SagaDefinition, { startedAt, halts = [] }
 
 function isOverdue(state: SagaState, deadlineAt: number | undefined, now: number): string | undefined {
   if (deadlineAt === undefined || deadlineAt === state.deadlineAt || state.committed || state.failure) return undefined;
-  return deadlineAt > (state.halt?.at ?? now) ? undefined : "has a deadline that has passed, so it would undo the saga";
+  if (isDelayed(state)) return undefined;
+  return deadlineAt + delayedMs(state) > (state.halt?.at ?? now)
+    ? undefined
+    : "has a deadline that has passed, so it would undo the saga";
 }
 
 /** A saga keeps the place in line that it has, and steps that count on having a key to themselves need one. */
 function queueDiffers(state: SagaState, { queue }: SagaDefinition): string | undefined {
   const place = keyQueueOf(state);
   // A saga that has yet to begin joins its line when it does.
-  if (!queue || (!place && state.tasks.every(({ step }) => step === "(start)"))) return undefined;
+  if (!queue || (!place && state.tasks.every(({ step }) => step === startStep))) return undefined;
   if (place?.name !== queue.name) return `has the queue ${queue.name}, in which the saga has no place`;
   try {
     if (checkId(queue.key({ id: state.id, input: cloneJson(state.input) })) === place.key) return undefined;

@@ -1,6 +1,7 @@
 // A saga's outline and its journal, joined into the tree that `show`, `graph` and the console draw.
 import type { Attempts } from "../actors/delivery/command-delivery.js";
 import { itemPrefix, type Outline } from "../core/definition.js";
+import { delayOf, startStep } from "../core/delayed-start.js";
 import { settlesForFallback } from "../core/fallbacks.js";
 import { type Pauses, pausedMs } from "../core/pauses.js";
 import { isOpen, opOf, type SagaState, type Task } from "../core/state.js";
@@ -38,8 +39,11 @@ export interface Moment {
 
 /** Without an outline, only the steps that the journal knows. */
 export function stepViews(outline: readonly Outline[] | undefined, moment: Moment): StepView[] {
-  const nodes =
-    outline ?? moment.state.tasks.map(({ kind, step }) => ({ kind: kind ?? "step", name: step }) as Outline);
+  const { state } = moment;
+  const delay: Outline[] = delayOf(state) ? [{ kind: "sleep", name: startStep }] : [];
+  const nodes = outline
+    ? [...delay, ...outline]
+    : state.tasks.map(({ kind, step }) => ({ kind: kind ?? "step", name: step }) as Outline);
   return new Joiner(nodes, moment).views(nodes, "", false);
 }
 

@@ -1,4 +1,5 @@
 // Reads what callers send. The saga's own schemas are applied later, by its actor.
+import { type Delay, readDelay } from "../core/delayed-start.js";
 import { SkaldError } from "../core/errors.js";
 import type { Abandon, Author, Cancel, Replied, Requested, Resolve, Retry, Signalled } from "../core/inputs.js";
 import { isMap, type Json, toOptionalPayload, toPayload } from "../core/json.js";
@@ -13,7 +14,15 @@ const maxTextLength = 2000;
 const maxIdsPerQuestion = 2000;
 
 export type Action =
-  | { readonly type: "start"; readonly sent: Json; readonly ref?: string; readonly trace?: string }
+  | {
+      readonly type: "start";
+      readonly sent: Json;
+      readonly ref?: string;
+      readonly trace?: string;
+      readonly delay?: Delay;
+      /** From a schedule: after this time, it makes no saga. */
+      readonly notAfter?: number;
+    }
   | { readonly type: "get" }
   /** For operators: the journal from event number `from`, with its payloads, and the schema of `step`'s result. */
   | { readonly type: "inspect"; readonly from: number; readonly step?: string }
@@ -87,7 +96,7 @@ function readAction(verb: Verb, body: Record<string, unknown>, trace: string | u
     case "start": {
       if (body.input === undefined) throw new SkaldError("invalid", "input is required");
       const ref = body.ref === undefined || body.ref === null ? undefined : checkId(body.ref, "ref");
-      return { type: "start", sent: toPayload(body.input, "input"), ref, trace };
+      return { type: "start", sent: toPayload(body.input, "input"), ref, trace, delay: readDelay(body) };
     }
     case "get":
       return { type: "get" };

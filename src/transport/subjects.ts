@@ -168,6 +168,11 @@ export class Subjects {
     return `${this.namespace}.admin.pause`;
   }
 
+  /** An operator's request about a schedule, which only the engines that declare it take. */
+  schedule(name: string): string {
+    return `${this.namespace}.admin.schedule.${token(name)}`;
+  }
+
   heartbeat(): string {
     return `${this.namespace}.engine.heartbeat`;
   }

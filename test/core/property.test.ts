@@ -3,10 +3,12 @@ import fc from "fast-check";
 import { SkaldError } from "skald-sagas";
 import { scenario } from "skald-sagas/testing";
 import { expect, test } from "vitest";
+import { answerOf } from "../../src/core/answer.js";
 import { Decision, defaultLimits } from "../../src/core/decision.js";
 import { commandFor } from "../../src/core/pending.js";
 import { plan } from "../../src/core/plan.js";
 import { statusOf } from "../../src/core/state.js";
+import { activeDeadline } from "../../src/core/timeouts.js";
 import { SimulatedSaga } from "../../src/testing/simulated-saga.js";
 import { Story } from "../../src/testing/story.js";
 import { Witness } from "../../src/testing/witness.js";
@@ -27,6 +29,13 @@ function nodes(kinds, depth) {
 const shapes = fc.record({
   deadline: fc.constantFrom(undefined, "3m"),
   undoOnly: fc.boolean(),
+  delay: fc.constantFrom(
+    undefined,
+    undefined,
+    { delay: 600_000 },
+    { startAt: "2030-01-01T00:10:00Z" },
+    { startAt: "2001-01-01T00:00:00Z" },
+  ),
   before: nodes(["compensable", "compensable", "compensable", "check", "wait", "sleep", "failIf", "firstOf"], 2),
   pivot: fc.constantFrom(
     [],
@@ -88,6 +97,7 @@ function build({ version, deadline, undoOnly, steps }) {
       return steps.firstOf(name, alternatives, { when });
     }
     if (kind === "wait") return steps.waitFor(name, Any, { when, timeout: "1m", optional: flag });
+    if (kind === "sleep" && flag) return steps.sleepUntil(name, `2030-01-01T00:${count}2:00Z`, { when });
     if (kind === "sleep") return steps.sleep(name, "90s", { when });
     if (kind === "pivot") return steps.pivot(name, shop.pay, seen, { when, expose: none });
     if (kind === "retryable") return steps.retryable(name, shop.tell, seen, { when });
@@ -220,6 +230,10 @@ class Trial {
     const { state } = saga;
     expect(witness.breaches(this.definition, state)).toEqual([]);
     expect(state.committed && state.failure !== undefined).toBe(false);
+    const { startAt = 0 } = answerOf(state);
+    // Only an undo-only step may run before the saga is due, and its deadline cannot pass before it has had its time.
+    expect(state.tasks.filter((task) => task.startedAt < startAt && task.kind !== "undoOnly").length).toBeLessThan(2);
+    expect(activeDeadline(state) ?? Infinity).toBeGreaterThanOrEqual(startAt + 180_000);
     expect(state.halt?.message ?? "").not.toContain("code failed");
     if (statusOf(state) === "stuck") expect(saga.letters.map(({ next }) => next)).toContain("operator");
     else expect(saga.effects.some(({ task }) => task)).toBe(!state.end);
@@ -231,7 +245,7 @@ test("any saga under any inputs replays as it ran, keeps the promise, and ends o
   const holds = async (shape, script) => {
     const trial = new Trial(named(shape));
     const { saga } = trial;
-    await saga.start({}, "run");
+    await saga.feed({ type: "start", runId: "run", input: {}, sent: {}, delay: shape.delay });
     trial.observe();
     for (const [action, n] of script) await trial.step(action, n);
     for (let n = 0; n < 1000 && !saga.state.end; n++)

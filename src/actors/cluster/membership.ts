@@ -11,6 +11,8 @@ export interface Heartbeat {
   readonly claimed: readonly number[];
   /** The labels of its definitions. */
   readonly definitions: readonly string[];
+  /** The signatures of its schedules. */
+  readonly schedules?: readonly string[];
   /** Of two engines that cannot share a namespace, the one that started later gives way. */
   readonly startedAt: number;
   /** The format that it writes. Engines before format 3 name none. */

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SkaldError } from "../../core/errors.js";
+import { signatureOf } from "../../core/schedule.js";
 import { PartitionLost } from "../../persistence/log/log.js";
 import { namespaceFormat } from "../../persistence/namespace.js";
 import type { EngineContext } from "../context.js";
@@ -77,6 +78,7 @@ export class Ownership {
       state,
       claimed: [...this.owned.keys()],
       definitions: definitions.labels,
+      schedules: this.#context.schedules.map(({ terms }) => signatureOf(terms)),
       startedAt: this.#startedAt,
       format: namespaceFormat,
       key: bus.keys.current,

@@ -19,6 +19,7 @@ import type { EngineContext } from "../context.js";
 import { CommandDelivery } from "../delivery/command-delivery.js";
 import { CommandSender } from "../delivery/command-sender.js";
 import { TurnKeeper } from "../flow/turn-keeper.js";
+import { archiveEnded } from "../schedules/archive-ended.js";
 import type { Supervised } from "./active-saga.js";
 import { ActorSystem } from "./actor-system.js";
 import { DeadLetterActor } from "./dead-letter-actor.js";
@@ -123,7 +124,7 @@ export class Partition implements Supervised {
       const { step, message: error } = state.halt;
       this.logger.error({ ...splitSagaKey(key), step, error }, "the saga's code failed");
     }
-    if (entry.archivable) this.store.archive.add(entry);
+    if (entry.archivable) archiveEnded(this.context.bus, this.store, entry);
     this.waiters.notify(key, state);
     for (const observer of this.context.observers) observer(state, events, entry);
   }
@@ -182,7 +183,7 @@ export class Partition implements Supervised {
   }
 
   #recover(entry: StoredSaga): void {
-    if (entry.archivable) this.store.archive.add(entry);
+    if (entry.archivable) archiveEnded(this.context.bus, this.store, entry);
     // A stuck saga may have been waiting for the very definition that this engine has.
     else if (entry.status === "stuck" || !this.context.definitions.has(entry.label)) this.#timeouts.set(entry, 0);
     else this.#timeouts.set(entry, entry.wakeAt);

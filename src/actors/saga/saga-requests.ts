@@ -112,6 +112,7 @@ function apply(
           input: action.sent,
           sent: action.sent,
           ref: action.ref,
+          delay: action.delay ?? undefined,
           trace: action.trace ?? (entry ? undefined : beginTrace(request.saga)),
         }
       : action.type === "get" || action.type === "inspect"
@@ -121,6 +122,7 @@ function apply(
           : action;
   const awake = sagas.isActive(key);
   if (!entry && action.type === "start") {
+    if (Date.now() > (action.notAfter ?? Infinity)) throw new SkaldError("unavailable", "the start came too late");
     const definition = context.definitions.forStart(request.saga);
     checkUntil(definition, until);
     return tell(partition, key, input, awake ? 0 : requireRoom(partition, definition));

@@ -1,11 +1,11 @@
 import { randomUUID } from "node:crypto";
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { SkaldError } from "../../core/errors.js";
 import type { Answer } from "../../core/protocol.js";
 import { type ConnectionFlags, withBus, withConnection } from "../connection.js";
 import { exitCodes } from "../exit.js";
 import { adviseFlag, readJson, readPipedJson } from "../input.js";
-import { duration, type JsonFlag, jsonOption } from "../options.js";
+import { date, duration, type JsonFlag, jsonOption } from "../options.js";
 import { print, printable, shellWord } from "../render/output.js";
 import { outcomeOf } from "../render/trace.js";
 
@@ -13,6 +13,8 @@ interface StartFlags extends ConnectionFlags, JsonFlag {
   readonly id?: string;
   readonly input?: string;
   readonly ref?: string;
+  readonly at?: string;
+  readonly delay?: number;
   readonly wait?: boolean;
   readonly timeout?: number;
 }
@@ -26,6 +28,8 @@ export function registerStart(program: Command): void {
       .option("--id <id>", "starting again with the same id and input is harmless (default: a random one)")
       .option("--input <json|file|->", "JSON, a file of JSON, or - for stdin (default: what is piped in, else {})")
       .option("--ref <ref>", "a business key to search by, such as an order number")
+      .option("--at <date>", "begin at a date with a zone, such as 2030-01-31T09:00:00+01:00", date)
+      .addOption(new Option("--delay <duration>", "begin after this long").argParser(duration).conflicts("at"))
       .option("--wait", "wait until the saga has ended or is stuck")
       .option("--timeout <duration>", "wait, but no longer than this", duration)
       .addOption(jsonOption()),
@@ -36,14 +40,14 @@ export function registerStart(program: Command): void {
 const retryFor = "10s";
 
 async function start(saga: string, flags: StartFlags): Promise<void> {
-  const { id = randomUUID(), ref, timeout } = flags;
+  const { id = randomUUID(), ref, timeout, at: startAt, delay } = flags;
   const waits = flags.wait || timeout !== undefined;
   const input = flags.input === undefined ? await readPipedJson("input") : await readJson(flags.input, "input");
   const { createClient } = await import("../../client/client.js");
   const answer = await withBus(flags, async (bus) => {
     const client = createClient(bus, { retryFor });
     const handle = await client
-      .start(saga, { id, input: input === undefined ? {} : input, ref })
+      .start(saga, { id, input: input === undefined ? {} : input, ref, startAt, delay })
       .catch(adviseFlag("input", input))
       .catch((error) => {
         if (!(error instanceof SkaldError && error.retryable)) throw error;

@@ -16,7 +16,7 @@ export interface RunningService {
 /** Participants start first and stop last, so that the engine's commands always find them. */
 export async function startService(
   bus: Bus,
-  { sagas = [], participants = [] }: App,
+  { sagas = [], schedules = [], participants = [] }: App,
   flags: ServiceFlags,
   { signal, defer }: Lifetime,
   monitor?: Monitor,
@@ -28,9 +28,9 @@ export async function startService(
     defer(() => running.stop());
     service.participants = running;
   }
-  if (sagas.length > 0) {
+  if (sagas.length + schedules.length > 0) {
     defer(keepLargeHeapTight());
-    const engine = await startEngine(bus, { sagas, ...engineOptionsOf(flags), signal, monitor });
+    const engine = await startEngine(bus, { sagas, schedules, ...engineOptionsOf(flags), signal, monitor });
     defer(() => engine.stop());
     service.engine = engine;
   }

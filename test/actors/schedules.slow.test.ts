@@ -1,0 +1,199 @@
+import { expect, test, vi } from "vitest";
+import { findSchedule, pauseSchedule, resumeSchedule, triggerSchedule } from "../../src/operator/schedules.js";
+import { readSchedule } from "../../src/persistence/schedules.js";
+import { fetchMessage, manage, store } from "../../src/transport/jetstream/api.js";
+import { cleanUp, skald, until } from "../support/index.js";
+import { chore, everySecond } from "./scheduled.js";
+import { down, world } from "./world.js";
+
+const subject = "skald.catalog.schedule.beat";
+const yearly = { cron: "0 0 1 7 *" };
+
+async function stage() {
+  const w = await world();
+  /** The tick of each saga that has run. One that ran twice has two keys, and so shows twice. */
+  const ran = () => [...new Map(w.stand.seen.map(({ key, input }) => [key, input.at])).values()].sort();
+  const view = () => findSchedule(w.bus, "beat");
+  return {
+    ...w,
+    ran,
+    view,
+    start: (options = {}, engine = {}, prepare?) =>
+      w.engine({ sagas: [chore], schedules: [everySecond(options)], ...engine }, prepare),
+    cli: (...args) => skald(["schedules", ...args, "--server", w.broker.url]).finished(),
+    more(count) {
+      const wanted = ran().length + count;
+      return until(`${count} more ticks`, () => ran().length >= wanted);
+    },
+    skips: (why) => until(`a skip (${why})`, async () => (await view()).skipped.find((skip) => skip.why === why)),
+  };
+}
+
+const eachSecond = (ticks) => ticks.map((_, index) => ticks[0] + 1000 * index);
+const passes = (ms, from = Date.now()) => until(`${ms} ms to pass`, () => Date.now() > from + ms);
+
+test("each tick starts one saga through kill -9, a freeze and a rolling restart, with a retention of 1s", async () => {
+  const w = await stage();
+  const serve = async () => {
+    const flags = ["--server", w.broker.url, "--retention", "1s", "--partitions", "2"];
+    const child = skald(["serve", `${import.meta.dirname}/scheduled.ts`, ...flags]);
+    await child.printed('"serving"');
+    return child;
+  };
+  const [first, second] = [await serve(), await serve()];
+  await w.more(2);
+  await first.kill();
+  await w.more(2);
+  const third = await serve();
+  await w.more(3);
+  second.freeze();
+  await w.more(4);
+  second.thaw();
+  await w.more(4);
+  await third.stop();
+  await w.more(3);
+  expect(w.ran()).toEqual(eachSecond(w.ran()));
+  expect((await w.view()).skipped).toEqual([]);
+}, 120_000);
+
+test("a saga whose claim was never cleared is kept past the retention, so that it does not run again", async () => {
+  const w = await stage();
+  const failClearing = (bus) => {
+    const request = bus.request.bind(bus);
+    let claimed = false;
+    bus.request = (to, data, ...rest) => {
+      if (to !== subject) return request(to, data, ...rest);
+      if (claimed) return request("nobody.listens", data, ...rest);
+      claimed = Buffer.from(data).includes('"starting"');
+      return request(to, data, ...rest);
+    };
+  };
+  const engine = await w.start({}, { retention: "1s" }, failClearing);
+  await w.more(1);
+  await passes(3500);
+  await engine.stop();
+  await w.start({}, { retention: "1s" });
+  await w.more(2);
+  expect(new Set(w.ran()).size).toBe(w.ran().length);
+});
+
+test.each([
+  ["restored from a backup", "tooOld"],
+  ["deleted", undefined],
+])("state that is %s runs no tick twice", async (_, why) => {
+  const w = await stage();
+  const engine = await w.start({ missed: "all" }, { retention: "1s" });
+  const { state } = await readSchedule(w.bus, "beat");
+  const backup = Buffer.from(JSON.stringify({ format: 1, ...state, starting: undefined }));
+  await w.more(3);
+  await engine.stop();
+  await passes(2500);
+  if (why) await store(w.bus, subject, backup);
+  else await manage(w.bus, ({ streams }) => streams.delete("skald_catalog"));
+  await w.start({ missed: "all" }, { retention: "1s" });
+  await w.more(2);
+  expect(new Set(w.ran()).size).toBe(w.ran().length);
+  expect((await w.view()).skipped.at(-1)?.why).toBe(why);
+});
+
+test("a running engine puts back a pause that the catalog has lost", async () => {
+  const w = await stage();
+  await w.start(yearly);
+  const backup = await fetchMessage(w.bus, "skald_catalog", { last_by_subj: subject });
+  await pauseSchedule(w.bus, "beat", { by: "ops" });
+  await store(w.bus, subject, backup.data);
+  await until("the pause", async () => (await w.view()).paused?.by === "ops");
+});
+
+test("a tick waits for the last saga, or with overlap: skip is skipped, and both show", async () => {
+  const w = await stage();
+  w.stand.script = () => down;
+  const engine = await w.start({ grace: "1s" }, { retryFor: "1h" });
+  await w.skips("missed");
+  expect(w.ran()).toHaveLength(1);
+  await expect(triggerSchedule(w.bus, "beat", {})).rejects.toThrow("has not ended");
+  await engine.stop();
+  await w.start({ overlap: "skip" });
+  expect((await w.skips("overlap")).text).toMatch(/skipped: beat@\S+ had not ended/);
+  expect(w.ran()).toHaveLength(1);
+  w.stand.heal();
+  await w.more(2);
+});
+
+test("a tick whose input fails is logged and listed, and can be made up for once", async () => {
+  const w = await stage();
+  let input = () => ({ at: "noon" });
+  await w.start({ input: (tick) => input(tick) });
+  expect((await w.skips("input")).text).toMatch(/input\.at/);
+  input = () => null.at;
+  await until("the exception", async () => /TypeError.*schedules\.slow\.test/.test((await w.view()).problem));
+  expect(w.logs.some(({ msg, level }) => msg === "a tick could not start its saga" && level === 50)).toBe(true);
+  await pauseSchedule(w.bus, "beat", {});
+  input = ({ at }) => ({ at: +at });
+  const [, words] = /To make up +skald schedules (.*) --server/.exec((await w.cli("beat")).stdout);
+  expect((await w.cli(...words.split(" "))).stdout).toMatch(/^chore\/beat@\S+Z is started/);
+  expect((await w.cli(...words.split(" "))).stdout).toMatch(/was started earlier/);
+  await until("its run", () => w.ran().includes(Date.parse(words.split(" ").at(-1))));
+});
+
+test("operators list, pause, resume and trigger it", async () => {
+  const w = await stage();
+  const engine = await w.start();
+  await w.more(1);
+  expect((await w.cli("pause", "beat", "--by", "ops", "--reason", "audit")).stdout).toBe("schedule beat is paused\n");
+  const { from } = await w.skips("paused");
+  expect((await w.cli()).stdout).toMatch(/^beat +chore +\* \* \* \* \* \* +UTC .* paused .* by ops: audit$/m);
+  const trigger = ["trigger", "beat", "--request-id", "r1", "--by", "ops", "--reason", "test", "--json"];
+  const answers = [await w.cli(...trigger), await w.cli(...trigger)].map(({ stdout }) => JSON.parse(stdout));
+  expect(answers).toEqual([true, false].map((created) => ({ saga: "chore", id: "beat@manual-r1", created })));
+  expect((await w.cli("beat")).stdout).toContain("chore/beat@manual-r1, triggered by ops: test");
+  expect(await resumeSchedule(w.bus, "beat", {})).toMatchObject({ changed: true });
+  await w.more(2);
+  expect(w.ran()).not.toContain(from);
+  expect(await w.cli("pause", "bat")).toMatchObject({ code: 3, stderr: expect.stringContaining("has beat") });
+  await engine.stop();
+  await expect(pauseSchedule(w.bus, "beat", {})).rejects.toThrow("no engine that declares");
+  await until("it to be overdue", async () => (await w.view()).state === "overdue");
+});
+
+test("in a deploy the earlier terms hold until their last engine is gone, and a dropped schedule is retired", async () => {
+  const w = await stage();
+  const old = await w.start(yearly);
+  const fresh = await w.start();
+  await passes(2000);
+  expect([w.ran(), (await w.view()).cron]).toEqual([[], yearly.cron]);
+  await old.stop();
+  await w.more(1);
+  const without = await w.engine({ sagas: [chore] });
+  await fresh.stop();
+  await until("its retirement", async () => (await w.view()).state === "retired");
+  await passes(2000);
+  await w.start();
+  await without.stop();
+  const { from, to } = await w.skips("retired");
+  await w.more(1);
+  expect(w.ran().filter((tick) => tick >= from && tick <= to)).toEqual([]);
+});
+
+test("a daily tick in the hour that the clocks repeat starts one saga, across a restart within that hour", async () => {
+  const { now } = Date;
+  const setClock = (text) => {
+    const aheadMs = Date.parse(text) - now();
+    vi.spyOn(Date, "now").mockImplementation(() => now() + aheadMs);
+  };
+  cleanUp(() => vi.restoreAllMocks());
+  const w = await stage();
+  const nightly = { cron: "30 2 * * *", timeZone: "Europe/Berlin", missed: "all" };
+  for (const [time, count] of [
+    ["10-27T00:29", 0],
+    ["10-27T00:31", 1],
+    ["10-27T01:31", 1],
+    ["10-28T01:31", 2],
+  ]) {
+    setClock(`2030-${time}Z`);
+    const engine = await w.start(nightly);
+    await until("its ticks", async () => w.ran().length >= count && (await w.view()).nextAt > Date.now());
+    await engine.stop();
+  }
+  expect(w.ran()).toEqual([Date.parse("2030-10-27T00:30Z"), Date.parse("2030-10-28T01:30Z")]);
+});
