@@ -31,6 +31,7 @@ const command = new Command("npm run chaos --")
   .option("--faults <count>", "spread at least this many faults evenly over --sagas, in place of --calm", integer(1))
   .option("--seed <number>", "decides the faults and the orders", integer(0), Date.now() % 1_000_000)
   .option("--postgres", "keep the participants' data in PostgreSQL, in place of SQLite")
+  .option("--share-transactions", "with --postgres, have the participants' commands share transactions")
   .option("--concurrency <count>", "customers at once", integer(1, 10_000), 200)
   .option("--calm <seconds>", "time to work between recovery from one storm and the next", integer(0), 6)
   .option("--step-timeout <duration>", "the engines' step timeout", "3s")
@@ -38,6 +39,7 @@ const command = new Command("npm run chaos --")
   .parse();
 const options = command.opts();
 if (options.faults && !options.sagas) command.error("error: --faults needs --sagas");
+if (options.shareTransactions && !options.postgres) command.error("error: --share-transactions needs --postgres");
 
 const folder = mkdtempSync(join(tmpdir(), "skald-chaos-"));
 const fleet = new Fleet(folder);

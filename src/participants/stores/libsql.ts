@@ -57,7 +57,9 @@ function runToEnd(statement: Statement, parameters: unknown[]): unknown {
 
 /** The parameters as one array, or as one object for named ones. */
 function bindable(statement: Statement, parameters: unknown[]): object {
-  const [first] = parameters;
+  const first = parameters[0];
+  const list = parameters.length === 1 && Array.isArray(first) ? first : parameters;
+  if (list.every(isValue)) return list;
   const named = parameters.length === 1 && typeof first === "object" && !isValue(first) && !Array.isArray(first);
   if (!named) return parameters.flat().map((value, index) => checked(value, index + 1));
   const sql = origins.get(statement)?.sql ?? "";

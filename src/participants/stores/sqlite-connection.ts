@@ -53,7 +53,7 @@ export class SqliteConnection<Db extends SqliteHandle> {
 
   commit(): void {
     this.setShut(false);
-    this.use(() => this.db.exec("COMMIT"));
+    this.exec("COMMIT");
     this.#begun = false;
   }
 
@@ -82,6 +82,10 @@ export class SqliteConnection<Db extends SqliteHandle> {
   setShut(shut: boolean): void {
     if (shut !== this.#shut && this.db.open) this.db.exec(`${this.#setQueryOnly} = ${shut}`);
     this.#shut = shut;
+  }
+
+  exec(sql: string): void {
+    this.use(() => this.db.exec(sql));
   }
 
   prepare(sql: string): SqliteStatement {

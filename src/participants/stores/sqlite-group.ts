@@ -77,7 +77,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     this.present = transaction;
     try {
       this.#connection.setShut(false);
-      if (this.#done.length > 0) this.#run("SAVEPOINT skald_member");
+      if (this.#done.length > 0) this.#connection.exec("SAVEPOINT skald_member");
       if (first) transaction.firstChanged = this.#run(first.sql, first.parameters);
       const result = andThen(turn.job.run(transaction), (value) => {
         member.value = value;
@@ -143,7 +143,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
   }
 
   #keep(member: Member<Db>, quick: boolean): void {
-    if (this.#done.length > 0) this.#run("RELEASE skald_member");
+    if (this.#done.length > 0) this.#connection.exec("RELEASE skald_member");
     this.#done.push(member);
     this.present = undefined;
     const { sharing } = member.turn.job;
@@ -156,7 +156,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     this.present = undefined;
     if (this.#done.length > 0) {
       try {
-        this.#connection.use(() => this.#connection.db.exec("ROLLBACK TO skald_member; RELEASE skald_member"));
+        this.#connection.exec("ROLLBACK TO skald_member; RELEASE skald_member");
         return;
       } catch {
         // The failure took the whole transaction with it, as ON CONFLICT ROLLBACK and a full disk do.
@@ -199,7 +199,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     };
   }
 
-  #run(sql: string, parameters: readonly Parameter[] = []): number {
+  #run(sql: string, parameters: readonly Parameter[]): number {
     return this.#connection.use(() => Number(this.#connection.prepare(sql).run(parameters).changes));
   }
 }
