@@ -1,4 +1,5 @@
 import { isSaga, type SagaDefinition } from "../core/definition.js";
+import { type StartTime, startTimeOptions } from "../core/delayed-start.js";
 import { SkaldError } from "../core/errors.js";
 import type { Json } from "../core/json.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
@@ -8,7 +9,7 @@ import type { MaybePromise } from "../runtime/maybe-promise.js";
 import type { TimeOptions } from "./simulated-saga.js";
 
 /** One saga to start, or in a check without a saga one call of `begin`. */
-export interface Entrant<Input = unknown> {
+export interface Entrant<Input = unknown> extends StartTime {
   readonly input: Input;
   /** Default "saga-1", and for a rival "saga-2". Without a saga, "flow-1" and "flow-2". */
   readonly id?: string;
@@ -65,7 +66,13 @@ export interface Check extends CheckSpec {
 }
 
 export const timeOptions: OptionNames<TimeOptions> = { stepTimeout: true, retryFor: true };
-const entrantOptions: OptionNames<Entrant> = { input: true, id: true, signals: true, mayTimeOut: true };
+const entrantOptions: OptionNames<Entrant> = {
+  ...startTimeOptions,
+  input: true,
+  id: true,
+  signals: true,
+  mayTimeOut: true,
+};
 
 /** Says how to put a saga and its participants through faults. Give it to `explore`, or export it for `skald check`. */
 export function defineCheck<Input>(spec: CheckSpec<Input>): Check {

@@ -5,7 +5,7 @@ import { PlannedFaults } from "./faults.js";
 import type { Result } from "./judge.js";
 import { Overlap } from "./overlap.js";
 import type { Schedule } from "./report.js";
-import { simulate } from "./simulation.js";
+import { simulate } from "./simulate.js";
 import type { Handling } from "./stage.js";
 
 /** A lost update, write skew and a deadlock each need one. */

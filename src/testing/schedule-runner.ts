@@ -5,7 +5,7 @@ import { Coverage } from "./coverage.js";
 import { type Fork, PlannedFaults } from "./faults.js";
 import type { Result } from "./judge.js";
 import { type Schedule, type Violation, violationOf } from "./report.js";
-import { simulate, simulateIn } from "./simulation.js";
+import { simulate, simulateIn } from "./simulate.js";
 import type { Handling } from "./stage.js";
 import { Story } from "./story.js";
 import { type Dependence, WorldCalls, WorldMemory } from "./world-memory.js";

@@ -9,7 +9,8 @@ import { assumptionsOf, gapsOf, type Tally } from "./omissions.js";
 import { type Report, type Schedule, type Violation, violationOf } from "./report.js";
 import { type Branch, lengthened, type ScheduleList } from "./schedule-list.js";
 import type { Played, Pruning } from "./schedule-runner.js";
-import { type Cast, simulate } from "./simulation.js";
+import { simulate } from "./simulate.js";
+import type { Cast } from "./simulation.js";
 
 export interface Progress {
   /** The number of faults in the schedules being played, or undefined while sampling. */

@@ -2,19 +2,23 @@
 import {
   defaultMaxHops,
   type Envelope,
-  endedTopic,
+  endedTopics,
   eventPauseMs,
   readEnvelope,
+  stuckTopics,
   type Topic,
 } from "../choreography/event-type.js";
 import type { OutboxRow } from "../choreography/stores/outbox-row.js";
 import { endedEnvelope } from "../choreography/streams/ended-sagas.js";
+import { stuckEnvelope } from "../choreography/streams/stuck-sagas.js";
 import type { HandlerFailure, Subscription } from "../choreography/subscription.js";
 import { AttemptError } from "../core/causes.js";
 import type { SagaDefinition } from "../core/definition.js";
+import type { StartTime } from "../core/delayed-start.js";
 import { toMs } from "../core/duration.js";
 import { messageOf } from "../core/errors.js";
 import { fromStoredText, toStoredText } from "../core/json-form.js";
+import type { DeadLetter } from "../core/protocol.js";
 import { type Participant, serving } from "../participants/implement.js";
 import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
 import { decode, encode } from "../transport/codec.js";
@@ -25,7 +29,7 @@ import type { Player, Subject } from "./player.js";
 import type { Message, Stage } from "./stage.js";
 import { brief } from "./story.js";
 
-export interface StartRequest {
+export interface StartRequest extends StartTime {
   readonly id: string;
   readonly input: unknown;
   readonly ref?: string;
@@ -61,7 +65,7 @@ export class SimulatedEvents {
   readonly #stage: Stage;
   readonly #outboxes: Outboxes;
   readonly #start: (saga: SagaDefinition, request: StartRequest) => Promise<void>;
-  readonly #announced = new Set<Player>();
+  readonly #announced = new Set<Player | DeadLetter>();
   #repeats: { at: number; message: Message }[] = [];
   /** Each with how much had happened when an operator last retried it. */
   readonly #letters = new Map<EventInTransit, number | undefined>();
@@ -94,7 +98,7 @@ export class SimulatedEvents {
   /** Its part of a state's key. */
   state(news: number): unknown {
     return [
-      [...this.#announced].map(({ prefix, id }) => prefix + id),
+      this.#stage.players.map((player) => [player, ...player.saga.letters].map((news) => this.#announced.has(news))),
       this.#repeats.map(({ at, message }) => [at - this.#stage.story.now, message.state()]),
       [...this.#letters].map(([transit, retriedAt]) => [stateOf(transit), retriedAt === news]),
     ];
@@ -106,17 +110,10 @@ export class SimulatedEvents {
     this.#repeats = this.#repeats.filter(({ at }) => at > story.now);
   }
 
-  /** Puts on its way what has been committed, and the end of each saga that has ended. */
+  /** Puts on its way what has been committed, and the news of each saga that has ended or got stuck. */
   sendDue(): MaybePromise<void> {
-    const { players, story, queue } = this.#stage;
-    for (const player of players) {
-      const { state } = player.saga;
-      if (!state.end || this.#announced.has(player)) continue;
-      this.#announced.add(player);
-      const envelope = endedEnvelope(state, story.now);
-      const content = toStoredText(this.#stage.calls.dependence.clock ? envelope : timeless(envelope));
-      this.#fanOut(player, endedTopic(state.saga), envelope, content, state.end.status);
-    }
+    const { players, queue } = this.#stage;
+    for (const player of players) this.#announce(player);
     return andThen(this.#outboxes.take(queue.length === 0), (rows) => {
       for (const row of rows) {
         const content = `row ${++this.#rowCount}`;
@@ -135,6 +132,22 @@ export class SimulatedEvents {
     transit.failures = 0;
     this.#stage.queue.push(this.#onItsWay(transit, false));
     return true;
+  }
+
+  #announce(player: Player): void {
+    const { state, letters } = player.saga;
+    const { story, calls } = this.#stage;
+    for (const letter of letters) {
+      if (letter.next !== "operator" || this.#announced.has(letter)) continue;
+      this.#announced.add(letter);
+      const content = toStoredText({ ...letter, at: calls.dependence.clock && letter.at });
+      for (const topic of stuckTopics(state.saga)) this.#fanOut(player, topic, stuckEnvelope(letter), content);
+    }
+    if (!state.end || this.#announced.has(player)) return;
+    this.#announced.add(player);
+    const envelope = endedEnvelope(state, story.now);
+    const content = toStoredText(calls.dependence.clock ? envelope : timeless(envelope));
+    for (const topic of endedTopics(state.saga)) this.#fanOut(player, topic, envelope, content, state.end.status);
   }
 
   #publish({ name, source, body }: OutboxRow, content: string): void {

@@ -3,6 +3,7 @@ import { admit } from "../core/admit.js";
 import { decide } from "../core/decide.js";
 import { defaultLimits, type Limits } from "../core/decision.js";
 import { type CommandStep, findStep, type SagaDefinition } from "../core/definition.js";
+import type { Delay } from "../core/delayed-start.js";
 import {
   advance,
   beginDelivery,
@@ -106,13 +107,13 @@ export class SimulatedSaga {
     return [
       sagaKey(this.state, this.#pauses, this.#outages, moment),
       this.sendings.map(({ delivery, attempt }) => [deliveryKey(delivery, moment), attempt !== undefined]),
-      this.letters.map(({ step, next }) => [step, next]),
+      this.letters.map((letter) => ({ ...letter, at: moment.dependence.clock && letter.at })),
     ];
   }
 
-  async start(input: unknown, runId: string, ref?: string): Promise<void> {
+  async start(input: unknown, runId: string, ref?: string, delay?: Delay): Promise<void> {
     const sent = toPayload(input, "input");
-    await this.feed({ type: "start", runId, input: sent, sent, ref });
+    await this.feed({ type: "start", runId, input: sent, sent, ref, delay });
   }
 
   /** Throws what the engine would answer a refused request with. */

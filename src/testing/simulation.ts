@@ -1,29 +1,26 @@
-// Plays one schedule: starts its sagas in a fresh world, lets the faults strike, heals, and judges the end.
+// One schedule: starts its sagas, lets the faults strike, heals, and judges the end.
 import { hash } from "node:crypto";
 import { requireSameInput } from "../core/decide.js";
 import { pathOf, type SagaDefinition } from "../core/definition.js";
+import { readDelay, requireSameDelay } from "../core/delayed-start.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { toPayload } from "../core/json.js";
 import { toStoredText } from "../core/json-form.js";
 import { isQueued, keyQueueOf, turnsIn } from "../core/key-queue.js";
 import { checkId } from "../core/names.js";
 import { statusOf } from "../core/state.js";
-import { isParticipant, serving } from "../participants/implement.js";
-import { within } from "../runtime/maybe-promise.js";
+import { serving } from "../participants/implement.js";
 import { describeException } from "./attempt.js";
-import type { Case, Check, Entrant, World } from "./check.js";
-import type { Coverage } from "./coverage.js";
-import type { Faults } from "./faults.js";
+import type { Case, Check, Entrant } from "./check.js";
 import { judge, type Result } from "./judge.js";
 import { Outsiders } from "./outsiders.js";
 import type { Player } from "./player.js";
 import { SimulatedEvents, type StartRequest } from "./simulated-events.js";
 import { SimulatedNetwork } from "./simulated-network.js";
 import { limitsOf, SimulatedSaga } from "./simulated-saga.js";
-import { type Held, Stage, type Staging } from "./stage.js";
-import { brief, Story } from "./story.js";
+import type { Held, Stage } from "./stage.js";
+import { brief } from "./story.js";
 import { Witness } from "./witness.js";
-import { WorldCalls } from "./world-memory.js";
 
 /** Which sagas a schedule starts. */
 export interface Cast {
@@ -34,64 +31,7 @@ export interface Cast {
 }
 
 const maxFreezeMs = 3_600_000;
-const maxRealMs = 60_000;
 const maxSagas = 100;
-/** The default of 10 is used up by a database driver and the store, before the handler's own line. */
-const stackDepth = 30;
-
-export async function simulate(
-  check: Check,
-  cast: Cast,
-  faults: Faults,
-  coverage: Coverage,
-  given: Partial<Staging> & { onWorld?(world: World): void } = {},
-): Promise<Result> {
-  Error.stackTraceLimit = Math.max(Error.stackTraceLimit, stackDepth);
-  const { story = new Story(), calls = new WorldCalls(() => story.now) } = given;
-  const now = (): number => {
-    calls.read.clock = true;
-    return story.now;
-  };
-  const world = await check.setUp({ now });
-  try {
-    requireWorld(check, world);
-    given.onWorld?.(world);
-    await coverage.meet(world.participants);
-    const simulation = new Simulation(new Stage(check, world, faults, coverage, { ...given, story, calls }), cast);
-    await simulation.start();
-    return await within(simulation.play(), maxRealMs, "a handler or hook never returned: the schedule").catch(
-      (error): Result => {
-        if (error instanceof SkaldError) throw error;
-        return { story, problems: [messageOf(error)], needsOperator: false };
-      },
-    );
-  } finally {
-    await world?.close?.();
-  }
-}
-
-/** Plays a schedule whose calls are answered from memory. The world itself is not called. */
-export async function simulateIn(
-  world: World,
-  check: Check,
-  cast: Cast,
-  faults: Faults,
-  coverage: Coverage,
-  staging: Staging,
-): Promise<Result> {
-  const simulation = new Simulation(new Stage(check, world, faults, coverage, staging), cast);
-  await simulation.start();
-  return simulation.play();
-}
-
-function requireWorld({ saga }: Check, world: World | undefined): void {
-  const { participants, invariants, begin } = world ?? {};
-  if (saga ? begin !== undefined : typeof begin !== "function") {
-    throw new SkaldError("invalid", "the check's setUp must return begin, a function, if and only if it has no saga");
-  }
-  if (Array.isArray(participants) && participants.every(isParticipant) && typeof invariants === "function") return;
-  throw new SkaldError("invalid", "the check's setUp must return participants, a list, and invariants, a function");
-}
 
 function waitsFor(saga: SagaDefinition | undefined, signal: string): boolean {
   return saga?.paths.get(pathOf(signal))?.kind === "wait";
@@ -108,7 +48,7 @@ interface Member extends Player {
   retriedAt?: number;
 }
 
-class Simulation {
+export class Simulation {
   readonly #stage: Stage;
   readonly #cast: Cast;
   readonly #members: Member[] = [];
@@ -193,11 +133,18 @@ class Simulation {
 
   async #startFromOutbox(definition: SagaDefinition, request: StartRequest): Promise<void> {
     const known = this.#members.find(({ id, saga }) => id === request.id && saga.state.saga === definition.name);
-    if (known) return requireSameInput(known.saga.state, toPayload(request.input, "input"));
+    if (known) {
+      requireSameInput(known.saga.state, toPayload(request.input, "input"));
+      return requireSameDelay(known.saga.state, readDelay(request));
+    }
     if (this.#members.length >= maxSagas) throw new Error(`${maxSagas} sagas have been started, so this is a loop`);
     const entrant = this.#entrants.find(({ id }) => id === request.id) ?? (this.#entrants[0] as Entrant);
     const signals = signalsWhere(entrant, (name) => waitsFor(definition, name));
-    await this.#addSaga(definition, { ...entrant, ...request, signals }, `${definition.name}'s `);
+    await this.#addSaga(
+      definition,
+      { ...entrant, startAt: undefined, delay: undefined, ...request, signals },
+      `${definition.name}'s `,
+    );
     await this.#members.at(-1)?.outsiders.offerEarlySignals();
   }
 
@@ -210,7 +157,10 @@ class Simulation {
     const network = new SimulatedNetwork(stage, player);
     stage.players.push(player);
     this.#members.push({ ...player, network, outsiders: new Outsiders(stage, player, network) });
-    await saga.start(input, `run${this.#members.length}`, ref);
+    // How far off a date is depends on the clock.
+    const sleepsUntil = [...definition.paths.values()].some((node) => node.kind === "sleep" && node.until);
+    if (sleepsUntil || entrant.startAt !== undefined) stage.calls.read.clock = true;
+    await saga.start(input, `run${this.#members.length}`, ref, readDelay(entrant));
   }
 
   /** Makes the next thing happen, if there is one. Time passes only when no message is on its way. */
