@@ -65,6 +65,7 @@ export async function stageExample<App>(name: string, open: (context) => App | P
   const client = createClient(bus, { retryFor: "2m", timeout: 300 });
   return {
     url,
+    bus,
     app,
     client,
     crash,
