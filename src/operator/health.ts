@@ -137,9 +137,10 @@ function* engineProblems(layout: Layout): Generator<string> {
   if (engines.length === 0) yield "no engine answers";
   else if (unowned.length > 0) yield `no engine serves partition ${unowned.join(", ")}`;
   for (const id of silentAmong(engines)) yield `engine ${id} does not answer`;
-  for (const { id, state, troubles, conflict } of engines) {
+  for (const { id, state, troubles, conflict, lackedKey } of engines) {
     if (conflict) yield `engine ${id} takes no partition: ${conflict}`;
-    if (state === "unfit") yield `engine ${id} cannot write to the log`;
+    if (lackedKey) yield `engine ${id} lacks key ${lackedKey}, with which another engine encrypts`;
+    else if (state === "unfit") yield `engine ${id} cannot write to the log`;
     for (const { partition, message } of troubles.filter((trouble) => !trouble.held))
       yield `partition ${partition}: ${message}`;
   }

@@ -5,14 +5,18 @@ import pLimit from "p-limit";
 import { type Client, createClient } from "../client/client.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { Intervention } from "../core/inputs.js";
+import { sagaKey } from "../core/names.js";
 import type { Answer } from "../core/protocol.js";
+import { partitionOf } from "../persistence/namespace.js";
 import type { Listed } from "../persistence/selection.js";
 import { retry } from "../runtime/retry.js";
 import type { Bus } from "../transport/bus.js";
 import { NoAnswer } from "../transport/requester.js";
+import { findHeld } from "./held.js";
 import { type Filter, type Group, listSagas, noLimit } from "./list.js";
 import { type Mended, mendedFrom } from "./mended.js";
 import { liveStatuses } from "./statuses.js";
+import { countPartitions } from "./stored.js";
 
 export type Remedy = Intervention;
 
@@ -50,19 +54,41 @@ export class Unconfirmed extends SkaldError {
 export async function mendOne(bus: Bus, saga: string, id: string, remedy: Remedy): Promise<Answer> {
   const client = createClient(bus, { retryFor: 0, timeout: "5s" });
   const request = { ...remedy, requestId: remedy.requestId ?? randomUUID() };
-  const beganAt = performance.now();
-  let mayHaveLanded = false;
+  /** What has come in place of an answer so far. */
+  const failures = new Set<NoAnswer["why"] | "refusal">();
   const mayRepeat = (error: unknown): boolean => {
-    if (!(error instanceof SkaldError && error.retryable)) return false;
-    mayHaveLanded ||= !(error instanceof NoAnswer && error.why === "noResponders");
-    return !bus.closed && performance.now() - beganAt < (mayHaveLanded ? silentForMs : absentForMs);
+    if (isPassing(error)) failures.add(error instanceof NoAnswer ? error.why : "refusal");
+    return isPassing(error) && !bus.closed;
   };
+  const attempts = (forMs: number): Promise<Answer> =>
+    retry(() => send(client, saga, id, request), { mayRepeat, forMs });
   try {
-    return await retry(() => send(client, saga, id, request), { mayRepeat });
+    return await attempts(absentForMs);
   } catch (error) {
-    if (!(error instanceof SkaldError && error.retryable)) throw error;
-    if (mayHaveLanded) throw new Unconfirmed(error);
-    throw Object.assign(error, { message: `${error.message}: this needs a running engine` });
+    if (!isPassing(error)) throw error;
+    const silent = failures.has("timeout") || failures.has("disconnected");
+    if (!silent && !failures.has("refusal")) {
+      throw Object.assign(error, { message: `${error.message}: this needs a running engine` });
+    }
+    if (!silent && (await isHeld(bus, client, saga, id))) throw error;
+  }
+  return attempts(silentForMs - absentForMs).catch((error) => {
+    throw isPassing(error) ? new Unconfirmed(error) : error;
+  });
+}
+
+function isPassing(error: unknown): error is SkaldError {
+  return error instanceof SkaldError && error.retryable;
+}
+
+/** A saga without its definition, or in a held partition, records nothing, and waiting does not change that. */
+async function isHeld(bus: Bus, client: Client, saga: string, id: string): Promise<boolean> {
+  try {
+    const [held, partitions] = await Promise.all([findHeld(bus), countPartitions(bus)]);
+    if (held.some(({ partition }) => partition === partitionOf(sagaKey(saga, id), partitions))) return true;
+    return (await client.get(saga, id)).reasonCode === "definition";
+  } catch {
+    return false;
   }
 }
 

@@ -73,7 +73,8 @@ describeBrowser("how the console looks", (shared) => {
         const { violations } = await page.evaluate(() => globalThis.axe.run({ resultTypes: ["violations"] }));
         const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
         const folder = process.env.SCREENSHOTS;
-        if (folder) await page.screenshot({ path: `${folder}/${name}-${viewport.width}-${colorScheme}.png` });
+        const path = `${folder}/${name}-${viewport.width}-${colorScheme}.png`;
+        if (folder) await page.screenshot({ path, fullPage: viewport === phone });
         expect.soft(serious.map(({ nodes: [{ html, failureSummary }] }) => `${html} ${failureSummary}`)).toEqual([]);
       }
     }

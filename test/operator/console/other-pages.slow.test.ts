@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { listLetterActions } from "../../../src/operator/events.js";
 import { findHeld } from "../../../src/operator/held.js";
+import { mendAll } from "../../../src/operator/mend.js";
 import { gated } from "../../actors/flow/sagas.js";
 import { worldOn } from "../../choreography/fixtures.js";
 import { until } from "../../support/index.js";
@@ -63,6 +64,8 @@ describeBrowser("the pages beside the sagas", (shared) => {
   test("held partitions are audited and released, and what they forgot is abandoned", async () => {
     const world = await forgetfulShop();
     const { page, dialog, press, sees } = await open(world, "#view=audit");
+    const refused = mendAll(world.bus, [{ saga: "order", id: "sold-0", stuckSteps: [] }], { type: "cancel" });
+    expect(await refused).toMatchObject([{ result: "refused", why: expect.stringContaining("held") }]);
     await sees("Partition 1:");
     await press("Run the audit");
     await sees("3 findings");

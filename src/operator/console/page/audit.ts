@@ -80,6 +80,7 @@ function verdict({
   checked,
   notChecked,
   losses,
+  held,
 }: Answers["GET audit"]): Content {
   const none = notChecked.length > 0 ? "no finding in what could be checked" : "no finding";
   const part = findings.length < total ? `, of which ${number(findings.length)} are shown: skald audit lists more` : "";
@@ -91,7 +92,7 @@ function verdict({
       clock(at),
       ` it compared ${compared}: ${total > 0 ? counted(total, "finding") + part : none}.`,
     ),
-    losses.map((loss) => notice("bad", loss)),
+    losses.map((loss) => !held.some(({ message }) => message.includes(loss)) && notice("bad", loss)),
     notChecked.map(({ participant, reason }) => notice("warn", `Not checked: ${participant}, since ${reason}`)),
   ];
 }

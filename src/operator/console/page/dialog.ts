@@ -84,6 +84,8 @@ async function submit(dialog: Dialog): Promise<void> {
 /** Through the element, so that the browser gives the focus back. */
 export function close(): void {
   document.querySelector("dialog")?.close();
+  current = undefined;
+  redraw();
 }
 
 const showModal = (element: HTMLDialogElement | null): void => element?.showModal();
@@ -108,10 +110,8 @@ export function dialogView(): Content {
       if (event.detail > 1 && (event.target as Element).closest("button, a, [type=radio]")) event.preventDefault();
     },
   };
-  const onclose = (): void => {
-    current = undefined;
-    redraw();
-  };
+  // The event comes late, when another dialog may be open already.
+  const onclose = (): unknown => current === dialog && close();
   const onCloseClick = ({ detail }: MouseEvent): unknown => detail > 1 || close();
   return h(
     "dialog.card",
