@@ -4,12 +4,14 @@ import { fromStoredText } from "../core/json-form.js";
 import type { EventMeter } from "../telemetry/event-meter.js";
 import { encode } from "../transport/codec.js";
 import { JetStreamError, store, streamInfo } from "../transport/jetstream/api.js";
+import { unlessAltered } from "../transport/keys.js";
 import { ask } from "../transport/wire.js";
 import type { LetterDraft } from "./dispatcher.js";
 import { digest, startTopic } from "./event-type.js";
 import type { FeedParts } from "./feed.js";
 import type { Send } from "./relay.js";
-import type { OutboxRow } from "./stores/outbox-row.js";
+import { decryptRow, type OutboxRow } from "./stores/outbox-row.js";
+import { encryptEvent } from "./streams/stored-events.js";
 import { eventStream } from "./streams/streams.js";
 
 export interface SenderParts extends FeedParts {
@@ -39,11 +41,13 @@ export function sendersFor(parts: SenderParts): Record<OutboxRow["kind"], Send> 
   ): Promise<void> {
     const sent: [OutboxRow, T][] = [];
     const attempt = async (row: OutboxRow): Promise<void> => {
+      // A row that was altered stays as it is, and so is not JSON. One whose key is missing waits.
+      const clear = unlessAltered(() => decryptRow(registry.store.cipher?.keys ?? bus.keys, row)) ?? row;
       try {
-        sent.push([row, await send(row)]);
+        sent.push([row, await send(clear)]);
       } catch (error) {
         if (!(error instanceof Unsendable)) throw error;
-        await parts.withStreams(() => dispatcher.raise(letterOn(row, error.message), undefined, row));
+        await parts.withStreams(() => dispatcher.raise(letterOn(clear, error.message), undefined, clear));
         await events.remove([row.id]);
       }
     };
@@ -62,7 +66,7 @@ export function sendersFor(parts: SenderParts): Record<OutboxRow["kind"], Send> 
       const subject =
         kind === "event" ? subjects.event(name) : subjects.request(kind === "start" ? kind : "complete", name);
       const fields = fromStoredText<object>(body);
-      const bytes = encode(fields);
+      const bytes = kind === "event" ? encryptEvent(bus, name, encode(fields)) : encode(fields);
       if (bytes.length <= bus.maxPayload) return { subject, fields, bytes };
       throw new Error(`it has ${bytes.length} bytes, and the NATS server's max_payload is ${bus.maxPayload}`);
     } catch (error) {

@@ -82,6 +82,7 @@ export async function startParticipants(
   const settings = { ...limits, ...keeping, maxEventBytes, maxHops, replicas, monitor };
   const services = new Map(participants.map((each) => [each, new EventService(bus, each[serving].registry, settings)]));
   const openings = new Map(participants.map((each) => [each, new StoreOpening(each, bus.logger)]));
+  for (const { store } of participants) store.cipher?.adopt(bus.keys);
   const storesPayloads = [...services].some(([{ store }, { usesStreams }]) => store.ledger.durable || usesStreams);
   if (storesPayloads) await requireClearNamespace(bus);
   await Promise.all([...openings.values()].map((opening) => opening.begin()));

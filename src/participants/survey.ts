@@ -4,6 +4,7 @@ import { SkaldError } from "../core/errors.js";
 import type { ActorReport } from "../runtime/worker.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
+import type { KeyCounts } from "../transport/keys.js";
 import { answerSurvey, type FromProcess, processId } from "../transport/survey.js";
 import { testify } from "./barrier/testimony.js";
 import type { Participant } from "./implement.js";
@@ -17,6 +18,8 @@ export interface ParticipantsReport extends FromProcess {
   readonly actors: readonly ActorReport[];
   /** Whether it answers the survey `rows`. */
   readonly listsRows?: boolean;
+  /** Whether it answers the survey `keys`. */
+  readonly countsKeys?: boolean;
 }
 
 /** The survey `rows`, which only the process that it names answers: these keys' rows, or else the page after a key. */
@@ -34,6 +37,13 @@ export interface RowsAnswer {
   readonly prunedUpTo: number;
 }
 
+/** The answer to the survey `keys`, which names a `process` and a `participant`, and says whether to `count`. */
+export interface KeysAnswer {
+  /** The ids of the keys with which it writes rows and events. */
+  readonly writes: readonly string[];
+  readonly counts?: KeyCounts;
+}
+
 export const maxRowsPerAnswer = 500;
 
 /** `served` gives the participants that are being served now. Returns a function that ends the answering. */
@@ -47,12 +57,25 @@ export function answerParticipantSurveys(
   const stops = [
     answerSurvey(bus, "participants", (): ParticipantsReport => {
       const commands = served().flatMap(({ contract }) => Object.values(contract).map(commandName));
-      return { id, names: served().map(({ name }) => name), commands, actors: report(), listsRows: true };
+      return {
+        id,
+        names: served().map(({ name }) => name),
+        commands,
+        actors: report(),
+        listsRows: true,
+        countsKeys: true,
+      };
     }),
     answerSurvey(bus, "positions", async (question) => ({ id, ...(await testify(bus, served(), question)) })),
     answerSurvey(bus, "rows", (question) =>
       question.process === id ? listRows(bus, served(), question as unknown as RowsQuestion, keepRowsMs) : undefined,
     ),
+    answerSurvey(bus, "keys", async ({ process, participant, count }): Promise<KeysAnswer | undefined> => {
+      const cipher = served().find(({ name }) => name === participant)?.store.cipher;
+      if (process !== id) return undefined;
+      const writes = new Set([bus.keys, cipher?.keys ?? bus.keys].map(({ current = "" }) => current));
+      return { writes: [...writes], counts: count ? await cipher?.count() : undefined };
+    }),
   ];
   return () => {
     for (const stop of stops) stop();

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { generateKey, readKeys } from "../../src/transport/key-settings.js";
@@ -23,6 +23,13 @@ test("the first key encrypts, every key decrypts, and clear data passes through"
   expect(keyIdOf(text)).toBe(keyIdOf(stored));
   expect(keysOf(one).decryptText(text, "here")).toBe('"Ünïcode 💳"');
   expect(keysOf(one).decryptText('"encrypted:"', "here")).toBe('"encrypted:"');
+});
+
+test("a stored ciphertext of format 1 opens", () => {
+  const sample = JSON.parse(readFileSync(new URL("../persistence/samples/ciphertext-1.json", import.meta.url), "utf8"));
+  const keys = keysOf(sample.key);
+  expect(String(keys.decrypt(Buffer.from(sample.bytes, "hex"), sample.place))).toBe(sample.clear);
+  expect(keys.decryptText(sample.text, sample.place)).toBe(sample.clear);
 });
 
 test("no two ciphertexts share a subkey and a nonce", () => {

@@ -1,5 +1,5 @@
 // The real processes of a run: three brokers, three engines, and two replicas that each run every participant.
-import { appendFileSync, mkdirSync } from "node:fs";
+import { appendFileSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -7,6 +7,7 @@ import pg from "pg";
 import { findNatsServer } from "../../dist/broker/binary.js";
 import { Child } from "../../dist/broker/child.js";
 import { Broker } from "../../dist/broker/server.js";
+import { generateKey } from "../../dist/transport/key-settings.js";
 import { withFreePorts } from "../servers/ports.js";
 import { Postgres } from "../servers/postgres.js";
 import { Disk } from "./disk.js";
@@ -90,13 +91,16 @@ export class Fleet {
     return [...this.brokers, ...this.engines, ...this.replicas];
   }
 
-  async start({ postgres, shareTransactions, stepTimeout, retryFor }) {
+  async start({ keys, postgres, shareTransactions, stepTimeout, retryFor }) {
+    // In the folder, so that the evidence of a failed run can be read.
+    this.keysFile = keys ? join(this.folder, "keys") : undefined;
+    if (keys) writeFileSync(this.keysFile, generateKey());
     if (postgres) await this.#startPostgres();
     const ports = await this.#startBrokers();
     const link = async (name) => this.links[this.links.push(await Link.open(name, ports)) - 1];
     this.customers = await link("customers");
     // Nothing of the user's own NATS or database settings may reach the processes.
-    const env = { PATH: process.env.PATH, BOOKSTORE_POSTGRES_URL: this.postgres?.url };
+    const env = { PATH: process.env.PATH, BOOKSTORE_POSTGRES_URL: this.postgres?.url, SKALD_KEYS_FILE: this.keysFile };
     if (shareTransactions) env.BOOKSTORE_SHARE_TRANSACTIONS = "1";
     const serve = async (group, name, flags) => {
       const own = await link(name);
@@ -118,7 +122,8 @@ export class Fleet {
 
   /** Runs a command of `skald` as an operator would, over the customers' link. */
   async cli(...args) {
-    const child = new Child(process.execPath, [skald, ...args, "--server", this.customers.url], { env: {} });
+    const env = { SKALD_KEYS_FILE: this.keysFile };
+    const child = new Child(process.execPath, [skald, ...args, "--server", this.customers.url], { env });
     let stdout = "";
     child.process.stdout.on("data", (text) => {
       stdout += text;

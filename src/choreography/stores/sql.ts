@@ -1,9 +1,10 @@
 // All of the SQL for events, the same on SQLite and PostgreSQL.
 import { SkaldError } from "../../core/errors.js";
 import { barrierSql, formatSql } from "../../participants/stores/barrier-sql.js";
+import type { StoreCipher } from "../../participants/stores/cipher.js";
 import type { Columns, Driver, Transaction } from "../../participants/stores/driver.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
-import { type Backlog, type OutboxRow, startPrefix } from "./outbox-row.js";
+import { type Backlog, decryptRow, encryptRow, type OutboxRow, startPrefix } from "./outbox-row.js";
 import { addRow, removeRows } from "./outbox-sql.js";
 import type { EventTables, Mark } from "./tables.js";
 import { SqlWitness } from "./witness-sql.js";
@@ -53,19 +54,22 @@ const eventSql = {
 
 export class SqlEvents<Tx> implements EventTables<Tx> {
   readonly #driver: Driver<Tx>;
+  readonly #cipher: StoreCipher;
   readonly open: () => MaybePromise<void>;
   readonly witness: SqlWitness<Tx>;
 
-  constructor(driver: Driver<Tx>, open: () => MaybePromise<void>) {
+  constructor(driver: Driver<Tx>, cipher: StoreCipher, open: () => MaybePromise<void>) {
     this.#driver = driver;
+    this.#cipher = cipher;
     this.open = open;
-    this.witness = new SqlWitness(driver, open);
+    this.witness = new SqlWitness(driver, cipher, open);
   }
 
   admit(tx: Tx): MaybePromise<void> {
     const find = (): MaybePromise<Columns[]> => this.#driver.connectionOf(tx).all(formatSql.find, "events");
     return andThen(andThen(this.#driver.requireTransaction(tx), find), ([found]) => {
-      if (Number(found?.version) === eventsFormat) return;
+      if (Number(found?.version) === eventsFormat)
+        return andThen(this.#cipher.requireFit(this.#driver.connectionOf(tx)), () => {});
       const has = found ? `an outbox of format ${found.version}` : "no outbox until its participant has been started";
       throw new SkaldError("invalid", `this database has ${has}, and this Skald needs one of format ${eventsFormat}`);
     });
@@ -80,7 +84,7 @@ export class SqlEvents<Tx> implements EventTables<Tx> {
   }
 
   add(tx: Tx, row: OutboxRow): MaybePromise<unknown> {
-    return addRow(this.#driver.connectionOf(tx), row);
+    return addRow(this.#driver.connectionOf(tx), encryptRow(this.#cipher.keys, row));
   }
 
   async backlog(): Promise<Backlog[]> {
@@ -110,8 +114,17 @@ export class SqlEvents<Tx> implements EventTables<Tx> {
       all(eventSql.lease, now + forMs, ...held, source, kind, namespace, ...held, limit),
     );
     return found
-      .map(({ created_at, ...row }) => ({ ...row, createdAt: Number(created_at) }) as OutboxRow)
+      .map(({ created_at, ...row }) => this.#readable({ ...row, createdAt: Number(created_at) } as OutboxRow))
       .sort((a, b) => a.createdAt - b.createdAt);
+  }
+
+  /** Whoever sends the row meets the error again, and reports it. */
+  #readable(row: OutboxRow): OutboxRow {
+    try {
+      return decryptRow(this.#cipher.keys, row);
+    } catch {
+      return row;
+    }
   }
 
   async remove(ids: readonly string[]): Promise<void> {

@@ -1,7 +1,9 @@
 // The witness's SQL, the same on SQLite and PostgreSQL.
+
+import type { StoreCipher } from "../../participants/stores/cipher.js";
 import type { Columns, Connection, Driver, Parameter } from "../../participants/stores/driver.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
-import type { OutboxRow, Scope } from "./outbox-row.js";
+import { encryptRow, type OutboxRow, type Scope } from "./outbox-row.js";
 import { addRow, marks, removeRows } from "./outbox-sql.js";
 import type { NoteScope, SentCopy, StoredNote, WitnessTables } from "./witness.js";
 
@@ -51,26 +53,33 @@ const witnessSql = {
 
 export class SqlWitness<Tx> implements WitnessTables {
   readonly #driver: Driver<Tx>;
+  readonly #cipher: StoreCipher;
   readonly #open: () => MaybePromise<void>;
 
-  constructor(driver: Driver<Tx>, open: () => MaybePromise<void>) {
+  constructor(driver: Driver<Tx>, cipher: StoreCipher, open: () => MaybePromise<void>) {
     this.#driver = driver;
+    this.#cipher = cipher;
     this.#open = open;
   }
 
   async findNotes(scope: NoteScope, ids: readonly string[]): Promise<StoredNote[]> {
-    return (await this.#all(`${selectNotes} AND id IN (${marks(ids)})`, ...keyOf(scope), ...ids)).map(readNote);
+    return (await this.#all(`${selectNotes} AND id IN (${marks(ids)})`, ...keyOf(scope), ...ids)).map((found) =>
+      this.#readNote(scope, found),
+    );
   }
 
   async notesAfter(scope: NoteScope, id: string, limit: number): Promise<StoredNote[]> {
-    return (await this.#all(witnessSql.notesAfter, ...keyOf(scope), id, limit)).map(readNote);
+    return (await this.#all(witnessSql.notesAfter, ...keyOf(scope), id, limit)).map((found) =>
+      this.#readNote(scope, found),
+    );
   }
 
   async putNote(scope: NoteScope, id: string, value: string): Promise<void> {
-    await this.#run(witnessSql.putNote, ...keyOf(scope), id, value);
+    await this.#run(witnessSql.putNote, ...keyOf(scope), id, this.#encrypt(scope, id, value));
   }
 
-  async swapNote(scope: NoteScope, id: string, revision: number, value: string): Promise<boolean> {
+  async swapNote(scope: NoteScope, id: string, revision: number, clear: string): Promise<boolean> {
+    const value = this.#encrypt(scope, id, clear);
     const changed = await (revision === 0
       ? this.#run(witnessSql.addNote, ...keyOf(scope), id, value)
       : this.#run(witnessSql.swapNote, value, ...keyOf(scope), id, revision));
@@ -90,9 +99,10 @@ export class SqlWitness<Tx> implements WitnessTables {
     const ids = copies.map(({ id }) => id);
     await this.#transaction((connection) =>
       andThen(removeRows(connection, ids), () =>
-        inTurn(copies, ({ id, name, body, seq, sentAt }) =>
-          connection.run(witnessSql.keepCopy, id, source, namespace, name, body, seq, sentAt),
-        ),
+        inTurn(copies, (copy) => {
+          const { id, name, body, seq, sentAt } = encryptRow(this.#cipher.keys, copy);
+          return connection.run(witnessSql.keepCopy, id, source, namespace, name, body, seq, sentAt);
+        }),
       ),
     );
   }
@@ -109,9 +119,19 @@ export class SqlWitness<Tx> implements WitnessTables {
     await this.#transaction((connection) =>
       andThen(
         inTurn(copies, ({ id, sentAt }) => connection.run(witnessSql.dropCopy, id, sentAt)),
-        () => inTurn(again, (row) => addRow(connection, row)),
+        () => inTurn(again, (row) => addRow(connection, encryptRow(this.#cipher.keys, row))),
       ),
     );
+  }
+
+  /** The other kinds hold no payload, and are kept for ever, so they would keep an old key in use. */
+  #encrypt({ kind }: NoteScope, id: string, value: string): string {
+    return kind === "failure" || kind === "action" ? this.#cipher.keys.encryptText(value, `${kind} note ${id}`) : value;
+  }
+
+  #readNote({ kind }: NoteScope, { id, revision, value }: Columns): StoredNote {
+    const clear = this.#cipher.keys.decryptText(value as string, `${kind} note ${id}`);
+    return { id: id as string, revision: Number(revision), value: clear };
   }
 
   #all(sql: string, ...parameters: Parameter[]): Promise<Columns[]> {
@@ -130,10 +150,6 @@ export class SqlWitness<Tx> implements WitnessTables {
 
 function keyOf({ source, namespace, kind }: NoteScope): Parameter[] {
   return [source, namespace, kind];
-}
-
-function readNote({ id, revision, value }: Columns): StoredNote {
-  return { id: id as string, revision: Number(revision), value: value as string };
 }
 
 function inTurn<T>(items: readonly T[], work: (item: T) => MaybePromise<unknown>): MaybePromise<unknown> {

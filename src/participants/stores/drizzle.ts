@@ -38,7 +38,7 @@ export function drizzle<Db extends DrizzleDatabase>(
   db: Db,
   options: PostgresOptions = {},
 ): Store<DrizzleTransaction<Db>> {
-  return sqlStore(driverFor(db as unknown as Internals, options) as Driver<DrizzleTransaction<Db>>);
+  return sqlStore(driverFor(db as unknown as Internals, options) as Driver<DrizzleTransaction<Db>>, options);
 }
 
 function driverFor(db: Internals, options: PostgresOptions): Driver<unknown> {

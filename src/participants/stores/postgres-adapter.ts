@@ -1,3 +1,4 @@
+import type { KeyOptions } from "../../transport/key-settings.js";
 import type { Columns, Parameter, Statement } from "./driver.js";
 import type { StoreOptions } from "./store.js";
 import type { Guard } from "./transaction-guard.js";
@@ -37,7 +38,7 @@ export interface PostgresAdapter<Tx extends object> {
 
 export const isolationLevels = ["read committed", "repeatable read", "serializable"] as const;
 
-export interface PostgresOptions extends StoreOptions {
+export interface PostgresOptions extends StoreOptions, KeyOptions {
   /** Default: the database's own. Serialization failures and deadlocks are retried at any level. */
   readonly isolation?: (typeof isolationLevels)[number];
   /** Under load, commands share transactions. A handler then sees the settings, locks and `now()` of those before it. */

@@ -30,7 +30,7 @@ export function postgresStore<Tx extends object>(
   adapter: PostgresAdapter<Tx>,
   options: PostgresOptions = {},
 ): Store<Tx> {
-  return sqlStore(new PostgresDriver(adapter, options));
+  return sqlStore(new PostgresDriver(adapter, options), options);
 }
 
 const turns = new WeakMap<object, LimitFunction>();
@@ -49,7 +49,13 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   #serverIsReadOnly = false;
 
   constructor(adapter: PostgresAdapter<Tx>, options: PostgresOptions) {
-    checkOptions("a PostgreSQL store", options, { timeout: true, isolation: true, shareTransactions: true });
+    checkOptions("a PostgreSQL store", options, {
+      timeout: true,
+      isolation: true,
+      shareTransactions: true,
+      keys: true,
+      keysFile: true,
+    });
     const { timeout = defaultStoreTimeout, isolation, shareTransactions = false } = options;
     if (typeof shareTransactions !== "boolean")
       throw new SkaldError("invalid", "shareTransactions must be true or false");

@@ -1,26 +1,28 @@
 import { nothingOutgoing } from "../../choreography/outgoing.js";
 import { SqlEvents } from "../../choreography/stores/sql.js";
-import { fromStoredText, toStoredText } from "../../core/json-form.js";
 import { checkOptions } from "../../core/options.js";
 import type { LogPosition } from "../../core/protocol.js";
 import { describeThrown } from "../../core/thrown.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
+import type { KeyOptions } from "../../transport/key-settings.js";
 import { laterOf } from "../barrier/position.js";
 import { behindHorizon, type Row, type RowState } from "../barrier/row.js";
 import { barrierSql } from "./barrier-sql.js";
 import { type Columns, type Driver, endedByHandler, type Statement, type Transaction } from "./driver.js";
+import { SqlCipher } from "./sql-cipher.js";
 import { positionIn, positionParameters, SqlLedger } from "./sql-ledger.js";
 import { type Rows, type Session, type Store, wrappedWork } from "./store.js";
 import { ensureTables, tableGroups, untilDone } from "./tables.js";
 
-export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
-  const rows = new SqlRows(driver);
+export function sqlStore<Tx>(driver: Driver<Tx>, keys: KeyOptions = {}): Store<Tx> {
+  const cipher = new SqlCipher(driver, keys);
+  const rows = new SqlRows(driver, cipher);
   const openEvents = untilDone(async () => {
     await rows.open();
     await ensureTables(driver, tableGroups.events);
     await ensureTables(driver, tableGroups.witness);
   });
-  const events = new SqlEvents(driver, openEvents);
+  const events = new SqlEvents(driver, cipher, () => andThen(openEvents(), rows.open));
   const ledger = new SqlLedger(driver, rows.open);
   const transaction: Store<Tx>["transaction"] = async (work, options = {}) => {
     checkOptions("transaction()", options, { idempotent: true });
@@ -28,7 +30,7 @@ export function sqlStore<Tx>(driver: Driver<Tx>): Store<Tx> {
     const sharing = options.idempotent === true ? { kind: name } : undefined;
     return driver.transaction(({ tx, guard }) => guard.call(name, () => work(tx), warn), sharing);
   };
-  return { rows, ledger, events, transaction, driver };
+  return { rows, ledger, events, cipher, transaction, driver };
 }
 
 /** No payload is known here that could be masked, so a wrapper is left out: Drizzle's quotes every parameter. */
@@ -39,13 +41,16 @@ function warn(thrown: unknown): void {
 
 class SqlRows<Tx> implements Rows<Tx> {
   readonly #driver: Driver<Tx>;
+  readonly #cipher: SqlCipher<Tx>;
   /** The commands whose handlers have taken a savepoint. */
   readonly #mayRollBack = new Set<string>();
   readonly open: () => MaybePromise<void>;
 
-  constructor(driver: Driver<Tx>) {
+  constructor(driver: Driver<Tx>, cipher: SqlCipher<Tx>) {
     this.#driver = driver;
-    this.open = untilDone(() => ensureTables(driver, tableGroups.barrier));
+    this.#cipher = cipher;
+    const makeTables = untilDone(() => ensureTables(driver, tableGroups.barrier));
+    this.open = () => andThen(makeTables(), cipher.admit);
   }
 
   change(claim: Row, decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>): MaybePromise<Row> {
@@ -56,9 +61,9 @@ class SqlRows<Tx> implements Rows<Tx> {
         const session: Session<Tx> = {
           context: { tx: transaction.tx, ...nothingOutgoing },
           guard: transaction.guard,
-          reclaim() {
+          reclaim: () => {
             row = { ...found, state: "claimed" };
-            const { sql, parameters } = update(found, row, found.position);
+            const { sql, parameters } = update(this.#cipher, found, row, found.position);
             return andThen(transaction.run(sql, ...parameters), (changed) => {
               if (!changed) throw new Error(endedByHandler);
             });
@@ -73,12 +78,13 @@ class SqlRows<Tx> implements Rows<Tx> {
           },
         };
         return andThen(decide(found, session), (next) => {
-          if (next !== row) transaction.runLast(update(row, next, laterOf(found.position, claim.position)));
+          if (next !== row)
+            transaction.runLast(update(this.#cipher, row, next, laterOf(found.position, claim.position)));
           return next;
         });
       });
     const mayRollBack = this.#mayRollBack.has(command);
-    const sharing = { kind: command, key: `${command} ${key}`, first: insert(claim), mayRollBack };
+    const sharing = { kind: command, key: `${command} ${key}`, first: insert(this.#cipher, claim), mayRollBack };
     return andThen(this.open(), () => this.#driver.transaction(work, sharing));
   }
 
@@ -91,21 +97,21 @@ class SqlRows<Tx> implements Rows<Tx> {
   #locked({ all, firstChanged }: Transaction<Tx>, claim: Row): MaybePromise<Row> {
     if (firstChanged) return claim;
     const finding = all(barrierSql.find + this.#driver.forUpdate, claim.command, claim.key);
-    return andThen(finding, ([found]) => readRow(claim, found));
+    return andThen(finding, ([found]) => readRow(this.#cipher, claim, found));
   }
 }
 
-function insert(claim: Row): Statement {
+function insert<Tx>(cipher: SqlCipher<Tx>, claim: Row): Statement {
   const { command, key, namespace, saga, id, step, startedAt } = claim;
-  const input = claim.input === undefined ? "" : toStoredText(claim.input);
+  const input = claim.input === undefined ? "" : cipher.pack(claim, "input");
   const position = positionParameters(claim.position);
   const values = [command, key, namespace, saga, id, step, input, startedAt, ...position];
   return { sql: barrierSql.claim, parameters: [...values, namespace, ...position] };
 }
 
-function update(from: Row, to: Row, position: LogPosition | undefined): Statement {
-  const reply = to.reply ? toStoredText(to.reply) : null;
-  const seen = to.seen ? toStoredText(to.seen) : null;
+function update<Tx>(cipher: SqlCipher<Tx>, from: Row, to: Row, position: LogPosition | undefined): Statement {
+  const reply = to.reply ? cipher.pack(to, "reply") : null;
+  const seen = to.seen ? cipher.pack(to, "seen") : null;
   const values = [to.state, reply, seen, to.undoStartedAt ?? null, ...positionParameters(position)];
   return {
     sql: to.input === undefined ? barrierSql.updateWithoutInput : barrierSql.update,
@@ -113,22 +119,22 @@ function update(from: Row, to: Row, position: LogPosition | undefined): Statemen
   };
 }
 
-function readRow({ command, key }: Row, found: Columns | undefined): Row {
+function readRow<Tx>(cipher: SqlCipher<Tx>, claim: Row, found: Columns | undefined): Row {
   if (!found) throw behindHorizon();
   if (found.state === "claimed") {
     throw new Error("an earlier attempt's handler ran COMMIT by itself, so its effect is unknown");
   }
   return {
-    command,
-    key,
+    command: claim.command,
+    key: claim.key,
     namespace: found.namespace as string,
     saga: found.saga as string,
     id: found.saga_id as string,
     step: found.step as string,
     state: found.state as RowState,
-    input: found.input === "" ? undefined : fromStoredText(found.input as string),
-    reply: found.reply === null ? undefined : fromStoredText(found.reply as string),
-    seen: found.seen === null ? undefined : fromStoredText<Row["seen"]>(found.seen as string),
+    input: found.input === "" ? undefined : cipher.unpack(claim, found, "input"),
+    reply: found.reply === null ? undefined : cipher.unpack(claim, found, "reply"),
+    seen: found.seen === null ? undefined : cipher.unpack(claim, found, "seen"),
     startedAt: Number(found.started_at),
     undoStartedAt: found.undo_started_at === null ? undefined : Number(found.undo_started_at),
     position: positionIn(found),

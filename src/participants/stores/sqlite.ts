@@ -2,6 +2,7 @@ import { toPositiveMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
 import { checkOptions } from "../../core/options.js";
 import { andThen } from "../../runtime/maybe-promise.js";
+import type { KeyOptions } from "../../transport/key-settings.js";
 import { formatSql } from "./barrier-sql.js";
 import type { Columns, Connection, Driver } from "./driver.js";
 import { sqlStore } from "./sql-store.js";
@@ -14,15 +15,15 @@ export type { SqliteHandle };
 const writers = new WeakMap<SqliteHandle, unknown>();
 
 /** Keeps the barrier in a SQLite database. Sets it to WAL and `synchronous = FULL`. */
-export function sqlite<Db extends SqliteHandle>(db: Db, options: StoreOptions = {}): Store<Db> {
-  return sqlStore(sqliteDriver(db, options));
+export function sqlite<Db extends SqliteHandle>(db: Db, options: StoreOptions & KeyOptions = {}): Store<Db> {
+  return sqlStore(sqliteDriver(db, options), options);
 }
 
-export function sqliteDriver<Db extends SqliteHandle>(db: Db, options: StoreOptions): Driver<Db> {
+export function sqliteDriver<Db extends SqliteHandle>(db: Db, options: StoreOptions & KeyOptions): Driver<Db> {
   if (typeof db?.prepare !== "function" || db.open !== true) {
     throw new SkaldError("invalid", "sqlite() needs an open database of better-sqlite3 or libsql");
   }
-  checkOptions("a SQLite store", options, { timeout: true });
+  checkOptions("a SQLite store", options, { timeout: true, keys: true, keysFile: true });
   const timeoutMs = toPositiveMs(options.timeout ?? defaultStoreTimeout, "timeout");
   const writer = (writers.get(db) as Writer<Db> | undefined) ?? new Writer(db);
   writers.set(db, writer);

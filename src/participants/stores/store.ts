@@ -3,6 +3,7 @@ import type { Duration } from "../../core/duration.js";
 import type { MaybePromise } from "../../runtime/maybe-promise.js";
 import type { Row } from "../barrier/row.js";
 import type { TransactionContext } from "../handlers.js";
+import type { StoreCipher } from "./cipher.js";
 import type { Driver } from "./driver.js";
 import type { Ledger } from "./ledger.js";
 import type { TransactionGuard } from "./transaction-guard.js";
@@ -17,6 +18,8 @@ export interface Store<Tx = unknown> {
   readonly ledger: Ledger;
   /** For Skald's own use. */
   readonly events: EventTables<Tx>;
+  /** For Skald's own use. Absent if nothing outlives the process. */
+  readonly cipher?: StoreCipher;
   /** For Skald's own use. Absent if the store is not in a SQL database. */
   readonly driver?: Driver<Tx>;
 }

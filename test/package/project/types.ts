@@ -1,6 +1,6 @@
 // What must compile and what must not. It never runs. Both TypeScript 7 and TypeScript 5 are put through it.
 import { type Answer, type Client, type Handle, type SagaDefinition, saga } from "skald-sagas";
-import { contract } from "skald-sagas/contract";
+import { contract, event } from "skald-sagas/contract";
 import { type Scenario, scenario } from "skald-sagas/testing";
 import { z } from "zod";
 
@@ -146,3 +146,18 @@ export async function choices(client: Client) {
   // @ts-expect-error
   migrated.expectRun("mail");
 }
+
+const Guests = z.object({ guests: z.array(z.object({ passport: z.string() })) });
+contract("hotel", {
+  book: { input: Guests, output: z.object({ pin: z.string() }), sensitive: ["guests.passport", "pin"] },
+});
+// @ts-expect-error None of the command's schemas has this field.
+contract("hotel", { book: { input: Guests, output: Guests, sensitive: ["guests.pasport"] } });
+saga("stay", { version: 1, input: Guests, sensitive: ["guests"] })
+  // @ts-expect-error The signal has no such field.
+  .waitFor("arrival", Guests, { timeout: "1d", sensitive: ["passport"] });
+// @ts-expect-error The input has no such field.
+saga("stay", { version: 1, input: Guests, sensitive: ["guest"] });
+event("Arrived", Guests, { sensitive: ["guests.passport"] });
+// @ts-expect-error The data has no such field.
+event("Arrived", Guests, { sensitive: ["guests.name"] });
