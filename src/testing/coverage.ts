@@ -113,7 +113,10 @@ export class Coverage {
   note({ definition, saga, witness }: Player): void {
     const reached = this.#sagas.get(definition.name);
     if (!reached) return;
-    for (const event of saga.journal) if (event.type === "stepDone") reached.done.add(pathOf(event.step));
+    for (const event of saga.journal) {
+      const isDone = event.type === "stepDone" || (event.type === "stepStarted" && event.kind === "failIf");
+      if (isDone) reached.done.add(pathOf(event.step));
+    }
     for (const [step, { verdict, undoneAt }] of witness.trails) {
       if (verdict === "done" && undoneAt) reached.undone.add(pathOf(step));
     }
@@ -123,6 +126,7 @@ export class Coverage {
     const unreached = [...this.#sagas].flatMap(([name, { definition, done, undone }]) =>
       [...definition.paths].flatMap(([path, { kind }]) => {
         const step = name === this.#check.saga?.name ? path : `${path} of ${name}`;
+        if (!done.has(path) && kind === "failIf") return `the failure at ${step}, whose condition no case meets`;
         if (!done.has(path)) return `step ${step}, which no schedule got done`;
         return kind === "compensable" && !undone.has(path) ? `the undo of ${step}, which never had to run` : [];
       }),

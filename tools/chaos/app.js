@@ -4,7 +4,7 @@ import { parcelParticipants } from "./choreography.js";
 import { workloads } from "./workloads/index.js";
 
 export default async function app({ dataDir, role }) {
-  const sagas = workloads.map(({ saga }) => saga);
+  const sagas = workloads.flatMap(({ saga, otherVersions = [] }) => [saga, ...otherVersions]);
   if (role === "engine") return { sagas };
   const shop = await openBookstore({ dataDir });
   const participants = await Promise.all(workloads.map((workload) => workload.participants(shop)));

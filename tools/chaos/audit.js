@@ -15,6 +15,7 @@ const fairErrors = {
   otherStart: ["conflict"],
   cancel: ["tooLate"],
   signal: ["tooLate"],
+  migrate: ["tooLate"],
 };
 
 /** What no loss excuses: an effect that landed twice, or one that was taken back from a saga that had paid. */
@@ -122,6 +123,8 @@ function* toldFaults({ told, errors, final }) {
   if (!final) return;
   const gist = ({ status, output, failure }) => JSON.stringify({ status, output, failure });
   for (const answer of told) {
+    if (answer.verb === "migrate" && answer.version !== final.version)
+      yield "was migrated, and has its old version again";
     if (answer.startedAt !== final.startedAt) yield "ran twice: its time of start changed";
     const broken = hasEnded(answer) ? gist(answer) !== gist(final) : answer.failure && final.status === "completed";
     if (broken) yield `was told ${gist(answer)}, and ended as ${gist(final)}`;
@@ -133,7 +136,7 @@ export function lettersDue(history) {
   const settled = history.some(({ type }) => type === "settleStarted");
   return history.flatMap(({ type, step, code }) => {
     if (type === "stepStuck" || type === "halted") return `${step} operator`;
-    if (type === "settleStarted" && code === "timedOut") return `${step} settling`;
+    if (type === "settleStarted" && code !== "cancelled") return `${step} settling`;
     return type === "compensationStarted" && code === "timedOut" && !settled ? `${step} compensating` : [];
   });
 }

@@ -20,11 +20,13 @@ export class Customers {
   accepted = 0;
   /** How many sagas their customers saw end. */
   served = 0;
+  #bus;
   #options;
   #patient;
   #hasty;
 
   constructor(bus, options) {
+    this.#bus = bus;
     this.#options = options;
     this.#patient = createClient(bus, { retryFor: "8s", timeout: "2s" });
     this.#hasty = createClient(bus, { retryFor: 0, timeout: "2s" });
@@ -68,7 +70,7 @@ export class Customers {
       return sleep(pauseAfterErrorMs);
     }
     await Promise.all([
-      meddle?.({ client, shop, note }),
+      meddle?.({ bus: this.#bus, client, shop, note }),
       cancelAfterMs !== undefined && sleep(cancelAfterMs).then(() => note("cancel", client.cancel(saga, id))),
     ]);
     if (wait === 0) await note("get", client.outcome(saga, id, { wait: waitMs }));
@@ -87,8 +89,8 @@ export class Customers {
 
   async #note(visit, verb, request) {
     try {
-      const { status, startedAt, erasedAt, created, output, failure } = await request;
-      visit.told.push({ verb, status, startedAt, erasedAt, created, output, failure, at: Date.now() });
+      const { status, version, startedAt, erasedAt, created, output, failure } = await request;
+      visit.told.push({ verb, status, version, startedAt, erasedAt, created, output, failure, at: Date.now() });
       if (visit.fate !== "accepted") this.accepted++;
       visit.fate = "accepted";
     } catch (error) {

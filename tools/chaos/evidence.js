@@ -48,8 +48,18 @@ export async function gather(bus, visits, workloads, shop) {
   await pLimit(requestsAtOnce).map(visits, async (visit) => {
     const answer = await lookUp(client, visit, { history: true });
     if (!answer) return;
-    const { status, step, startedAt, erasedAt, reasonCode, output, failure, history } = answer;
-    visit.final = { status, step, startedAt, erasedAt, reasonCode, output, failure, lettersDue: lettersDue(history) };
+    const { status, version, step, startedAt, erasedAt, reasonCode, output, failure, history } = answer;
+    visit.final = {
+      status,
+      version,
+      step,
+      startedAt,
+      erasedAt,
+      reasonCode,
+      output,
+      failure,
+      lettersDue: lettersDue(history),
+    };
   });
   const due = visits.reduce((sum, { final, erasure }) => sum + (final && !erasure ? final.lettersDue.length : 0), 0);
   let letters = await allLetters(bus);

@@ -31,7 +31,7 @@ beforeAll(async () => {
   const customers = new Customers(bus, { seed: 1, concurrency: 30, workloads: mix, shop });
   await customers.run(() => customers.visits.length >= 100);
   mix.splice(0, 2, ...evenly.slice(2));
-  await customers.run(() => customers.visits.length >= 140);
+  await customers.run(() => customers.visits.length >= 190);
   await shop.carrier.setOutage(false);
   run.retries = await heal(bus, customers.visits);
   const paid = customers.visits.findLast(
@@ -63,8 +63,10 @@ function scene() {
       evidence.letters,
       evidence.letters.find((letter) => letter.id === id),
     );
+  const fallenBack = find("fare", ({ output }) => output?.by === "spare");
+  const migrated = find("fare", ({ output }) => output?.receipt);
   const erased = visits.find(({ erasure }) => erasure);
-  return { evidence, ...books, erased, sold, flown, unapproved, entry, copy, drop, dropLetter };
+  return { evidence, ...books, erased, fallenBack, migrated, sold, flown, unapproved, entry, copy, drop, dropLetter };
 }
 
 test.each([
@@ -102,6 +104,22 @@ test.each([
     "undos out of order",
     (s) => s.trip.ledger.push(...s.drop(s.trip.ledger, s.entry(s.unapproved, "release", "table"))),
     "released its room before its table",
+  ],
+  [
+    "a charge at both providers",
+    (s) => s.fare.push({ trip: s.fallenBack.id, kind: "main" }),
+    "2 entries of kind charge",
+  ],
+  ["a risky fare that was charged", (s) => Object.assign(s.fallenBack.input, { risky: true }), "failed as risky"],
+  ["a migration that did not last", (s) => Object.assign(s.migrated.final, { version: 2 }), "its old version again"],
+  [
+    "a gained step that never ran",
+    (s) =>
+      s.drop(
+        s.fare,
+        s.fare.find(({ kind }) => kind === "receipt"),
+      ),
+    "the books say",
   ],
   ["a double credit", (s) => s.transfer.received.push(s.transfer.received[0]), "at the payee"],
   [
