@@ -33,6 +33,8 @@ export class EventRegistry {
   readonly subscriptions = new Map<Topic, Subscription>();
   /** Those that it may start, by name. */
   readonly sagas = new Map<string, SagaDefinition>();
+  /** The fields that the events which it may publish have marked. */
+  readonly sensitive = new Set<string>();
   /** The relays in this process, to be woken by a commit. */
   readonly relays = new Set<(kind: OutboxRow["kind"]) => void>();
   readonly #reactions: Reaction[] = [];
@@ -139,6 +141,7 @@ export class EventRegistry {
     const publishes = (emits.publishes ?? []).map(({ name }) => name);
     const starts = (emits.starts ?? []).map((saga) => ({ saga: saga.name, commands: commandsOf(saga) }));
     for (const saga of emits.starts ?? []) this.sagas.set(saga.name, saga);
+    for (const field of (emits.publishes ?? []).flatMap(({ sensitive = [] }) => sensitive)) this.sensitive.add(field);
     this.#reactions.push({ ...trigger, publishes, starts });
   }
 }

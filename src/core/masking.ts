@@ -67,7 +67,21 @@ function spellingsOf(leaf: unknown): string[] {
   if (typeof leaf !== "string") return [];
   const text = leaf.trim().toWellFormed();
   const escaped = [JSON.stringify(text).slice(1, -1), text.replaceAll("'", "''"), encodeURIComponent(text)];
-  return [text, text.toLowerCase(), text.toUpperCase(), ...escaped, encodeURIComponent(text).replaceAll("%20", "+")];
+  return [
+    text,
+    ...regrouped(text),
+    text.toLowerCase(),
+    text.toUpperCase(),
+    ...escaped,
+    encodeURIComponent(text).replaceAll("%20", "+"),
+  ];
+}
+
+/** The usual ways to write the number of a card or an account: unbroken, and in fours. */
+function regrouped(text: string): string[] {
+  if (!/^[A-Z]{0,2}\d[\d -]{10,40}$/i.test(text)) return [];
+  const fours = text.replace(/[ -]/g, "").match(/.{1,4}/g) ?? [];
+  return ["", " ", "-"].map((separator) => fours.join(separator));
 }
 
 /** Only ASCII, since other letters can change their length with their case. */

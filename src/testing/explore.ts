@@ -11,6 +11,7 @@ const exploreOptions: OptionNames<ExploreOptions> = {
   samples: true,
   seed: true,
   prune: true,
+  reveal: true,
   signal: true,
   onProgress: true,
 };
@@ -52,7 +53,6 @@ export async function faultScenario(check: Check, schedule: Schedule): Promise<s
     throw new SkaldError("invalid", 'overlap must name two messages, such as ["run stock", "rival\'s run stock"]');
   }
   const { result, faults, met, stalled } = await playInterleavings(check, schedule);
-  const story = String(result.story);
   const changed = "the saga or its handlers have changed";
   const problems = [
     ...result.problems,
@@ -61,6 +61,6 @@ export async function faultScenario(check: Check, schedule: Schedule): Promise<s
     overlap && !met && `"${overlap.join('" and "')}" were never due at once on PostgreSQL: ${changed}`,
     stalled && "one handler waited for the other outside PostgreSQL, as it does if their pool has one connection",
   ].filter((problem) => typeof problem === "string");
-  if (problems.length > 0) throw new Error(describeViolation({ schedule, problems, story }));
-  return story;
+  if (problems.length > 0) throw new Error(describeViolation({ schedule, ...result.story.masked(problems) }));
+  return String(result.story);
 }

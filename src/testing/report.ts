@@ -12,6 +12,8 @@ export interface Violation {
   readonly schedule: Schedule;
   readonly problems: readonly string[];
   readonly story: string;
+  /** @internal The same with its sensitive fields. */
+  readonly revealed?: Pick<Violation, "problems" | "story">;
 }
 
 export interface Report {
@@ -50,7 +52,15 @@ export function violationOf(
   faults: readonly string[],
   { problems, story }: Result,
 ): Violation | undefined {
-  return problems.length > 0 ? { schedule: { ...played, faults }, problems, story: String(story) } : undefined;
+  if (problems.length === 0) return undefined;
+  return { schedule: { ...played, faults }, ...story.masked(problems), revealed: { problems, story: String(story) } };
+}
+
+/** A report as it leaves the search, with its sensitive fields or without any trace of them. */
+export function forReader(report: Report, reveal: boolean): Report {
+  if (!report.violation) return report;
+  const { revealed, ...masked } = report.violation;
+  return { ...report, violation: { ...masked, ...(reveal && revealed) } };
 }
 
 export function counted(count: number, noun: string): string {

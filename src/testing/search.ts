@@ -6,7 +6,7 @@ import { Crew, endsRound, type Workers } from "./crew.js";
 import { type Faults, type Fork, PlannedFaults, RandomFaults } from "./faults.js";
 import { HandlerPairs, playInterleavings } from "./isolation.js";
 import { assumptionsOf, gapsOf, type Tally } from "./omissions.js";
-import { type Report, type Schedule, type Violation, violationOf } from "./report.js";
+import { forReader, type Report, type Schedule, type Violation, violationOf } from "./report.js";
 import { type Branch, lengthened, type ScheduleList } from "./schedule-list.js";
 import type { Played, Pruning } from "./schedule-runner.js";
 import { simulate } from "./simulate.js";
@@ -30,6 +30,8 @@ export interface ExploreOptions {
   readonly seed?: number;
   /** Set it to false to play every schedule in a real world, even one that repeats what another has shown. */
   readonly prune?: boolean;
+  /** Shows the fields that are marked as sensitive in the report. */
+  readonly reveal?: boolean;
   /** Stops the search. The report then says that it was interrupted. */
   readonly signal?: AbortSignal;
   readonly onProgress?: (progress: Progress) => void;
@@ -59,7 +61,8 @@ export async function search(check: Check, options: ExploreOptions, workers?: Wo
         .finally(() => crew.stop());
       // Worlds that share a database or a file disturb each other, so trouble beside a worker proves nothing yet.
       if (outcome && "saga" in outcome) {
-        if (!crew.hasShared || !outcome.violation || (await recurs(check, outcome.violation, crew))) return outcome;
+        if (!crew.hasShared || !outcome.violation || (await recurs(check, outcome.violation, crew)))
+          return forReader(outcome, options.reveal === true);
         alone = true;
       } else if (outcome === false && crew.hasShared) alone = true;
       else pruning = outcome;

@@ -7,6 +7,7 @@ import type { Coverage } from "./coverage.js";
 import type { FaultKind, Faults } from "./faults.js";
 import { KeyAges } from "./key-ages.js";
 import type { Player, Subject } from "./player.js";
+import { sensitiveFieldsIn } from "./sensitive-fields.js";
 import { SimulatedLimits } from "./simulated-limits.js";
 import type { Story } from "./story.js";
 import type { WorldCalls } from "./world-memory.js";
@@ -95,6 +96,7 @@ export class Stage {
     { story, calls, overlap, handlings }: Staging,
   ) {
     this.story = story;
+    story.sensitiveFields = () => sensitiveFieldsIn(check, world);
     this.calls = calls;
     this.overlap = overlap;
     this.#handlings = handlings;

@@ -17,9 +17,9 @@ type Words = string | (() => string | undefined);
 /** The virtual clock, and what has happened by it. Most stories are never read, so lines are worded on demand. */
 export class Story {
   now: number;
+  sensitiveFields = (): readonly string[] => [];
   readonly #began: number;
   readonly #lines: { at: number; id: string; words: Words }[] = [];
-  readonly #sensitive: (() => readonly string[])[] = [];
 
   constructor(now: number = epoch) {
     this.now = now;
@@ -34,14 +34,9 @@ export class Story {
     this.tell(id, () => (event.type === "letterSent" ? undefined : describeEvent(event)));
   }
 
-  /** Notes the sensitive fields of something that takes part. */
-  markSensitive(fields: () => readonly string[]): void {
-    this.#sensitive.push(fields);
-  }
-
   /** The story and some problems as a report shows them. The lines are worded once to learn the values, and once without them. */
   masked(problems: readonly string[]): { story: string; problems: string[] } {
-    const redactor = new Redactor([...new Set(this.#sensitive.flatMap((fields) => fields()))]);
+    const redactor = new Redactor(this.sensitiveFields());
     const usual = shown;
     try {
       shown = (payload) => {

@@ -46,6 +46,7 @@ test("a value is hidden as a key, and in an error's text", () => {
   redactor.learn({ card, limits: { "ann@example.com": 5 } });
   expect(redactor.payload({ [card]: 1, other: "ann@example.com" })).toEqual({ "***1": 1, other: "***" });
   expect(redactor.text(`no such card: ${card}.`)).toBe("no such card: ***.");
+  expect(redactor.text("4000 0566 5566 5556 or 4000-0566-5566-5556?")).toBe("*** or ***?");
 });
 
 test("a saga has the marks of its commands, signals and children, with any schema and the same fingerprint", () => {

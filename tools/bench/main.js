@@ -90,10 +90,8 @@ function scenario(name, description, run, options) {
 
 /** Fetches what is missing while there is still a network, and then leaves it. */
 async function prepare({ engines }) {
-  // The cost of encryption is measured by setting it.
-  const { SKALD_KEYS } = process.env;
+  // This leaves SKALD_KEYS, so the cost of encryption is measured by setting it.
   forgetRealSystems();
-  if (SKALD_KEYS) process.env.SKALD_KEYS = SKALD_KEYS;
   process.env.NATS_SERVER = await findNatsServer({ notify: console.error });
   const cwd = join(import.meta.dirname, "peers");
   if (engines?.some((name) => peers.includes(name))) {

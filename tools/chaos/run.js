@@ -32,6 +32,7 @@ const command = new Command("npm run chaos --")
   .option("--seed <number>", "decides the faults and the orders", integer(0), Date.now() % 1_000_000)
   .option("--postgres", "keep the participants' data in PostgreSQL, in place of SQLite")
   .option("--share-transactions", "with --postgres, have the participants' commands share transactions")
+  .option("--keys", "encrypt what Skald stores, with a new key")
   .option("--concurrency <count>", "customers at once", integer(1, 10_000), 200)
   .option("--calm <seconds>", "time to work between recovery from one storm and the next", integer(0), 6)
   .option("--step-timeout <duration>", "the engines' step timeout", "3s")
@@ -73,9 +74,11 @@ process.stdout.write(`${JSON.stringify(last)}\n`, () => process.exit(failed ? 1 
 
 async function run() {
   await fleet.start(options);
+  // This process writes to the services' outboxes too, and must not use the user's own keys.
+  Object.assign(process.env, { SKALD_KEYS: "", SKALD_KEYS_FILE: fleet.keysFile ?? "" });
   const shop = await openBookstore({ dataDir: fleet.dataDir, postgresUrl: fleet.postgres?.url ?? "", only: [] });
   const logger = pino(pino.destination(join(folder, "logs", "customers.log")));
-  const bus = await connect({ server: fleet.customers.url, env: {}, logger, wait: true });
+  const bus = await connect({ server: fleet.customers.url, env: {}, keysFile: fleet.keysFile, logger, wait: true });
   closers.push(shop.close, () => bus.close());
   report.server = bus.nats.info.version;
   if (bus.nats.info.connect_urls?.length) throw new Error("the brokers advertise a way around the proxies");
@@ -110,6 +113,7 @@ async function run() {
   const evidence = { ...(await gather(bus, visits, workloads, shop)), losses };
   for (const violation of [...audit(evidence, workloads), ...parcelFaults(parcels)]) violations.push(violation);
   await skaldAudit();
+  if (options.keys) await auditKeys();
   report.erased = visits.filter(({ final }) => final?.erasedAt).length;
   report.parcels = parcels.counter.length;
   report.reportedLosses = {
@@ -142,6 +146,15 @@ async function skaldAudit() {
   report.skaldAudit = { findings: total, sagas: rest.sagas, rows: rest.rows };
   for (const { saga, id, message } of findings) violations.push(`skald audit found in ${saga}/${id}: ${message}`);
   if (code !== 0 && total === 0) violations.push(`skald audit is not clean: ${JSON.stringify(rest)}`);
+}
+
+async function auditKeys() {
+  const { stdout, stderr } = await fleet.cli("keys", "--json");
+  if (!stdout.trim()) throw new Error(`skald keys failed: ${stderr}`);
+  const { keys, unread } = JSON.parse(stdout);
+  report.encrypted = keys.find(({ id }) => id)?.stored;
+  for (const place of unread) violations.push(`skald keys did not read ${place}`);
+  for (const clear of keys.filter(({ id }) => !id)) violations.push(`in the clear: ${JSON.stringify(clear)}`);
 }
 
 async function rage(systems, isOver) {

@@ -4,10 +4,10 @@ import type { Command } from "commander";
 import type { CheckSource, Report } from "../../testing/report.js";
 import type { Progress } from "../../testing/search.js";
 import { exitCodes, exitSoon, stopSignal } from "../exit.js";
-import { integer, type JsonFlag, jsonOption } from "../options.js";
+import { integer, type JsonFlag, jsonOption, type RevealFlag, revealOption } from "../options.js";
 import { jsonLine, printable } from "../render/output.js";
 
-interface Flags extends JsonFlag {
+interface Flags extends JsonFlag, RevealFlag {
   readonly faults: number;
   readonly samples: number;
   readonly seed: number;
@@ -29,6 +29,7 @@ export function registerCheck(program: Command): void {
     .option("--seed <number>", "the seed of those", integer(0), 1)
     .option("--no-prune", "play every schedule in a real world, even from a state seen before")
     .option("--workers <count>", "how many processes play schedules (default: one for each core, up to 8)", integer(1))
+    .addOption(revealOption())
     .addOption(jsonOption())
     .action(check);
 }

@@ -1,0 +1,75 @@
+import { memory } from "skald-sagas";
+import { defineCheck, explore } from "skald-sagas/testing";
+import { expect, test } from "vitest";
+import { api } from "../../src/transport/jetstream/api.js";
+import { skald, startBroker, until } from "../support/index.js";
+import { card, input, namespaceOn, openTill, sale } from "./till.js";
+
+const showsCard = (text) => text.replace(/\D/g, "").includes(card.slice(0, 10));
+
+test("the command line hides sensitive fields and their copies unless it is asked, with or without an engine", async () => {
+  const broker = await startBroker();
+  const world = namespaceOn(broker);
+  const launch = (...args) => skald([...args, "--server", broker.url, "--namespace", world.namespace]);
+  const printed = async (...args) => {
+    const { code, stdout, stderr } = await launch(...args).finished();
+    expect(code, stderr).toBe(0);
+    return stdout + stderr;
+  };
+  const expectHidden = async (...args) => {
+    const text = await printed(...args);
+    expect(text, args.join(" ")).toContain("***");
+    expect(showsCard(text), args.join(" ")).toBe(false);
+    return text;
+  };
+  const { till, books, heard } = openTill(memory());
+  const engine = await world.engine();
+  await world.serve(undefined, [till, books]);
+  const client = await world.client();
+  const watch = launch("watch", "--json");
+  await watch.printed("Watching");
+  expect((await client.run(sale, { id: "sold", input })).output).toEqual({ paidWith: card, brand: "visa" });
+  await client.run(sale, { id: "declined", input });
+  await client.run(sale, { id: "stuck", input });
+  await client.run(sale, { id: "waiting", input, until: "hold" });
+  await client.signal(sale, "waiting", { name: "approval", signalId: "1", data: { pin: "90210777" } });
+  await until("the archive", () => heard.ended.length === 3);
+  await watch.printed("signalled");
+  expect(showsCard(watch.output)).toBe(false);
+
+  expect(await expectHidden("show", "sale", "sold")).toContain('{"paidWith":"***","brand":"visa"}');
+  await expectHidden("show", "sale", "stuck", "--json");
+  await expectHidden("cancel", "sale", "declined", "--json");
+  await engine.stop();
+  expect(await expectHidden("history", "sale", "waiting", "--json")).not.toContain("90210777");
+  await expectHidden("history", "sale", "declined");
+  await expectHidden("show", "sold");
+  for (const args of [
+    ["history", "sale", "waiting"],
+    ["show", "sale", "sold"],
+    ["show", "sold"],
+  ]) {
+    expect(await printed(...args, "--reveal")).toContain(card);
+  }
+
+  await api(await world.open(), `STREAM.DELETE.${world.namespace}_catalog`);
+  expect(await expectHidden("history", "sale", "sold")).not.toContain("visa");
+});
+
+test("a check's report hides them too", async () => {
+  const check = defineCheck({
+    saga: sale,
+    cases: { sold: { input, rival: false } },
+    setUp: () => ({
+      participants: [openTill(memory()).till],
+      invariants() {
+        throw new Error(`${card} was charged`);
+      },
+    }),
+  });
+  const { message } = await explore(check, { faults: 0 }).catch((error) => error);
+  expect(message).toContain("*** was charged");
+  expect(message).toContain('{"cards":[{"number":"***","brand":"visa"}]}');
+  expect(showsCard(message)).toBe(false);
+  await expect(explore(check, { faults: 0, reveal: true })).rejects.toThrow(`${card} was charged`);
+});
