@@ -2,6 +2,7 @@
 import { defaultWarnAfterMs } from "../actors/engine.js";
 import { fullAnswerOf, isStalled, summaryOf } from "../core/answer.js";
 import { definitionLabel, type Outline } from "../core/definition.js";
+import { erasureIn } from "../core/erasure.js";
 import { SkaldError } from "../core/errors.js";
 import { replay } from "../core/evolve.js";
 import { isLost } from "../core/lost.js";
@@ -53,6 +54,11 @@ export async function explain(bus: Bus, journal: Journal, seq?: number): Promise
   });
   const explanation = { ...describe(moment, steps, warnAfterMs), listeners, engine };
   const flow = await explainFlow(bus, state, pauses, explanation);
+  const erasure = erasureIn(events);
+  if (erasure) {
+    const { by, reason, at } = erasure;
+    explanation.headline += `; its payloads were erased ${span(moment.now - at)} ago by ${by}: ${reason}`;
+  }
   return { ...explanation, ...flow, next: (engine && flow.next) || adviceFor(explanation, state) };
 }
 

@@ -5,9 +5,11 @@ import { scenario } from "skald-sagas/testing";
 import { expect, test } from "vitest";
 import { answerOf } from "../../src/core/answer.js";
 import { Decision, defaultLimits } from "../../src/core/decision.js";
+import { withoutPayloads } from "../../src/core/erasure.js";
+import { replay } from "../../src/core/evolve.js";
 import { commandFor } from "../../src/core/pending.js";
 import { plan } from "../../src/core/plan.js";
-import { statusOf } from "../../src/core/state.js";
+import { payloadsOf, statusOf } from "../../src/core/state.js";
 import { activeDeadline } from "../../src/core/timeouts.js";
 import { SimulatedSaga } from "../../src/testing/simulated-saga.js";
 import { Story } from "../../src/testing/story.js";
@@ -257,6 +259,13 @@ test("any saga under any inputs replays as it ran, keeps the promise, and ends o
     if (!trial.migratedGoingBack) {
       expect((await scenario.fromHistory(trial.definition, history)).answer.status).toBe(saga.state.end.status);
     }
+    const erasure = { type: "erased", by: "ann", reason: "asked", at: 1 };
+    const erased = replay("order", "o", [...saga.journal.map(withoutPayloads), erasure]);
+    const outline = ({ end, tasks }) => [end.status, end.at, tasks.map(({ key, phase }) => [key, phase])];
+    expect(outline(erased)).toEqual(outline(saga.state));
+    expect(
+      [payloadsOf(erased), erased.end.output, erased.failure?.data].flat(Infinity).filter((value) => value != null),
+    ).toEqual([]);
     for (const event of saga.journal) reached.add(event.status ?? event.type).add(event.kind ?? event.code);
   };
   await fc.assert(fc.asyncProperty(shapes, actions, holds), {

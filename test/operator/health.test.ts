@@ -54,7 +54,7 @@ test("a subscriber to ended sagas needs an engine, and shows as behind before th
   await running.stop();
   await world.run("order", ["unheard"], { decline: true });
   await until("the lag", async () => (await readLags(world.bus)).length > 0);
-  expect(await readLags(world.bus)).toMatchObject([{ participant: "mail", name: "order", ofEnded: true }]);
+  expect(await readLags(world.bus)).toMatchObject([{ participant: "mail", name: "the ends of order" }]);
 });
 
 test("an event that keeps failing shows long before it is a dead letter", async () => {

@@ -1,6 +1,6 @@
 // A club whose new members are announced by an event, get a card by a saga, and are welcomed once that has ended.
 import Database from "libsql";
-import { contract, event, implement, saga, sqlite, subscriber } from "skald-sagas";
+import { contract, event, implement, memory, saga, sqlite, subscriber } from "skald-sagas";
 import { defineCheck, explore, faultScenario } from "skald-sagas/testing";
 import { expect, test } from "vitest";
 import { z } from "zod";
@@ -189,4 +189,28 @@ test.each([
   ["crashParticipant at Joined to office, beforeCommit", /office crashes in Joined to office.*10s.*completed/s],
 ])("%s is survived", async (fault, story) => {
   expect(await faultScenario(club(), { case: "one", faults: [fault] })).toMatch(story);
+});
+
+test.each([
+  ["onEnded", /ended\.\* to watcher/],
+  ["onStuck", /stuck\.\* to watcher/],
+])("a check finds a bug in a subscriber with %s for every saga", async (method, problem) => {
+  const post = contract("post", { send: { input: Member, output: z.object({}) } });
+  const letter = saga("letter", { version: 1, input: Member })
+    .retryable("send", post.send, ({ input }) => input, { retryFor: 1 })
+    .returns();
+  const checkWith = (run) =>
+    defineCheck({
+      saga: letter,
+      cases: { one: { input: { name: "a" }, rival: false } },
+      setUp: () => ({
+        participants: [
+          implement(post, memory(), { send: { run: () => ({}) } }),
+          subscriber("watcher", memory())[method]("*", { run }),
+        ],
+        invariants: () => [],
+      }),
+    });
+  await explore(checkWith(() => {}));
+  await expect(explore(checkWith(() => JSON.parse("{")))).rejects.toThrow(problem);
 });

@@ -44,7 +44,7 @@ export function endedEnvelope(state: SagaState, at: number): Envelope {
     source,
     correlationId,
     hops: 0,
-    at,
+    at: Math.floor(at),
     data,
     ...(trace && { trace }),
   };
