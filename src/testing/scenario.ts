@@ -1,5 +1,6 @@
 import { ownDefinition } from "../core/decide.js";
 import { isSaga, type SagaDefinition } from "../core/definition.js";
+import { readDelay, type StartTime, startTimeOptions } from "../core/delayed-start.js";
 import { type Duration, toMs } from "../core/duration.js";
 import { type ErrorCode, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
@@ -16,7 +17,7 @@ import { type HistorySource, readHistory, replayHistory } from "./history.js";
 import { limitsOf, SimulatedSaga, type TimeOptions } from "./simulated-saga.js";
 import { Story } from "./story.js";
 
-export interface ScenarioOptions<Input> extends TimeOptions {
+export interface ScenarioOptions<Input> extends TimeOptions, StartTime {
   readonly input: Input;
   /** Default "saga-1". */
   readonly id?: string;
@@ -42,10 +43,11 @@ export function scenario<Input, Output, Saga = unknown>(
   definition: Saga & SagaDefinition<Input, Output>,
   options: ScenarioOptions<NoInfer<Input>>,
 ): Scenario<Output, MarksOf<Saga>> {
-  checkOptions("scenario()", options, { ...timeOptions, input: true, id: true });
+  checkOptions("scenario()", options, { ...timeOptions, ...startTimeOptions, input: true, id: true });
+  const delay = readDelay(options);
   const story = new Story();
   const saga = new SimulatedSaga(checked(definition), checkId(options.id ?? "saga-1"), limitsOf(options), story);
-  return new Scenario(saga, story, () => saga.start(options.input, "run"));
+  return new Scenario(saga, story, () => saga.start(options.input, "run", undefined, delay));
 }
 
 /** Replays a recorded saga against a definition, fails where they first differ, and goes on from where it stopped. */
