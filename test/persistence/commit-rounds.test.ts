@@ -68,23 +68,35 @@ async function underLoad() {
   return opened;
 }
 
-test("under load a log waits until it is ripe, or for 8 ms, and holds up no other", async () => {
-  const { rounds, join, acknowledge, after } = await underLoad();
+test("under load a log waits until it is ripe, and holds up no other", async () => {
+  const { rounds, join, after } = await underLoad();
   const filling = join("filling", 5, false);
   join("slow", 5, false);
-  expect(await after(2)).toEqual([]);
+  expect(await after(1)).toEqual([]);
   filling.isRipe = true;
   rounds.review();
   expect(await after(0)).toEqual(["filling writes"]);
-  acknowledge.filling();
-  expect(await after(5)).toEqual(["filling tells"]);
-  expect(await after(2)).toEqual(["slow writes"]);
 });
 
-test("under load the logs write in two halves, the longest waiting first", async () => {
-  const { join, acknowledge, after } = await underLoad();
-  for (const name of "abcdefgh") join(name, 30);
-  expect(await after(0)).toEqual([..."abcd"].map((name) => `${name} writes`));
-  for (const name of "abcd") acknowledge[name]();
-  expect((await after(1)).slice(4)).toEqual([..."efgh"].map((name) => `${name} writes`));
+test("a log waits no longer once records have stopped coming", async () => {
+  const { join, after } = await underLoad();
+  join("a", 5, false);
+  expect(await after(1)).toEqual([]);
+  expect(await after(2)).toEqual(["a writes"]);
+});
+
+test("a log that never gets ripe waits 8 ms while records keep coming", async () => {
+  const { rounds, join, after } = await underLoad();
+  const log = join("a", 5, false);
+  const trickle = async (ms) => {
+    const story = [];
+    for (let passed = 0; passed < ms; passed++) {
+      log.gathered++;
+      rounds.review();
+      story.push(...(await after(1)));
+    }
+    return story;
+  };
+  expect(await trickle(7)).toEqual([]);
+  expect(await trickle(2)).toEqual(["a writes"]);
 });

@@ -16,7 +16,8 @@ const patienceMs = 10;
 const minLoad = 4;
 const holdMsPerRecord = 0.5;
 const maxHoldMs = 8;
-const minLogsPerRound = 4;
+/** A pause this long between records shows that the replies which are still expected are of slow commands. */
+const quietMs = 2;
 /** The weight of the latest round in the load. */
 const smoothing = 0.25;
 
@@ -32,6 +33,8 @@ export class CommitRounds {
   /** Records to a round, on a moving average. */
   #load = 0;
   #busy = false;
+  /** How many records the waiting logs had at the last look, and since when. */
+  #seen = { records: 0, since: 0 };
   #holding: NodeJS.Timeout | undefined;
 
   constructor(bus: Bus) {
@@ -56,7 +59,7 @@ export class CommitRounds {
       this.#busy = false;
       return;
     }
-    this.#load += smoothing * (logs.reduce((sum, { gathered }) => sum + gathered, 0) - this.#load);
+    this.#load += smoothing * (recordsIn(logs) - this.#load);
     let unfinished = logs.length;
     let end!: () => void;
     const ended = new Promise<void>((resolve) => {
@@ -79,13 +82,22 @@ export class CommitRounds {
   #takeDue(): Committer[] {
     const holdMs = this.#load < minLoad ? 0 : Math.min(this.#load * holdMsPerRecord, maxHoldMs);
     const now = performance.now();
-    let due = this.#waiting.filter(([log, since]) => log.isRipe || now - since >= holdMs);
-    // If all wrote at once, the engine would idle while the broker and the participants work, and they while it does.
-    if (holdMs > 0) due = due.slice(0, Math.max(minLogsPerRound, due.length / 2));
-    this.#waiting = this.#waiting.filter((entry) => !due.includes(entry));
+    const records = recordsIn(this.#waiting.map(([log]) => log));
+    if (records !== this.#seen.records) this.#seen = { records, since: now };
+    const [, oldestSince] = this.#waiting[0] as readonly [Committer, number];
+    const waitMs = Math.min(oldestSince + holdMs, this.#seen.since + quietMs) - now;
+    const due = this.#waiting.filter(([log]) => waitMs <= 0 || log.isRipe);
     clearTimeout(this.#holding);
-    const [oldest] = this.#waiting;
-    if (oldest && due.length === 0) this.#holding = setTimeout(this.review, oldest[1] + holdMs - now);
+    if (due.length === 0) {
+      this.#holding = setTimeout(this.review, Math.ceil(waitMs));
+      return [];
+    }
+    this.#waiting = this.#waiting.filter((entry) => !due.includes(entry));
+    this.#seen = { records: 0, since: now };
     return due.map(([log]) => log);
   }
+}
+
+function recordsIn(logs: readonly Committer[]): number {
+  return logs.reduce((sum, { gathered }) => sum + gathered, 0);
 }
