@@ -114,7 +114,8 @@ export class Watchdog {
   #try(jobs: Job[], timeoutMs: number): void {
     const outcomes: { result?: unknown; error?: unknown; threw: boolean }[] = [];
     const heapBefore = heapInUse();
-    const cpuBefore = process.cpuUsage();
+    // It takes a system call, and only a try that has the whole time is judged by it.
+    const cpuBefore = timeoutMs >= this.#limitMs ? process.cpuUsage() : undefined;
     const began = performance.now();
     let begun = 0;
     this.#sandbox.run = (): void => {

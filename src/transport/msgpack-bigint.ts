@@ -1,7 +1,7 @@
 // msgpackr writes a bigint that fits as an int64, which is also how other languages write a plain number.
 // So that 5n and 5 stay apart, every bigint is written as the extension that msgpackr has for larger ones.
 import { addExtension } from "msgpackr";
-import { bigintBytes, holds, isMap } from "../core/json.js";
+import { bigintBytes, isMap } from "../core/json.js";
 
 class Extended {
   readonly value: bigint;
@@ -23,11 +23,20 @@ addExtension({
   unpack: (data) => BigInt.asIntN(8 * data.length, BigInt(`0x${Buffer.from(data).toString("hex")}`)),
 });
 
-const isBigint = (value: unknown): boolean => typeof value === "bigint";
+/** Every message and every decision passes through this, so it does not use the general `holds`, which is slower. */
+function hasBigint(value: unknown): boolean {
+  if (typeof value !== "object") return typeof value === "bigint";
+  if (Array.isArray(value)) {
+    for (let index = 0; index < value.length; index++) if (hasBigint(value[index])) return true;
+  } else if (!ArrayBuffer.isView(value)) {
+    for (const key in value) if (hasBigint(value[key as never])) return true;
+  }
+  return false;
+}
 
 /** The value itself, or if it holds bigints a copy in which they are marked for the extension. */
 export function extendBigints(value: unknown): unknown {
-  return holds(value, isBigint) ? extend(value) : value;
+  return hasBigint(value) ? extend(value) : value;
 }
 
 function extend(value: unknown): unknown {

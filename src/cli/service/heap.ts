@@ -1,6 +1,17 @@
+import { availableParallelism } from "node:os";
 import { getHeapStatistics, setFlagsFromString } from "node:v8";
 
 const largeHeapBytes = 256 * 1024 * 1024;
+
+/**
+ * Most of a saga's objects outlive one young collection and die soon after. V8 takes that for a long life, and makes them
+ * in the old generation, where they keep all that they point to alive. Its helper threads cost more than they save
+ * unless they have cores of their own.
+ */
+export function tuneYoungCollections(): void {
+  setFlagsFromString("--no-allocation-site-pretenuring");
+  if (availableParallelism() <= 2) setFlagsFromString("--no-parallel-scavenge");
+}
 
 /**
  * Between collections V8 lets a heap grow to four times what is in use. That is quick while the heap is small, but with

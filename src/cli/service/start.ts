@@ -4,7 +4,7 @@ import { type RunningParticipants, startParticipants } from "../../participants/
 import type { Monitor } from "../../telemetry/monitor.js";
 import type { Bus } from "../../transport/bus.js";
 import type { Lifetime } from "../lifetime.js";
-import { keepLargeHeapTight } from "./heap.js";
+import { keepLargeHeapTight, tuneYoungCollections } from "./heap.js";
 import { engineOptionsOf, type ServiceFlags } from "./options.js";
 
 /** Each part is absent if the application has nothing for it. */
@@ -23,6 +23,7 @@ export async function startService(
 ): Promise<RunningService> {
   const { replicas, maxEventBytes } = flags;
   const service: RunningService = {};
+  tuneYoungCollections();
   if (participants.length > 0) {
     const running = await startParticipants(bus, participants, { monitor, replicas, maxEventBytes });
     defer(() => running.stop());
