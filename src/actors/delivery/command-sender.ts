@@ -1,48 +1,37 @@
 import prettyMs from "pretty-ms";
 import { type CommandStep, findStep, type SagaDefinition } from "../../core/definition.js";
-import {
-  advance,
-  beginDelivery,
-  type DeliveryEvent,
-  lateReply,
-  misfit,
-  type OutageLoss,
-  wakeAt,
-} from "../../core/delivery.js";
-import { messageOf, SkaldError } from "../../core/errors.js";
+import { advance, beginDelivery, type DeliveryEvent, misfit, type OutageLoss, wakeAt } from "../../core/delivery.js";
+import { SkaldError } from "../../core/errors.js";
 import type { Expired, Failed, Replied, SagaInput } from "../../core/inputs.js";
 import { pausedMs } from "../../core/pauses.js";
 import { commandFor, type Effect, type Send } from "../../core/pending.js";
-import type { Op, Reply } from "../../core/protocol.js";
+import type { Reply } from "../../core/protocol.js";
 import type { SagaState } from "../../core/state.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
 import { traceHeadersOf } from "../../telemetry/saga-spans.js";
-import type { Message, Subscription } from "../../transport/bus.js";
-import { encode } from "../../transport/codec.js";
-import { isNoResponders } from "../../transport/requester.js";
 import { awaitedWords, type Hearing } from "../cluster/hearing.js";
 import type { OutageKind } from "../cluster/outages.js";
 import type { EngineContext } from "../context.js";
 import type { SagaSupervisor } from "../saga/saga-supervisor.js";
 import type { TimeoutSupervisor } from "../saga/timeout-supervisor.js";
-import type { BatchSource } from "./command-batches.js";
 import { CommandDelivery } from "./command-delivery.js";
-import { checkedReply, replyEnvelope, replyIn } from "./replies.js";
+import { CommandWire, type Deliveries } from "./command-wire.js";
+import { replyEnvelope } from "./replies.js";
 
 const none: readonly CommandDelivery[] = [];
 const turn: DeliveryEvent = { type: "turn" };
 const woke: SagaInput = { type: "woke" };
 
 /** Drives the deliveries of one partition on the real clock, queues and network. The journal is their outbox. */
-export class CommandSender implements BatchSource {
+export class CommandSender implements Deliveries {
   readonly #context: EngineContext;
   readonly #store: PartitionStore;
   readonly #sagas: SagaSupervisor;
   readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
   readonly #hearing: Hearing;
   readonly #deliveries = new Map<string, readonly CommandDelivery[]>();
-  readonly #subscription: Subscription;
+  readonly #wire: CommandWire;
   readonly #unwatch: readonly (() => void)[];
   readonly #openedAt = Date.now();
 
@@ -53,7 +42,7 @@ export class CommandSender implements BatchSource {
     timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>,
     hearing: Hearing,
   ) {
-    const { bus, outages, flow } = context;
+    const { outages, flow } = context;
     this.#context = context;
     this.#store = store;
     this.#sagas = sagas;
@@ -65,7 +54,7 @@ export class CommandSender implements BatchSource {
         if (waited && !hearing.awaits(delivery.witnesses)) this.drive(delivery, { type: "outageEnded", lost: "clock" });
       }
     });
-    this.#subscription = bus.subscribe(bus.subjects.replies(store.log.partition), (message) => this.#receive(message));
+    this.#wire = new CommandWire(context, store.log.partition, this);
     store.log.sagasAtWork = () => this.size;
     const afterPauses = (): void => {
       for (const delivery of this.#all())
@@ -139,12 +128,18 @@ export class CommandSender implements BatchSource {
     if (state.stage === "queued" && !delivery.place) this.#enqueue(delivery);
   }
 
+  answered(delivery: CommandDelivery, reply: Reply, body: Uint8Array | undefined): void {
+    this.drive(delivery, { type: "replied", reply }, body);
+    if (reply.outcome !== "retry") this.#hearing.heardVerdictOn(delivery.queue.command);
+  }
+
+  answeredLate(sagaKey: string, input: Replied, body: Uint8Array | undefined): void {
+    if (this.#store.entries.get(sagaKey)?.ended === false) this.#sagas.send(sagaKey, replyEnvelope(input, body));
+  }
+
   stop(): void {
-    const { bus, flow } = this.#context;
     for (const unwatch of this.#unwatch) unwatch();
-    const prefix = bus.subjects.replies(this.#store.log.partition).slice(0, -">".length);
-    for (const limiter of flow.limiters.values()) limiter.listenFor(prefix);
-    this.#subscription.unsubscribe();
+    this.#wire.stop();
     this.#close(this.#all());
     this.#deliveries.clear();
   }
@@ -214,23 +209,7 @@ export class CommandSender implements BatchSource {
     }
     message.attempt = attempt;
     message.position = this.#store.log.position;
-    if (!this.#context.batches.add(this, delivery)) this.sendAlone(delivery);
-  }
-
-  sendAlone(delivery: CommandDelivery): void {
-    const { bus, batches } = this.#context;
-    const { log } = this.#store;
-    const { message, queue, encoding, sagaKey } = delivery;
-    const reply = bus.subjects.reply(log.partition, message.op, message.key, sagaKey);
-    queue.limiter?.use(reply);
-    try {
-      const data = encode(delivery.command, encoding);
-      bus.publish(queue.subject, data, reply, batches.headersFor(delivery, reply, data.length));
-    } catch (error) {
-      queue.limiter?.refund(reply);
-      const problem = `the command could not be sent: ${messageOf(error)}`;
-      this.drive(delivery, { type: "replied", reply: { outcome: "retry", code: "unsent", message: problem } });
-    }
+    this.#wire.send(delivery);
   }
 
   /** No closure here may name the input, or a reply would stay decoded for as long as it waits. */
@@ -265,47 +244,5 @@ export class CommandSender implements BatchSource {
     if (delivery.outagesSeen === epoch) return;
     delivery.outagesSeen = epoch;
     this.drive(delivery, { type: "outageEnded", lost });
-  }
-
-  #receive(message: Message): void {
-    const address = this.#context.bus.subjects.parseReply(message.subject);
-    if (!address) return;
-    const { sagaKey, commandKey: key, op } = address;
-    const delivery = this.#awaiting(sagaKey, key, op);
-    // The delivery may be gone, as after a cancel, while its attempt still holds a permit.
-    const limiters = this.#context.flow.limiters.values();
-    if (delivery) this.#context.batches.hear(delivery.queue, message);
-    if (isNoResponders(message)) {
-      for (const limiter of limiters) limiter.refund(message.subject);
-      if (delivery) this.drive(delivery, { type: "unheard" });
-      return;
-    }
-    const reply = replyIn(message.data);
-    const turnedAway = reply.outcome === "retry" && reply.code === "busy";
-    for (const limiter of limiters) limiter[turnedAway ? "refund" : "answered"](message.subject);
-    if (delivery) this.#answered(delivery, reply, message.data);
-    else this.#answeredLate(sagaKey, lateReply(key, op, reply), message.data);
-  }
-
-  takeReply(sent: CommandDelivery, member: unknown): void {
-    const { sagaKey, state } = sent;
-    const { reply, body } = checkedReply(member);
-    const delivery = sent.closed ? this.#awaiting(sagaKey, state.key, state.op) : sent;
-    if (delivery) this.#answered(delivery, reply, body);
-    else this.#answeredLate(sagaKey, lateReply(state.key, state.op, reply), body);
-  }
-
-  #awaiting(sagaKey: string, key: string, op: Op): CommandDelivery | undefined {
-    return this.deliveriesOf(sagaKey).find(({ state }) => state.key === key && state.op === op);
-  }
-
-  #answered(delivery: CommandDelivery, reply: Reply, body: Uint8Array | undefined): void {
-    this.drive(delivery, { type: "replied", reply }, body);
-    if (reply.outcome !== "retry") this.#hearing.heardVerdictOn(delivery.queue.command);
-  }
-
-  #answeredLate(sagaKey: string, input: Replied | undefined, body: Uint8Array | undefined): void {
-    if (input && this.#store.entries.get(sagaKey)?.ended === false)
-      this.#sagas.send(sagaKey, replyEnvelope(input, body));
   }
 }
