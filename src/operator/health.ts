@@ -1,6 +1,6 @@
 import { defaultWarnAfterMs } from "../actors/engine.js";
 import type { EngineReport, PartitionReport } from "../actors/surveys.js";
-import { endedTopic } from "../choreography/event-type.js";
+import { sagaIn } from "../choreography/event-type.js";
 import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
 import { standInVersion } from "../core/lost.js";
@@ -11,6 +11,7 @@ import { findPauses, type PausedTarget, pausedAmong } from "./flow.js";
 import { type Group, groupsOf } from "./list.js";
 import { findLayout, type Layout, ownersOf, selectLive } from "./live.js";
 import { findParticipants, silentAmong } from "./processes.js";
+import { listSchedules } from "./schedules.js";
 import { liveStatuses } from "./statuses.js";
 import { reread } from "./stored.js";
 import { streamProblems } from "./stream-problems.js";
@@ -70,6 +71,7 @@ export async function checkHealth(bus: Bus): Promise<Health> {
     ...events.problems,
     ...(await streamProblems(bus, layout.partitions)),
     ...(await noticeProblems(bus)),
+    ...(layout.partitions > 0 ? await scheduleProblems(bus) : []),
   ];
   const problems = [
     ...systemProblems,
@@ -107,7 +109,7 @@ async function layoutOf(bus: Bus): Promise<Layout & { readonly needsEngine: bool
     const missing = error instanceof SkaldError && error.code === "notFound";
     const reactions = (missing ? await reread(() => readFlows(bus)) : []).flatMap((flow) => flow.reactions);
     if (reactions.length === 0) throw error;
-    const needsEngine = reactions.some(({ on, starts }) => starts.length > 0 || on?.startsWith(endedTopic("")));
+    const needsEngine = reactions.some(({ on, starts }) => starts.length > 0 || (on && sagaIn(on)));
     return { partitions: 0, engines: [], needsEngine };
   }
 }
@@ -120,6 +122,10 @@ async function noticeProblems(bus: Bus): Promise<string[]> {
     ...restored,
     ...(late > 0 ? [`${counted(late, "outside effect")} landed too late: see skald dead-letters`] : []),
   ];
+}
+
+async function scheduleProblems(bus: Bus): Promise<string[]> {
+  return (await listSchedules(bus)).flatMap(({ name, problem }) => (problem ? `schedule ${name}: ${problem}` : []));
 }
 
 function sum(items: readonly { readonly count: number }[]): number {

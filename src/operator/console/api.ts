@@ -11,6 +11,7 @@ import { letterRoutes } from "./routes/letters.js";
 import { mendingRoutes } from "./routes/mending.js";
 import type { Route } from "./routes/route.js";
 import { sagaRoutes } from "./routes/sagas.js";
+import { scheduleRoutes } from "./routes/schedules.js";
 
 type Routes = ReturnType<typeof createRoutes>;
 
@@ -32,6 +33,7 @@ export function createRoutes(bus: Bus, signal: AbortSignal, operator = operatorN
     ...letterRoutes(bus, by),
     ...eventRoutes(bus, by),
     ...controlRoutes(bus, by),
+    ...scheduleRoutes(bus, by),
     ...auditRoutes(bus, by),
   } satisfies Record<string, Route>;
 }

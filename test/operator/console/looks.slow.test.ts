@@ -6,7 +6,7 @@ import { gated } from "../../actors/flow/sagas.js";
 import { worldOn } from "../../choreography/fixtures.js";
 import { charge, ids, market as marketSaga, order } from "../market.js";
 import { describeBrowser } from "./browser.js";
-import { deafEar, forgetfulShop } from "./scenes.js";
+import { deafEar, forgetfulShop, stocktaking } from "./scenes.js";
 
 const uuid = "0b0e5f0c-6f0a-4b5e-9c57-3f1d2a7c9e41";
 const phone = { width: 390, height: 844 };
@@ -23,6 +23,7 @@ const pages = {
   events: ["events", "#view=events", "Echoed"],
   flow: ["events", "#view=letters&flow=c1", "gave up on"],
   controls: ["market", "#view=controls", "waiting"],
+  schedules: ["market", "#view=schedules", "Europe/Oslo"],
   audit: ["shop", "#view=audit", "noSaga", "Run the audit"],
   actors: ["market", "#view=actors", "partition-7"],
 };
@@ -42,7 +43,11 @@ describeBrowser("how the console looks", (shared) => {
   const worlds = {};
 
   beforeAll(async () => {
-    const world = await shared.market({ sagas: [order, charge, marketSaga, gated], serve: ["depot"] });
+    const world = await shared.market({
+      sagas: [order, charge, marketSaga, gated],
+      schedules: [stocktaking],
+      serve: ["depot"],
+    });
     await world.run("charge", ["unpaid"]);
     await world.serve("bank");
     await world.run("order", ids(20, "declined"), { decline: true });

@@ -6,7 +6,7 @@ import { gated } from "../../actors/flow/sagas.js";
 import { worldOn } from "../../choreography/fixtures.js";
 import { until } from "../../support/index.js";
 import { describeBrowser } from "./browser.js";
-import { deafEar, forgetfulShop } from "./scenes.js";
+import { deafEar, forgetfulShop, stocktaking } from "./scenes.js";
 
 describeBrowser("the pages beside the sagas", (shared) => {
   const { market, open } = shared;
@@ -59,6 +59,24 @@ describeBrowser("the pages beside the sagas", (shared) => {
     await press("Resume…", panel);
     await press("Resume provider.free");
     await sees("Nothing is paused.");
+  });
+
+  test("a schedule is paused, triggered and resumed", async () => {
+    const world = await market({ schedules: [stocktaking], serve: ["depot", "bank", "carrier"] });
+    const { page, panel, press, sees } = await open(world, "#view=schedules");
+    await press("Pause…");
+    await page.getByLabel("Reason").fill("the warehouse is moving");
+    await press("Pause stocktaking");
+    await sees("(console): the warehouse is moving");
+    await press("Trigger…");
+    await press("Start one order saga");
+    await sees("has started.");
+    await page.getByText("Latest ticks").click();
+    await page.locator("details a").click();
+    await sees(/^completed .* ago/, panel);
+    await press("Resume…");
+    await press("Resume stocktaking");
+    await sees("next tick in");
   });
 
   test("held partitions are audited and released, and what they forgot is abandoned", async () => {

@@ -1,9 +1,17 @@
 // States of a system that several of the console's tests look at.
-import { memory, subscriber } from "../../../src/index.js";
+import { memory, schedule, subscriber } from "../../../src/index.js";
 import { findHeld } from "../../../src/operator/held.js";
 import { Echoed, envelope, Rang } from "../../choreography/fixtures.js";
 import { startBroker, until } from "../../support/index.js";
 import { openShop, serveShop } from "../audit/bank.js";
+import { order } from "../market.js";
+
+export const stocktaking = schedule("stocktaking", {
+  saga: order,
+  cron: "0 3 29 2 *",
+  timeZone: "Europe/Oslo",
+  input: () => ({}),
+});
 
 /** A subscriber that has given up on `count` events, and handles them once it is `mended`. */
 export async function deafEar({ serve, send, letters }, count) {

@@ -14,6 +14,7 @@ import { render } from "./preact.js";
 import { hideOnLeaving } from "./reveal.js";
 import { sagaPanel } from "./saga.js";
 import { sagasPage } from "./sagas.js";
+import { schedulesPage } from "./schedules.js";
 import { isAimedAt } from "./table.js";
 import { toastView } from "./toast.js";
 
@@ -22,6 +23,7 @@ const pages = {
   letters: ["Dead letters", lettersPage],
   events: ["Events", eventsPage],
   controls: ["Flow control", controlsPage],
+  schedules: ["Schedules", schedulesPage],
   audit: ["Audit", auditPage],
   actors: ["Actors", actorsPage],
 } as const satisfies Record<string, readonly [title: string, draw: () => Content]>;
