@@ -15,6 +15,8 @@ export function mayMigrate(state: SagaState, { from, to }: Migrate): boolean {
   if (state.version === to.version && state.fingerprint === to.fingerprint) return false;
   if (state.end) throw new SkaldError("tooLate", `the saga is ${state.end.status}`);
   if (state.version === from.version && state.fingerprint === from.fingerprint) return true;
+  // The request was made up while the saga's start, or another migration, was on its way to the log.
+  if (state.version === from.version) throw new SkaldError("unavailable", "the saga is just being changed");
   throw new SkaldError("conflict", `the saga has version ${state.version}, not ${from.version}`);
 }
 

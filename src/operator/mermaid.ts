@@ -52,9 +52,9 @@ export function sagaChart(title: string, steps: readonly StepView[], withState: 
     const draw = (views: readonly StepView[], inOrder: boolean, link?: string): string[] => {
       const names = views.map(() => `${prefix}${count++}`);
       const nodes = views.flatMap((view, index) => node(view, names[index] as string));
-      const arrows = views.slice(1).map(({ kind, noReturn }, index) => {
+      const arrows = views.slice(1).map(({ pivot, noReturn }, index) => {
         const arrow = link ?? (views[index]?.kind === "undoOnly" ? "-.->" : "-->");
-        return `${names[index]} ${noReturn && kind !== "pivot" ? "==>|no return|" : arrow} ${names[index + 1]}`;
+        return `${names[index]} ${noReturn && !pivot ? "==>|no return|" : arrow} ${names[index + 1]}`;
       });
       return inOrder ? [...nodes, ...arrows] : nodes;
     };

@@ -22,6 +22,8 @@ export interface StepView {
   readonly present: boolean;
   /** Whether this is the point of no return: the pivot, or without one the first retryable step. */
   readonly noReturn?: true;
+  /** Whether it is the pivot, or a `firstOf` of pivots, and so can be turned back from until it is done. */
+  readonly pivot?: true;
   readonly conditional?: true;
   /** Whether the next alternative is tried, should this step turn out to have had no effect. */
   readonly fallsBack?: true;
@@ -68,7 +70,8 @@ class Joiner {
       // One child saga may stand at several steps.
       const noReturn = node === this.#noReturn && !this.#marked;
       this.#marked ||= noReturn;
-      return { ...this.#view(node, prefix, skipped), ...(noReturn && { noReturn }) };
+      const pivot = noReturn && (node.kind === "firstOf" ? node.steps?.[0] : node)?.kind === "pivot";
+      return { ...this.#view(node, prefix, skipped), ...(noReturn && { noReturn }), ...(pivot && { pivot }) };
     });
   }
 

@@ -52,6 +52,7 @@ class SpanWriter {
   readonly #commands: Map<string, string | undefined>;
   /** By step. A step has one op at a time. */
   readonly #open = new Map<string, Span>();
+  readonly #settled = new Set<string>();
   /** Ended after the saga's own span: an exporter's full queue drops the newest spans, which must not be their parent. */
   readonly #closed: [Span, Date][] = [];
 
@@ -73,6 +74,9 @@ class SpanWriter {
         else if (event.command !== undefined) this.#begin(event.step, "run", at);
         break;
       case "settleStarted":
+        // A cancel or the deadline has met the settle of an alternative, which goes on.
+        if (this.#settled.has(event.step)) break;
+        this.#settled.add(event.step);
         this.#finish(event.step, "unknown", at);
         this.#begin(event.step, "settle", at);
         break;
@@ -110,6 +114,9 @@ class SpanWriter {
         break;
       case "intervened":
         this.#saga.addEvent(event.action, { "skald.step": event.step }, at);
+        break;
+      case "migrated":
+        this.#saga.addEvent("migrated", { "skald.version": event.version }, at);
         break;
       case "ended":
         this.#saga.setAttribute("skald.outcome", event.status).end(at);

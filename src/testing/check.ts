@@ -49,6 +49,8 @@ export interface World<Input = unknown> {
 export interface CheckSpec<Input = unknown> extends TimeOptions {
   /** Leave it out to check a choreography, which then needs `name` and the world's `begin`. */
   readonly saga?: SagaDefinition<Input>;
+  /** Another version of the saga. Migrating to it is then one more fault, which may strike at any moment. */
+  readonly migrateTo?: SagaDefinition;
   /** What reports call it. Default: the saga's name. */
   readonly name?: string;
   /** The inputs to try, by name. */
@@ -86,6 +88,7 @@ export function defineCheck<Input>(spec: CheckSpec<Input>): Check {
   checkOptions(label, given, {
     ...timeOptions,
     saga: true,
+    migrateTo: true,
     name: true,
     cases: true,
     rejections: true,
@@ -93,6 +96,10 @@ export function defineCheck<Input>(spec: CheckSpec<Input>): Check {
     setUp: true,
   });
   if (typeof spec.setUp !== "function") throw refuse("needs a setUp function");
+  const { saga, migrateTo: next } = spec;
+  if (next !== undefined && !(isSaga(next) && next.name === saga?.name && next.version !== saga.version)) {
+    throw refuse("needs another version of its own saga for migrateTo");
+  }
   const { maxHops = 1 } = spec;
   if (!Number.isSafeInteger(maxHops) || maxHops < 1) throw refuse("needs a whole number from 1 for maxHops");
   const cases = Object.entries(spec.cases ?? {});

@@ -124,7 +124,7 @@ export class Coverage {
 
   get gaps(): string[] {
     const unreached = [...this.#sagas].flatMap(([name, { definition, done, undone }]) =>
-      [...definition.paths].flatMap(([path, { kind }]) => {
+      [...this.#pathsOf(definition)].flatMap(([path, { kind }]) => {
         const step = name === this.#check.saga?.name ? path : `${path} of ${name}`;
         if (!done.has(path) && kind === "failIf") return `the failure at ${step}, whose condition no case meets`;
         if (!done.has(path)) return `step ${step}, which no schedule got done`;
@@ -135,6 +135,11 @@ export class Coverage {
       ran ? [] : `the subscriber ${command.replace(".on.", " on ")}, which no schedule gave an event`,
     );
     return [...unreached, ...idle, ...[...this.#gaps].sort()];
+  }
+
+  #pathsOf(definition: SagaDefinition): SagaDefinition["paths"] {
+    const { saga, migrateTo } = this.#check;
+    return migrateTo && definition === saga ? new Map([...definition.paths, ...migrateTo.paths]) : definition.paths;
   }
 
   #expect(definition: SagaDefinition): void {

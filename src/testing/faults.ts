@@ -12,6 +12,7 @@ export type FaultKind =
   | "lateVerdict"
   | "loseReply"
   | "loseRequest"
+  | "migrate"
   | "pause"
   | "reorder"
   | "repeat"

@@ -31,6 +31,7 @@ export class Outsiders {
     for (const name of Object.keys(entrant.signals ?? {})) {
       const path = pathOf(name);
       if (definition.paths.get(path)?.kind !== "wait") {
+        if (this.#stage.check.migrateTo?.paths.get(path)?.kind === "wait") continue;
         throw new SkaldError(
           "invalid",
           `the check has signal ${name}, which saga ${definition.name} does not wait for`,

@@ -153,13 +153,25 @@ export class Simulation {
     const { id, input, ref } = entrant;
     const saga = new SimulatedSaga(definition, id, limitsOf(stage.check), stage.story, stage.limits);
     saga.hasRivals = true;
-    const player = { id, saga, definition, entrant, witness: new Witness(), prefix };
+    const player = {
+      id,
+      saga,
+      entrant,
+      witness: new Witness(),
+      prefix,
+      get definition(): SagaDefinition {
+        return saga.definition as SagaDefinition;
+      },
+    };
     const network = new SimulatedNetwork(stage, player);
     stage.players.push(player);
-    this.#members.push({ ...player, network, outsiders: new Outsiders(stage, player, network) });
+    this.#members.push(Object.assign(player, { network, outsiders: new Outsiders(stage, player, network) }));
     // How far off a date is depends on the clock.
-    const sleepsUntil = [...definition.paths.values()].some((node) => node.kind === "sleep" && node.until);
-    if (sleepsUntil || entrant.startAt !== undefined) stage.calls.read.clock = true;
+    const sleepsUntil = [...definition.paths.values(), ...(stage.check.migrateTo?.paths.values() ?? [])].some(
+      (node) => node.kind === "sleep" && node.until,
+    );
+    const mayGetDeadline = stage.check.migrateTo?.deadlineMs !== undefined;
+    if (sleepsUntil || mayGetDeadline || entrant.startAt !== undefined) stage.calls.read.clock = true;
     await saga.start(input, `run${this.#members.length}`, ref, readDelay(entrant));
   }
 

@@ -6,6 +6,7 @@ import type { Check, World } from "./check.js";
 import type { Coverage } from "./coverage.js";
 import type { FaultKind, Faults } from "./faults.js";
 import { KeyAges } from "./key-ages.js";
+import { tryMigration } from "./migrating.js";
 import type { Player, Subject } from "./player.js";
 import { sensitiveFieldsIn } from "./sensitive-fields.js";
 import { SimulatedLimits } from "./simulated-limits.js";
@@ -158,6 +159,12 @@ export class Stage {
       this.tellFault(player, `an operator pauses ${state.saga} just before ${what}`);
       this.resumeAt = this.story.now + pauseMs;
       this.#setPauses(withPause(noPauses, state.saga, { from: this.story.now }));
+    }
+    const { saga: from, migrateTo } = this.check;
+    if (migrateTo && player.definition === from && !player.saga.state.end && this.faults.choose(place, ["migrate"])) {
+      this.tellFault(player, `an operator migrates the saga just before ${what}`);
+      const obstacle = await tryMigration(player.saga, migrateTo);
+      if (obstacle) this.tell(player, `it stays, since ${obstacle}`);
     }
     if (this.faults.choose(place, ["crashEngine"])) {
       this.tellFault(player, `the engine crashes just before ${what}, and restarts`);

@@ -35,7 +35,7 @@ function stepLines(steps: readonly StepView[], { allItems }: SagaTextFlags): str
   let rule: { index: number; text: string } | undefined;
   const add = (view: StepView, indent: string): void => {
     const { kind, state, tone, present, command, detail } = view;
-    if (view.noReturn) rule = { index: rows.length, text: kind === "pivot" ? "pivot" : "point of no return" };
+    if (view.noReturn) rule = { index: rows.length, text: view.pivot ? "pivot" : "point of no return" };
     const name = kind === "item" ? `[${view.name}]` : view.name;
     const what = command ?? (kind === "wait" ? "signal" : kind === "sleep" ? kind : "");
     rows.push([`${present ? ">" : " "} ${paint(state, tone)}`, indent + printable(name), what, printable(detail)]);
