@@ -59,7 +59,7 @@ export { postgres } from "./participants/stores/postgres.js";
 export type { PostgresAdapter, PostgresOptions } from "./participants/stores/postgres-adapter.js";
 export { postgresStore } from "./participants/stores/postgres-driver.js";
 export { type SqliteHandle, sqlite } from "./participants/stores/sqlite.js";
-export type { Store, StoreOptions } from "./participants/stores/store.js";
+export type { Store, StoreOptions, TransactionOptions } from "./participants/stores/store.js";
 export type { Guard } from "./participants/stores/transaction-guard.js";
 export type { Monitor } from "./telemetry/monitor.js";
 export { type MonitorOptions, startMonitor } from "./telemetry/start-monitor.js";

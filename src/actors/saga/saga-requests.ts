@@ -1,6 +1,5 @@
 // Answers the requests about one partition's sagas, on the engine that owns it.
 
-import { randomUUID } from "node:crypto";
 import { Misfit } from "../../core/admit.js";
 import { answerOf, hasArrived, hasFinished, historyOf } from "../../core/answer.js";
 import { checkInput, type Decided } from "../../core/decide.js";
@@ -29,6 +28,7 @@ import type { Attempts } from "../delivery/command-delivery.js";
 import { requireRoom, requireWritable } from "./admission.js";
 import { migrationOf } from "./migrations.js";
 import type { Partition } from "./partition.js";
+import { newRunId } from "./run-id.js";
 
 /** The answer to `admin.inspect`. A long journal comes in pages: ask again `from` the number of events so far. */
 export interface Inspection {
@@ -174,12 +174,6 @@ function tell(partition: Partition, key: string, input: SagaInput, reservedBytes
     };
     sagas.send(key, { input, done, refused });
   });
-}
-
-/** 96 random bits, fit for a subject. */
-function newRunId(): string {
-  const uuid = randomUUID();
-  return Buffer.from(uuid.slice(0, 8) + uuid.slice(9, 13) + uuid.slice(24), "hex").toString("base64url");
 }
 
 function checkUntil(definition: SagaDefinition | undefined, until: string | undefined): void {

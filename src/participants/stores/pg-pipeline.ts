@@ -3,16 +3,20 @@ import type { Connection, FieldDef, PoolClient } from "pg";
 import type { Columns } from "./driver.js";
 import type { Outcome, Step } from "./postgres-adapter.js";
 
-/** A plan that was made for a small table is bad for a large one, and the server may keep it until the next ANALYZE. */
-const usesPerPlan = 1000;
+/**
+ * A plan that was made for a small table is bad for a large one, and the server may keep it until the next ANALYZE.
+ * So a statement is prepared anew as its uses double, and then at a steady rate.
+ */
+function isDue(uses: number): boolean {
+  return uses % 1024 === 0 || (uses >= 16 && (uses & (uses - 1)) === 0);
+}
 
 const names = new Map<string, string>();
 
 /** By its text, so that whichever session knows a name means the same by it. */
 function nameOf(sql: string): string {
-  const name = names.get(sql) ?? `skald_${createHash("sha256").update(sql).digest("hex").slice(0, 24)}`;
-  names.set(sql, name);
-  return name;
+  if (!names.has(sql)) names.set(sql, `skald_${createHash("sha256").update(sql).digest("hex").slice(0, 24)}`);
+  return names.get(sql) as string;
 }
 
 /** The statements that a client's session has prepared, each with its uses. A client behind a pooler has none. */
@@ -93,8 +97,8 @@ export class Pipeline {
   #parse(connection: Connection, sql: string): string {
     const name = this.#prepared ? nameOf(sql) : "";
     const uses = this.#prepared?.get(name) ?? 0;
-    this.#prepared?.set(name, (uses + 1) % usesPerPlan);
-    if (uses > 0) return name;
+    this.#prepared?.set(name, uses + 1);
+    if (!isDue(uses)) return name;
     if (name) connection.close({ type: "S", name }, true);
     connection.parse({ name, text: sql, types: [] }, true);
     return name;

@@ -44,7 +44,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   readonly #isolation: string | undefined;
   readonly #inTurn: LimitFunction;
   readonly #groups: PostgresGroups<Tx> | undefined;
-  readonly #lent = new WeakMap<Tx, Transaction<Tx>>();
+  readonly #lent = new Map<Tx, Transaction<Tx>>();
   /** Set once a whole pool's worth of connections was read-only, so that an outage costs one connection an attempt. */
   #serverIsReadOnly = false;
 

@@ -10,8 +10,8 @@ export interface TransactionSettings<Tx extends object> {
   readonly adapter: PostgresAdapter<Tx>;
   readonly timeoutMs: number;
   readonly isolation: string | undefined;
-  /** By the `tx` that was lent for each. */
-  readonly lent: WeakMap<Tx, Transaction<Tx>>;
+  /** By the `tx` that was lent for each, until it ends. A WeakMap would keep each one past its young generation. */
+  readonly lent: Map<Tx, Transaction<Tx>>;
 }
 
 /** In a shared transaction, how long one job or one statement may hold up the others. */
@@ -28,6 +28,9 @@ const asLast = memoized(
     SELECT CAST(CASE count(*) WHEN 0 THEN 'skald: no row' ELSE '1' END AS INTEGER), CASE WHEN ${lazy} THEN ${beDurable} END
     FROM changed`,
 );
+const setLimits = `SELECT current_setting('transaction_read_only') AS read_only,
+  set_config('statement_timeout', $1, true) AS per_statement,
+  set_config('idle_in_transaction_session_timeout', $2, true) AS while_idle`;
 const numberedOnce = memoized(numbered);
 
 export class ReadOnly extends Error {}
@@ -48,6 +51,7 @@ export class PostgresTransaction<Tx extends object> {
   readonly #jobs: readonly Job<Tx>[];
   readonly #guards: TransactionGuard[] = [];
   readonly #lasts: Step[] = [];
+  readonly #lent: Tx[] = [];
   #ended = false;
 
   constructor(settings: TransactionSettings<Tx>, tx: Tx, jobs: readonly Job<Tx>[]) {
@@ -82,6 +86,7 @@ export class PostgresTransaction<Tx extends object> {
   end(as: "committed" | "rolledBack"): void {
     this.#ended = true;
     for (const guard of this.#guards) guard.end(as);
+    for (const tx of this.#lent) this.#settings.lent.delete(tx);
   }
 
   get #pipelines(): boolean {
@@ -95,10 +100,9 @@ export class PostgresTransaction<Tx extends object> {
     const setUp = isolation ? [step(`SET TRANSACTION ISOLATION LEVEL ${isolation}`)] : [];
     // The server keeps time too, so that a frozen or cut-off replica does not hold its locks for ever.
     const perStatementMs = jobs.length > 1 ? Math.min(graceMs, timeoutMs) : timeoutMs;
-    const settings = `SELECT current_setting('transaction_read_only') AS read_only,
-      set_config('statement_timeout', '${perStatementMs}', true) AS per_statement,
-      set_config('idle_in_transaction_session_timeout', '${timeoutMs}', true) AS while_idle`;
-    setUp.push({ sql: settings, parameters: [], wantsRows: true });
+    // A write in the same round trip fails on a read-only server, which says as much.
+    const wantsRows = !this.#pipelines || !jobs[0]?.sharing?.first;
+    setUp.push({ sql: setLimits, parameters: [String(perStatementMs), String(timeoutMs)], wantsRows });
     const firsts = jobs.flatMap(({ sharing }) => (sharing?.first ? [stepOf(sharing.first)] : []));
     if (this.#savesAtOnce) firsts.push(step(barrierSql.savepoint));
     let outcomes: Outcome[] | undefined;
@@ -162,6 +166,7 @@ export class PostgresTransaction<Tx extends object> {
       runLast: ({ sql, parameters }) => void this.#lasts.push(stepOf({ sql: asLast(sql), parameters })),
     };
     lent.set(transaction.tx, transaction);
+    this.#lent.push(transaction.tx);
     return transaction;
   }
 

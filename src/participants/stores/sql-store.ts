@@ -63,7 +63,7 @@ class SqlRows<Tx> implements Rows<Tx> {
           guard: transaction.guard,
           reclaim: () => {
             row = { ...found, state: "claimed" };
-            const { sql, parameters } = update(this.#cipher, found, row, found.position);
+            const { sql, parameters } = update(this.#cipher, found, row);
             return andThen(transaction.run(sql, ...parameters), (changed) => {
               if (!changed) throw new Error(endedByHandler);
             });
@@ -78,14 +78,17 @@ class SqlRows<Tx> implements Rows<Tx> {
           },
         };
         return andThen(decide(found, session), (next) => {
-          if (next !== row)
-            transaction.runLast(update(this.#cipher, row, next, laterOf(found.position, claim.position)));
+          if (next === row) return row;
+          const position = laterOf(found.position, claim.position);
+          transaction.runLast(update(this.#cipher, row, next, position === found.position ? undefined : position));
           return next;
         });
       });
-    const mayRollBack = this.#mayRollBack.has(command);
-    const sharing = { kind: command, key: `${command} ${key}`, first: insert(this.#cipher, claim), mayRollBack };
-    return andThen(this.open(), () => this.#driver.transaction(work, sharing));
+    return andThen(this.open(), () => {
+      const first = insert(this.#cipher, claim);
+      const mayRollBack = this.#mayRollBack.has(command);
+      return this.#driver.transaction(work, { kind: command, key: `${command} ${key}`, first, mayRollBack });
+    });
   }
 
   deleteEnded(command: string, namespace: string, before: number, limit: number): MaybePromise<number> {
@@ -109,14 +112,12 @@ function insert<Tx>(cipher: SqlCipher<Tx>, claim: Row): Statement {
   return { sql: barrierSql.claim, parameters: [...values, namespace, ...position] };
 }
 
-function update<Tx>(cipher: SqlCipher<Tx>, from: Row, to: Row, position: LogPosition | undefined): Statement {
+function update<Tx>(cipher: SqlCipher<Tx>, from: Row, to: Row, movedTo?: LogPosition): Statement {
   const reply = to.reply ? cipher.pack(to, "reply") : null;
   const seen = to.seen ? cipher.pack(to, "seen") : null;
-  const values = [to.state, reply, seen, to.undoStartedAt ?? null, ...positionParameters(position)];
-  return {
-    sql: to.input === undefined ? barrierSql.updateWithoutInput : barrierSql.update,
-    parameters: [...values, to.command, to.key, from.state],
-  };
+  const values = [to.state, reply, seen, to.undoStartedAt ?? null, ...(movedTo ? positionParameters(movedTo) : [])];
+  const sql = barrierSql.update[to.input === undefined ? "withoutInput" : "withInput"];
+  return { sql: movedTo ? sql.moving : sql.staying, parameters: [...values, to.command, to.key, from.state] };
 }
 
 function readRow<Tx>(cipher: SqlCipher<Tx>, claim: Row, found: Columns | undefined): Row {
