@@ -52,6 +52,11 @@ describeSqlStores((open, _, { dialect }) => {
     expect(heard.charged).toEqual([card, card, card]);
     await look();
     await mendEventLetter(operator, letter, { action: "discard", by: "test", reason: `${card} has paid` });
+    // An erasure writes the rest of a page again.
+    await Promise.all(["kept", "gone"].map((id) => client.run(sale, { id, input })));
+    await until("their ends", () => heard.ended.length === 5);
+    await client.erase(sale, "gone", { by: "test", reason: "asked" });
+    expect((await client.get(sale, "kept")).output.paidWith).toBe(card);
     await engine.stop();
     await broker.kill();
     await look();

@@ -78,6 +78,10 @@ test("with no key or a wrong one, each part refuses and names the key, and nothi
     expect(stdout + stderr, args.join(" ")).not.toMatch(/lost|damaged|no saga|never ran/);
     expect(code).toBe(1);
   }
+  const served = skald(["console", "--json", "--server", broker.url, "--namespace", world.namespace]);
+  await served.printed("}\n");
+  const page = await fetch(new URL("api/saga?saga=sale&id=sold", JSON.parse(served.stdout).url));
+  expect((await page.json()).error.message).toContain(lacks(old));
   expect((await command(["history", "sale", "sold"], old)).stdout).toContain("completed");
 
   await world.engine(old);

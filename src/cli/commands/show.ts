@@ -1,9 +1,10 @@
 import type { Command } from "commander";
 import { SkaldError } from "../../core/errors.js";
 import { isName, splitSagaKey } from "../../core/names.js";
+import { hidden } from "../../core/redaction.js";
 import { withBus, withConnection } from "../connection.js";
-import { type JsonFlag, jsonOption, type RevealFlag, revealOption } from "../options.js";
-import { print } from "../render/output.js";
+import { type JsonFlag, jsonOption, maskedNote, type RevealFlag, revealOption } from "../options.js";
+import { jsonLine, print } from "../render/output.js";
 import type { SagaTextFlags } from "../render/saga.js";
 
 type ShowFlags = SagaTextFlags & JsonFlag & RevealFlag;
@@ -28,7 +29,11 @@ async function show(saga: string, id: string | undefined, flags: ShowFlags): Pro
   const { readShape } = await import("../../operator/shapes.js");
   const { sagaText } = await import("../render/saga.js");
   await withBus(flags, async (bus) => {
-    const explanation = await explain(bus, await readJournal(bus, saga, id, flags));
+    const journal = await readJournal(bus, saga, id, flags);
+    const explanation = await explain(bus, journal);
+    // Of all the journal's payloads, this screen has only these.
+    if (journal.masked && jsonLine([explanation.output, explanation.failure]).includes(hidden))
+      console.error(maskedNote);
     const step = explanation.engine && explanation.stuckSteps[0]?.step;
     // The shape is only a hint, and an engine that has just gone must not cost the whole explanation.
     const shape = step ? await readShape(bus, saga, id, step).catch(() => undefined) : undefined;
