@@ -40,7 +40,7 @@ export const billing = saga("billing", { version: 1, input: Month })
   .retryable("renewals", accounts.renewAll, ({ input }) => input)
   .returns(({ results }) => results.renewals);
 
-/** No month may go unbilled, however long the engines were down. */
+/** Each month has work of its own, so no later tick may take the place of one that is late. */
 export const monthly = schedule("monthly", {
   saga: billing,
   cron: "0 0 1 * *",

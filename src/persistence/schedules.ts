@@ -1,4 +1,5 @@
 // Each schedule's state, as one message in the catalog. It holds no payload: a tick's input is made when it is started.
+import { setTimeout as sleep } from "node:timers/promises";
 import { type ScheduleState, withStarted } from "../core/schedule-state.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
@@ -7,6 +8,7 @@ import { streamName } from "./namespace.js";
 import { fieldsOf } from "./stored-message.js";
 
 const scheduleFormat = 1;
+const rivalWriteMs = 20;
 
 export interface StoredSchedule {
   /** 0 if nothing is stored. */
@@ -28,7 +30,13 @@ export async function readSchedule(bus: Bus, name: string): Promise<StoredSchedu
 export async function writeSchedule(bus: Bus, state: ScheduleState, after: number): Promise<ScheduleState | undefined> {
   const written = { ...state, writtenAt: Math.max(state.writtenAt + 1, Date.now()) };
   const data = encode({ format: scheduleFormat, ...written }, "json");
-  return (await replaceOnSubject(bus, subjectOf(bus, state.terms.name), data, after)) ? written : undefined;
+  try {
+    return (await replaceOnSubject(bus, subjectOf(bus, state.terms.name), data, after)) ? written : undefined;
+  } catch (error) {
+    // All engines claim a tick at the same moment, so on a cluster this is the usual way to lose.
+    if (hasCode(error, Code.writeInFlight)) return sleep(rivalWriteMs, undefined);
+    throw error;
+  }
 }
 
 /** Applies a change to whatever is stored, if anything is. */

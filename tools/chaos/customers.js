@@ -52,7 +52,8 @@ export class Customers {
     const saga = workload.saga.name;
     const id = `${saga}-${number}`;
     const input = workload.input(random);
-    const visit = { saga, id, input, fate: "unknown", told: [], errors: [], beganAt: Date.now() };
+    const delay = workload.delay?.(number);
+    const visit = { saga, id, input, delay, fate: "unknown", told: [], errors: [], beganAt: Date.now() };
     this.visits.push(visit);
     const note = (verb, request) => this.#note(visit, verb, request);
     const client = this.#patient;
@@ -63,7 +64,7 @@ export class Customers {
     const cancelAfterMs = random.chance(0.04) ? random.between(0, 600) : undefined;
     const meddle = workload.meddler(random, visit);
     const wait = meddle || cancelAfterMs !== undefined ? 0 : waitMs;
-    const start = () => note("start", (hasty ? this.#hasty : client).run(saga, { id, input, wait }));
+    const start = () => note("start", (hasty ? this.#hasty : client).run(saga, { id, input, delay, wait }));
     await Promise.all([start(), twice && start()]);
     if (visit.fate !== "accepted") {
       if (hasty && visit.errors[0].code === "busy") visit.fate = "refused";
@@ -80,10 +81,10 @@ export class Customers {
 
   /** Starts an earlier saga again, which by now may be archived or have changed hands many times. */
   async #comeBack(visit, random) {
-    const { saga, id, input, fate } = visit;
+    const { saga, id, input, delay, fate } = visit;
     if (fate === "refused") return;
     const other = fate === "accepted" && random.chance(0.3);
-    const options = { id, input: other ? { ...input, other } : input, wait: 0 };
+    const options = { id, input: other ? { ...input, other } : input, delay, wait: 0 };
     await this.#note(visit, other ? "otherStart" : "start", this.#patient.run(saga, options));
   }
 

@@ -17,6 +17,7 @@ import { storms, unleash } from "./faults.js";
 import { Fleet } from "./fleet.js";
 import { Operator } from "./operator.js";
 import { Random } from "./random.js";
+import { chimeFaults, readChimes } from "./schedules.js";
 import { workloads } from "./workloads/index.js";
 
 const recoverWithinMs = 90_000;
@@ -102,6 +103,7 @@ async function run() {
   await fleet.serving();
   await untilServed();
   report.operatorRetries = await heal(bus, visits, operator.losses);
+  const chimes = await readChimes(bus, shop, beganAt, operator.losses);
   say("auditing");
   // What the engines say from here on, they have read back from the brokers.
   await Promise.all(fleet.engines.map((engine) => engine.kill().then(() => engine.start())));
@@ -111,10 +113,12 @@ async function run() {
   const parcels = await readParcels(shop);
   const { losses, lostEventLetters } = operator;
   const evidence = { ...(await gather(bus, visits, workloads, shop)), losses };
-  for (const violation of [...audit(evidence, workloads), ...parcelFaults(parcels)]) violations.push(violation);
+  for (const violation of [...audit(evidence, workloads), ...parcelFaults(parcels), ...chimeFaults(chimes)])
+    violations.push(violation);
   await skaldAudit();
   if (options.keys) await auditKeys();
   report.erased = visits.filter(({ final }) => final?.erasedAt).length;
+  report.ticks = chimes.rung.length;
   report.parcels = parcels.counter.length;
   report.reportedLosses = {
     partitions: tally(losses, ({ afterRestore }) => (afterRestore ? "held after a restore" : "held otherwise")),

@@ -15,6 +15,8 @@ export const Code = {
   noStream: 10059,
   wrongLastSequence: 10071,
   notClustered: 10074,
+  /** Another write to the subject has yet to be stored. */
+  writeInFlight: 10164,
 } as const;
 
 const storageFullCodes = [10002, 10023, 10047, 10077, 10122];

@@ -10,6 +10,7 @@ import { parcelFaults } from "../../../tools/chaos/choreography.js";
 import { Customers } from "../../../tools/chaos/customers.js";
 import { erase } from "../../../tools/chaos/erasures.js";
 import { gather, heal } from "../../../tools/chaos/evidence.js";
+import { chimeFaults } from "../../../tools/chaos/schedules.js";
 import { workloads } from "../../../tools/chaos/workloads/index.js";
 import { cleanUp, startBroker, tempDir } from "../../support/index.js";
 
@@ -163,4 +164,12 @@ test("it finds a parcel that was dropped, doubled or never posted", () => {
     "parcel 3 reached the van 2 times",
     "parcel 4 reached the van 1 times",
   ]);
+});
+
+test("it finds a tick that ran twice or never, and a delayed saga that began early", () => {
+  expect(chimeFaults({ due: ["a", "b", "c"], rung: ["a", "c", "c"] })).toEqual(["c ran twice", "b never ran"]);
+  const { audit } = workloads.find(({ saga }) => saga.name === "withdrawal");
+  const ledger = ["open", "pay"].map((kind) => ({ trip: "w", item: "account", kind, at: 1600 }));
+  const violations = (delay) => audit(ledger, new Map([["w", { beganAt: 1000, delay }]])).violations;
+  expect([violations(600), violations(700)]).toEqual([[], ["w began before it was due"]]);
 });

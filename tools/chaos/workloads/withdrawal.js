@@ -47,9 +47,10 @@ export const withdrawalWorkload = {
     databases.transaction(vaultDatabase, (tx) => query(tx, "SELECT * FROM ledger ORDER BY number")),
   prepare() {},
   input: () => ({ account: `account-${Math.floor(made++ / withdrawalsPerAccount)}` }),
+  delay: (number) => (number % 4 === 0 ? 700 : undefined),
   meddler: () => undefined,
 
-  audit(ledger) {
+  audit(ledger, visits) {
     const violations = [];
     const outcomes = new Map();
     for (const [id, entries] of groupBy(ledger, ({ trip }) => trip)) {
@@ -57,6 +58,8 @@ export const withdrawalWorkload = {
       if (story !== "open,pay" && story !== "open,close") {
         violations.push(story === "open" ? `${id} was left open` : `${id} has the entries of kind ${story}`);
       }
+      const { beganAt = 0, delay = 0 } = visits.get(id) ?? {};
+      if (Number(entries[0].at) < beganAt + delay) violations.push(`${id} began before it was due`);
       outcomes.set(id, { status: story.includes("pay") ? "completed" : "compensated" });
     }
     for (const [account, entries] of groupBy(ledger, ({ item }) => item)) {
