@@ -186,8 +186,13 @@ class Trial {
     const message = pick(action === "replay" ? this.sent : inFlight);
     const wait = pick(saga.state.tasks.filter(({ kind, phase }) => kind === "wait" && phase === "running"));
     const stuck = saga.state.tasks.find((task) => task.stuck && task.phase === "settling");
-    if (action === "cancel" || action === "retry") await saga.feed({ type: action });
-    else if (action === "migrate") await this.migrate(revised(this.shape, n));
+    if (action === "cancel" || action === "retry") {
+      const requestId = `request-${saga.journal.length}`;
+      await saga.feed({ type: action, requestId });
+      const { length } = saga.journal;
+      await saga.feed({ type: action, requestId });
+      expect(saga.journal).toHaveLength(length);
+    } else if (action === "migrate") await this.migrate(revised(this.shape, n));
     else if (action === "crash") await saga.feed({ type: "crashed", message: "boom" });
     else if (action === "resolve" && stuck) {
       const { outcome, output } = this.barrier(commandFor(saga.state, stuck, "settle", 1));

@@ -85,6 +85,16 @@ describeBrowser("how the console looks", (shared) => {
     }
   });
 
+  test("opening a saga moves no row of the list", async () => {
+    const { page, panel, sees } = await shared.open(worlds.market, "", { viewport: desktop });
+    await sees("sagas stuck at shipment");
+    const link = page.getByRole("link", { name: "order-0002" });
+    const { y } = await link.boundingBox();
+    await link.click();
+    await sees("Timeline", panel);
+    expect((await link.boundingBox()).y).toBe(y);
+  });
+
   test("on a phone each saga opens in view, and its timeline has the whole width", async () => {
     const { page, panel, sees } = await shared.open(worlds.market, "#status=all", { viewport: phone, hasTouch: true });
     for (const id of ["declined-0000", "order-0002"]) {

@@ -2,8 +2,10 @@ import { expect, test } from "vitest";
 import { listLetterActions } from "../../../src/operator/events.js";
 import { findHeld } from "../../../src/operator/held.js";
 import { mendAll } from "../../../src/operator/mend.js";
+import { readNotices, storeNotice } from "../../../src/persistence/notices.js";
+import { manage } from "../../../src/transport/jetstream/api.js";
 import { gated } from "../../actors/flow/sagas.js";
-import { worldOn } from "../../choreography/fixtures.js";
+import { envelope, worldOn } from "../../choreography/fixtures.js";
 import { until } from "../../support/index.js";
 import { describeBrowser } from "./browser.js";
 import { deafEar, forgetfulShop, stocktaking } from "./scenes.js";
@@ -42,6 +44,32 @@ describeBrowser("the pages beside the sagas", (shared) => {
     await sees(/discard of Rang for ear, by .* a test event/, panel);
     await ear.running.stop();
     await sees("Nobody serves ear");
+  });
+
+  test("an outbox's backlog is seen while its stream is full, and drains", async () => {
+    const world = await worldOn(shared.broker);
+    const limit = (max_msgs) =>
+      manage(world.bus, ({ streams }) => streams.update(world.stream("events"), { max_msgs, discard: "new" }));
+    const ear = await deafEar(world, 0);
+    ear.mended = true;
+    await limit(1);
+    await world.send(envelope(1));
+    const { page, sees } = await open(world, "#view=events");
+    await sees("1 unsent", page.locator(".outboxes"));
+    await limit(-1);
+    await sees("empty", page.locator(".outboxes"));
+  });
+
+  test("the letter of an effect that landed too late is closed", async () => {
+    const world = await market({ serve: [] });
+    const late = { letterId: "late", saga: "order", id: "a", step: "payment", cause: "lateEffect", next: "operator" };
+    await storeNotice(world.bus, { ...late, at: Date.now(), message: "the charge landed after its fence" });
+    const { page, press, sees } = await open(world, "#view=letters");
+    await press("Close…");
+    await page.getByLabel("Reason").fill("refunded by hand");
+    await press("Close the letter");
+    await sees("1 letter closed.");
+    expect(await readNotices(world.bus)).toMatchObject([{ closed: { reason: "refunded by hand" } }]);
   });
 
   test("a command is paused and resumed, and a queue shows who holds its key", async () => {
