@@ -1,0 +1,119 @@
+// The worlds here keep a log of all that their handlers see, which is the most that any invariant could read.
+import { randomUUID } from "node:crypto";
+import { contract, event, implement, memory, subscriber } from "skald-sagas";
+import { defineCheck, explore } from "skald-sagas/testing";
+import { expect, test } from "vitest";
+import { Any, begin, failureOf, none, paid, shop } from "../core/shop.js";
+
+const Held = event("Held", Any);
+const { slow } = contract("slow", { slow: { input: Any, output: Any, undoable: true, limit: { concurrency: 1 } } });
+
+/** `ends` gets each log and its outcomes. `sees` adds to a line of the log. */
+function logging(ends, { saga, entry, sees = () => "", events = false, pending = false, judges = () => "" }) {
+  return defineCheck({
+    saga,
+    cases: { only: { input: {}, ...entry } },
+    setUp({ now }) {
+      const log = [];
+      const hook = (name, answer) => (context) => {
+        log.push(`${name} ${context.id} ${context.step} ${context.failure?.code} ${sees(context, now)}`);
+        return answer(context);
+      };
+      const handlers = {
+        hold: {
+          publishes: events ? [Held] : undefined,
+          run: hook("run", ({ publish }) => (events && publish(Held, {})) || {}),
+          undo: hook("undo", none),
+        },
+        pay: {
+          outside: true,
+          keyLifetime: "1m",
+          run: hook("call", (context) => (pending ? context.pending() : paid)),
+          reconcile: hook("reconcile", ({ fenced }) => (fenced && log.length % 2 ? fenced() : paid)),
+        },
+        tell: { outside: true, keyLifetime: "15s", run: hook("tell", none) },
+      };
+      const till = implement({ hold: shop.hold, pay: shop.pay, tell: shop.tell }, memory(), handlers);
+      const audit = subscriber("audit", memory())
+        .on(Held, { run: () => log.push("heard") })
+        .onEnded(saga, { run: ({ answer }) => log.push(`ended ${answer.id} ${answer.status}`) });
+      const limited = implement({ slow }, memory(), { slow: { run: hook("run", none), undo: hook("undo", none) } });
+      return {
+        participants: [till, limited, ...(events ? [audit] : [])],
+        finishPending({ key }) {
+          log.push("decided");
+          return () => till.complete("pay", key, { outcome: "done", output: paid });
+        },
+        invariants(outcomes) {
+          ends.add(JSON.stringify([log, outcomes.map((each) => [each.status, each.failure, judges(each)])]));
+        },
+      };
+    },
+  });
+}
+
+const hold = (options) => begin(options).compensable("a", shop.hold, none);
+const alone = { rival: false };
+
+test.each([
+  { what: "two sagas with a pivot", faults: 2, saga: hold().pivot("pay", shop.pay, none).returns() },
+  { what: "three faults", faults: 3, entry: alone, saga: hold().pivot("pay", shop.pay, none).returns() },
+  { what: "a key that grows old", faults: 3, entry: alone, saga: begin().retryable("t", shop.tell, none).returns() },
+  {
+    what: "a deadline that lost messages use up",
+    faults: 3,
+    entry: alone,
+    saga: hold({ deadline: "25s" }).compensable("b", shop.hold, none).returns(),
+  },
+  {
+    what: "a signal, a sleep and a webhook",
+    faults: 2,
+    pending: true,
+    entry: { signals: { go: {} }, rival: false },
+    saga: hold().waitFor("go", Any, { timeout: "5s" }).sleep("nap", "5s").pivot("pay", shop.pay, none).returns(),
+  },
+  { what: "events", faults: 2, events: true, saga: hold().returns() },
+  { what: "a limit", faults: 2, saga: begin().compensable("a", slow, none).returns() },
+  { what: "a queue", faults: 2, saga: hold({ queue: { key: () => "k" } }).returns() },
+  { what: "handlers that read the clock", faults: 2, saga: hold().returns(), sees: (_, now) => now() },
+  { what: "handlers that read their attempt", faults: 2, saga: hold().returns(), sees: ({ attempt }) => attempt },
+  { what: "invariants that read times", faults: 2, saga: hold().returns(), judges: ({ endedAt }) => endedAt },
+])("the pruned search reaches every end that the full one does, with $what", async ({ faults, ...world }) => {
+  const [full, pruned] = [new Set(), new Set()];
+  const whole = await explore(logging(full, world), { faults, samples: 0, prune: false });
+  const part = await explore(logging(pruned, world), { faults, samples: 0 });
+  expect(full.size).toBeGreaterThan(5);
+  expect([...pruned].sort()).toEqual([...full].sort());
+  expect([whole.skipped, whole.assumes]).toEqual([0, []]);
+  expect(part.assumes[0]).toContain("the same calls in the same order");
+  expect(part.skipped).toBeGreaterThan(0);
+  expect(part.schedules).toBeLessThan(whole.schedules);
+});
+
+function answering(run, invariants = () => []) {
+  return defineCheck({
+    saga: hold()
+      .compensable("b", shop.hold, ({ results }) => results.a)
+      .returns(),
+    cases: { only: { input: {}, rival: false } },
+    setUp: () => ({
+      participants: [implement({ hold: shop.hold }, memory(), { hold: { run, undo() {} } })],
+      invariants,
+    }),
+  });
+}
+
+test("a bug that needs three faults is found by the same schedule with and without pruning", async () => {
+  const check = answering(({ attempt }) => (attempt > 3 ? JSON.parse("{") : {}));
+  const found = async (prune) => (await failureOf(explore(check, { faults: 3, samples: 0, prune }))).report.violation;
+  const { schedule } = await found(true);
+  expect(schedule.faults).toHaveLength(3);
+  expect(schedule).toEqual((await found(false)).schedule);
+});
+
+test("a world with random answers is searched in full, and the report says why", async () => {
+  const check = answering(() => ({ id: randomUUID() }));
+  const report = await explore(check, { samples: 0 });
+  expect(report.assumes).toEqual([expect.stringMatching(/turned off.*random ids/)]);
+  expect(report.exhausted).toEqual((await explore(check, { samples: 0, prune: false })).exhausted);
+});
