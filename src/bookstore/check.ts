@@ -19,10 +19,13 @@ const databases = ["ordering", "inventory", "payments", "shipping", "notificatio
 /** No checkout writes to these. */
 const constantTables = ["prices", "outage", "bookstore_format", "skald_format"];
 
-/** With no await, since each write after one makes SQLite compile its statements anew. */
-function empty(db: SqliteHandle): void {
+function changingTables(db: SqliteHandle): string[] {
   const tables = db.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'").all() as { name: string }[];
-  for (const { name } of tables) if (!constantTables.includes(name)) db.prepare(`DELETE FROM ${name}`).run();
+  return tables.map(({ name }) => name).filter((name) => !constantTables.includes(name));
+}
+
+function empty(db: SqliteHandle): void {
+  for (const table of changingTables(db)) db.prepare(`DELETE FROM ${table}`).run();
 }
 
 async function recycle(bookstore: Bookstore): Promise<void> {
@@ -32,6 +35,21 @@ async function recycle(bookstore: Bookstore): Promise<void> {
   }
   await bookstore.restock();
   spares.push(bookstore);
+}
+
+/** The outside system that each service alone calls. */
+const systems: Record<string, string> = { payments: "provider", shipping: "carrier", notification: "mailer" };
+
+/** Every row of a service's own tables, and of its outside system's. */
+async function stateOf({ databases }: Bookstore, service: string): Promise<unknown> {
+  const rowsIn = (name: string): Promise<unknown> =>
+    databases.transaction(systemDatabase(name), async (tx) =>
+      changingTables(tx as SqliteHandle)
+        .filter((table) => !table.startsWith("skald_"))
+        .map((table) => (tx as SqliteHandle).prepare(`SELECT * FROM ${table} ORDER BY rowid`).all()),
+    );
+  const system = systems[service];
+  return [await rowsIn(service), system ? await rowsIn(system) : null];
 }
 
 export function worldOf(bookstore: Bookstore): World {
@@ -53,5 +71,8 @@ export const checkoutCheck = defineCheck({
     "out of stock": { input: { books: [dune(1), middlemarch(6)] }, rival: { input: { books: [dune(3)] } } },
   },
   rejections: { outOfStock: { title: "Dune" } },
-  setUp: async () => worldOf(await freshBookstore()),
+  async setUp() {
+    const bookstore = await freshBookstore();
+    return { ...worldOf(bookstore), stateOf: (service) => stateOf(bookstore, service) };
+  },
 });

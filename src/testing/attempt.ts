@@ -45,6 +45,7 @@ export async function playAttempt<Result>(stage: Stage, attempt: Attempt<Result>
 class Playing<Result> {
   readonly #stage: Stage;
   readonly #attempt: Attempt<Result>;
+  readonly #name: string;
   #cause: string;
   #reachedHandler = false;
   #crashed = false;
@@ -52,12 +53,13 @@ class Playing<Result> {
   constructor(stage: Stage, attempt: Attempt<Result>) {
     this.#stage = stage;
     this.#attempt = attempt;
+    this.#name = attempt.participant.name;
     this.#cause = this.#withKeyAge(attempt.content);
   }
 
   recall(): unknown {
     for (;;) {
-      const stop = this.#stage.calls.recall<Checkpoint | Ending<Result>>(this.#cause);
+      const stop = this.#stage.calls.recall<Checkpoint | Ending<Result>>(this.#cause, this.#name);
       if (typeof stop !== "string") return this.#end(stop);
       if (this.#faultAt(stop) === "freeze") return this.#freeze(() => this.recall());
     }
@@ -67,7 +69,7 @@ class Playing<Result> {
     let pause = (): void => {};
     const settled = (): Promise<unknown> => Promise.race([handling, new Promise<void>((resolve) => (pause = resolve))]);
     const checkpoint = (point: Checkpoint): Promise<void> | undefined => {
-      this.#stage.calls.record(this.#cause, point, point);
+      this.#stage.calls.record(this.#cause, point, point, true, this.#name);
       const fault = this.#faultAt(point);
       if (!fault) return;
       if (this.#crashed) throw new Error("crashed");
@@ -97,7 +99,8 @@ class Playing<Result> {
     });
     const ending = { result, thrown };
     const gist = [result ?? null, thrown !== undefined, String((thrown as { code?: unknown } | undefined)?.code)];
-    calls.record(this.#cause, ending, gist, this.#hasChanged(ending));
+    calls.record(this.#cause, ending, gist, this.#hasChanged(ending), this.#name);
+    if (calls.isParted && this.#hasChanged(ending)) await calls.askState(this.#name);
     return this.#end(ending);
   }
 
@@ -133,7 +136,7 @@ class Playing<Result> {
 
   #freeze(goOn: Action): void {
     const [stage, attempt] = [this.#stage, this.#attempt];
-    const waking = `wake what froze at call ${stage.calls.changeCount}`;
+    const waking = `wake what froze in ${stage.calls.digestOf(this.#name)}`;
     this.#noteKey();
     stage.held.push({
       frozen: true,
@@ -149,12 +152,13 @@ class Playing<Result> {
 
   #withKeyAge(cause: string): string {
     const { key } = this.#attempt;
-    return key ? `${cause} ${this.#stage.keyAges.expiredCount(key.name, this.#stage.story.now)}` : cause;
+    return key ? `${cause} ${this.#stage.keyAges.lastExpired(key.name, this.#stage.story.now)}` : cause;
   }
 
   #noteKey(): void {
     const { key } = this.#attempt;
-    if (key) this.#stage.keyAges.note(key.name, this.#stage.story.now + key.lifetimeMs);
+    const { keyAges, story, calls } = this.#stage;
+    if (key) keyAges.note(key.name, { expiresAt: story.now + key.lifetimeMs, state: calls.digestOf(this.#name) });
   }
 }
 

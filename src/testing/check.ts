@@ -43,6 +43,11 @@ export interface World<Input = unknown> {
   invariants(outcomes: readonly Outcome[]): MaybePromise<readonly string[] | void>;
   /** Has the provider decide a pending command. Returns its webhook, which may then come late or twice. */
   finishPending?(command: PendingCommand): MaybePromise<() => unknown>;
+  /**
+   * Makes deep searches far quicker. It returns, as a payload, all that a participant's handlers can read or change,
+   * stand-ins included. To give it is to say that participants share nothing, and that the invariants read no more.
+   */
+  stateOf?(participant: string): unknown;
   close?(): unknown;
 }
 

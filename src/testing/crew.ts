@@ -6,8 +6,9 @@ import type { Schedule } from "./report.js";
 import type { ScheduleList } from "./schedule-list.js";
 import { type Played, type Round, ScheduleRunner } from "./schedule-runner.js";
 
-/** Another process that has loaded the same check. */
+/** Another process, which loads the same check. */
 export interface Worker {
+  readonly ready: Promise<unknown>;
   play(schedules: readonly Schedule[], round: Round): Promise<Batch>;
   /** Resolves once it has finished its schedule, closed that world and gone. */
   stop(): Promise<void>;
@@ -24,7 +25,7 @@ export interface Workers {
   readonly count: number;
   /** A search that ends sooner is not worth the start of a process. */
   readonly afterMs: number;
-  start(): Promise<Worker>;
+  start(): Worker;
 }
 
 /** Neighbours ask the world much the same, so each process works through one stretch. */
@@ -41,12 +42,12 @@ export function endsRound({ violation, pruning }: Played): boolean {
 }
 
 export class Crew {
-  /** Whether any schedule has been played beside another. */
+  /** Whether another process has been at work beside this one. */
   hasShared = false;
   readonly runner: ScheduleRunner;
   readonly #workers: Workers | undefined;
   readonly #startsAt: number;
-  readonly #starting: Promise<Worker>[] = [];
+  readonly #started: Worker[] = [];
   readonly #ready: Worker[] = [];
   #onReady: ((worker: Worker) => void) | undefined;
   #failure: { error: unknown } | undefined;
@@ -83,7 +84,6 @@ export class Crew {
       for (let size = 1; ; ) {
         const [from, batch] = take(stretch, Math.min(size, Math.ceil(Math.max(1, stretch.to - stretch.from) / 2)));
         if (batch.length === 0) return;
-        this.hasShared = true;
         const began = performance.now();
         const { played, reached } = await worker.play(batch, round);
         size = Math.ceil(batch.length * Math.min(2, batchMs / (performance.now() - began)));
@@ -101,7 +101,7 @@ export class Crew {
   }
 
   async stop(): Promise<void> {
-    await Promise.allSettled(this.#starting.map(async (worker) => (await worker).stop()));
+    await Promise.all(this.#started.map((worker) => worker.stop()));
   }
 
   async #playHere(
@@ -125,14 +125,15 @@ export class Crew {
   /** Workers that are wanted from the very start are waited for. */
   #startWorkers(): Promise<unknown> | undefined {
     const workers = this.#workers;
-    if (!workers || this.#starting.length > 0) return;
-    for (let count = 0; count < workers.count; count++) this.#starting.push(workers.start());
+    if (!workers || this.hasShared) return;
+    this.hasShared = true;
+    for (let count = 0; count < workers.count; count++) this.#started.push(workers.start());
     const enlist = (worker: Worker): void => {
       this.#ready.push(worker);
       this.#onReady?.(worker);
     };
     // One that cannot start, as when the module takes a port, leaves its share to the others.
-    const started = Promise.allSettled(this.#starting.map((starting) => starting.then(enlist)));
+    const started = Promise.allSettled(this.#started.map((worker) => worker.ready.then(() => enlist(worker))));
     return workers.afterMs === 0 ? started : undefined;
   }
 

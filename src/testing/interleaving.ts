@@ -143,7 +143,7 @@ class Lane {
   #follow(session: Session<unknown>): () => Promise<void> {
     const { guard } = session;
     this.#session = session;
-    if (++this.transactions > 1) this.#tell(() => "lost a conflict, was rolled back, and begins again");
+    if (++this.transactions > 1) this.#tell(() => "begins a new transaction, as it does after a lost conflict");
     let last: Promise<unknown> = Promise.resolve();
     let cursors = 0;
     let failed = false;

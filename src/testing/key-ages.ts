@@ -1,25 +1,35 @@
+interface Change {
+  readonly expiresAt: number;
+  /** Names the participant's state after it, which says what times the key's row held by then. */
+  readonly state: string;
+}
+
 /**
  * The barrier reads the clock for one thing: whether an outside call's key has outlived its `keyLifetime`. It counts
- * from one of the attempts that have changed the key's row, so how many of those are too old decides its answer.
+ * from one of the attempts that have changed the key's row, so the last of those that is too old decides its answer.
  */
 export class KeyAges {
-  readonly #expiries = new Map<string, number[]>();
+  readonly #changes = new Map<string, Change[]>();
 
-  /** The times that are left, for a state's key. */
+  /** Its part of a state's key. */
   state(now: number): unknown {
-    return [...this.#expiries].map(([key, expiries]) => [key, expiries.map((at) => Math.max(0, at - now))]);
+    return [...this.#changes].map(([key, changes]) => [
+      key,
+      changes.map(({ expiresAt, state }) => [Math.max(0, expiresAt - now), state]),
+    ]);
   }
 
-  expiredCount(key: string, now: number): number {
-    return this.#expiries.get(key)?.filter((at) => at <= now).length ?? 0;
+  /** Empty if none is too old. */
+  lastExpired(key: string, now: number): string {
+    return this.#changes.get(key)?.findLast(({ expiresAt }) => expiresAt <= now)?.state ?? "";
   }
 
-  note(key: string, expiresAt: number): void {
-    this.#expiries.set(key, [...(this.#expiries.get(key) ?? []), expiresAt]);
+  note(key: string, change: Change): void {
+    this.#changes.set(key, [...(this.#changes.get(key) ?? []), change]);
   }
 
   /** For a key whose call has its verdict. */
   forget(key: string): void {
-    this.#expiries.delete(key);
+    this.#changes.delete(key);
   }
 }

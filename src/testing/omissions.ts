@@ -15,14 +15,15 @@ export interface Tally {
   stalledPairs: number;
 }
 
-export function assumptionsOf(pruning: Pruning, wasAsked: boolean): string[] {
+export function assumptionsOf(pruning: Pruning, wasAsked: boolean, usesStates: boolean): string[] {
   if (!pruning) {
     return wasAsked
-      ? ["nothing: it was turned off, because the same calls got different answers, such as random ids"]
+      ? ["nothing: it was turned off, because the same calls had different results, such as random ids"]
       : [];
   }
   return [
     "that setUp always makes the same world, and that the same calls in the same order leave it in the same state",
+    ...(usesStates ? ["that participants share no data, and that stateOf returns all of each one's"] : []),
     "that no outcome depends on the real clock, on chance, or on the id or the times in an event",
   ];
 }

@@ -29,6 +29,7 @@ export class Outboxes {
 
   /** Takes out what has been committed. `poll` also finds the rows of `outbox.join`, which wakes no relay. */
   take(poll: boolean): OutboxRow[] | Promise<OutboxRow[]> {
+    if (this.#calls.isParted) return [];
     const cause = poll ? "poll the outboxes" : "empty the outboxes";
     if (this.#calls.recalls) return this.#calls.recall<OutboxRow[]>(cause);
     return this.#take(poll).then((rows) => {

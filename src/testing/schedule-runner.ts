@@ -36,9 +36,12 @@ export interface Played {
 
 export class ScheduleRunner {
   readonly coverage: Coverage;
+  /** Whether it has gone by the world's `stateOf`. */
+  usesStates = false;
   readonly #check: Check;
-  /** By cast. The world has been closed, and serves only to say what its participants subscribe to. */
-  readonly #known = new Map<string, { memory: WorldMemory; world: World | undefined }>();
+  #memory: WorldMemory | undefined;
+  /** It has been closed, and serves only to say what its participants subscribe to. */
+  #lastWorld: World | undefined;
 
   constructor(check: Check) {
     this.#check = check;
@@ -47,24 +50,24 @@ export class ScheduleRunner {
 
   async play(schedule: Schedule, round: Round): Promise<Played> {
     const { pruning } = round;
-    const cast = `${schedule.rival === true} ${schedule.case}`;
-    let known = this.#known.get(cast);
-    if (pruning && (!known || known.memory.isFull)) {
-      known = { memory: new WorldMemory(pruning), world: undefined };
-      this.#known.set(cast, known);
+    if (pruning && (!this.#memory || this.#memory.isFull)) {
+      this.#memory = new WorldMemory(pruning);
+      this.#lastWorld = undefined;
     }
-    const recalled = known?.world && (await this.#recall(schedule, round, known.memory, known.world));
+    const [memory, known] = [this.#memory, this.#lastWorld];
+    const recalled = memory && known && (await this.#recall(schedule, round, memory, known));
     if (recalled) return recalled;
 
     const story = new Story();
-    const calls = new WorldCalls(() => story.now, known?.memory);
+    const calls = new WorldCalls(() => story.now, memory);
     const [faults, handlings] = beginning(schedule, round);
-    const onWorld = (world: World): unknown => known && Object.assign(known, { world });
+    const onWorld = (world: World): unknown => (this.#lastWorld = world);
     const result = await simulate(this.#check, schedule, faults, this.coverage, { story, calls, handlings, onWorld });
+    this.usesStates ||= calls.isParted;
     const played = playedOf(schedule, faults, handlings, result);
     const mended = pruning && !played.violation ? mend(pruning, calls) : undefined;
     // What was remembered of such a schedule must not let another one pass.
-    if (played.violation || mended !== undefined) this.#known.clear();
+    if (played.violation || mended !== undefined) this.#memory = this.#lastWorld = undefined;
     return mended === undefined ? played : { pruning: mended };
   }
 

@@ -61,7 +61,7 @@ export async function search(check: Check, options: ExploreOptions, workers?: Wo
         .finally(() => crew.stop());
       // Worlds that share a database or a file disturb each other, so trouble beside a worker proves nothing yet.
       if (outcome && "saga" in outcome) {
-        if (!crew.hasShared || !outcome.violation || (await recurs(check, outcome.violation, crew)))
+        if (!crew.hasShared || !outcome.violation || (await recurs(check, outcome.violation)))
           return forReader(outcome, options.reveal === true);
         alone = true;
       } else if (outcome === false && crew.hasShared) alone = true;
@@ -73,9 +73,8 @@ export async function search(check: Check, options: ExploreOptions, workers?: Wo
   }
 }
 
-async function recurs(check: Check, { schedule }: Violation, { runner }: Crew): Promise<boolean> {
-  if (schedule.overlap) return true;
-  return (await simulate(check, schedule, new PlannedFaults(schedule.faults), runner.coverage)).problems.length > 0;
+async function recurs(check: Check, { schedule }: Violation): Promise<boolean> {
+  return (await playInterleavings(check, schedule)).result.problems.length > 0;
 }
 
 class Search {
@@ -122,7 +121,7 @@ class Search {
     if (this.#mended !== undefined) return this.#mended;
     const violation = this.#violation;
     const { schedules: played, skipped, sampled, pairs, interleavings } = this.#tally;
-    const { coverage } = this.#crew.runner;
+    const { coverage, usesStates } = this.#crew.runner;
     const pruneWasAsked = this.#settings.prune !== false;
     return {
       saga: nameOf(this.#check),
@@ -134,7 +133,7 @@ class Search {
       seed: this.#settings.seed,
       interleaved: { pairs, schedules: interleavings },
       interrupted: this.#interrupted,
-      assumes: assumptionsOf(this.#pruning, pruneWasAsked),
+      assumes: assumptionsOf(this.#pruning, pruneWasAsked, usesStates),
       // How far the workers had got at a violation is chance.
       notCovered: violation ? ["whatever follows the violation"] : gapsOf(this.#exhausted, this.#tally, coverage),
       violation,

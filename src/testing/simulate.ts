@@ -33,14 +33,17 @@ export async function simulate(
     requireWorld(check, world);
     given.onWorld?.(world);
     await coverage.meet(world.participants);
+    await calls.open(world);
     const simulation = new Simulation(new Stage(check, world, faults, coverage, { ...given, story, calls }), cast);
     await simulation.start();
-    return await within(simulation.play(), maxRealMs, "a handler or hook never returned: the schedule").catch(
-      (error): Result => {
-        if (error instanceof SkaldError) throw error;
-        return { story, problems: [messageOf(error)], needsOperator: false };
-      },
-    );
+    const playing = simulation.play().then(async (result) => {
+      if (result.problems.length === 0) await calls.confirmStates();
+      return result;
+    });
+    return await within(playing, maxRealMs, "a handler or hook never returned: the schedule").catch((error): Result => {
+      if (error instanceof SkaldError) throw error;
+      return { story, problems: [messageOf(error)], needsOperator: false };
+    });
   } finally {
     await world?.close?.();
   }
@@ -55,6 +58,7 @@ export async function simulateIn(
   coverage: Coverage,
   staging: Staging,
 ): Promise<Result> {
+  await staging.calls.open(world);
   const simulation = new Simulation(new Stage(check, world, faults, coverage, staging), cast);
   await simulation.start();
   return simulation.play();

@@ -125,7 +125,7 @@ export class Simulation {
     if (stray) throw new Error(`no saga that a participant starts waits for signal ${stray}`);
     stage.story.tell(id, () => `begins with${brief(input)}`);
     try {
-      await stage.calls.run(`begin ${id}`, () => stage.world.begin?.({ id, input }));
+      await stage.calls.run(`begin ${toStoredText([id, input])}`, () => stage.world.begin?.({ id, input }));
     } catch (error) {
       stage.fail(`begin throws for ${id}: ${describeException(error)}`);
     }

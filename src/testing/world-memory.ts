@@ -1,7 +1,10 @@
 // Skald cannot see into a world: its databases, stand-ins and closures. But a deterministic world's state follows from
 // the calls that have changed it, in their order. So that list names the state, and decides every later answer.
+// A world with `stateOf` names each participant's state itself, so that different lists can lead to the same one.
 import { hash } from "node:crypto";
 import { toStoredText } from "../core/json-form.js";
+import type { World } from "./check.js";
+import { digestOf, tellsStates } from "./participant-states.js";
 
 /** What the world or the saga depends on, besides the content of messages. Whatever is set tells states apart. */
 export interface Dependence {
@@ -20,28 +23,50 @@ interface Call {
   readonly sibling: Call | undefined;
   next: Call | undefined;
   digest: string | undefined;
+  /** The state that `stateOf` has named after it. That has no call before it. */
+  leadsTo: Call | undefined;
 }
 
 /** Some 300 MB. */
 const maxCalls = 3_000_000;
 
+/** To confirm all states is costly, so it is done in the first worlds and then now and again. */
+const alwaysConfirmed = 200;
+const confirmEvery = 16;
+
 /** Thrown when a recalled schedule asks what the world has never been asked. */
 const unknownCall = new Error("the world has not answered this call before");
 
-/** The answers of one cast's worlds, as a tree of calls. */
+/** The answers of one check's worlds, as a tree of calls. */
 export class WorldMemory {
-  readonly root: Call;
+  /** Whether each participant has a tree of its own. The first world says. */
+  isParted: boolean | undefined;
+  worldCount = 0;
+  readonly #states = new Map<string, Call>();
   readonly #causes = new Map<string, Call["cause"]>();
   readonly #answers = new Map<string, Call["answer"]>();
   #size = 0;
 
-  constructor(readonly dependence: Dependence) {
-    const links = { before: undefined, sibling: undefined, next: undefined };
-    this.root = { cause: { text: "" }, answer: { value: undefined }, changes: true, ...links, digest: "" };
-  }
+  constructor(readonly dependence: Dependence) {}
 
   get isFull(): boolean {
     return this.#size >= maxCalls;
+  }
+
+  stateNamed(digest: string): Call {
+    const known = this.#states.get(digest);
+    if (known) return known;
+    const links = { before: undefined, sibling: undefined, next: undefined };
+    const state = {
+      cause: { text: "" },
+      answer: { value: undefined },
+      changes: true,
+      ...links,
+      digest,
+      leadsTo: undefined,
+    };
+    this.#states.set(digest, state);
+    return state;
   }
 
   find(before: Call, text: string): Call | undefined {
@@ -60,10 +85,14 @@ export class WorldMemory {
     const cause = this.#causes.get(text) ?? { text };
     this.#causes.set(text, cause);
     this.#size++;
-    before.next = { cause, answer, changes, before, sibling: before.next, next: undefined, digest: undefined };
+    const sibling = before.next;
+    before.next = { cause, answer, changes, before, sibling, next: undefined, digest: undefined, leadsTo: undefined };
     return before.next;
   }
 }
+
+/** Stands in the place of a participant's name, for a call that may concern any of them. */
+const whole = "";
 
 /** One schedule's calls to its world. They are either made and remembered, or all answered from memory. */
 export class WorldCalls {
@@ -71,11 +100,11 @@ export class WorldCalls {
   readonly read = { clock: false, attempt: false };
   /** Whether the world has answered differently than it did before. */
   wavered = false;
-  /** How many calls have changed the world. */
-  changeCount = 0;
   readonly #memory: WorldMemory | undefined;
   readonly #now: () => number;
-  #last: Call | undefined;
+  /** The state of the whole, and in a parted world that of each participant. */
+  readonly #states = new Map<string, Call>();
+  #world: World | undefined;
 
   constructor(
     now: () => number,
@@ -84,36 +113,69 @@ export class WorldCalls {
   ) {
     this.#now = now;
     this.#memory = memory;
-    this.#last = memory?.root;
   }
 
   get dependence(): Dependence {
     return this.#memory?.dependence ?? this.read;
   }
 
-  /** Names the world's state, alike in every process. */
-  get digest(): string {
-    const unnamed: Call[] = [];
-    let call = this.#last;
-    for (; call && call.digest === undefined; call = call.before) unnamed.push(call);
-    let digest = call?.digest ?? "";
-    for (const each of unnamed.reverse()) digest = each.digest = hash("sha256", digest + each.cause.text, "base64");
-    return digest;
+  get isParted(): boolean {
+    return this.#memory?.isParted === true;
   }
 
-  recall<T>(cause: string): T {
-    const call = this.#memory?.find(this.#last as Call, this.#dated(cause));
+  /** Names the world's state, alike in every process. */
+  get digest(): string {
+    return [...this.#states.values()].map(digestAfter).join();
+  }
+
+  digestOf(participant: string): string {
+    return digestAfter(this.#stateOf(participant));
+  }
+
+  async open(world: World): Promise<void> {
+    const memory = this.#memory;
+    if (!memory) return;
+    this.#world = world;
+    memory.isParted ??= tellsStates(world);
+    this.#states.set(whole, memory.stateNamed(whole));
+    for (const { name } of memory.isParted ? world.participants : []) {
+      const first = memory.stateNamed(name);
+      first.leadsTo ??= memory.stateNamed(await digestOf(world, name));
+      this.#states.set(name, first.leadsTo);
+    }
+  }
+
+  recall<T>(cause: string, participant = whole): T {
+    const call = this.#memory?.find(this.#stateOf(participant) as Call, this.#inFull(cause, participant));
     if (!call) throw unknownCall;
-    this.#pass(call);
+    this.#pass(call, participant);
     return call.answer.value as T;
   }
 
   /** `gist` is the part of the answer that must be the same each time. */
-  record(cause: string, answer: unknown, gist: unknown, changes = true): void {
+  record(cause: string, answer: unknown, gist: unknown, changes = true, participant = whole): void {
     if (!this.#memory || this.wavered) return;
-    const call = this.#memory.add(this.#last as Call, this.#dated(cause), answer, toStoredText([gist]), changes);
-    if (call) this.#pass(call);
+    const [before, text] = [this.#stateOf(participant) as Call, this.#inFull(cause, participant)];
+    const call = this.#memory.add(before, text, answer, toStoredText([gist]), changes);
+    if (call) this.#pass(call, participant);
     else this.wavered = true;
+  }
+
+  /** Has a parted world name the state that a participant's last call has led to, unless that is known. */
+  async askState(participant: string): Promise<void> {
+    const last = this.#states.get(participant);
+    if (!last?.before || !this.#memory || this.wavered) return;
+    last.leadsTo = this.#memory.stateNamed(await digestOf(this.#world as World, participant));
+    this.#states.set(participant, last.leadsTo);
+  }
+
+  /** At a schedule's end: a state that is not the one remembered shows that `stateOf` leaves something out. */
+  async confirmStates(): Promise<void> {
+    const count = this.#memory ? ++this.#memory.worldCount : 0;
+    if (count > alwaysConfirmed && count % confirmEvery !== 0) return;
+    for (const [name, { before, digest }] of this.#states) {
+      if (name !== whole && !before) this.wavered ||= digest !== (await digestOf(this.#world as World, name));
+    }
   }
 
   /** Runs the user's own code, such as a webhook. A recalled schedule skips it, and gets nothing. */
@@ -124,13 +186,25 @@ export class WorldCalls {
     return result;
   }
 
-  #dated(cause: string): string {
-    return this.dependence.clock ? `${this.#now()} ${cause}` : cause;
+  #stateOf(participant: string): Call | undefined {
+    return this.#states.get(this.isParted ? participant : whole);
   }
 
-  #pass(call: Call): void {
-    if (!call.changes) return;
-    this.#last = call;
-    this.changeCount++;
+  #inFull(cause: string, participant: string): string {
+    const placed = this.isParted && participant === whole ? `${this.digest} ${cause}` : cause;
+    return this.dependence.clock ? `${this.#now()} ${placed}` : placed;
   }
+
+  #pass(call: Call, participant: string): void {
+    if (call.changes) this.#states.set(this.isParted ? participant : whole, call.leadsTo ?? call);
+  }
+}
+
+function digestAfter(last: Call | undefined): string {
+  const unnamed: Call[] = [];
+  let call = last;
+  for (; call && call.digest === undefined; call = call.before) unnamed.push(call);
+  let digest = call?.digest ?? "";
+  for (const each of unnamed.reverse()) digest = each.digest = hash("sha256", digest + each.cause.text, "base64");
+  return digest;
 }

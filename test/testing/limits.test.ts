@@ -60,7 +60,7 @@ test("a step's time runs while it waits for a permit, and its undo needs one too
     .advance("2m")
     .expectDeadLetter({
       step: "c",
-      message: "post.send gave no verdict on run within 2m: its turn to be sent on post.send never came",
+      message: "post.send gave no verdict on run within 2m: its turn to be sent never came",
     })
     .expectNoCommand()
     .advance("58m")

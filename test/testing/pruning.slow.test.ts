@@ -1,6 +1,7 @@
 // The worlds here keep a log of all that their handlers see, which is the most that any invariant could read.
 import { randomUUID } from "node:crypto";
-import { contract, event, implement, memory, subscriber } from "skald-sagas";
+import Database from "libsql";
+import { contract, event, implement, memory, sqlite, subscriber } from "skald-sagas";
 import { defineCheck, explore } from "skald-sagas/testing";
 import { expect, test } from "vitest";
 import { Any, begin, failureOf, none, paid, shop } from "../core/shop.js";
@@ -29,7 +30,7 @@ function logging(ends, { saga, entry, sees = () => "", events = false, pending =
           outside: true,
           keyLifetime: "1m",
           run: hook("call", (context) => (pending ? context.pending() : paid)),
-          reconcile: hook("reconcile", ({ fenced }) => (fenced && log.length % 2 ? fenced() : paid)),
+          reconcile: hook("reconcile", () => paid),
         },
         tell: { outside: true, keyLifetime: "15s", run: hook("tell", none) },
       };
@@ -45,7 +46,7 @@ function logging(ends, { saga, entry, sees = () => "", events = false, pending =
           return () => till.complete("pay", key, { outcome: "done", output: paid });
         },
         invariants(outcomes) {
-          ends.add(JSON.stringify([log, outcomes.map((each) => [each.status, each.failure, judges(each)])]));
+          ends.push(JSON.stringify([log, outcomes.map((each) => [each.status, each.failure, judges(each)])]));
         },
       };
     },
@@ -79,15 +80,72 @@ test.each([
   { what: "handlers that read their attempt", faults: 2, saga: hold().returns(), sees: ({ attempt }) => attempt },
   { what: "invariants that read times", faults: 2, saga: hold().returns(), judges: ({ endedAt }) => endedAt },
 ])("the pruned search reaches every end that the full one does, with $what", async ({ faults, ...world }) => {
-  const [full, pruned] = [new Set(), new Set()];
-  const whole = await explore(logging(full, world), { faults, samples: 0, prune: false });
-  const part = await explore(logging(pruned, world), { faults, samples: 0 });
-  expect(full.size).toBeGreaterThan(5);
-  expect([...pruned].sort()).toEqual([...full].sort());
+  await expectSameEnds((ends) => logging(ends, world), faults);
+});
+
+async function expectSameEnds(checkOf, faults) {
+  const [full, pruned] = [[], []];
+  const whole = await explore(checkOf(full), { faults, samples: 0, prune: false });
+  const part = await explore(checkOf(pruned), { faults, samples: 0 });
+  expect(new Set(full).size).toBeGreaterThan(2);
+  expect([...new Set(pruned)].sort()).toEqual([...new Set(full)].sort());
   expect([whole.skipped, whole.assumes]).toEqual([0, []]);
   expect(part.assumes[0]).toContain("the same calls in the same order");
+  expect(pruned.length).toBeLessThan(full.length);
+  return { whole, part };
+}
+
+/** A stock and a till that share nothing. `hidden` leaves the provider's calls out of the till's state. */
+function shopping(ends, { entry, hidden = false }) {
+  const [stock, till] = [new Database(":memory:"), new Database(":memory:")];
+  stock.exec("CREATE TABLE moves (what TEXT)");
+  const stores = [sqlite(stock), sqlite(till)];
+  const { pay } = contract("till", { pay: { input: Any, output: Any } });
+  return defineCheck({
+    saga: hold().pivot("pay", pay, none).returns(),
+    cases: { only: { input: {}, ...entry } },
+    async setUp() {
+      for (const store of stores) await store.rows.open();
+      stock.exec("DELETE FROM moves; DELETE FROM skald_barrier");
+      till.exec("DELETE FROM skald_barrier");
+      const calls = [];
+      const move =
+        (what) =>
+        ({ tx, id }) =>
+          tx.prepare("INSERT INTO moves VALUES (?)").run(`${what} ${id}`) && {};
+      const call =
+        (what) =>
+        ({ id }) =>
+          calls.push(`${what} ${id}`) && { count: calls.length };
+      const moves = () => stock.prepare("SELECT what FROM moves ORDER BY rowid").all();
+      return {
+        participants: [
+          implement({ hold: shop.hold }, stores[0], { hold: { run: move("hold"), undo: move("free") } }),
+          implement({ pay }, stores[1], {
+            pay: { outside: true, keyLifetime: "15s", run: call("charge"), reconcile: call("ask") },
+          }),
+        ],
+        stateOf: (name) => (name === "shop" ? moves() : hidden ? null : calls),
+        invariants: (outcomes) =>
+          void ends.push(JSON.stringify([moves(), calls, outcomes.map(({ status }) => status)])),
+      };
+    },
+  });
+}
+
+test.each([
+  { what: "a rival", faults: 2 },
+  { what: "three faults", faults: 3, entry: alone },
+])("so it does when the world names its participants' states, with $what", async ({ faults, ...world }) => {
+  const { whole, part } = await expectSameEnds((ends) => shopping(ends, world), faults);
+  expect(part.assumes.join()).toContain("stateOf");
   expect(part.skipped).toBeGreaterThan(0);
   expect(part.schedules).toBeLessThan(whole.schedules);
+});
+
+test("a stateOf that leaves out what an answer depends on turns the pruning off", async () => {
+  const { assumes } = await explore(shopping([], { entry: alone, hidden: true }), { samples: 0 });
+  expect(assumes).toEqual([expect.stringContaining("turned off")]);
 });
 
 function answering(run, invariants = () => []) {

@@ -11,6 +11,7 @@ let playing: Promise<unknown> = Promise.resolve();
 // The terminal sends Ctrl-C to the parent too.
 process.on("SIGINT", () => {});
 process.on("disconnect", () => void playing.finally(() => process.exit()));
+if (!process.connected) process.exit();
 
 const [check] = [...(await loadChecks(module))].find(([, exported]) => exported === name) ?? [];
 const runner = new ScheduleRunner(check as Check);
