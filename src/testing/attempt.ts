@@ -14,6 +14,8 @@ export interface Attempt<Result> extends Arrival {
   isRepeat(result: Result): boolean;
   /** Whether the key's age no longer matters after this result. */
   closesKey(result: Result): boolean;
+  /** Called before `onResult`, unless the attempt was such a repeat. */
+  onChange?(result: Result): unknown;
   /** `thrown` is what the handler or its barrier threw, if anything. */
   onResult(result: Result, thrown: unknown): unknown;
   onCrash?(): void;
@@ -110,8 +112,9 @@ class Playing<Result> {
 
   #end(ending: Ending<Result>): unknown {
     const attempt = this.#attempt;
-    if (attempt.key && this.#hasChanged(ending)) {
-      if (attempt.closesKey(ending.result)) this.#stage.keyAges.forget(attempt.key.name);
+    if (this.#hasChanged(ending)) {
+      attempt.onChange?.(ending.result);
+      if (attempt.key && attempt.closesKey(ending.result)) this.#stage.keyAges.forget(attempt.key.name);
       else this.#noteKey();
     }
     return this.#crashed ? attempt.onCrash?.() : attempt.onResult(ending.result, ending.thrown);

@@ -48,7 +48,7 @@ export class SimulatedNetwork {
   readonly #cutOff = new Set<Sending>();
   /** The ops that have reached a participant, by key. */
   readonly #arrivals = new Map<string, Op[]>();
-  /** The keys that a participant has given a verdict on, and so has a row for. */
+  /** The keys whose verdict an attempt has stored. That follows from the world's state alone, as what counts as a change must. */
   readonly #decided = new Set<string>();
   /** Rejections that were made up as faults. They stand for good, as a barrier's row does. */
   readonly #rejections = new Map<string, Reply>();
@@ -207,10 +207,8 @@ export class SimulatedNetwork {
       // Without a handler, only a fence changes a row.
       isRepeat: () => op === "run" || this.#decided.has(key),
       closesKey: (reply) => isVerdict(reply) && (op === "undo" || !arrivals.includes("undo")),
-      onResult: (reply, thrown) => {
-        if (isVerdict(reply)) this.#decided.add(key);
-        return this.#onResult(message, reply, thrown, onReply);
-      },
+      onChange: (reply) => isVerdict(reply) && this.#decided.add(key),
+      onResult: (reply, thrown) => this.#onResult(message, reply, thrown, onReply),
       onFreeze: () => {
         if (transit.timed) this.#beginOutage(transit);
         return this.#untilNextArrival(message.key);

@@ -151,8 +151,10 @@ const bugs = [
 ];
 
 test.each(bugs)("the search finds $bug", async ({ check, faults = 1, rival, problem }) => {
-  // Pairs of faults are many, so a bug that needs two is sought in one case only.
-  const cases = faults === 1 ? check.cases : { sold: { ...check.cases.sold, rival: false } };
+  // Pairs of faults are many, so a bug that needs two is sought in one case only. So is one that needs a rival, which
+  // another case shows with no fault at all.
+  const { sold } = check.cases;
+  const cases = faults > 1 ? { sold: { ...sold, rival: false } } : rival ? { sold } : check.cases;
   const { violation } = (await failureOf(explore({ ...check, cases }, { faults, samples: 0 }))).report;
   expect(violation.problems.join("\n")).toMatch(problem);
   expect(violation.schedule.faults).toHaveLength(faults);
