@@ -81,7 +81,7 @@ test("under load a log waits until it is ripe, and holds up no other", async () 
 test("a log waits no longer once records have stopped coming", async () => {
   const { join, after } = await underLoad();
   join("a", 5, false);
-  expect(await after(1)).toEqual([]);
+  expect(await after(3)).toEqual([]);
   expect(await after(2)).toEqual(["a writes"]);
 });
 

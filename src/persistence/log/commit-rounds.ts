@@ -16,8 +16,12 @@ const patienceMs = 10;
 const minLoad = 4;
 const holdMsPerRecord = 0.5;
 const maxHoldMs = 8;
-/** A pause this long between records shows that the replies which are still expected are of slow commands. */
-const quietMs = 2;
+/**
+ * A pause between records shows that the replies which are still expected are of slow commands, once it is longer than
+ * quick participants need for a round's commands.
+ */
+const minQuietMs = 2;
+const quietMsPerRecord = 0.04;
 /** The weight of the latest round in the load. */
 const smoothing = 0.25;
 
@@ -81,6 +85,7 @@ export class CommitRounds {
   /** If no log is due, it sees to another look when the first will be. */
   #takeDue(): Committer[] {
     const holdMs = this.#load < minLoad ? 0 : Math.min(this.#load * holdMsPerRecord, maxHoldMs);
+    const quietMs = Math.max(minQuietMs, this.#load * quietMsPerRecord);
     const now = performance.now();
     const records = recordsIn(this.#waiting.map(([log]) => log));
     if (records !== this.#seen.records) this.#seen = { records, since: now };
