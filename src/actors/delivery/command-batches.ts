@@ -42,6 +42,7 @@ interface SentBatch {
 const minLoad = 8;
 const sweepEveryMs = 60_000;
 const trialTimeoutMs = 2000;
+const trialAgainMs = 5000;
 /**
  * How long replies to a batch are awaited. An attempt that is still wanted has long been repeated by then. A trial's
  * result is kept as long, since one that the server's permissions refuse is logged as an error.
@@ -77,9 +78,7 @@ export class CommandBatches {
     if (queue.limiter || encoding !== "msgpack" || message.attempt > 1) return false;
     const route = this.#routeOf(queue);
     const replicas = route.poll.replicasAt(performance.now(), queue.inFlight >= minLoad);
-    if (replicas.length === 0) return false;
-    const { input, failure } = delivery.command;
-    if (!fitsBatch(input) || !fitsBatch(failure)) return false;
+    if (replicas.length === 0 || !fitsBatch(message.input) || !fitsBatch(message.failure)) return false;
     route.replicas = replicas;
     if (route.gathered.push({ source, delivery }) === 1) this.#bus.beforeWrite(() => this.#flush(route));
     return true;
@@ -95,6 +94,13 @@ export class CommandBatches {
   /** Takes the reply to an attempt that went alone. */
   hear({ subject }: SendQueue, message: Message): void {
     this.#routes.get(subject)?.poll.hear(message, performance.now());
+  }
+
+  /** A batch that was lost would otherwise keep a partition that has moved away in memory. */
+  forget(source: BatchSource): void {
+    for (const [number, batch] of this.#sent) {
+      for (const [index, member] of batch.members.entries()) if (member?.source === source) this.#drop(number, index);
+    }
   }
 
   stop(): void {
@@ -129,7 +135,7 @@ export class CommandBatches {
     const known = this.#trials.get(subject);
     if (known) return known.passed;
     const failed = (error: unknown): boolean => {
-      if (error instanceof NoAnswer && error.why !== "timeout") this.#trials.delete(subject);
+      if (error instanceof NoAnswer) setTimeout(() => this.#trials.delete(subject), trialAgainMs).unref();
       return false;
     };
     const passed = this.#bus
@@ -142,8 +148,11 @@ export class CommandBatches {
   #flush(route: Route): void {
     const bus = this.#bus;
     const { participant, command, replicas } = route;
-    const members = route.gathered.filter(({ delivery }) => !delivery.closed);
+    const { gathered } = route;
     route.gathered = [];
+    const members = gathered.filter(({ delivery }) => !delivery.closed && !delivery.isParked);
+    // Reading a parked payload can fail, which must cost that attempt alone.
+    sendAlone(gathered.filter(({ delivery }) => delivery.isParked));
     const envelopeOf = (part: readonly Member[]): object => ({
       command,
       commands: part.map(({ delivery }) => delivery.command),
@@ -175,12 +184,17 @@ export class CommandBatches {
     for (const [index, reply] of readReplyBatch(message.data)) {
       const member = members[index];
       if (!member) continue;
-      members[index] = undefined;
-      if (--batch.unanswered === 0) this.#sent.delete(number);
+      this.#drop(number, index);
       // Only its own bytes can tell whether the decoder has changed it. The barrier gives the same reply again.
       if (looksRepaired(reply)) sendAlone([member]);
       else member.source.takeReply(member.delivery, reply);
     }
+  }
+
+  #drop(number: number, index: number): void {
+    const batch = this.#sent.get(number) as SentBatch;
+    batch.members[index] = undefined;
+    if (--batch.unanswered === 0) this.#sent.delete(number);
   }
 
   #sweep(): void {

@@ -45,6 +45,10 @@ export class CommandDelivery implements Timed {
     readonly witnesses: readonly string[],
   ) {}
 
+  get isParked(): boolean {
+    return this.#parked !== undefined;
+  }
+
   /** The message of the next attempt, whole. */
   get command(): CommandMessage {
     return this.#parked ? { ...this.message, ...msgpack.unpack(this.#parked.read()) } : this.message;

@@ -63,7 +63,8 @@ export class CommandWire implements BatchSource {
   }
 
   stop(): void {
-    const { bus, flow } = this.#context;
+    const { bus, flow, batches } = this.#context;
+    batches.forget(this);
     const prefix = bus.subjects.replies(this.#partition).slice(0, -">".length);
     for (const limiter of flow.limiters.values()) limiter.listenFor(prefix);
     this.#subscription.unsubscribe();
