@@ -125,7 +125,10 @@ test("a held saga is drawn by the definition that it started under, and code tha
   await until("the hold", async () => (await look(world, "market", "m")).held);
   const held = await look(world, "market", "m");
   expect(flat(held.steps)).toEqual(expect.arrayContaining(["approval held", "payment ahead"]));
-  expect(held.next).toEqual({ text: expect.stringContaining("load version 1 of market") });
+  expect(held.next).toEqual({
+    text: expect.stringContaining("load version 1 of market"),
+    otherwise: expect.objectContaining({ command: expect.objectContaining({ verb: "migrate" }) }),
+  });
   expect((await world.json("status")).problems).toContain("market v1 has 1 live saga, and is loaded on 0 of 1 engine");
   expect((await world.cli("retry", "--all", "--yes")).stderr).toContain("Left alone: 1 held");
 
