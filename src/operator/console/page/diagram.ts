@@ -10,10 +10,7 @@ export function sequence(steps: readonly StepView[]): Markup {
     "ol.sequence",
     steps.map((step) => [
       step.noReturn &&
-        h(
-          "li.no-return",
-          h("div.rule", step.kind === "pivot" ? "pivot: no way back once it is done" : "point of no return"),
-        ),
+        h("li.no-return", h("div.rule", step.pivot ? "pivot: no way back once it is done" : "point of no return")),
       h("li", node(step)),
     ]),
   );
