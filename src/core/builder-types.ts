@@ -13,7 +13,7 @@ import type { FieldOf } from "./sensitive.js";
 type Flat<T> = { [Key in keyof T]: T[Key] } & {};
 
 /** What the builder knows at one place in a saga. */
-interface Position {
+export interface Position {
   readonly schema: Schema;
   readonly item: unknown;
   readonly place: "saga" | "parallel" | "each";
@@ -280,23 +280,3 @@ export type EmptySaga<S extends Schema> = Builder<{
   own: unknown;
   marks: never;
 }>;
-
-type OptionsAt<Method extends Exclude<keyof Builder<Position>, "position">, Index extends number> = Parameters<
-  Builder<Position>[Method]
->[Index];
-
-/** The options that each kind of step takes. */
-export interface StepOptions {
-  compensable: OptionsAt<"compensable", 3>;
-  check: OptionsAt<"check", 3>;
-  pivot: OptionsAt<"pivot", 3>;
-  retryable: OptionsAt<"retryable", 3>;
-  undoOnly: OptionsAt<"undoOnly", 3>;
-  wait: OptionsAt<"waitFor", 2>;
-  sleep: OptionsAt<"sleep", 2>;
-  failIf: OptionsAt<"failIf", 2>;
-  firstOf: OptionsAt<"firstOf", 2>;
-  parallel: OptionsAt<"parallel", 1>;
-  each: OptionsAt<"each", 3>;
-  saga: OptionsAt<"saga", 3>;
-}

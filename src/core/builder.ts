@@ -1,4 +1,4 @@
-import type { EmptySaga, StepOptions } from "./builder-types.js";
+import type { EmptySaga } from "./builder-types.js";
 import { type Command, reservedCodes } from "./contract.js";
 import {
   type CommandStep,
@@ -18,6 +18,7 @@ import { checkOptions, type OptionNames } from "./options.js";
 import { isSchema, type Parsed, type Schema } from "./schema.js";
 import { type FieldOf, readSensitive } from "./sensitive.js";
 import { shapeProblem } from "./shape.js";
+import type { StepOptions } from "./step-options.js";
 
 export interface SagaOptions<S extends Schema> {
   /** Raise it whenever the steps change, and keep the old version loaded until its sagas have ended. */
