@@ -37,9 +37,9 @@ beforeAll(async () => {
   broker = await startBroker();
 });
 
-async function shop({ on = broker, participants = [tillOn(memory())], ...options } = {}) {
+async function shop({ on = broker, participants = [tillOn(memory())], keys, ...options } = {}) {
   const { lines, logger } = capturedLogger();
-  const world = await worldOn(on, { logger });
+  const world = await worldOn(on, { logger, keys });
   const { bus } = world;
   bus.timings = { ...bus.timings, maintainEveryMs: 100 };
   const serving = await world.serve(participants);
@@ -164,6 +164,16 @@ test("an erased saga keeps its id and its steps, and the commands say what becam
   expect(show.stdout).not.toContain(card);
   expect(audit.code).toBe(0);
   expect((await readJournal(s.bus, "sale", "live")).events[0].input.card).toBe(card);
+});
+
+test("with a key, a rewritten page is encrypted too", async () => {
+  const s = await shop({ keys: (await skald(["keygen"]).finished()).stdout.trim() });
+  await Promise.all([s.sell("a", card), s.sell("b")]);
+  expect((await s.client.erase(sale, "a", why)).complete).toBe(true);
+  expect(await s.holding("other-b")).toEqual([]);
+  await s.restart();
+  expect((await s.client.get(sale, "b")).output).toEqual({ card: "other-b" });
+  expect((await s.client.get(sale, "a")).output).toBeUndefined();
 });
 
 test("it names the participants that are away, and the events that handlers may have published", async () => {

@@ -30,11 +30,11 @@ test("an event or a field from a later release is refused", () => {
 });
 
 /** An engine on the streams of a sample, at the time when that was written. */
-async function openSample(name, beforeEngine = async (_world) => {}) {
+async function openSample(name, beforeEngine = async (_world) => {}, settings = {}) {
   const { writtenAt, keysSent, streams } = JSON.parse(sample(name));
   const w = await world();
   for (const { config, messages } of streams) {
-    await api(w.bus, `STREAM.CREATE.${config.name}`, config);
+    await api(w.bus, `STREAM.CREATE.${config.name}`, { ...config, ...settings });
     for (const [subject, data] of messages.map((line) => line.split(" ")))
       await store(w.bus, subject, Buffer.from(data, "base64"));
   }
@@ -70,7 +70,16 @@ test("a namespace of format 2 opens whole, with its release, its lost sagas and 
   expect((await w.client.outcome(approval, "waiting")).exposed).toEqual({ hold: "secret" });
   expect((await salvageLog(w.bus, 0)).checkpoint.release).toMatchObject({ by: "sample", reason: "audited" });
   expect(w.logs.filter(({ level }) => level >= 40)).toEqual([]);
+  // Its archive denies deletes.
+  expect(await eraseSold(w)).toMatchObject([{ where: "archive", until: expect.any(Number) }]);
 });
+
+/** Returns what is left, apart from the rows of the stand-in for participants. */
+async function eraseSold({ client }) {
+  const { remnants } = await client.erase({ ref: "order 7" }, { reason: "asked" });
+  expect(await client.get(order, "sold")).toMatchObject({ status: "completed", erasedAt: expect.any(Number) });
+  return remnants.filter(({ where }) => where !== "participant");
+}
 
 test("a namespace of format 1 opens whole: logs, archive, index, dead letters and catalog", async () => {
   const { w, keysSent } = await openSample("namespace-1.json");
@@ -88,6 +97,12 @@ test("a namespace of format 1 opens whole: logs, archive, index, dead letters an
     exposed: { hold: "secret" },
   });
   expect((await readCatalog(w.bus, order.label)).outline).toEqual(order.outline);
+});
+
+test("a page of format 1 is rewritten, once its archive has been made again to allow deletes", async () => {
+  const { w } = await openSample("namespace-1.json", undefined, { deny_delete: false });
+  expect(await eraseSold(w)).toEqual([]);
+  expect((await w.client.get(order, "declined")).failure.data).toEqual({});
 });
 
 test("barrier rows of format 1 answer as they did", async () => {
