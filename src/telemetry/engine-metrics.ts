@@ -1,6 +1,8 @@
 // Every label comes from a definition or from Skald's own words, so neither callers nor participants can add a series.
+
 import type { Registry } from "prom-client";
 import { findStep, pathOf, type SagaDefinition } from "../core/definition.js";
+import { beganAt } from "../core/delayed-start.js";
 import type { SagaEvent } from "../core/events.js";
 import type { SagaState } from "../core/state.js";
 import { type Counted, liveStatuses, takeCensus } from "./census.js";
@@ -84,7 +86,7 @@ export class EngineMetrics {
       else if (event.type === "letterRaised") counted.letters.inc({ saga, cause: event.cause, next: event.next });
       else if (event.type === "ended") {
         counted.ended.inc({ saga, outcome: event.status });
-        counted.duration.observe({ saga, outcome: event.status }, secondsBetween(state.startedAt, event.at));
+        counted.duration.observe({ saga, outcome: event.status }, secondsBetween(beganAt(state), event.at));
       } else if (event.type === "stepDone" || event.type === "stepRejected" || event.type === "stepUndone") {
         const node = definition && findStep(definition, event.step);
         if (!node || !("command" in node)) continue;

@@ -22,6 +22,7 @@ const stopWithinMs = 3000;
 /** An application in a process of its own. Only that can be loaded afresh, with none of its timers or handles left. */
 export class AppProcess {
   files: readonly string[] = [];
+  readonly startedAt = Date.now();
   stopping = false;
   /** Resolves with why it has ended. */
   readonly ended: Promise<SkaldError>;

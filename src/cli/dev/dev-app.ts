@@ -42,7 +42,7 @@ export async function loadDevApp(module: string, flags: DevFlags, logger: Logger
     await unlessAborted(signal, first.serve(server));
     const reloader = new Reloader(module, flags, { bus, server }, first);
     defer(() => reloader.stop());
-    await unlessAborted(signal, reloader.ready());
+    await unlessAborted(signal, reloader.ready(first));
   };
   return { labels, reloads: true, serve };
 }

@@ -1,3 +1,4 @@
+import { statSync } from "node:fs";
 import { dirname, relative, resolve, sep } from "node:path";
 import { type FSWatcher, watch } from "chokidar";
 import colors from "picocolors";
@@ -37,8 +38,10 @@ export class Reloader {
   }
 
   /** Resolves once no save can go unnoticed. */
-  ready(): Promise<void> {
-    return new Promise((resolve) => this.#files.once("ready", resolve));
+  async ready({ files, startedAt }: AppProcess): Promise<void> {
+    await new Promise<void>((resolve) => this.#files.once("ready", resolve));
+    // The broker's start lies between the first load and the watch.
+    if (files.some((file) => (statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0) > startedAt)) this.#saved();
   }
 
   async stop(): Promise<void> {
@@ -50,15 +53,16 @@ export class Reloader {
 
   #listen(watcher: FSWatcher): FSWatcher {
     watcher.on("error", (error) => console.error(`A save may go unnoticed: ${messageOf(error)}`));
-    return watcher.on("all", (event) => {
-      if (event.endsWith("Dir")) return;
-      clearTimeout(this.#settling);
-      this.#settling = setTimeout(() => {
-        // A module that never finishes loading must not keep its cure waiting.
-        if (this.#serving) void this.#coming?.stop();
-        void this.#reloading.now();
-      }, settleMs);
-    });
+    return watcher.on("all", (event) => event.endsWith("Dir") || this.#saved());
+  }
+
+  #saved(): void {
+    clearTimeout(this.#settling);
+    this.#settling = setTimeout(() => {
+      // A module that never finishes loading must not keep its cure waiting.
+      void this.#coming?.stop();
+      void this.#reloading.now();
+    }, settleMs);
   }
 
   /** The earlier code goes on serving until the new code has loaded. */
