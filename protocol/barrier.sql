@@ -88,6 +88,14 @@ UPDATE skald_barrier SET input = '', state = ?, reply = ?, seen = ?, undo_starte
   namespace_id = ?, log_partition = ?, log_epoch = ?, log_seq = ?
 WHERE command = ? AND key = ? AND state = ?;
 
+-- name: updateInPlace (as update, without the position)
+-- Optional, and cheaper for a row whose position stays.
+UPDATE skald_barrier SET state = ?, reply = ?, seen = ?, undo_started_at = ? WHERE command = ? AND key = ? AND state = ?;
+
+-- name: updateInPlaceWithoutInput (as updateInPlace)
+UPDATE skald_barrier SET input = '', state = ?, reply = ?, seen = ?, undo_started_at = ?
+WHERE command = ? AND key = ? AND state = ?;
+
 -- name: savepoint
 SAVEPOINT skald_handler;
 

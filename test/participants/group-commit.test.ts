@@ -200,6 +200,22 @@ describeSqlStores((open, _, { dialect, write }) => {
     expect(await effects()).toEqual([..."abcdef"]);
   });
 
+  test("once a handler is known to be slow, finished commands do not wait for it, and it runs once", async () => {
+    const wait = (ms) => () => {
+      performance.now.mockReturnValue(performance.now() + ms);
+      return sleep(ms).then(() => done.output);
+    };
+    const { all, calls } = await sharing({
+      first: () => sleep(1).then(wait(20)),
+      second: () => sleep(1).then(wait(150)),
+    });
+    await all("first");
+    expect([await all("a", "second"), calls]).toEqual([
+      [done, done],
+      ["first", "a", "second"],
+    ]);
+  });
+
   test("a handler that its group gave up on still cannot write on the bare handle", async () => {
     const held = gate();
     const shop = await sharing({ slow: () => held.pass().then(() => write(shop.db, "bare") && done.output) });

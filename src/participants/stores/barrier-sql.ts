@@ -67,9 +67,9 @@ const positions = `SELECT ${position} FROM skald_barrier WHERE namespace = ? AND
 const newestFirst = "ORDER BY namespace_id DESC, log_partition DESC, log_epoch DESC, log_seq DESC LIMIT 1";
 const inDoubt = "state IN ('intent', 'pending')";
 const setEmpty = `input = CASE WHEN ${inDoubt} THEN input ELSE '' END, seen = CASE WHEN ${inDoubt} THEN seen END, reply = NULL`;
-const updateRow = (more: string): string =>
-  `UPDATE skald_barrier SET state = ?, reply = ?, seen = ?, undo_started_at = ?${more}
-    WHERE command = ? AND key = ? AND state = ?`;
+const setState = "state = ?, reply = ?, seen = ?, undo_started_at = ?";
+const updateRow = (set: string): string =>
+  `UPDATE skald_barrier SET ${set} WHERE command = ? AND key = ? AND state = ?`;
 const withKeys = (count: number): string => `WHERE command = ? AND key IN (${Array(count).fill("?")})`;
 
 export const barrierSql = {
@@ -82,11 +82,11 @@ export const barrierSql = {
   /** PostgreSQL adds FOR UPDATE. On SQLite, BEGIN IMMEDIATE has locked the whole database. */
   find: `SELECT namespace, saga, saga_id, step, state, input, reply, seen, started_at, undo_started_at, ${position}
     FROM skald_barrier WHERE command = ? AND key = ?`,
-  /** SQLite rewrites an index whose columns are set, even to the values that they had, so only a new position is set. */
-  update: {
-    withInput: { staying: updateRow(""), moving: updateRow(`, ${setPosition}`) },
-    withoutInput: { staying: updateRow(", input = ''"), moving: updateRow(`, input = '', ${setPosition}`) },
-  },
+  update: updateRow(`${setState}, ${setPosition}`),
+  updateWithoutInput: updateRow(`input = '', ${setState}, ${setPosition}`),
+  /** For a row whose position stays. SQLite rewrites an index whose columns are set, even to the values that they had. */
+  updateInPlace: updateRow(setState),
+  updateInPlaceWithoutInput: updateRow(`input = '', ${setState}`),
   savepoint: "SAVEPOINT skald_handler",
   rollBack: "ROLLBACK TO SAVEPOINT skald_handler",
   lastPosition: `${positions} ${newestFirst}`,

@@ -116,8 +116,13 @@ function update<Tx>(cipher: SqlCipher<Tx>, from: Row, to: Row, movedTo?: LogPosi
   const reply = to.reply ? cipher.pack(to, "reply") : null;
   const seen = to.seen ? cipher.pack(to, "seen") : null;
   const values = [to.state, reply, seen, to.undoStartedAt ?? null, ...(movedTo ? positionParameters(movedTo) : [])];
-  const sql = barrierSql.update[to.input === undefined ? "withoutInput" : "withInput"];
-  return { sql: movedTo ? sql.moving : sql.staying, parameters: [...values, to.command, to.key, from.state] };
+  const [whole, withoutInput] = movedTo
+    ? [barrierSql.update, barrierSql.updateWithoutInput]
+    : [barrierSql.updateInPlace, barrierSql.updateInPlaceWithoutInput];
+  return {
+    sql: to.input === undefined ? withoutInput : whole,
+    parameters: [...values, to.command, to.key, from.state],
+  };
 }
 
 function readRow<Tx>(cipher: SqlCipher<Tx>, claim: Row, found: Columns | undefined): Row {

@@ -33,8 +33,8 @@ interface Member<Db> {
 }
 
 /** A group takes no more members after this long, since its first ones are waiting for their replies. */
-const gatherForMs = 20;
-/** Work that waits for longer than this gains little from sharing a commit, and others would lose. */
+const gatherForMs = 100;
+/** Work that waits for a timer or a socket for longer than this gains little from sharing a commit, and others would lose. */
 const slowMs = 10;
 /** How long members that are done wait for one that was expected to be quick. */
 const graceMs = 100;
@@ -57,6 +57,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
   readonly #began = performance.now();
   #done: Member<Db>[] = [];
   #closed = false;
+  #waitedMs = 0;
 
   constructor(connection: SqliteConnection<Db>, host: GroupHost<Db>) {
     this.#connection = connection;
@@ -65,7 +66,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
 
   takes({ kind }: Turn<Db>): boolean {
     if (this.#closed || kind === undefined || !this.#host.pace.isQuick(kind)) return false;
-    return performance.now() < this.#began + gatherForMs;
+    return this.#waitedMs < slowMs && performance.now() < this.#began + gatherForMs;
   }
 
   /** Runs a job. It never throws: a failure goes to the job's caller. */
@@ -119,6 +120,12 @@ export class SqliteGroup<Db extends SqliteHandle> {
     const { turn } = member;
     const { job, timeoutMs } = turn;
     const began = performance.now();
+    // Within one turn it has waited for nothing, however long other databases' commits took between its awaits.
+    let turned = false;
+    const marker = setImmediate(() => {
+      turned = true;
+    });
+    const waitedMs = (): number => (turned ? performance.now() - began : 0);
     const isAwaited = this.#done.length > 0 && graceMs < timeoutMs;
     try {
       const limited = isAwaited
@@ -128,10 +135,10 @@ export class SqliteGroup<Db extends SqliteHandle> {
       limited.catch(ignore);
       this.#connection.setShut(true);
       await limited;
-      this.#keep(member, performance.now() - began < slowMs);
+      this.#keep(member, waitedMs() < slowMs);
     } catch (error) {
       this.#drop(member);
-      if (job.sharing && performance.now() - began >= slowMs) this.#host.pace.note(job.sharing.kind, false);
+      if (job.sharing && waitedMs() >= slowMs) this.#host.pace.note(job.sharing.kind, false);
       if (error !== overdue) {
         job.reject((error as { code?: unknown })?.code === "SQLITE_READONLY" ? bareWrite(error) : error);
         return;
@@ -139,6 +146,9 @@ export class SqliteGroup<Db extends SqliteHandle> {
       // It is still running, and a write of its on the bare handle would now commit by itself.
       const ended = member.returned ? sleep(leftoversMs) : working;
       this.#host.repeatAfter(turn, within(ended.catch(ignore), timeoutMs, "the transaction"));
+    } finally {
+      clearImmediate(marker);
+      this.#waitedMs += waitedMs();
     }
   }
 
