@@ -1,6 +1,5 @@
 import { expect, test, vi } from "vitest";
 import { findSchedule, pauseSchedule, resumeSchedule, triggerSchedule } from "../../src/operator/schedules.js";
-import { readSchedule } from "../../src/persistence/schedules.js";
 import { fetchMessage, manage, store } from "../../src/transport/jetstream/api.js";
 import { cleanUp, skald, until } from "../support/index.js";
 import { chore, everySecond } from "./scheduled.js";
@@ -75,6 +74,7 @@ test("a saga whose claim was never cleared is kept past the retention, so that i
   await w.start({}, { retention: "1s" });
   await w.more(2);
   expect(new Set(w.ran()).size).toBe(w.ran().length);
+  expect((await w.view()).started.at(-1).tick).toBe(w.ran()[0]);
 });
 
 test.each([
@@ -83,8 +83,10 @@ test.each([
 ])("state that is %s runs no tick twice", async (_, why) => {
   const w = await stage();
   const engine = await w.start({ missed: "all" }, { retention: "1s" });
-  const { state } = await readSchedule(w.bus, "beat");
-  const backup = Buffer.from(JSON.stringify({ format: 1, ...state, starting: undefined }));
+  // The worst moment for a backup: a tick is claimed, and its saga has yet to start.
+  const backup = await new Promise((resolve) => {
+    w.bus.subscribe(subject, ({ data }) => Buffer.from(data).includes('"starting"') && resolve(Buffer.from(data)));
+  });
   await w.more(3);
   await engine.stop();
   await passes(2500);

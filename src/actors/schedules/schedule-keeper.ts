@@ -90,7 +90,7 @@ export class ScheduleKeeper {
       const earlier = [...state.triggered, ...state.started].find((run) => run.id === id);
       if (earlier) return { saga: earlier.saga, id, created: false };
       if (state.starting) {
-        await this.#claim(state, seq, state.starting);
+        await this.#finish(state, seq, state.starting);
         continue;
       }
       if (tick !== undefined) this.#requireSkipped(state, tick);
@@ -131,7 +131,7 @@ export class ScheduleKeeper {
   async #advance({ seq, state }: Current): Promise<number> {
     const { name, saga, overlap } = this.#schedule.terms;
     if (signatureOf(state.terms) !== signatureOf(this.#schedule.terms)) return Infinity;
-    if (state.starting) return this.#claim(state, seq, state.starting).then(() => 0);
+    if (state.starting) return this.#finish(state, seq, state.starting).then(() => 0);
     const now = Date.now();
     const kept = dropLateTicks(state, this.#ticks, this.#provableFrom(now), now);
     if (kept !== state) return this.#skip(kept, seq);
@@ -160,6 +160,13 @@ export class ScheduleKeeper {
       const fields = { schedule: terms.name, why, from: isoOf(from), to: isoOf(to), count };
       this.#context.bus.logger[why === "paused" ? "debug" : "warn"](fields, "a schedule skipped ticks");
     }
+  }
+
+  /** Sees a standing claim through. One from a backup may be for a saga that has run and been forgotten. */
+  async #finish(state: ScheduleState, seq: number, run: Run): Promise<void> {
+    const now = Date.now();
+    if (run.at >= this.#provableFrom(now) || (await this.#sagas.exists(run))) await this.#claim(state, seq, run);
+    else await this.#skip(withFailed(state, run.id, this.#ticks, { why: "tooOld", at: now }), seq);
   }
 
   /** Gives nothing if another engine has written first. Another's claim is written again, to prove that it still stands. */
@@ -198,9 +205,7 @@ export class ScheduleKeeper {
     if (known && (!state || state.writtenAt < known.writtenAt)) {
       // The catalog was lost or restored, and another engine may have gone further than this one has seen.
       this.#watchingSince = now;
-      const { starting } = known;
-      if (!starting || starting.at >= this.#provableFrom(now)) return known;
-      return withFailed(known, starting.id, this.#ticks, { why: "tooOld", at: now });
+      return known;
     }
     if (!state) return firstState(terms, now);
     if (known?.paused && !state.paused && state.madeAt !== known.madeAt) return { ...state, paused: known.paused };

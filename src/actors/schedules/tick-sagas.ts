@@ -39,9 +39,13 @@ export class TickSagas {
     } catch (error) {
       if (!(error instanceof SkaldError) || error.retryable) throw error;
       // An earlier attempt may have started it, with another input.
-      if (!(await this.#find(run, 0))) return error.message;
+      if (!(await this.exists(run))) return error.message;
     }
     return undefined;
+  }
+
+  async exists(run: Run): Promise<boolean> {
+    return (await this.#find(run, 0)) !== undefined;
   }
 
   /** Waits up to `waitMs` for its end. */
