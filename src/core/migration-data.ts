@@ -85,7 +85,9 @@ function* misreading(schema: Schema, stored: Stored, unchanged: boolean): Stepwi
     const wasDefault = sent !== undefined && valueAt(sent, at) === undefined;
     if (!trusted && !wasDefault) return { at, words: changed };
   }
-  return undefined;
+  // A Decimal's likeness is the very text that it was made from, but only what was opaque when stored is made again.
+  const plain = today.parsing?.opaque?.find((at) => !parsing?.opaque?.some((was) => sameJson(was, at)));
+  return plain && !unchanged ? { at: plain, words: changed } : undefined;
 }
 
 /** A payload that the stored value may have been parsed from: its conversions undone, and as text where need be. */

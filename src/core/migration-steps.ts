@@ -43,7 +43,7 @@ class Comparison {
     const reached = old.findLastIndex((node) => this.#hasBegun(node, prefix)) + 1;
     yield* this.#inOrder(old.slice(0, reached), next, prefix);
     const [last, added] = [old.at(-1), next[old.length]];
-    if (prefix && !failure && last && added && this.#isOver(last, prefix)) {
+    if (prefix && !failure && added && (!last || this.#isOver(last, prefix))) {
       yield `adds ${nameOf(added, prefix)} to a part that the saga has finished`;
     }
   }

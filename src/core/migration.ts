@@ -1,7 +1,7 @@
 // Moves a live saga to another version of its definition. Nothing becomes due by that, so no step's code runs.
 import type { Decision } from "./decision.js";
 import type { SagaDefinition } from "./definition.js";
-import { delayedMs, isDelayed, startStep } from "./delayed-start.js";
+import { delayedMs, delayOf, isDelayed } from "./delayed-start.js";
 import { SkaldError } from "./errors.js";
 import type { Migrate } from "./inputs.js";
 import { cloneJson } from "./json.js";
@@ -50,8 +50,8 @@ function isOverdue(state: SagaState, deadlineAt: number | undefined, now: number
 /** A saga keeps the place in line that it has, and steps that count on having a key to themselves need one. */
 function queueDiffers(state: SagaState, { queue }: SagaDefinition): string | undefined {
   const place = keyQueueOf(state);
-  // A saga that has yet to begin joins its line when it does.
-  if (!queue || (!place && state.tasks.every(({ step }) => step === startStep))) return undefined;
+  // A delayed saga joins its line when it begins. Any other joined at its start, or never will.
+  if (!queue || (delayOf(state) && state.tasks.length === 1)) return undefined;
   if (place?.name !== queue.name) return `has the queue ${queue.name}, in which the saga has no place`;
   try {
     if (checkId(queue.key({ id: state.id, input: cloneJson(state.input) })) === place.key) return undefined;

@@ -1,4 +1,4 @@
-import { contract } from "skald-sagas";
+import { contract, saga } from "skald-sagas";
 import { scenario } from "skald-sagas/testing";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
@@ -126,6 +126,23 @@ describe("a saga stays, for a version that", () => {
     await waiting().migrate(queued(second({ queue: { key: ({ input }) => input.x } })));
   });
 
+  test("has a queue, even if the saga is stuck before its first step, unless it has yet to begin", async () => {
+    const queued = () => napping(second({ queue: { key: () => 1 } }));
+    const broken = begin()
+      .compensable("a", shop.hold, ({ input }) => input.absent.field)
+      .returns();
+    expect(await refusal(play(broken).expectDeadLetter(), queued())).toContain("in which the saga has no place");
+    await scenario(first, { input: {}, delay: "1d" }).migrate(queued().returns()).advance("1d").expectRun("a");
+  });
+
+  test("gives a step to a finished child that had only undo-only ones", async () => {
+    const child = saga("child", { version: 1, input: Any }).undoOnly("close", shop.tell, none);
+    const parent = (head, steps) => napping(head.saga("child", steps.returns(), none));
+    expect(await refusal(asleep(parent(begin(), child).returns()), parent(second(), held(child)))).toBe(
+      "adds child.a to a part that the saga has finished",
+    );
+  });
+
   test("would lose a signal that came early", async () => {
     const approved = (steps) => steps.waitFor("ok", Any, { timeout: "1d" });
     const early = () => asleep(approved(napping(begin())).returns()).signal("ok", {});
@@ -170,6 +187,13 @@ describe("stored data", () => {
     return asleep(napping(begin({ input: z.object({ ...kept(), old: z.int() }) })).returns(), { n: 1, old: 1 }).migrate(
       reading({ ...kept(), coupon: z.string().optional() }).returns(),
     );
+  });
+
+  test("a schema that now makes an object of a stored value keeps a saga back, and one that always did does not", async () => {
+    const linked = () => ({ link: z.string().transform((text) => new URL(text)) });
+    const input = { link: "https://example.com/" };
+    expect(await refusal(asleep(first, input), reading(linked()))).toContain("may read input.link otherwise");
+    await asleep(napping(begin({ input: z.object(linked()) })).returns(), input).migrate(reading(linked()).returns());
   });
 
   const quoting = (head, fields) =>
