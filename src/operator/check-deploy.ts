@@ -41,7 +41,8 @@ export async function checkDeploy(bus: Bus, sagas: readonly SagaDefinition[]): P
   if (own.length === 0) throw new SkaldError("invalid", "the module exports no saga, so there is nothing to compare");
   const layout = await findLayout(bus);
   const last = (await reread(() => readLastDeploy(bus))) ?? (await reread(() => readLabels(bus)));
-  const deployed = [...new Set([...last, ...layout.engines.flatMap(({ definitions }) => definitions)])];
+  const running = layout.engines.map(({ definitions }) => definitions);
+  const deployed = [...new Set([...last, ...running.flat()])];
   const { tallies, losses } = await selectLive(bus, layout, { statuses: liveStatuses, limit: 0 });
   if (losses.length > 0) throw new SkaldError("unavailable", `the live sagas cannot be counted, since ${losses[0]}`);
   const live = new Map<string, number>();
@@ -52,7 +53,7 @@ export async function checkDeploy(bus: Bus, sagas: readonly SagaDefinition[]): P
   const gone = present.filter((label) => !own.includes(label));
   const isForeign = !present.some((label) => own.some((it) => partsOf(it).saga === partsOf(label).saga));
   const foreign = isForeign && conflictBetween(own, present, "it has");
-  const found = gone.map((label) => problemWith(label, live.get(label) ?? 0, own, deployed));
+  const found = gone.map((label) => problemWith(label, live.get(label) ?? 0, own, [deployed, ...running]));
   return {
     namespace: bus.subjects.namespace,
     problems: foreign ? [{ kind: "foreign", message: foreign }] : found.filter((problem) => !!problem),
@@ -61,10 +62,12 @@ export async function checkDeploy(bus: Bus, sagas: readonly SagaDefinition[]): P
   };
 }
 
-/** What is wrong with leaving out the definition of this label. */
-function problemWith(label: string, live: number, own: string[], deployed: string[]): DeployProblem | undefined {
+type Labels = readonly string[];
+
+/** What is wrong with leaving out the definition of this label. `deploys` has all that is deployed, and each engine's. */
+function problemWith(label: string, live: number, own: Labels, deploys: Labels[]): DeployProblem | undefined {
   const { saga, version } = partsOf(label);
-  const ofSaga = (labels: string[]): string[] => labels.filter((it) => partsOf(it).saga === saga);
+  const ofSaga = (labels: Labels): string[] => labels.filter((it) => partsOf(it).saga === saga);
   const kept = ofSaga(own);
   const whose = live > 0 ? `${counted(live, "live saga")} ${live === 1 ? "has" : "have"}` : "the last deploy has";
   const changed = kept.length > 0 && conflictBetween(kept, [label], whose);
@@ -74,8 +77,10 @@ function problemWith(label: string, live: number, own: string[], deployed: strin
     const message = `${dropped} ${whose} it: keep it until they have ended, or move them with skald migrate`;
     return { kind: "dropped", saga, version, live, message };
   }
-  // One could start between this check and the deploy.
-  if (kept.length === 0 || ofSaga(deployed).some((it) => partsOf(it).version > version)) return undefined;
+  // One could start between this check and the deploy, for as long as a single engine has no later version.
+  const isNewestIn = (labels: Labels): boolean =>
+    labels.includes(label) && !ofSaga(labels).some((it) => partsOf(it).version > version);
+  if (kept.length === 0 || !deploys.some(isNewestIn)) return undefined;
   const message = `${dropped} new sagas still start on it: deploy a later version beside it first, and then drop it`;
   return { kind: "dropped", saga, version, live, message };
 }

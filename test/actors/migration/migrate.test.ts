@@ -40,3 +40,12 @@ test("held sagas move without their old code, and the log, the status and the de
   expect(await w.client.outcome("plan", "a")).toMatchObject({ status: "completed", output: 2 });
   expect(w.stand.standing("a")).toEqual(["hold", "gift"]);
 });
+
+test("the deploy check keeps a version that new sagas start on until every engine has a later one", async () => {
+  const w = await world();
+  const old = await w.engine({ sagas: [planOne] });
+  await w.engine({ sagas: [planOne, planTwo] });
+  expect((await checkDeploy(w.bus, [planTwo])).problems).toMatchObject([{ kind: "dropped", version: 1, live: 0 }]);
+  await old.stop();
+  expect((await checkDeploy(w.bus, [planTwo])).problems).toEqual([]);
+});
