@@ -161,7 +161,7 @@ export class Client {
     return this.#ask("admin.retry", saga, requestBody(id, options));
   }
 
-  /** Records a person's verdict on a stuck op. Only a pivot can have `failed`. */
+  /** Records a person's verdict on a stuck op. Only a pivot, or an alternative with another behind it, can have `failed`. */
   async resolve<Output = AnyOutput, Saga = unknown>(
     saga: Typed<Saga, unknown, Output>,
     id: string | number,

@@ -66,10 +66,13 @@ export async function migrateSagas(bus: Bus, options: MigrateOptions): Promise<M
   const reasons = new Map<string, { why: string; count: number; ids: string[] }>();
   // An outage must not cost every saga its whole wait.
   let unansweredInARow = 0;
+  // An answer that comes afterwards must not hide that sagas were passed over.
+  let stopped = false;
   const migrate = async (id: string): Promise<void> => {
-    if (unansweredInARow >= atOnce) return;
+    if (stopped) return;
     const outcome = await migrateOne(bus, saga, { id, from, to, by, reason, preview }, options.id !== undefined);
     unansweredInARow = outcome.result === "unconfirmed" ? unansweredInARow + 1 : 0;
+    stopped ||= unansweredInARow >= atOnce;
     counts[outcome.result]++;
     onSaga?.(outcome);
     if (outcome.why === undefined) return;
@@ -80,7 +83,7 @@ export async function migrateSagas(bus: Bus, options: MigrateOptions): Promise<M
   };
   for await (const ids of id === undefined ? idsOf(bus, saga, from) : [[checkId(id)]]) {
     await pLimit(atOnce).map(ids, migrate);
-    if (unansweredInARow < atOnce) continue;
+    if (!stopped) continue;
     const sofar = preview ? "" : `, with ${counts.moved} sagas moved. It is safe to run it again`;
     throw new SkaldError("unavailable", `the migration has stopped since no engine answers${sofar}`);
   }

@@ -42,10 +42,12 @@ async function migrate(saga: string, id: string | undefined, flags: MigrateFlags
   const migration = await withBus(flags, async (bus) => {
     if (!preview && !flags.yes && id === undefined) {
       const planned = await migrateSagas(bus, { ...request, preview: true });
-      if (planned.moved > 0) {
+      // One that gave the preview no answer may well move.
+      const mayMove = planned.moved + planned.unconfirmed;
+      if (mayMove > 0) {
         console.error(migrationText(planned, flags, true));
         const { confirm } = await import("../operate/apply-remedy.js");
-        await confirm(`migrate ${counted(planned.moved, "saga")}`);
+        await confirm(`migrate ${counted(mayMove, "saga")}`);
       }
     }
     return migrateSagas(bus, { ...request, preview, onSaga });
