@@ -5,6 +5,7 @@ import type { Decision } from "./decision.js";
 import type { SagaDefinition } from "./definition.js";
 import { delayOf, isDelayed } from "./delayed-start.js";
 import { messageOf, SkaldError } from "./errors.js";
+import type { SagaEvent } from "./events.js";
 import { cloneJson } from "./json.js";
 import { checkId } from "./names.js";
 import type { SagaState, Task } from "./state.js";
@@ -38,6 +39,11 @@ function queueTask(state: SagaState): Task | undefined {
 
 export function keyQueueOf(state: SagaState): KeyQueue | undefined {
   return queueTask(state)?.input as KeyQueue | undefined;
+}
+
+/** The queue that this event joins, if it joins one. */
+export function queueIn(event: SagaEvent): KeyQueue | undefined {
+  return event.type === "stepStarted" && event.kind === "queue" ? (event.input as KeyQueue | undefined) : undefined;
 }
 
 export function isQueued(state: SagaState): boolean {

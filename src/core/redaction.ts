@@ -1,6 +1,7 @@
 // Hides sensitive fields from operators: by their names, and by their values wherever saga code has copied those.
 import type { SagaEvent } from "./events.js";
 import { isBytes, isDate, isMap } from "./json.js";
+import { queueIn } from "./key-queue.js";
 import { fieldName, type Mask, maskFor } from "./masking.js";
 
 export const hidden = "***";
@@ -108,12 +109,16 @@ type Fields = Partial<Record<(typeof payloadFields)[number] | "parsing", unknown
   Partial<Record<(typeof textFields)[number], string>>;
 
 export function learnEvent(redactor: Redactor, event: SagaEvent): void {
+  if (queueIn(event)) return;
   for (const field of payloadFields) redactor.learn((event as Fields)[field]);
   if ("parsing" in event) redactor.learn(event.parsing?.sent);
 }
 
 /** Its `parsing` is left out, since that holds samples of values without their names. */
 export function redactEvent<Event extends SagaEvent>(redactor: Redactor, event: Event): Event {
+  // The fields of a place in a queue are Skald's own, and only its key can come from a payload.
+  const queue = queueIn(event);
+  if (queue) return { ...event, input: { ...queue, key: redactor.payload(queue.key) } };
   const { parsing, ...shown } = event as Fields;
   if (parsing) redactor.hasHidden = true;
   for (const field of payloadFields) if (field in shown) shown[field] = redactor.payload(shown[field]);

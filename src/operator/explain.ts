@@ -53,7 +53,7 @@ export async function explain(bus: Bus, journal: Journal, seq?: number): Promise
     return { command, listening: unheard ? "no" : "unknown" };
   });
   const explanation = { ...describe(moment, steps, warnAfterMs), listeners, engine };
-  const flow = await explainFlow(bus, state, pauses, explanation);
+  const flow = await explainFlow(bus, state, pauses, explanation, journal.line);
   const erasure = erasureIn(events);
   if (erasure) {
     const { by, reason, at } = erasure;

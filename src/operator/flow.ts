@@ -38,6 +38,7 @@ export async function explainFlow(
   state: SagaState,
   pauses: Pauses,
   explanation: Explanation,
+  line?: string,
 ): Promise<Partial<Explanation>> {
   if (state.end || explanation.status === "stuck") return {};
   const now = Date.now();
@@ -45,7 +46,7 @@ export async function explainFlow(
   const paused = pausedAmong(pauses, [state.saga, ...commands]);
   const [pause] = paused;
   if (isDelayed(state)) return { paused, ...explainDelay(state, now) };
-  if (isQueued(state)) return { paused, ...(await explainQueue(bus, state, now)) };
+  if (isQueued(state)) return { paused, ...(await explainQueue(bus, state, now, line)) };
   if (!pause) return {};
   return {
     paused,
@@ -66,10 +67,10 @@ function explainDelay(state: SagaState, now: number): Partial<Explanation> {
   };
 }
 
-async function explainQueue(bus: Bus, state: SagaState, now: number): Promise<Partial<Explanation>> {
+async function explainQueue(bus: Bus, state: SagaState, now: number, line?: string): Promise<Partial<Explanation>> {
   const { name, key, concurrency } = keyQueueOf(state) as KeyQueue;
   const queue = { name, key, concurrency };
-  const tickets = await reread(() => firstTickets(bus, lineOf(queue), queue.concurrency));
+  const tickets = await reread(() => firstTickets(bus, line ?? lineOf(queue), queue.concurrency));
   const heldBy = tickets
     .slice(0, turnsIn(tickets))
     .filter(({ runId }) => runId !== state.runId)

@@ -2,9 +2,11 @@ import type { Attempts } from "../actors/delivery/command-delivery.js";
 import type { Inspection } from "../actors/saga/saga-requests.js";
 import { SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
+import { queueIn } from "../core/key-queue.js";
 import { checkId, checkName, sagaKey } from "../core/names.js";
 import type { Answer } from "../core/protocol.js";
 import { everyField, learnEvent, Redactor, redactEvent } from "../core/redaction.js";
+import { lineOf } from "../persistence/flow.js";
 import { eventsIn } from "../persistence/journal.js";
 import { readableDecisions } from "../persistence/lost-sagas.js";
 import type { Bus } from "../transport/bus.js";
@@ -22,6 +24,8 @@ export interface Journal {
   readonly engine?: string;
   /** Present if sensitive fields have been hidden. */
   readonly masked?: true;
+  /** The line of its queue, for when the events hide the key that names it. */
+  readonly line?: string;
 }
 
 const inspectTimeoutMs = 3000;
@@ -42,7 +46,8 @@ export async function readJournal(
     ...each,
     lastError: each.lastError && redactor.text(each.lastError),
   }));
-  return { ...journal, events, attempts, ...(redactor.hasHidden && { masked: true }) };
+  const [line] = journal.events.flatMap((event) => queueIn(event) ?? []).map(lineOf);
+  return { ...journal, events, attempts, line, ...(redactor.hasHidden && { masked: true }) };
 }
 
 /** An answer as an operator sees it. The request has been carried out, so what cannot be looked up is hidden, and is no error. */
@@ -53,7 +58,7 @@ export async function maskAnswer<Shown extends Answer<unknown>>(bus: Bus, answer
   try {
     const fields = await readSensitiveFields(bus, saga);
     if (fields.length === 0) return answer;
-    redactor = redactorOf(await readClearJournal(bus, saga, id), fields);
+    redactor = await readRedactor(bus, saga, id, fields);
   } catch {
     redactor = new Redactor([everyField]);
   }
@@ -64,6 +69,11 @@ export async function maskAnswer<Shown extends Answer<unknown>>(bus: Bus, answer
     exposed:
       exposed && Object.fromEntries(Object.entries(exposed).map(([step, data]) => [step, redactor.payload(data)])),
   };
+}
+
+/** Knows all the values of a saga's sensitive fields so far. */
+export async function readRedactor(bus: Bus, saga: string, id: string, fields: readonly string[]): Promise<Redactor> {
+  return redactorOf(await readClearJournal(bus, saga, id), fields);
 }
 
 function redactorOf({ events }: Journal, fields: readonly string[]): Redactor {

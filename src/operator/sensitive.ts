@@ -1,9 +1,8 @@
 // The marks on sensitive fields are in the catalog, so they hold with no module at hand and no engine running.
-import { everyField, Redactor, redactEvent } from "../core/redaction.js";
+import { everyField } from "../core/redaction.js";
 import { readCatalog, readLabels } from "../persistence/catalog.js";
 import type { Bus } from "../transport/bus.js";
 import { Code, hasCode } from "../transport/jetstream/api.js";
-import type { WatchedEvent } from "./follow.js";
 import { reread } from "./stored.js";
 
 export interface RevealOptions {
@@ -21,14 +20,4 @@ export async function readSensitiveFields(bus: Bus, saga: string): Promise<strin
   const entries = await Promise.all(own.map((label) => reread(() => readCatalog(bus, label))));
   if (entries.length === 0) return [everyField];
   return [...new Set(entries.flatMap((entry) => (entry ? (entry.sensitive ?? []) : everyField)))];
-}
-
-/** A watcher has not seen the values that later steps copy, so it hides all payloads of a saga that marks any field. */
-export async function maskWatched(bus: Bus, events: readonly WatchedEvent[]): Promise<WatchedEvent[]> {
-  const marked = new Set<string>();
-  for (const saga of new Set(events.map((event) => event.saga))) {
-    if ((await readSensitiveFields(bus, saga)).length > 0) marked.add(saga);
-  }
-  const redactor = new Redactor([everyField]);
-  return events.map((event) => (marked.has(event.saga) ? redactEvent(redactor, event) : event));
 }

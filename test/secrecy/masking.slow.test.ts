@@ -1,6 +1,8 @@
-import { memory } from "skald-sagas";
+import { contract, memory, saga } from "skald-sagas";
 import { defineCheck, explore } from "skald-sagas/testing";
 import { expect, test } from "vitest";
+import { z } from "zod";
+import { encode } from "../../src/transport/codec.js";
 import { api } from "../../src/transport/jetstream/api.js";
 import { skald, startBroker, until } from "../support/index.js";
 import { card, input, namespaceOn, openTill, sale } from "./till.js";
@@ -54,6 +56,38 @@ test("the command line hides sensitive fields and their copies unless it is aske
 
   await api(await world.open(), `STREAM.DELETE.${world.namespace}_catalog`);
   expect(await expectHidden("history", "sale", "sold")).not.toContain("visa");
+});
+
+test("a hidden queue key still leads to its holder, and watch hides what a foreign participant's error quotes", async () => {
+  const broker = await startBroker();
+  const world = namespaceOn(broker);
+  const launch = (...args) => skald([...args, "--server", broker.url, "--namespace", world.namespace]);
+  const Holder = z.object({ name: z.string(), card: z.string() });
+  const bank = contract("bank", { debit: { input: Holder, output: z.object({}) } });
+  const payout = saga("payout", {
+    version: 1,
+    input: Holder,
+    sensitive: ["name", "card"],
+    queue: { key: ({ input }) => input.card },
+  })
+    .pivot("debit", bank.debit, ({ input }) => input)
+    .returns();
+  const bus = await world.open();
+  bus.subscribe(bus.subjects.command("bank", "debit"), (message) =>
+    message.respond(encode({ outcome: "retry", message: `card ${card} is locked` })),
+  );
+  await world.engine(undefined, { sagas: [payout] });
+  const watch = launch("watch", "--problems");
+  await watch.printed("Watching");
+  const client = await world.client();
+  await client.start(payout, { id: "first", input: { name: "Ada", card } });
+  await watch.printed("is locked");
+  expect(watch.output).toContain("card *** is locked");
+
+  await client.start(payout, { id: "second", input: { name: "Ada", card } });
+  const { stdout } = await launch("show", "payout", "second", "--json").finished();
+  const heldBy = [{ saga: "payout", id: "first" }];
+  expect(JSON.parse(stdout).queued).toEqual({ name: "payout", key: "***", concurrency: 1, heldBy });
 });
 
 test("a check's report hides them too", async () => {

@@ -42,7 +42,7 @@ async function watch(
   const { followEvents } = await import("../../operator/follow.js");
   const { checkNames } = await import("../../operator/list.js");
   const { countPartitions } = await import("../../operator/stored.js");
-  const { maskWatched } = await import("../../operator/sensitive.js");
+  const { maskWatched } = await import("../../operator/mask-watched.js");
   const bus = await openBus(flags);
   life.defer(() => bus.close());
   // First, since it says so plainly if the namespace is the mistake.
