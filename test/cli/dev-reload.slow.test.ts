@@ -18,7 +18,7 @@ export const hello = saga("hello", { version: 1, input: z.any() })
 `;
 const greet = (body) => `type Word = string;\n\nexport function greet(): Word {\n  ${body}\n}\n`;
 
-async function project(more = "") {
+async function project(more = "", env = {}) {
   const cwd = linkedProject();
   mkdirSync(join(cwd, "lib"));
   // As editors do it: another file takes the place of the one that is watched.
@@ -30,7 +30,7 @@ async function project(more = "") {
   save("app.ts", app("", more));
   save("lib/greet.ts", greet('return "one";'));
   save("mark.mjs", 'export const mark = ".";');
-  const dev = skald(["dev", "app.ts", "--port", "0"], { cwd });
+  const dev = skald(["dev", "app.ts", "--port", "0"], { cwd, env });
   await dev.printed("Ctrl-C");
   const server = /nats:\/\/[\d.:]+/.exec(dev.stdout)[0];
   const cli = (...args) => skald([...args, "--server", server]);
@@ -104,4 +104,13 @@ server.listen(existsSync("port") ? Number(readFileSync("port")) : 0, "127.0.0.1"
   expect(await ask()).toBe("!");
   dev.process.kill("SIGKILL");
   await until("the port to close", () => ask().then(() => false, Boolean));
+}, 60_000);
+
+test("with keys in its variables, it encrypts the journals", async () => {
+  const { cli, run } = await project("", { SKALD_KEYS: "5a".repeat(32) });
+  await run("a");
+  const { keys } = JSON.parse((await cli("keys", "--json").finished()).stdout);
+  expect(keys.filter(({ stored }) => stored.logs || stored.archive).map(({ id }) => id)).toEqual([
+    expect.stringMatching(/^\w{8}$/),
+  ]);
 }, 60_000);

@@ -62,9 +62,10 @@ export class LocalStack {
 
 type PrivateOptions = Pick<ConnectOptions, "namespace" | "logger">;
 
-/** It reads no variables, since the user's are meant for another server. */
+/** The user's variables are meant for another server. Only the keys count, as they do for stores and for spawned processes. */
 export async function connectPrivately(server: string, options: PrivateOptions, { defer }: Lifetime): Promise<Bus> {
-  const bus = await connect({ ...options, server, env: {} });
+  const { SKALD_KEYS, SKALD_KEYS_FILE } = process.env;
+  const bus = await connect({ ...options, server, env: { SKALD_KEYS, SKALD_KEYS_FILE } });
   defer(() => bus.close());
   return bus;
 }
