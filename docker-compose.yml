@@ -42,6 +42,10 @@ x-skald: &skald
 x-skald-environment: &skald-environment
   NATS_URL: nats://nats-1:4222,nats://nats-2:4222,nats://nats-3:4222
 
+# Optional: with a key, all stored payloads are encrypted. A client needs none.
+x-keys: &keys
+  SKALD_KEYS: ${SKALD_KEYS:-}
+
 x-server: &server
   <<: *skald
   restart: unless-stopped
@@ -57,7 +61,7 @@ x-engine: &engine
   command: serve bookstore --role engine --metrics 0.0.0.0:9464
   depends_on: [nats-1, nats-2, nats-3]
   environment:
-    <<: *skald-environment
+    <<: [*skald-environment, *keys]
     NATS_USER: engine
     NATS_PASSWORD: ${ENGINE_PASSWORD}
     NATS_INBOX_PREFIX: _INBOX_engine
@@ -68,7 +72,7 @@ x-participant: &participant
   depends_on:
     postgres: { condition: service_healthy }
   environment: &participant-environment
-    <<: *skald-environment
+    <<: [*skald-environment, *keys]
     NATS_USER: participant
     NATS_PASSWORD: ${PARTICIPANT_PASSWORD}
     NATS_INBOX_PREFIX: _INBOX_participant
@@ -152,7 +156,7 @@ services:
     <<: *skald
     profiles: [tools]
     environment:
-      <<: *skald-environment
+      <<: [*skald-environment, *keys]
       NATS_USER: operator
       NATS_PASSWORD: ${OPERATOR_PASSWORD}
       NATS_INBOX_PREFIX: _INBOX_operator

@@ -73,6 +73,12 @@ test("ports are published on loopback only, and every server has a health check"
   expect(services.filter(({ profiles, healthcheck }) => !profiles && !healthcheck)).toEqual([]);
 });
 
+test("the keys reach every service of Skald's but the client", () => {
+  const services = Object.entries(readServices({ ...makeSecrets(), SKALD_KEYS: "the-key" }));
+  const without = services.filter(([, { build, environment }]) => build && environment.SKALD_KEYS !== "the-key");
+  expect(without.map(([name]) => name)).toEqual(["client"]);
+});
+
 test("secrets are random, private and never overwritten", () => {
   const folder = tempDir();
   const passwords = [makeSecrets(folder), makeSecrets()].flatMap(Object.values);

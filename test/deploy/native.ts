@@ -17,7 +17,8 @@ export function makeSecrets(folder = tempDir()) {
 }
 
 export function readServices(secrets) {
-  const text = readFileSync(composeFile, "utf8").replace(/\$\{(\w+)[^}]*\}/g, (_, name) => {
+  const text = readFileSync(composeFile, "utf8").replace(/\$\{(\w+)([^}]*)\}/g, (_, name, rule) => {
+    if (rule === ":-") return secrets[name] ?? '""';
     if (!secrets[name]) throw new Error(`${name} is not among the secrets`);
     return secrets[name];
   });
