@@ -15,6 +15,7 @@ import {
 import { barrierFormat, barrierSql, barrierTables, formatSql } from "../../../src/participants/stores/barrier-sql.js";
 import { changesFor, tableGroups } from "../../../src/participants/stores/tables.js";
 import { decode } from "../../../src/transport/codec.js";
+import { readEraseRequest } from "../../../src/transport/erase-request.js";
 import { readRequest } from "../../../src/transport/requests.js";
 import { ask, readReply } from "../../../src/transport/wire.js";
 import { cleanUp, projectRoot, startBroker, until } from "../../support/index.js";
@@ -86,6 +87,8 @@ test("real traffic of every kind fits the published schemas", async () => {
     const sent = { cmd: "command", reply: "reply", deadletter: "deadLetter", ended: "ended" }[area];
     if (requests.includes(area) || area === "ended") awaited.set(reply, area === "ended" ? "endedAnswer" : "answer");
     const kind = awaited.get(subject) ?? (subject.startsWith("skald.") && (sent ?? (requests.includes(area) && area)));
+    if (area === "erase") awaited.set(reply, "eraseAnswer");
+    if (area === "erase") seen.push({ kind: area, body: decode(data) });
     const topic = subject.startsWith("skald.admin.survey.") && subject.split(".")[3];
     if (["positions", "participants", "rows"].includes(topic)) awaited.set(reply, `${topic}Answer`);
     if (area === "replicas" && reply) awaited.set(reply, "recognition");
@@ -116,6 +119,8 @@ test("real traffic of every kind fits the published schemas", async () => {
   await ask(bus, "skald.admin.survey.positions", {}, 60_000);
   await ask(bus, "skald.admin.survey.rows", { process: id, command: "desk.hold" }, 60_000);
   await until("a dead letter", () => seen.some(({ kind }) => kind === "deadLetter"));
+  await client.erase({ ref: "7" }, { by: "support", reason: "asked to" });
+  await client.erase(permit, "rejected", { by: "support", reason: "asked to" });
   await bus.flush();
 
   expect(
@@ -128,7 +133,19 @@ test("real traffic of every kind fits the published schemas", async () => {
   );
   const all = (read) => [...new Set(seen.map(read).filter(Boolean))].sort();
   expect(all(({ kind }) => kind)).toEqual(
-    [...requests, "answer", "command", "deadLetter", "ended", "endedAnswer", "error", "reply", ...witnessing].sort(),
+    [
+      ...requests,
+      "answer",
+      "command",
+      "deadLetter",
+      "ended",
+      "endedAnswer",
+      "erase",
+      "eraseAnswer",
+      "error",
+      "reply",
+      ...witnessing,
+    ].sort(),
   );
   expect(all(({ body }) => body.op)).toEqual(["run", "settle", "undo"]);
   expect(all(({ body }) => body.outcome)).toEqual(["done", "fenced", "pending", "rejected", "retry"]);
@@ -146,3 +163,12 @@ test.each([
   expect(problemsOf(kind, body)).not.toBe("");
   expect(() => (kind === "reply" ? readReply(body) : readRequest(kind, "permit", body))).toThrow();
 });
+
+test.each([{}, { id: "a" }, { saga: "permit", id: "a", ref: "b" }, { ref: "b", reason: " " }])(
+  "the schema of erase refuses %j, as the engine does",
+  (fields) => {
+    const body = { by: "support", reason: "asked to", ...fields };
+    expect(problemsOf("erase", body)).not.toBe("");
+    expect(() => readEraseRequest(body)).toThrow();
+  },
+);
