@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { readJournal } from "../../src/operator/journal.js";
 import { mendedFrom, mendedWords } from "../../src/operator/mended.js";
+import { ask } from "../../src/transport/wire.js";
 import { until } from "../support/index.js";
 import { approval, order } from "./sagas.js";
 import { world } from "./world.js";
@@ -60,4 +61,16 @@ test("a repeat gets the first receipt: at once, when stuck again, after a takeov
   await w.reaches(order, "a", "completed");
   expect(await retry()).toMatchObject({ status: "completed", receipt: first.receipt });
   expect((await requests(w, "order", "a")).map(({ action }) => action)).toEqual(["retry", "resolve", "retry"]);
+});
+
+test("a cancel that waits for the end keeps its receipt through a handover", async () => {
+  const w = await world();
+  const engine = await w.engine({ partitions: 1 });
+  await w.client.run(approval, { id: "a", input: {}, until: "hold" });
+  w.stand.script = () => undefined;
+  const cancelled = ask(w.bus, "skald.cancel.approval", { id: "a", waitMs: 20_000 }, 25_000);
+  await w.reaches(approval, "a", "compensating");
+  w.stand.heal();
+  await engine.ownership.owned.get(0).handOver();
+  expect(await cancelled).toMatchObject({ status: "compensated", receipt: { result: expect.any(String) } });
 });

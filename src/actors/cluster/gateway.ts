@@ -190,7 +190,7 @@ export class Gateway {
       if (waitMs < 1) break;
       try {
         const later = await this.#route(number, { ...request, action: { type: "get" }, waitMs });
-        result = { ...(later as Answer), created: result.created };
+        result = { ...(later as Answer), created: result.created, receipt: result.receipt };
       } catch {
         await sleep(holdPollMs);
       }
