@@ -112,27 +112,30 @@ test("a decision that is longer than the limit, though no step's code is, leaves
   expect(Math.max(...perTurn.values())).toBeLessThan(10);
 });
 
-test("the time that a long decision takes is not taken from the steps that it starts", async () => {
+test("the time that a long decision takes is not taken from the steps that it starts, and moves no date", async () => {
   let lastRanAt = 0;
   const slow = () => {
     for (const end = performance.now() + 4; performance.now() < end; );
     lastRanAt = Date.now();
     return {};
   };
+  const date = Date.now() + 3_600_000;
   const wide = saga("wide", { version: 1, input: z.any() })
     .each(
       "all",
       () => ids(40),
-      (item) => item.compensable("hold", shop.hold, slow),
+      (item) => item.parallel((both) => both.compensable("hold", shop.hold, slow).sleepUntil("rest", date)),
       { concurrency: 40 },
     )
     .returns();
   const w = await world();
   await w.engine({ sagas: [wide] });
-  await w.client.run("wide", { id: "w", input: {} });
+  await w.client.start("wide", { id: "w", input: {} });
   const { events } = await readJournal(w.bus, "wide", "w");
   const starts = events.filter(({ type }) => type === "stepStarted");
   expect(Math.min(...starts.map(({ at }) => at))).toBeGreaterThanOrEqual(lastRanAt);
+  const sleeps = starts.filter(({ kind }) => kind === "sleep");
+  expect(sleeps.map(({ at, limitMs }) => at + limitMs)).toEqual(Array(40).fill(date));
 });
 
 test("a saga that ends every engine is stuck after the fourth, and those beside it complete", async () => {

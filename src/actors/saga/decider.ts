@@ -144,7 +144,12 @@ export class Decider {
 
 /** A step's time must not run while its decision is still being taken, or waits for its turn. */
 function restamped(before: SagaState, decided: Decided, at: number): Decided {
-  const events = decided.events.map((event) => ({ ...event, at }));
+  const events = decided.events.map((event) => {
+    if (event.type !== "stepStarted" || event.kind !== "sleep" || typeof event.input !== "string")
+      return { ...event, at };
+    // A sleep until a date keeps its date.
+    return { ...event, at, limitMs: Math.max(0, Date.parse(event.input) - at) };
+  });
   return { events, state: evolve(before, events) };
 }
 
