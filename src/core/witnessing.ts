@@ -1,5 +1,5 @@
 // Whose database could show that a saga got further than its journal says, after the broker has lost that journal's end.
-import type { Node, SagaDefinition } from "./definition.js";
+import { type CommandStep, findStep, type Node, pathOf, type SagaDefinition } from "./definition.js";
 import { hasFallback } from "./fallbacks.js";
 import { findByStep } from "./positions.js";
 import type { SagaState } from "./state.js";
@@ -7,15 +7,36 @@ import type { SagaState } from "./state.js";
 /** The participants to hear from before a saga that was taken over may send a command, or end. */
 export function witnessesOf(definition: SagaDefinition, { failure, tasks }: SagaState): string[] {
   if (tasks.some(({ kind, phase }) => isIrreversible(kind) && phase === "done")) return [];
+  // From here on the part that is lost may have taken another way, with a signal or an answer that this one lacks.
+  const fork = tasks.findIndex(({ kind, phase }) => kind === "wait" || (kind === "check" && phase === "skipped"));
   if (!failure) {
-    // In the part that is lost, the saga may have turned back.
-    const undoable = tasks.filter(({ kind }) => kind === "compensable" || kind === "undoOnly");
-    return [...new Set(undoable.flatMap(({ command }) => command?.split(".", 1) ?? []))];
+    // In the part that is lost, the saga may have turned back, or have paid at a pivot that it now skips.
+    const undoable = tasks.flatMap(({ kind, command }) => (kind === "compensable" && command?.split(".", 1)) || []);
+    const skipped = fork < 0 ? [] : tasks.slice(fork).filter(({ phase }) => phase === "skipped");
+    const pivots = skipped.flatMap(({ step }) => participantsOf("pivot", [findStep(definition, step)]));
+    return [...new Set([...undoable, ...participantsOf("undoOnly", definition.steps), ...pivots])];
   }
   // It may have gone on and paid, unless a participant has barred the way for good.
   const { phase, command } = findByStep(tasks, failure.step) ?? {};
-  const barred = command && (phase === "rejected" || phase === "fenced") && !hasFallback(definition, failure.step);
+  const refused = command && (phase === "rejected" || phase === "fenced") && !hasFallback(definition, failure.step);
+  const barred = refused && (fork < 0 || !hasWayAround(definition, failure.step));
   return barred ? [] : [...new Set(upToNoReturn(definition.steps))];
+}
+
+function participantsOf(kind: CommandStep["kind"], nodes: readonly (Node | undefined)[]): string[] {
+  return nodes.flatMap((node) => {
+    if (node && "steps" in node) return participantsOf(kind, node.steps);
+    return node?.kind === kind ? node.command.participant : [];
+  });
+}
+
+/** Whether a saga can get past this step without running it. */
+function hasWayAround({ paths }: SagaDefinition, step: string): boolean {
+  const names = pathOf(step).split(".");
+  return names.some((_, index) => {
+    const node = paths.get(names.slice(0, index + 1).join("."));
+    return node?.when !== undefined || node?.kind === "firstOf" || node?.kind === "each";
+  });
 }
 
 function isIrreversible(kind: string | undefined): boolean {

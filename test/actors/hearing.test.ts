@@ -15,13 +15,24 @@ import { open, world } from "./world.js";
 
 const any = { input: z.any(), output: z.any() };
 const contracts = {
-  stock: contract("stock", { act: { ...any, undoable: true } }),
+  stock: contract("stock", { act: { ...any, undoable: true }, ask: { ...any, rejects: { no: z.any() } } }),
   bank: contract("bank", { act: any }),
 };
 const none = () => ({});
 const order = saga("order", { version: 1, input: z.any() })
   .compensable("hold", contracts.stock.act, none, { when: ({ input }) => input.hold === true, expose: none })
   .waitFor("go", z.any(), { timeout: "1h" })
+  .pivot("pay", contracts.bank.act, none)
+  .returns();
+const asked = saga("asked", { version: 1, input: z.any() })
+  .waitFor("go", z.any(), { timeout: "1h" })
+  .check("ask", contracts.stock.ask, none, { when: ({ results }) => results.go.sure !== true })
+  .pivot("pay", contracts.bank.act, none)
+  .returns();
+const brief = saga("brief", { version: 1, input: z.any() })
+  .waitFor("go", z.any(), { timeout: "2s" })
+  .sleep("rest", "10ms")
+  .check("ask", contracts.stock.ask, none)
   .pivot("pay", contracts.bank.act, none)
   .returns();
 const timings = {
@@ -46,7 +57,9 @@ async function shop() {
     async serve(name) {
       const db = openSqlite(Libsql, join(folder, `${name}.db`));
       const run = () => void effects.push(`run ${name}`);
-      const handlers = { act: name === "stock" ? { run, undo: () => void effects.push("undo stock") } : { run } };
+      const undo = () => void effects.push("undo stock");
+      const refuse = ({ reject }) => effects.push("ask stock") && reject("no", {});
+      const handlers = name === "stock" ? { act: { run, undo }, ask: { run: refuse } } : { act: { run } };
       const running = await startParticipants(await open(w.broker.url, [], timings), [
         implement(contracts[name], sqlite(db), handlers),
       ]);
@@ -55,7 +68,7 @@ async function shop() {
     },
     stop: (name) => stops[name](),
     async startEngine() {
-      engine = await w.engine({ sagas: [order], partitions: 1 });
+      engine = await w.engine({ sagas: [order, asked, brief], partitions: 1 });
     },
     stopEngine: () => engine.stop(),
     /** Runs the work, and waits until the log records these participants' watermarks for its decisions. */
@@ -123,6 +136,45 @@ test("after a takeover, a payment waits for the participant that may have undone
   await s.serve("stock");
   await s.reaches("order", "held", "completed");
   expect((await checkHealth(s.bus)).problems).toEqual([]);
+});
+
+test("after a restore, a rejection that the lost part went around does not end a paid order", async () => {
+  const s = await shop();
+  const go = (data) => s.client.signal(asked, "a", { name: "go", signalId: 1, data });
+  await s.client.start(asked, { id: "a", input: {} });
+  const restore = await s.backUp();
+  await s.stop("stock");
+  await go({ sure: true });
+  await s.reaches(asked, "a", "completed");
+  await s.stop("bank");
+  await restore();
+  await s.serve("stock");
+  await go({});
+  await s.problem(/bank has not been heard/);
+  expect(s.effects).toContain("ask stock");
+  expect(await s.client.get(asked, "a")).toMatchObject({ status: "running" });
+});
+
+test("after a takeover, such a rejection ends its saga as soon as the participant that might have paid is heard", async () => {
+  const s = await shop();
+  await s.client.start(asked, { id: "a", input: {} });
+  await Promise.all([s.stopEngine(), s.stop("bank")]);
+  await s.startEngine();
+  await s.client.signal(asked, "a", { name: "go", signalId: 1, data: {} });
+  await s.problem(/bank has not been heard/);
+  await s.serve("bank");
+  expect(await s.reaches(asked, "a", "compensated")).toMatchObject({ failure: { code: "no" } });
+});
+
+test("a saga that is kept from timing out has its timers again once its signal has come", async () => {
+  const s = await shop();
+  await s.stop("bank");
+  await s.client.start(brief, { id: "a", input: {} });
+  await s.stopEngine();
+  await s.startEngine();
+  await s.problem(/bank has not been heard/);
+  await s.client.signal(brief, "a", { name: "go", signalId: 1, data: {} });
+  await s.reaches(brief, "a", "compensated");
 });
 
 test("a restore is noticed though what it took away had led to no command", async () => {

@@ -50,7 +50,9 @@ export class CommandSender implements Deliveries {
     this.#hearing = hearing;
     hearing.onHeard.add(() => {
       for (const delivery of this.#all()) {
-        const waited = delivery.state.lastError?.code === "unconfirmed" && delivery.witnesses.length > 0;
+        const { stage, lastError } = delivery.state;
+        // A verdict that would have ended its saga has been refused, and is asked for again.
+        const waited = stage === "reported" || (lastError?.code === "unconfirmed" && delivery.witnesses.length > 0);
         if (waited && !hearing.awaits(delivery.witnesses)) this.drive(delivery, { type: "outageEnded", lost: "clock" });
       }
     });

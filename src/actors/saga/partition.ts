@@ -100,9 +100,9 @@ export class Partition implements Supervised {
     return this.context.definitions.rulesFor(state);
   }
 
-  /** An end that follows a verdict has waited already, at its command. One that an operator gives is a person's word. */
+  /** An end that an operator gives is a person's word. A verdict that is refused here is asked for again. */
   requireMayEnd(key: string, { definition }: Rules, { type }: SagaInput, ended: SagaState): void {
-    if (!definition || (type !== "cancel" && type !== "signal" && type !== "expired")) return;
+    if (!definition || (type !== "cancel" && type !== "signal" && type !== "expired" && type !== "replied")) return;
     const witness = this.hearing.awaits(this.hearing.owedBy(definition, ended));
     if (witness === undefined) return;
     if (type === "expired") this.#keptFromEnding.add(key);
@@ -114,6 +114,8 @@ export class Partition implements Supervised {
     if (!entry) return;
     const { state, events } = decided;
     for (const effect of effects) if (effect.type === "letter") this.#letters.post(effect.letter);
+    // A signal may have taken the saga past the timer that would have ended it.
+    if (events.length > 0) this.#keptFromEnding.delete(key);
     this.#timeouts.set(entry, this.#keptFromEnding.has(key) ? Infinity : this.#timers.nextAt(key, state, effects));
     this.turns.reconcile(key, decided, effects);
     this.sender.reconcile(key, state, effects, definition);
