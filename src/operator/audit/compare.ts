@@ -76,7 +76,9 @@ export function rowBehind(
   row: RowSummary | undefined,
   prunedUpTo: number,
 ): Disagreement | undefined {
-  if (byHand || (!row && endedAt <= prunedUpTo)) return undefined;
+  // A person may have done or undone a step without its participant. That it never ran, a row can disprove.
+  if (byHand) return phase === "fenced" && row?.state === "done" ? differ("effectStands", "failed") : undefined;
+  if (!row && endedAt <= prunedUpTo) return undefined;
   const stands = row?.state === "done" || row?.state === "intent" || row?.state === "pending";
   const takenBack = phase === "undone" || phase === "fenced" || phase === "rejected";
   if (takenBack && stands) return differ("effectStands", phase);

@@ -1,8 +1,10 @@
 import fc from "fast-check";
 import { beforeAll, expect, test } from "vitest";
-import { audit } from "../../../src/index.js";
+import { commandKey } from "../../../src/core/evolve.js";
+import { audit, saga } from "../../../src/index.js";
 import { journalFaults } from "../../../src/operator/audit/compare.js";
 import { Grouping } from "../../../src/operator/audit/grouping.js";
+import { readJournal } from "../../../src/operator/journal.js";
 import { prune } from "../../../src/participants/barrier/pruning.js";
 import { type Broker, skald, startBroker, until } from "../../support/index.js";
 import { briefly, openShop, order, serveShop } from "./bank.js";
@@ -69,6 +71,26 @@ test("an undo that finds no row leaves its saga stuck, and a verdict by hand end
   expect(briefly(await audit(bus))).toEqual(["noRow a"]);
   await client.resolve(order, "a", { verdict: "done" });
   expect([(await audit(bus)).clean, effects.get("a")]).toEqual([true, ["hold"]]);
+});
+
+test("a step that took effect though it was resolved as failed is found, since its fallback has run too", async () => {
+  const [hold, pay] = ["hold", "pay"].map((step) => order.paths.get(step).command);
+  const either = saga("order", { version: 1, input: order.input })
+    .firstOf("x", (first) =>
+      first.pivot("main", pay, () => ({}), { timeout: 100, retryFor: 100 }).pivot("spare", hold, () => ({})),
+    )
+    .returns();
+  const { bus, buy, client, start, participants, effects } = await stage({ sagas: [either], only: ["stock"] });
+  expect(await buy("a")).toMatchObject({ status: "stuck", step: "x.main" });
+  await client.resolve(either, "a", { verdict: "failed" });
+  await client.outcome(either, "a");
+  await start("bank");
+  expect((await audit(bus)).clean).toBe(true);
+
+  const [{ runId }] = (await readJournal(bus, "order", "a")).events;
+  const late = { op: "run", key: commandKey(runId, "x.main"), saga: "order", id: "a", step: "x.main", attempt: 1 };
+  await participants.bank.handle("pay", { ...late, input: {} }, { namespace: bus.subjects.namespace });
+  expect([effects.get("a"), briefly(await audit(bus))]).toEqual([["hold", "pay"], ["effectStands a"]]);
 });
 
 test("a participant that cannot be asked is not checked, and the audit is not clean", async () => {
