@@ -2,6 +2,7 @@ import type { Ref } from "nact";
 import type { Logger } from "pino";
 import { messageOf } from "../core/errors.js";
 import { mayTakePlace } from "../core/fair-share.js";
+import { type Json, toPayload } from "../core/json.js";
 import type { CommandMessage, Reply } from "../core/protocol.js";
 import { retryReply } from "../core/retry-reply.js";
 import { isPromise, type MaybePromise } from "../runtime/maybe-promise.js";
@@ -166,9 +167,12 @@ export class ParticipantActor {
     const { command } = request;
     try {
       const body = request.body();
-      // An undo or a settle works from the row, whatever input it carries.
-      if (body.op !== "run") body.input = null;
-      return readCommand(body);
+      if (body.op === "run") return readCommand(body);
+      // An undo or a settle works from the row, so its input may be malformed. An undo needs it if the row kept none.
+      const sent = body.input;
+      body.input = null;
+      const message = readCommand(body);
+      return message.op === "undo" ? { ...message, input: payloadOrNull(sent) } : message;
     } catch (error) {
       this.#counts.retry++;
       this.meter.refused(command, "malformed");
@@ -219,6 +223,14 @@ export class ParticipantActor {
   #answer(request: CommandRequest, reply: Reply): void {
     request.answer(reply);
     if (--this.#held === 0) this.#onIdle?.();
+  }
+}
+
+function payloadOrNull(sent: unknown): Json {
+  try {
+    return toPayload(sent, "input");
+  } catch {
+    return null;
   }
 }
 

@@ -1,11 +1,11 @@
 import Libsql from "libsql";
 import { expect, test } from "vitest";
-import { memory, SkaldError, startParticipants } from "../../src/index.js";
+import { contract, implement, memory, SkaldError, startParticipants } from "../../src/index.js";
 import { decode, encode, encodingOf } from "../../src/transport/codec.js";
 import { answer, refuse } from "../../src/transport/wire.js";
 import { cleanUp, startBroker, until } from "../support/index.js";
 import { sql, sqliteDatabase } from "./backends.js";
-import { busOn, capturedLogger, done, fenced, gate, message, shopOn, undone } from "./fixtures.js";
+import { busOn, capturedLogger, done, fenced, gate, message, shop, shopOn, undone } from "./fixtures.js";
 
 const subject = "skald.cmd.shop.take";
 
@@ -62,6 +62,18 @@ test("a malformed command is told why, and an undo needs no input", async () => 
   });
   expect([await send("undo", "k", { input: undefined }), await send("run")]).toEqual([undone, fenced]);
   expect(counts()).toMatchObject({ inFlight: 0, retry: 2, done: 1, fenced: 1 });
+});
+
+test("a command that became undoable after it ran is undone with the input that was sent", async () => {
+  const given = [];
+  const { participant, send } = await serve({ undo: ({ input }) => void given.push(input) });
+  const { input, output } = shop.take;
+  const earlier = implement(contract("shop", { take: { input, output } }), participant.store, {
+    take: { run: () => done.output },
+  });
+  const sent = { input: { count: 3 } };
+  expect(await earlier.handle("take", message("run", "k", sent))).toEqual(done);
+  expect([await send("undo", "k", sent), given]).toEqual([undone, [sent.input]]);
 });
 
 test("replicas share a queue group", async () => {
