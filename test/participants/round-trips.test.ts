@@ -1,6 +1,8 @@
 // How the barrier speaks to PostgreSQL through pg.
 import { beforeAll, expect, test } from "vitest";
-import { postgres } from "../../src/index.js";
+import { z } from "zod";
+import { event, postgres, postgresStore } from "../../src/index.js";
+import { pgAdapter } from "../../src/participants/stores/postgres.js";
 import { findPgBouncer, startPgBouncer } from "../../tools/servers/pgbouncer.js";
 import { cleanUp, describePostgres, type Postgres, startPostgres } from "../support/index.js";
 import { openPool, postgresDatabase } from "./backends.js";
@@ -34,6 +36,25 @@ describePostgres("the barrier on pg", () => {
     expect((await pool.query(prepared)).rows[0].count).toBeGreaterThan(0);
     await pool.query("DISCARD ALL");
     expect([await send("run", "b"), await database.effects()]).toEqual([done, ["take a", "take b"]]);
+  });
+
+  test("with an adapter that cannot drop a connection, a command that its group gave up on leaves no event", async () => {
+    const database = await open();
+    const pool = openPool(database.place);
+    const store = postgresStore({ ...pgAdapter(pool, "test"), drop: undefined }, { shareTransactions: true });
+    const Rang = event("Rang", z.object({}));
+    const run = ({ key, publish }) => {
+      if (key === "ringing") for (const _ of [1, 2, 3, 4]) publish(Rang, {});
+      return done.output;
+    };
+    const { send } = shopOn(database, { run, publishes: [Rang] }, store);
+    await send("run", "first");
+    // The group's patience ends between two of the events.
+    await pool.query(`CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(0.2); RETURN NEW; END';
+      CREATE TRIGGER dawdle BEFORE INSERT ON skald_outbox FOR EACH ROW EXECUTE FUNCTION dawdle()`);
+    expect(await Promise.all([send("run", "a"), send("run", "ringing")])).toEqual([done, done]);
+    expect((await pool.query("SELECT id FROM skald_outbox")).rows).toHaveLength(4);
   });
 
   test.each([{ pipeline: true }, { query_timeout: 10_000 }, { binary: true }])(

@@ -136,6 +136,8 @@ export class PostgresTransaction<Tx extends object> {
   async #runShared(job: Job<Tx>, transaction: Transaction<Tx>): Promise<unknown> {
     const { guard } = transaction;
     const tooSlow = (): Error => {
+      // The job goes on, and a statement of its that came after the ROLLBACK would commit by itself.
+      this.end("rolledBack");
       // A ROLLBACK would wait behind a cursor that the handler holds open.
       this.#settings.adapter.drop?.(this.#tx);
       return new NeedsOwnTransaction();
