@@ -1,10 +1,12 @@
 import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
-import { cloneJson, toPayload } from "../core/json.js";
+import { cloneJson, type Json, toPayload } from "../core/json.js";
 import type { Conversion } from "../core/kept.js";
 import { checkName } from "../core/names.js";
 import { read as readPayload } from "../core/reading.js";
 import type { Parsed, Schema } from "../core/schema.js";
+import { recall } from "../participants/barrier/seen.js";
+import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
 import { anySaga, type Envelope, type EventType, endedTopic, isEventType, stuckTopic } from "./event-type.js";
 import type { EndedContext, EndedFilter, EventContext, EventHandler, StuckContext } from "./handlers.js";
 import type { Emits } from "./outgoing.js";
@@ -36,13 +38,21 @@ function nameOf(saga: unknown): string {
   return saga === anySaga ? saga : checkName(isSaga(saga) ? saga.name : saga, "the saga's name");
 }
 
+function copiesOf(members: object): EventData {
+  const copy = (): object => cloneJson(members as Json) as object;
+  return { members: copy(), copy };
+}
+
 export function reacting<Tx>(registry: EventRegistry): Reacting<Tx> {
   return {
     on(type, handler) {
       if (!isEventType(type)) throw new SkaldError("invalid", "on() needs what event() returns");
       const read = async ({ data }: Envelope): Promise<EventData> => {
-        const { parsed, value, parsing } = await readPayload(type.data, toPayload(data, type.name), type.name);
-        return { members: { data: parsed }, value, conversions: parsing?.conversions };
+        const sent = toPayload(data, type.name);
+        const { parsed, value, parsing } = await readPayload(type.data, sent, type.name);
+        const copy = (): MaybePromise<object> =>
+          andThen(recall(type.data, sent, { value, parsing }, type.name, false), (data) => ({ data }));
+        return { members: { data: parsed }, copy, value, conversions: parsing?.conversions };
       };
       registry.subscribe({ topic: type.name, read }, handler as Subscription["handler"]);
       return this;
@@ -50,15 +60,15 @@ export function reacting<Tx>(registry: EventRegistry): Reacting<Tx> {
     onEnded(definition, handler) {
       const saga = nameOf(definition);
       const read = async (envelope: Envelope): Promise<EventData> => {
-        const { conversions, ...members } = cloneJson(envelope.data) as { conversions?: Conversion[] };
-        return { members, conversions, erased: isErasedEnd(envelope) };
+        const { conversions, ...members } = envelope.data as { conversions?: Conversion[] };
+        return { ...copiesOf(members), conversions, erased: isErasedEnd(envelope) };
       };
       registry.subscribe({ topic: endedTopic(saga), saga, read }, handler as Subscription["handler"]);
       return this;
     },
     onStuck(definition, handler) {
       const saga = nameOf(definition);
-      const read = async ({ data }: Envelope): Promise<EventData> => ({ members: { letter: cloneJson(data) } });
+      const read = async ({ data }: Envelope): Promise<EventData> => copiesOf({ letter: data });
       registry.subscribe({ topic: stuckTopic(saga), saga, read }, handler as Subscription["handler"]);
       return this;
     },

@@ -11,7 +11,7 @@ import { OutsideBarrier } from "../participants/barrier/outside.js";
 import { claim, type Row } from "../participants/barrier/row.js";
 import type { TransactionContext } from "../participants/handlers.js";
 import type { RowChanger, Store } from "../participants/stores/store.js";
-import { andThen } from "../runtime/maybe-promise.js";
+import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
 import { MissingKey } from "../transport/keys.js";
 import { attemptsWithin, digest, type Envelope, type EventLetterCause, type Topic } from "./event-type.js";
 import type { EndedFilter, EventHandler } from "./handlers.js";
@@ -41,6 +41,8 @@ export interface Source {
 export interface EventData {
   /** The members of the handler's context that come from the event's data. */
   readonly members: object;
+  /** The same members again, whatever a handler has done to them. */
+  copy(): MaybePromise<object>;
   /** Their values as a payload, which an error's text must not show. */
   readonly value?: unknown;
   readonly conversions?: readonly Conversion[];
@@ -107,7 +109,9 @@ export class Subscription {
     try {
       const { correlationId: id, eventId: step } = event;
       const message: CommandMessage = { op: "run", key, saga: "", id, step, attempt: 1, input: null };
-      const barrier = this.#barrier({ ...data.members, event, key }, this.#rows(envelope, data, options));
+      const context = { ...data.members, event, key };
+      const renew = (): MaybePromise<object> => andThen(data.copy(), (members) => Object.assign(context, members));
+      const barrier = this.#barrier(context, beforeRepeats(this.#rows(envelope, data, options), renew));
       await barrier.handle(message, claim(this.command, message, namespace, Math.floor(now())), {
         ...options,
         payloads,
@@ -208,4 +212,14 @@ export class Subscription {
         }),
     };
   }
+}
+
+/** A store may run a transaction's work again, and the handler must not find its data as the first run left it. */
+function beforeRepeats(rows: RowChanger, renew: () => MaybePromise<unknown>): RowChanger {
+  return {
+    change(claimed, decide) {
+      let runs = 0;
+      return rows.change(claimed, (row, session) => andThen(runs++ > 0 && renew(), () => decide(row, session)));
+    },
+  };
 }

@@ -154,6 +154,35 @@ describeSqlStores((open, _, { dialect, write }) => {
     expect(runs).toBe(1);
   });
 
+  test("a handler that runs again does not see what its first run did to its data", async () => {
+    const { database, store } = await sharing();
+    await store.transaction(async (tx) => {
+      await sql(tx, "CREATE TABLE parent (id INTEGER PRIMARY KEY)");
+      await sql(tx, "CREATE TABLE child (id INTEGER REFERENCES parent DEFERRABLE INITIALLY DEFERRED)");
+    });
+    const spoil = () => store.transaction((tx) => sql(tx, "INSERT INTO child VALUES (7)"), { idempotent: true });
+    let runs = 0;
+    const drain = async (items, tx) => {
+      runs++;
+      while (items.length > 0) await write(tx, items.pop());
+    };
+    const Packed = event("Rang", z.object({ items: z.array(z.string()) }));
+    const ear = subscriber("ear", store).on(Packed, { run: ({ data, tx }) => drain(data.items, tx) });
+    const subscription = ear[serving].registry.subscriptions.get("Rang");
+    await subscription.deliver(envelope(1, { data: { items: [] } }), quiet);
+    // The event's commit is lost to another's deferred constraint.
+    const { change } = store.rows;
+    let spoiling: Promise<unknown>;
+    vi.spyOn(store.rows, "change").mockImplementationOnce((...given) => {
+      spoiling = spoil().catch(() => {});
+      return change.apply(store.rows, given);
+    });
+    runs = 0;
+    expect(await subscription.deliver(envelope(2, { data: { items: ["x", "y"] } }), quiet)).toBeUndefined();
+    await spoiling;
+    expect([runs, (await database.effects()).sort()]).toEqual([2, ["x", "y"]]);
+  });
+
   if (onPostgres) {
     test("without the option, no two commands share a transaction", async () => {
       const id = async ({ tx }) => ({ receipt: (await sql(tx, "SELECT txid_current()::text AS id"))[0].id });
@@ -214,6 +243,14 @@ describeSqlStores((open, _, { dialect, write }) => {
       [done, done],
       ["first", "a", "second"],
     ]);
+  });
+
+  test("work that swallows the loss of its transaction fails itself, and not the command behind it", async () => {
+    const { all, store } = await sharing();
+    await store.transaction((tx) => sql(tx, "CREATE TABLE once (id UNIQUE ON CONFLICT ROLLBACK)"));
+    const swallow = (tx) => (async () => sql(tx, "INSERT INTO once VALUES (1), (1)"))().catch(() => {});
+    const swallowing = store.transaction(swallow, { idempotent: true }).catch(({ message }) => message);
+    expect([await all("a"), await swallowing]).toEqual([[done], expect.stringContaining("ended early")]);
   });
 
   test("a handler that its group gave up on still cannot write on the bare handle", async () => {

@@ -152,7 +152,6 @@ export class OutsideBarrier implements Barrier {
 
   async #undo(done: Row, message: CommandMessage, options: HandleOptions): Promise<void> {
     const known = await undoContext(this.#command, done, message);
-    const context = inAttempt({ ...known }, message.attempt, options);
     const now = Math.floor((options.now ?? Date.now)());
     const row = await this.#change(done, (found) =>
       found.undoStartedAt === undefined ? { ...found, undoStartedAt: now } : found,
@@ -169,11 +168,16 @@ export class OutsideBarrier implements Barrier {
     await this.#change(done, (found, session) => {
       if (found.state !== "done") return found;
       const { recordUndo } = this.#handler;
-      const recorded =
-        recordUndo &&
-        andThen(session.reclaim(), () =>
-          callHandler(found, options, session, () => recordUndo(inTransaction(context, session))),
-        );
+      // Made anew, since a store may run this again after the hook has changed what it was given.
+      const recalled = recordUndo && andThen(session.reclaim(), () => undoContext(this.#command, done, message));
+      const recorded = andThen(
+        recalled,
+        (context) =>
+          context &&
+          callHandler(found, options, session, () =>
+            recordUndo?.(inTransaction(inAttempt(context, message.attempt, options), session)),
+          ),
+      );
       const next: Row = { ...found, state: "undone" };
       const report = (): MaybePromise<unknown> =>
         this.#reports?.changed(session.context.tx, { ...next, position: done.position }, (options.now ?? Date.now)());

@@ -153,7 +153,9 @@ export class SqliteGroup<Db extends SqliteHandle> {
   }
 
   #keep(member: Member<Db>, quick: boolean): void {
+    // Either throws if the member has swallowed the loss of the transaction, which must not be put down to the next.
     if (this.#done.length > 0) this.#connection.exec("RELEASE skald_member");
+    else this.#connection.use(ignore, false);
     this.#done.push(member);
     this.present = undefined;
     const { sharing } = member.turn.job;
