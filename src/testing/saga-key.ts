@@ -4,7 +4,13 @@ import type { Delivery } from "../core/delivery.js";
 import { deadlinePausedMs, type Pauses, pausedMs } from "../core/pauses.js";
 import { isOpen, type SagaState, type Task } from "../core/state.js";
 import { expiryOf, type Outage } from "../core/timers.js";
-import type { Dependence } from "./world-memory.js";
+
+/** What the world or the saga depends on, besides the content of messages. Whatever is set tells states apart. */
+export interface Dependence {
+  readonly clock: boolean;
+  /** The attempt's number. */
+  readonly attempt: boolean;
+}
 
 export interface Moment {
   readonly now: number;

@@ -5,10 +5,11 @@ import { Coverage } from "./coverage.js";
 import { type Fork, PlannedFaults } from "./faults.js";
 import type { Result } from "./judge.js";
 import { type Schedule, type Violation, violationOf } from "./report.js";
+import type { Dependence } from "./saga-key.js";
 import { simulate, simulateIn } from "./simulate.js";
 import type { Handling } from "./stage.js";
 import { Story } from "./story.js";
-import { type Dependence, WorldCalls, WorldMemory } from "./world-memory.js";
+import { WorldCalls, WorldMemory } from "./world-memory.js";
 
 /** What tells states apart, or false to play every schedule in a real world. */
 export type Pruning = Dependence | false;

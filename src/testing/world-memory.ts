@@ -5,13 +5,7 @@ import { hash } from "node:crypto";
 import { toStoredText } from "../core/json-form.js";
 import type { World } from "./check.js";
 import { digestOf, tellsStates } from "./participant-states.js";
-
-/** What the world or the saga depends on, besides the content of messages. Whatever is set tells states apart. */
-export interface Dependence {
-  readonly clock: boolean;
-  /** The attempt's number. */
-  readonly attempt: boolean;
-}
+import type { Dependence } from "./saga-key.js";
 
 /** One call with its answer. If it has changed the world, it also stands for the state after it. */
 interface Call {
