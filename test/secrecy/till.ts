@@ -38,7 +38,7 @@ export const sale = saga("sale", { version: 1, input: Paying })
     sensitive: ["pin"],
   })
   .pivot("charge", commands.charge, ({ input }) => ({ note: `card ${input.card.number.replace(/\d{4}/g, "$& ")}` }))
-  .retryable("mail", commands.mail, ({ input }) => ({ note: input.card.number }), { retryFor: 200 })
+  .retryable("mail", commands.mail, ({ input }) => ({ note: input.card.number }), { retryFor: "2s" })
   .returns(({ input }) => ({ paidWith: input.card.number, brand: input.card.brand }));
 
 /** The schema trims it, so the journal and the rows hold it both as sent and as parsed. */
