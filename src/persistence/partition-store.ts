@@ -153,6 +153,8 @@ export class PartitionStore {
   async erase(wanted: (record: WholeRecord) => boolean, erasure: Erasure): Promise<ErasedFromArchive> {
     const { log, archive } = this;
     const erased = await this.#eraser.erase(wanted, erasure);
+    // A wanted saga may have ended meanwhile. Its page is erased then, and the log must forget it before it is dropped.
+    await archive.flush();
     await archive.index.review(log.checkpoint.archive.newest);
     // With nothing to drop, a write still has to show that no other owner knows better.
     await (erased.records.length > 0 ? this.#trimmer.dropAll(this.entries) : log.append());

@@ -1,4 +1,4 @@
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { contract, createClient, event, implement, memory, saga, startEngine, subscriber } from "../../src/index.js";
 import { listEventLetters } from "../../src/operator/events.js";
@@ -6,6 +6,7 @@ import { checkHealth } from "../../src/operator/health.js";
 import { readJournal } from "../../src/operator/journal.js";
 import { listSagas } from "../../src/operator/list.js";
 import { findStored } from "../../src/operator/stored.js";
+import { Eraser } from "../../src/persistence/archive/eraser.js";
 import { api, fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { updateStream } from "../../src/transport/jetstream/streams.js";
 import { worldOn } from "../choreography/fixtures.js";
@@ -286,6 +287,50 @@ test("a page's other sagas expire when they would have without the erasure", asy
   // The amendment is younger than the copy, so the stream has not dropped the copy by its own age.
   expect((await s.messages()).some(({ subject }) => subject.endsWith("amended-1"))).toBe(true);
   expect((await s.sell("b")).created).toBe(true);
+});
+
+test("the ids on a rewritten page stay taken to the end of the retention, though the stream begins behind it", async () => {
+  const s = await shop({ retention: "8s" });
+  await s.sell("a", card);
+  await s.archived("a");
+  const { at } = (await s.messages()).find(({ role }) => role === "archive");
+  await s.client.erase(sale, "a", why);
+  await until("the id to be free", () => s.sell("a").catch(() => false));
+  expect(Date.now()).toBeGreaterThanOrEqual(at + 8000);
+});
+
+test("a rebuilt index does not take a lost page for expired because an older one is", async () => {
+  const s = await shop({ retention: "16s" });
+  const pageOf = async (id) => {
+    await s.sell(id);
+    await s.archived(id);
+    return (await s.messages()).find(({ role, data }) => role === "archive" && data.includes(`sale/${id}`));
+  };
+  const old = await pageOf("old");
+  await until("half of the retention", () => Date.now() > old.at + 8000);
+  const { seq } = await pageOf("young");
+  await s.restart(() => manage(s.bus, ({ streams }) => streams.delete(s.stream("index"))));
+  await s.client.get(sale, "old").catch(() => {});
+  await until("the old page's last quarter", () => Date.now() > old.at + 12_500);
+  await manage(s.bus, ({ streams }) => streams.deleteMessage(s.stream("archive"), seq, false));
+  const once = createClient(s.bus, { retryFor: 0, timeout: "10s" });
+  await expect(once.run(sale, { id: "young", input: { card } })).rejects.toThrow("has lost page");
+});
+
+test("a saga that ends during an erasure of its ref, and is reported as erased, is gone from the log too", async () => {
+  const s = await shop();
+  await s.client.start(sale, { id: "waiting", input: { card: "other-waiting", waits: true } });
+  await s.sell("a", card, { ref: "ann" });
+  const { erase } = Eraser.prototype;
+  const spy = vi.spyOn(Eraser.prototype, "erase").mockImplementationOnce(async function (...args) {
+    await s.sell("late", card, { ref: "ann" });
+    await s.archived("late");
+    return erase.apply(this, args);
+  });
+  cleanUp(() => spy.mockRestore());
+  const report = await s.client.erase({ ref: "ann" }, why);
+  expect(report).toMatchObject({ complete: true, erased: [{ id: "a" }, { id: "late" }] });
+  expect(await s.holding()).toEqual([]);
 });
 
 test("an archive that denies deletes keeps the bytes until they expire, and the erasure says so", async () => {

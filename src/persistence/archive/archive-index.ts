@@ -170,7 +170,9 @@ export class ArchiveIndex {
     const oldest = this.#keys.oldest(({ firstPage: [, at] }) => window.mustKeep(at))?.firstPage;
     // The leader may be the one damaged replica.
     if (oldest && oldest[0] < window.firstSeq) await requirePage(this.#source, oldest);
-    this.#keys.expireBefore(Math.min(window.firstSeq, oldest?.[0] ?? Infinity));
+    // The stream's beginning proves nothing of a page that an erasure has rewritten, which lives on in its copy.
+    const kept = this.#keys.oldest(({ firstPage: [, at] }) => window.mayKeep(at))?.firstPage;
+    this.#keys.expireBefore(Math.min(window.firstSeq, kept?.[0] ?? Infinity));
   }
 
   async #pagesWith(hash: number, { seq, firstPage: [, at] }: NoteRef): Promise<Page[]> {
@@ -184,7 +186,7 @@ export class ArchiveIndex {
     }
     const pages: Page[] = [];
     for (const pageSeq of seqs) {
-      if (pageSeq < this.#window.firstSeq && !this.#window.mustKeep(at)) continue;
+      if (pageSeq < this.#window.firstSeq && !this.#window.mayKeep(at)) continue;
       const page = await this.#cached(this.#pages, pageSeq, () => fetchPage(this.#bus, pageSeq));
       // After a lost tail, another page may have taken this sequence.
       if (page?.records.some((record) => hashOf(record[Field.key]) === hash)) pages.push(page);

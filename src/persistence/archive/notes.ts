@@ -51,6 +51,11 @@ export class NoteDraft {
     return this.#keyHashes.length;
   }
 
+  /** When its first page was written. */
+  get at(): number {
+    return this.#at;
+  }
+
   add(page: PageLink, records: readonly WholeRecord[]): void {
     if (this.#pages.push(page[0]) === 1) this.#at = page[1];
     this.#counts.push(records.length);

@@ -6,6 +6,7 @@ import type { Bus } from "../../transport/bus.js";
 import { fetchMessage, type Stored } from "../../transport/jetstream/api.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
 import { DataLoss } from "../data-loss.js";
+import { Field } from "../log/records.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { listCopies } from "./copies.js";
@@ -86,10 +87,12 @@ export async function* scanArchive(
     if (page.before) await requireSeen(page.before);
     seen.push(page.seq);
     // A page of format 1 was written after its sagas ended.
-    draft.add([page.seq, page.at ?? Math.min(page.records[0]?.[5] ?? 0, window.now)], page.records);
-    if (draft.sagas < sagasPerNote) continue;
-    yield draft;
-    draft = new NoteDraft(draft.newest);
+    const at = page.at ?? Math.min(page.records[0]?.[Field.since] ?? 0, window.now);
+    if (draft.sagas >= sagasPerNote || (draft.sagas > 0 && at - draft.at > window.slackMs)) {
+      yield draft;
+      draft = new NoteDraft(draft.newest);
+    }
+    draft.add([page.seq, at], page.records);
   }
   await requireSeen(newest);
   if (draft.sagas > 0) yield draft;

@@ -55,7 +55,16 @@ export class ArchiveWindow {
   /** Whether a page that was written at this time must still be there. */
   mustKeep(at: number): boolean {
     const { retentionMs, keptSince } = this.#retention;
-    const slackMs = Math.min(retentionMs / 4, maxClockSlackMs);
-    return at > Math.max(this.now - retentionMs + slackMs, keptSince);
+    return at > Math.max(this.now - retentionMs + this.slackMs, keptSince);
+  }
+
+  /** Whether a page of the note that begins at this time may still be there. */
+  mayKeep(noteAt: number): boolean {
+    return !this.hasExpired(noteAt + this.slackMs);
+  }
+
+  /** How far off a page's time may be. A note has only its first page's, so it spans no more than this. */
+  get slackMs(): number {
+    return Math.min(this.#retention.retentionMs / 4, maxClockSlackMs);
   }
 }
