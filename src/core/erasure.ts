@@ -26,11 +26,12 @@ export function erasureIn(events: readonly SagaEvent[]): Erasure | undefined {
 
 /** Something that may still hold a payload of a saga that was to be erased. */
 export interface Remnant {
+  /** Each is `*` where it is not known, as for a page that is lost. */
   readonly saga: string;
   readonly id: string;
   /**
    * - `live`: a saga with that ref has not ended, and is as it was.
-   * - `archive`: a message of the archive that cannot be deleted.
+   * - `archive`: a message of the archive that cannot be deleted, or cannot be read.
    * - `participant`: a participant's rows or notes.
    * - `events`: what handlers have published or started, which Skald cannot tell from other sagas' data.
    * - `retries`: a participant's retry or dead letter of the saga's end, or of a start under its id.

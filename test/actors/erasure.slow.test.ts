@@ -275,6 +275,23 @@ test.each(["copies", "amended"])("the loss of a rewritten page's %s message is n
   await expect(findStored(s.bus, "sale/a")).rejects.toThrow("has lost page");
 });
 
+test("an erasure by ref does not take a lost page for one without that ref", async () => {
+  const s = await shop();
+  for (const id of ["first", "a", "b"]) {
+    await s.sell(id, card, { ref: "ann" });
+    await s.archived(id);
+  }
+  const { seq } = (await s.messages()).find(({ role, data }) => role === "archive" && data.includes("sale/a"));
+  await s.restart();
+  await s.client.get(sale, "b");
+  await manage(s.bus, ({ streams }) => streams.deleteMessage(s.stream("archive"), seq, false));
+  expect(await s.client.erase({ ref: "ann" }, why)).toMatchObject({
+    complete: false,
+    erased: [{ id: "b" }, { id: "first" }],
+    remnants: [{ id: "*", where: "archive", message: expect.stringContaining(`has lost page ${seq}`) }],
+  });
+});
+
 test("a page's other sagas expire when they would have without the erasure", async () => {
   const s = await shop({ retention: "6s" });
   await Promise.all([s.sell("a", card), s.sell("b")]);

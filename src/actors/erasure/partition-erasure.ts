@@ -62,10 +62,18 @@ async function erase(
     throw new SkaldError("notFound", `there is no saga ${only}`);
   }
   const erasure = { by, reason, at: Date.now() };
-  const { records, left } = await store.erase((record) => isWanted(record[Field.key], record[Field.ref]), erasure);
+  const { records, left, lost } = await store.erase(
+    (record) => isWanted(record[Field.key], record[Field.ref]),
+    erasure,
+  );
   for (const { key, why, until } of left) {
     const message = whyLeft[why];
     remnants.push({ ...splitSagaKey(key), where: "archive", message, ...(Number.isFinite(until) && { until }) });
+  }
+  // By its id, the index has shown which page has the saga.
+  for (const [seq] of only ? [] : lost) {
+    const message = `the archive has lost page ${seq}, which may have had sagas with that ref`;
+    remnants.push({ saga: target.saga ?? "*", id: "*", where: "archive", message });
   }
   return { keys: [...new Set(records.map((record) => record[Field.key]))], remnants };
 }

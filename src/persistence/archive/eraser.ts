@@ -12,17 +12,30 @@ import { fetchFromAnyReplica } from "../replicas.js";
 import { type Amendment, fetchAmendment, type Overlay, packTagged, storeAmendment } from "./amendments.js";
 import { deleteArchived, type ListedPart, listCopies } from "./copies.js";
 import { erasedRecord } from "./erased-record.js";
+import type { PageLink } from "./links.js";
 import { fetchPage, isEarlyPart, type Page, packPage, pageEndingWith } from "./pages.js";
-import { type ArchiveWindow, retentionOf } from "./retention.js";
+import { forgiving } from "./readers.js";
+import { ArchiveWindow, retentionOf } from "./retention.js";
 
 export interface ErasedFromArchive {
   /** As they are now. One that was archived twice is here twice. */
   readonly records: WholeRecord[];
   /** The messages that may still hold their payloads, and when each expires. */
   readonly left: { readonly key: string; readonly why: "denied" | "torn"; readonly until: number }[];
+  /** The pages that should be there and could not be read. Any of them may have a wanted saga. */
+  readonly lost: readonly PageLink[];
 }
 
 type Wanted = (record: WholeRecord) => boolean;
+
+interface Found {
+  /** Those with a wanted saga. */
+  readonly pages: Set<number>;
+  /** The first parts of pages that an owner never finished. */
+  readonly strays: Set<number>;
+  /** The pages that something names, and that have expired or are lost. */
+  readonly missing: PageLink[];
+}
 
 /** Between an engine's clock and the broker's. */
 const maxSkewMs = 600_000;
@@ -46,8 +59,10 @@ export class Eraser {
       const info = await streamInfo(this.#bus, this.#stream);
       const { retentionMs } = retentionOf(info);
       const copies = await listCopies(this.#bus, this.#log.partition, this.#log.signal);
-      const { pages, strays } = await this.#search(wanted, copies);
-      const { records, left }: ErasedFromArchive = { records: [], left: [] };
+      const { pages, strays, missing } = await this.#search(wanted, copies);
+      const [window, forgive] = [new ArchiveWindow(info), forgiving(this.#log.checkpoint.archive)];
+      const lost = missing.filter((link) => window.mustKeep(link[1]) && !forgive(link));
+      const { records, left }: ErasedFromArchive = { records: [], left: [], lost };
       for (const seq of pages) {
         const strayCopies = copies.filter(({ page }) => page === seq).map((part) => part.seq);
         const amended = await this.#amend(seq, wanted, erasure, info.config.deny_delete ? undefined : strayCopies);
@@ -62,7 +77,7 @@ export class Eraser {
           if (part && part.at > endedAt - maxSkewMs) left.push({ key, why: "torn", until: part.at + retentionMs });
         }
       }
-      return { records, left };
+      return { records, left, lost };
     });
   }
 
@@ -78,21 +93,19 @@ export class Eraser {
     });
   }
 
-  /**
-   * Reads every page, since the index lacks those that an owner wrote just before it ended. `strays` are the first
-   * parts of pages that it never finished.
-   */
-  async #search(wanted: Wanted, copies: readonly ListedPart[]): Promise<{ pages: Set<number>; strays: Set<number> }> {
+  /** Reads every page, since the index lacks those that an owner wrote just before it ended. */
+  async #search(wanted: Wanted, copies: readonly ListedPart[]): Promise<Found> {
     const bus = this.#bus;
     const { partition, signal, checkpoint } = this.#log;
     const [pages, strays] = [new Set<number>(), new Set<number>()];
-    const [seen, named] = [
-      new Set<number>(),
-      new Set([checkpoint.archive.newest[0], ...copies.map(({ page }) => page)]),
-    ];
+    const seen = new Set<number>();
+    const named = new Map([
+      ...copies.map(({ page, storedAt }): PageLink => [page, storedAt]),
+      checkpoint.archive.newest,
+    ]);
     const look = ({ seq, before, records }: Page): void => {
       seen.add(seq);
-      if (before) named.add(before[0]);
+      if (before) named.set(...before);
       if (records.some(wanted)) pages.add(seq);
     };
     const subject = bus.subjects.archive(partition);
@@ -108,11 +121,14 @@ export class Eraser {
       }
     }
     // These have been rewritten, or have expired, or were passed over by a damaged replica.
-    for (const seq of named) {
-      const page = seq === 0 || seen.has(seq) ? undefined : await fetchPage(bus, seq);
+    const missing: PageLink[] = [];
+    for (const [seq, at] of named) {
+      if (seq === 0 || seen.has(seq)) continue;
+      const page = await fetchPage(bus, seq);
       if (page) look(page);
+      else missing.push([seq, at]);
     }
-    return { pages, strays };
+    return { pages, strays, missing };
   }
 
   /** `copies` are those that the page has had so far. Without them, nothing can be deleted, so no copy is made either. */
