@@ -29,6 +29,10 @@ export function planEventLetters(
   return { chosen: found.filter(({ letter }) => !Object.hasOwn(unfit, letter.cause)), leftAlone };
 }
 
+export function goneWords(count: number): string {
+  return `Left alone: ${counted(count, "letter")} that had been retried or discarded since the preview.`;
+}
+
 /** Closes the letters of a late outside effect or of a restored database. */
 export async function closeNotices(
   bus: Bus,

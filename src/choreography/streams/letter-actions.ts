@@ -31,16 +31,21 @@ export interface LetterAction extends LetterRemedy {
   readonly event?: Pick<EventInfo, "eventId" | "source" | "at">;
 }
 
-/** The record goes first, so a crash can leave one too many but never an action without one. */
-export async function mendEventLetter(bus: Bus, stored: StoredEventLetter, remedy: LetterRemedy): Promise<void> {
+/**
+ * The record goes first, so a crash can leave one too many but never an action without one.
+ * Returns false, and does nothing, if the letter has been retried or discarded since it was read.
+ */
+export async function mendEventLetter(bus: Bus, stored: StoredEventLetter, remedy: LetterRemedy): Promise<boolean> {
   const { action, by, reason } = remedy;
   if (Math.max(by.length, reason?.length ?? 0) > maxTextLength) {
     throw new SkaldError("invalid", `who and why may each have at most ${maxTextLength} characters`);
   }
   if (action === "retry") requireRetryable(stored.letter);
+  if (!(await fetchMessage(bus, eventStream(bus, "eventletters"), { seq: stored.seq }))) return false;
   const letter = { ...stored.letter, message: stored.letter.message.slice(0, maxTextLength) };
   await storeAction(bus, { action, by, reason, at: Date.now(), letter, event: eventIn(stored) });
   await (action === "retry" ? retryEventLetter : discardEventLetter)(bus, stored);
+  return true;
 }
 
 function eventIn({ body }: StoredEventLetter): LetterAction["event"] {

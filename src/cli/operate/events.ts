@@ -10,7 +10,7 @@ import { SkaldError } from "../../core/errors.js";
 import { cycleLines, flowChart, listEventLetters, readEventTimeline } from "../../operator/events.js";
 import { requireKnownName } from "../../operator/letters.js";
 import { operatorName } from "../../operator/mend.js";
-import { planEventLetters } from "../../operator/mend-letters.js";
+import { goneWords, planEventLetters } from "../../operator/mend-letters.js";
 import { flowchart } from "../../operator/mermaid.js";
 import { counted } from "../../operator/words.js";
 import { serving } from "../../participants/implement.js";
@@ -76,12 +76,17 @@ export async function retryEvents(
     for (const line of leftAlone) console.error(line);
     if (!all && chosen.length === 0) throw new SkaldError("notFound", `${participant} has no dead letter ${letterId}`);
     const letters = chosen.map(({ letter }) => letter);
-    const what = counted(letters.length, "dead letter");
-    const action = `${remedy.action} ${what}`;
+    const action = `${remedy.action} ${counted(letters.length, "dead letter")}`;
     if (all && letters.length > 0) console.error(letterLines(letters.slice(0, previewRows), Date.now()).join("\n"));
     if (flags.dryRun) return print(flags, letters, () => `This would ${action}.`);
     if (all && letters.length > 0 && !flags.yes) await confirm(action);
-    await pLimit(16).map(chosen, (stored) => mendEventLetter(bus, stored, remedy));
-    print(flags, letters, () => `${what} ${discard ? "discarded" : "queued for another attempt"}`);
+    const taken = await pLimit(16).map(chosen, (stored) => mendEventLetter(bus, stored, remedy));
+    const mended = letters.filter((_, index) => taken[index]);
+    if (mended.length < letters.length) console.error(goneWords(letters.length - mended.length));
+    print(
+      flags,
+      mended,
+      () => `${counted(mended.length, "dead letter")} ${discard ? "discarded" : "queued for another attempt"}`,
+    );
   });
 }

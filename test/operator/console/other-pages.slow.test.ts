@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { listLetterActions } from "../../../src/operator/events.js";
+import { mendEventLetter } from "../../../src/choreography/streams/letter-actions.js";
+import { listEventLetters, listLetterActions } from "../../../src/operator/events.js";
 import { findHeld } from "../../../src/operator/held.js";
 import { mendAll } from "../../../src/operator/mend.js";
 import { readNotices, storeNotice } from "../../../src/persistence/notices.js";
@@ -44,6 +45,19 @@ describeBrowser("the pages beside the sagas", (shared) => {
     await sees(/discard of Rang for ear, by .* a test event/, panel);
     await ear.running.stop();
     await sees("Nobody serves ear");
+  });
+
+  test("a letter that somebody else has discarded since the preview is not retried", async () => {
+    const world = await worldOn(shared.broker);
+    await deafEar(world, 2);
+    const { dialog, press, sees } = await open(world, "#view=letters");
+    await press("Retry all…");
+    await sees("Retry 2 letters");
+    const [first] = await listEventLetters(world.bus);
+    await mendEventLetter(world.bus, first, { action: "discard", by: "day shift" });
+    await press("Retry 2 letters");
+    await sees("1 dead letter queued for another attempt. Left alone: 1 letter that had been", dialog);
+    expect((await listLetterActions(world.bus)).map(({ action }) => action).sort()).toEqual(["discard", "retry"]);
   });
 
   test("an outbox's backlog is seen while its stream is full, and drains", async () => {

@@ -81,8 +81,9 @@ function mend(action: keyof typeof actions, letter?: Letter): void {
         reasonField(values, action === "discard"),
       ],
       async send({ reason }) {
-        await post("event-apply", { plan, reason });
-        return { tone: "good", text: `${counted(count, "dead letter")} ${done}.` };
+        const { count, gone } = await post("event-apply", { plan, reason });
+        const text = `${counted(count, "dead letter")} ${done}.`;
+        return gone ? { tone: "warn", text: `${text} ${gone}` } : { tone: "good", text };
       },
     };
   };

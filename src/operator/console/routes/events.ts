@@ -9,7 +9,7 @@ import type { StoredEventLetter } from "../../../choreography/streams/letters.js
 import { messageOf, SkaldError } from "../../../core/errors.js";
 import type { Bus } from "../../../transport/bus.js";
 import { cycleLines, listEventLetters, readEventTimeline } from "../../events.js";
-import { planEventLetters } from "../../mend-letters.js";
+import { goneWords, planEventLetters } from "../../mend-letters.js";
 import { reread } from "../../stored.js";
 import { Previews } from "./previews.js";
 import { pageNumber, pageOf, payloadText, reveal, route, text } from "./route.js";
@@ -20,6 +20,8 @@ interface Chosen {
   readonly action: LetterRemedy["action"];
   readonly count: number;
   readonly left: Set<StoredEventLetter>;
+  /** Those that were no longer there when their turn came. */
+  readonly gone: Set<StoredEventLetter>;
 }
 
 export function eventRoutes(bus: Bus, by: string) {
@@ -48,19 +50,22 @@ export function eventRoutes(bus: Bus, by: string) {
           ? planEventLetters(found, action)
           : { chosen: found.filter(({ letter }) => letter.letterId === letterId), leftAlone: [] };
       const count = chosen.length;
-      return { plan: previews.add({ action, count, left: new Set(chosen) }), count, leftAlone };
+      return { plan: previews.add({ action, count, left: new Set(chosen), gone: new Set() }), count, leftAlone };
     }),
     "POST event-apply": route(z.object({ plan: z.string(), reason: text }), ({ plan, reason }) =>
-      previews.apply(plan, async ({ action, count, left }) => {
+      previews.apply(plan, async ({ action, count, left, gone }) => {
         let problem: unknown;
         await pLimit(16).map([...left], async (stored) => {
           if (problem) return;
           await mendEventLetter(bus, stored, { action, by, reason }).then(
-            () => left.delete(stored),
+            (mended) => {
+              left.delete(stored);
+              if (!mended) gone.add(stored);
+            },
             (error) => (problem = error),
           );
         });
-        if (!problem) return { count };
+        if (!problem) return { count: count - gone.size, gone: gone.size > 0 ? goneWords(gone.size) : undefined };
         throw new SkaldError("unavailable", `${left.size} of ${count} are not confirmed: ${messageOf(problem)}`);
       }),
     ),
