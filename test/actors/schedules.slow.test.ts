@@ -130,7 +130,13 @@ test("a tick whose input fails is logged and listed, and can be made up for once
   input = () => null.at;
   await until("the exception", async () => /TypeError.*schedules\.slow\.test/.test((await w.view()).problem));
   expect(w.logs.some(({ msg, level }) => msg === "a tick could not start its saga" && level === 50)).toBe(true);
+  const status = () => skald(["status", "--server", w.broker.url]).finished();
+  expect(await status()).toMatchObject({
+    code: 1,
+    stdout: expect.stringMatching(/schedule beat: .*skipped: .*TypeError/),
+  });
   await pauseSchedule(w.bus, "beat", {});
+  expect(await status()).toMatchObject({ code: 0 });
   input = ({ at }) => ({ at: +at });
   const [, words] = /To make up +skald schedules (.*) --server/.exec((await w.cli("beat")).stdout);
   expect((await w.cli(...words.split(" "))).stdout).toMatch(/^chore\/beat@\S+Z is started/);
