@@ -25,7 +25,8 @@ export function registerActors(program: Command): void {
 
 async function showAll(flags: ActorsFlags): Promise<void> {
   const { actorTrees } = await import("../../operator/processes.js");
-  const { actorsText, foldIdle } = await import("../render/actors.js");
+  const { foldIdle } = await import("../../operator/idle-actors.js");
+  const { actorsText } = await import("../render/actors.js");
   const { trees, silent } = await withBus(flags, actorTrees);
   if (trees.length === 0) throw new SkaldError("unavailable", "no engine or participant answers in this namespace");
   print(flags, trees, () => actorsText(flags.all ? trees : trees.map(foldIdle)));

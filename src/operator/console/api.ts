@@ -1,6 +1,9 @@
 // What the console's page may ask. Each route is a call or two into src/operator.
+
+import { z } from "zod";
 import type { Bus } from "../../transport/bus.js";
 import { checkHealth } from "../health.js";
+import { foldIdle } from "../idle-actors.js";
 import { operatorName } from "../mend.js";
 import { actorTrees } from "../processes.js";
 import { Activity } from "./activity.js";
@@ -9,7 +12,7 @@ import { controlRoutes } from "./routes/controls.js";
 import { eventRoutes } from "./routes/events.js";
 import { letterRoutes } from "./routes/letters.js";
 import { mendingRoutes } from "./routes/mending.js";
-import type { Route } from "./routes/route.js";
+import { type Route, route, text } from "./routes/route.js";
 import { sagaRoutes } from "./routes/sagas.js";
 import { scheduleRoutes } from "./routes/schedules.js";
 
@@ -27,7 +30,10 @@ export function createRoutes(bus: Bus, signal: AbortSignal, operator = operatorN
     "GET ping": async () => ({}),
     "GET health": () => checkHealth(bus),
     "GET activity": async () => activity.report(),
-    "GET actors": () => actorTrees(bus),
+    "GET actors": route(z.object({ idle: text }), async ({ idle }) => {
+      const { trees, silent } = await actorTrees(bus);
+      return { trees: idle ? trees : trees.map(foldIdle), silent };
+    }),
     ...sagaRoutes(bus),
     ...mendingRoutes(bus, by),
     ...letterRoutes(bus, by),

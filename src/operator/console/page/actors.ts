@@ -1,16 +1,18 @@
 import type { ActorReport } from "../../../runtime/worker.js";
+import { address } from "./address.js";
 import { watch } from "./data.js";
-import { type Content, empty, h, type Markup, notice } from "./dom.js";
+import { type Content, empty, h, type Markup, notice, section } from "./dom.js";
 import { shown } from "./feed.js";
+import { select } from "./filters.js";
 import { number } from "./format.js";
 
 export function actorsPage(): Content {
-  const content = shown(watch("actors"), ({ trees, silent }) => [
+  const content = shown(watch("actors", { idle: address().idle }), ({ trees, silent }) => [
     silent.length > 0 && notice("bad", `No answer from ${silent.join(", ")}, whose actors are missing here.`),
     h("div.actor.head", h("span", "Actor"), h("span", "Mailbox"), h("span", "Restarts"), h("span", "Counts")),
     trees.length > 0 ? h("div.tree", trees.map(actor)) : empty("No engine or participant answers."),
   ]);
-  return h("section.card", { "aria-label": "Actors" }, content);
+  return section("Actors", select("idle", "Actors at rest", "fold those at rest", ["show all"]), content);
 }
 
 function actor({ name, mailbox, restarts, counts = {}, children }: ActorReport): Markup {
