@@ -101,7 +101,7 @@ function send(client: Client, saga: string, id: string, remedy: Remedy): Promise
   return client.resolve(saga, id, { ...request, step, verdict, output });
 }
 
-export function mendedByError(saga: string, id: string, thrown: unknown): Mended {
+function mendedByError(saga: string, id: string, thrown: unknown): Mended {
   const error = { code: thrown instanceof SkaldError ? thrown.code : "unavailable", message: messageOf(thrown) };
   const result = thrown instanceof Unconfirmed ? "unconfirmed" : thrown instanceof NoAnswer ? "unsent" : "refused";
   return { saga, id, result, why: error.message, error };
@@ -163,24 +163,39 @@ export async function mendAll(
       return { saga, id, result: "unsent", why, error: { code: "unavailable", message: why } };
     }
     const stepwise = "step" in remedy && remedy.step !== undefined && stuckSteps.length > 0;
-    let answer: Answer | undefined;
-    try {
-      if (!stepwise) answer = await mendOne(bus, saga, id, { ...remedy, requestId });
-      for (const step of stepwise ? stuckSteps : []) {
-        const ofStep = createHash("sha256").update(`${requestId} ${step}`).digest("base64url");
-        answer = await mendOne(bus, saga, id, { ...remedy, step, requestId: ofStep } as Remedy);
-      }
-      unansweredInARow = 0;
-      return mendedFrom(answer as Answer);
-    } catch (error) {
-      const mended = mendedByError(saga, id, error);
-      unansweredInARow = mended.result === "refused" ? 0 : unansweredInARow + 1;
-      return mended;
-    }
+    const mended = stepwise
+      ? await mendSteps(bus, { saga, id, stuckSteps }, { ...remedy, requestId })
+      : await tryToMend(bus, saga, id, { ...remedy, requestId });
+    unansweredInARow = isUnanswered(mended) ? unansweredInARow + 1 : 0;
+    return mended;
   };
   return pLimit(atOnce).map(targets, async (target) => {
     const mended = await mend(target);
     onResult?.(mended);
     return mended;
   });
+}
+
+function tryToMend(bus: Bus, saga: string, id: string, remedy: Remedy): Promise<Mended> {
+  return mendOne(bus, saga, id, remedy).then(mendedFrom, (error) => mendedByError(saga, id, error));
+}
+
+function isUnanswered({ result, error }: Mended): boolean {
+  return result === "unsent" || (result === "unconfirmed" && error !== undefined);
+}
+
+/** A step that is refused, such as one that somebody else has mended, does not keep the others from their turn. */
+async function mendSteps(bus: Bus, { saga, id, stuckSteps }: Target, remedy: Remedy): Promise<Mended> {
+  const results: Mended[] = [];
+  for (const step of stuckSteps) {
+    const requestId = createHash("sha256").update(`${remedy.requestId} ${step}`).digest("base64url");
+    const mended = await tryToMend(bus, saga, id, { ...remedy, step, requestId } as Remedy);
+    results.push(mended);
+    if (isUnanswered(mended)) break;
+  }
+  const failed = results.findLast(({ error }) => error);
+  if (!failed) return results.at(-1) as Mended;
+  const taken = results.filter(({ error }) => !error).length;
+  if (taken === 0 || failed.result === "unconfirmed") return failed;
+  return { ...failed, result: "partial", why: `${taken} of ${stuckSteps.length} steps took it (${failed.why})` };
 }

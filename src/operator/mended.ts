@@ -9,6 +9,8 @@ export type MendResult =
   /** A cancel has taken effect, and every undo is done. */
   | "undone"
   | "refused"
+  /** It was recorded for some of the saga's stuck steps, and not for the others. */
+  | "partial"
   /** No answer came, so it may or may not have been recorded. */
   | "unconfirmed"
   | "unsent";
@@ -33,7 +35,8 @@ export interface MendedGroup {
 const participles = { retry: "retried", resolve: "resolved", cancel: "cancelled", abandon: "abandoned" };
 
 export function mendedFrom({ saga, id, status, step, receipt }: Answer): Mended {
-  const { result, why } = receipt as Receipt;
+  if (!receipt) return { saga, id, status, result: "unconfirmed", why: "an engine of an earlier release took it" };
+  const { result, why } = receipt;
   const mended = { saga, id, status, result, why };
   if (result !== "undoing" && result !== "settling") return mended;
   // A repeat gets the first receipt, and the saga may have moved on since.
@@ -41,6 +44,13 @@ export function mendedFrom({ saga, id, status, step, receipt }: Answer): Mended 
   if (status === "completed") return { ...mended, result: "unaffected", why: "it had passed its pivot, and completed" };
   if (status === "compensating") return { ...mended, result: "undoing", why: "its undos are under way" };
   return status === "stuck" ? { ...mended, why: `${why}, but it is stuck at ${step}` } : mended;
+}
+
+/** A repeat that reached no engine says nothing of what the attempt before it has done. */
+export function afterRepeat(earlier: Mended | undefined, repeat: Mended): Mended {
+  return repeat.result === "unsent" && (earlier?.result === "unconfirmed" || earlier?.result === "partial")
+    ? earlier
+    : repeat;
 }
 
 /** Whether the operator has what they asked for, or needs to do nothing more to get it. */
@@ -59,6 +69,7 @@ export function mendedWords(type: Intervention["type"], mended: Mended): string 
     settling: `still settling, so not cancelled yet: ${why}`,
     unaffected: `${isAchieved(mended) ? "not affected" : `not ${done}`}: ${why}`,
     refused: `not ${done}: ${why}`,
+    partial: `only partly ${done}: ${why}`,
     unconfirmed: `perhaps ${done}: ${why}`,
     unsent: `not ${done}: ${why}`,
   };

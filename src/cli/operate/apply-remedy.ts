@@ -109,7 +109,7 @@ function report(results: readonly Mended[], flags: RemedyFlags, { type, requestI
     console.error(printable(`${mended.saga}/${mended.id}: ${mendedWords(type, mended)}`));
   if (unfinished.length > maxUnfinishedShown)
     console.error(`and ${unfinished.length - maxUnfinishedShown} more; --json lists them all`);
-  if (results.some(({ result }) => result === "unconfirmed")) console.error(repeatAdvice(requestId));
+  if (results.some(({ result, error }) => result === "unconfirmed" && error)) console.error(repeatAdvice(requestId));
   process.exitCode = results.reduce((worst, mended) => Math.max(worst, exitCodeFor(mended)), 0);
 }
 

@@ -100,7 +100,57 @@ describeBrowser("mending sagas", ({ market, open }) => {
     expect(events).toContainEqual(expect.objectContaining({ type: "stepDone", step: "shipment", output: { n: 7 } }));
 
     await page.getByRole("link", { name: "Actors" }).click();
-    for (const name of ["partition-7", "participant-depot"]) await sees(name);
+    for (const name of [/[78] partitions at rest/, "participant-depot"]) await sees(name);
+    expect(await page.getByText(/^partition-/).count()).toBeLessThan(2);
+    await page.getByLabel("Actors at rest").selectOption("show all");
+    for (const name of ["partition-0", "partition-7"]) await sees(name);
+  });
+
+  test("a dialog that is opened again on sagas that are stuck again sends a new request", async () => {
+    const world = await market();
+    await world.run("order", ["a", "b"]);
+    const { page, dialog, press, sees } = await open(world, "#of=order&id=a");
+    const stuckAfter = (retries) =>
+      until(`a to be stuck after ${retries} retries`, async () => {
+        const journaled = (await requests(world, "order", "a")).length;
+        return journaled === retries && (await world.client.get("order", "a")).status === "stuck";
+      });
+    await press("Retry all…");
+    await sees("Retry 2 sagas");
+    await world.client.resolve("order", "b", { verdict: "done", output: {} });
+    await press("Retry 2 sagas");
+    await sees("1 of 2 sagas: not retried", dialog);
+    await press("Close", dialog);
+    await stuckAfter(1);
+    await press("Retry all…");
+    await press("Retry 1 saga");
+    await sees("1 of 1 saga: retried.");
+    await stuckAfter(2);
+
+    await page.route("**/api/mend", (route) => route.fetch().then(() => route.abort()), { times: 1 });
+    await press("Retry…");
+    await press("Retry order/a");
+    await sees("may have been carried out", dialog);
+    await press("Close", dialog);
+    await stuckAfter(3);
+    await press("Retry…");
+    await press("Retry order/a");
+    await stuckAfter(4);
+  });
+
+  test("a bulk action goes on past a step that somebody else has mended, and says so", async () => {
+    const world = await market();
+    await world.client.start("market", { id: "m", input: {} });
+    await world.client.signal("market", "m", { name: "approval", signalId: "s", data: {} });
+    const { page, dialog, press, sees } = await open(world, "#saga=market&step=sellers.post&of=market&id=m");
+    await until("both items", async () => (await page.locator(".step[data-state=stuck]").count()) === 2);
+    await press("Resolve matching…");
+    await page.getByRole("radio").check();
+    await page.getByLabel("Reason").fill("booked by phone");
+    await world.client.resolve("market", "m", { verdict: "done", output: {}, step: "sellers[acme].post" });
+    await press("Resolve 1 saga");
+    await sees("only partly resolved: 1 of 2 steps took it (step sellers[acme].post is not stuck)", dialog);
+    expect((await world.client.get("market", "m")).status).toBe("completed");
   });
 
   test("each verdict says what it records, and one in bulk keeps a step's run and its undo apart", async () => {

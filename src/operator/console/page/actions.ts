@@ -21,7 +21,7 @@ export function mendOne(type: Remedy["type"], { saga, id }: SagaName, step?: str
   const [verb, meaning] = verbs[type];
   const title = `${verb} ${saga}/${id}`;
   const prepare = async (): Promise<Form> => {
-    const { offers, headline, engine, stuckSteps } = await get("saga", { saga, id });
+    const { offers, headline, engine, stuckSteps, timeline } = await get("saga", { saga, id });
     const steps = offers.resolve.filter((offer) => (step ?? offer.step) === offer.step);
     if (!engine) throw new Error("No engine answers for this saga, so nothing can be sent to it.");
     if (type === "resolve" ? steps.length === 0 : !offers[type]) {
@@ -33,6 +33,7 @@ export function mendOne(type: Remedy["type"], { saga, id }: SagaName, step?: str
     const stuckStep = stuckSteps.find((stuck) => stuck.step === step)?.step;
     return {
       submit: title,
+      found: timeline.length,
       body(values) {
         const offer = offerIn(values);
         return [

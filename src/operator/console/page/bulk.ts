@@ -21,6 +21,7 @@ export function mendMany(type: Remedy["type"], filter: Fields): void {
     );
     return {
       submit: `${verb} ${counted(count, "saga")}`,
+      found: plan,
       body: (values, sending) => [
         h("p.muted", meaning),
         matching,

@@ -20,15 +20,17 @@ export interface Outcome {
 export interface Form {
   /** The button's label. Without one, the dialog only informs. */
   readonly submit?: string;
+  /** What it found when it opened. A kept draft that is sent after that has changed is a new request, and no repeat. */
+  readonly found?: string | number;
   body(values: Values, sending: boolean): Content;
-  /** `requestId` is the same for as long as the values are. It may open another dialog in place of an outcome. */
+  /** `requestId` is the same for as long as the values and `found` are. It may open another dialog in place of an outcome. */
   send?(values: Values, requestId: string): Promise<Outcome | undefined>;
 }
 
 /** It outlasts its dialog until the action has succeeded, so that closing one loses nothing. */
 interface Draft {
   values: Values;
-  sent?: { readonly values: string; readonly requestId: string };
+  sent?: { readonly request: string; readonly requestId: string };
 }
 
 interface Dialog {
@@ -64,8 +66,8 @@ async function submit(dialog: Dialog): Promise<void> {
   const { draft, form } = dialog;
   if (dialog.sending || !form?.send) return;
   const values = Object.fromEntries(Object.entries(draft.values).filter(([, value]) => value?.trim()));
-  const asText = JSON.stringify(values);
-  if (draft.sent?.values !== asText) draft.sent = { values: asText, requestId: crypto.randomUUID() };
+  const request = JSON.stringify([values, form.found]);
+  if (draft.sent?.request !== request) draft.sent = { request, requestId: crypto.randomUUID() };
   Object.assign(dialog, { sending: true, outcome: undefined });
   redraw();
   const outcome = await form

@@ -7,7 +7,7 @@ import type { Bus } from "../../../transport/bus.js";
 import { explain } from "../../explain.js";
 import { readJournal } from "../../journal.js";
 import { mendAll, mendOne, planMending, type Remedy, type Target } from "../../mend.js";
-import { groupMended, type Mended, mendedFrom, mendedTone, mendedWords } from "../../mended.js";
+import { afterRepeat, groupMended, type Mended, mendedFrom, mendedTone, mendedWords } from "../../mended.js";
 import { type StepOffer, stepOffers } from "../../offers.js";
 import { Previews } from "./previews.js";
 import { payloadIn, route, SagaInput, text } from "./route.js";
@@ -59,9 +59,13 @@ export function mendingRoutes(bus: Bus, by: string) {
       previews.apply(plan, async (bulk) => {
         const { type, targets, results } = bulk;
         const remedy = remedyOf(by, bulk, { ...details, requestId: details.requestId ?? plan });
-        for (const [key, { error }] of results) if (error) results.delete(key);
+        const earlier = new Map(results);
+        for (const [key, { error }] of earlier) if (error) results.delete(key);
         const left = targets.filter(({ saga, id }) => !results.has(sagaKey(saga, id)));
-        await mendAll(bus, left, remedy, (mended) => results.set(sagaKey(mended.saga, mended.id), mended));
+        await mendAll(bus, left, remedy, (mended) => {
+          const key = sagaKey(mended.saga, mended.id);
+          results.set(key, afterRepeat(earlier.get(key), mended));
+        });
         const all = [...results.values()];
         const groups = groupMended(type, all).map(({ sagas, ...group }) => ({
           ...group,
