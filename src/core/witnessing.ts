@@ -1,20 +1,21 @@
 // Whose database could show that a saga got further than its journal says, after the broker has lost that journal's end.
+import { commandName } from "./contract.js";
 import { type CommandStep, findStep, type Node, pathOf, type SagaDefinition } from "./definition.js";
 import { hasFallback } from "./fallbacks.js";
 import { findByStep } from "./positions.js";
 import type { SagaState } from "./state.js";
 
-/** The participants to hear from before a saga that was taken over may send a command, or end. */
+/** The commands whose databases must be heard before a saga that was taken over may send one, or end. */
 export function witnessesOf(definition: SagaDefinition, { failure, tasks }: SagaState): string[] {
   if (tasks.some(({ kind, phase }) => isIrreversible(kind) && phase === "done")) return [];
   // From here on the part that is lost may have taken another way, with a signal or an answer that this one lacks.
   const fork = tasks.findIndex(({ kind, phase }) => kind === "wait" || (kind === "check" && phase === "skipped"));
   if (!failure) {
     // In the part that is lost, the saga may have turned back, or have paid at a pivot that it now skips.
-    const undoable = tasks.flatMap(({ kind, command }) => (kind === "compensable" && command?.split(".", 1)) || []);
+    const undoable = tasks.flatMap(({ kind, command }) => (kind === "compensable" && command) || []);
     const skipped = fork < 0 ? [] : tasks.slice(fork).filter(({ phase }) => phase === "skipped");
-    const pivots = skipped.flatMap(({ step }) => participantsOf("pivot", [findStep(definition, step)]));
-    return [...new Set([...undoable, ...participantsOf("undoOnly", definition.steps), ...pivots])];
+    const pivots = skipped.flatMap(({ step }) => commandsOf("pivot", [findStep(definition, step)]));
+    return [...new Set([...undoable, ...commandsOf("undoOnly", definition.steps), ...pivots])];
   }
   // It may have gone on and paid, unless a participant has barred the way for good.
   const { phase, command } = findByStep(tasks, failure.step) ?? {};
@@ -23,10 +24,10 @@ export function witnessesOf(definition: SagaDefinition, { failure, tasks }: Saga
   return barred ? [] : [...new Set(upToNoReturn(definition.steps))];
 }
 
-function participantsOf(kind: CommandStep["kind"], nodes: readonly (Node | undefined)[]): string[] {
+function commandsOf(kind: CommandStep["kind"], nodes: readonly (Node | undefined)[]): string[] {
   return nodes.flatMap((node) => {
-    if (node && "steps" in node) return participantsOf(kind, node.steps);
-    return node?.kind === kind ? node.command.participant : [];
+    if (node && "steps" in node) return commandsOf(kind, node.steps);
+    return node?.kind === kind ? commandName(node.command) : [];
   });
 }
 
@@ -49,7 +50,7 @@ function* upToNoReturn(nodes: readonly Node[]): Generator<string> {
     if (node.kind === "firstOf") for (const alternative of node.steps) yield* upToNoReturn([alternative]);
     else if ("steps" in node) yield* upToNoReturn(node.steps);
     if (!("command" in node) || node.kind === "check") continue;
-    yield node.command.participant;
+    yield commandName(node.command);
     if (isIrreversible(node.kind) && !node.when) return;
   }
 }

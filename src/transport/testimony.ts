@@ -8,7 +8,7 @@ export interface Head {
   readonly position?: LogPosition;
   /** Other owners' positions that the log is known to contain. A watermark must not cover up one that it may lack. */
   readonly checked: readonly LogPosition[];
-  /** By participant, the watermark that its database is known to have. */
+  /** By command, the watermark that its database is known to have. */
   readonly issued: Readonly<Record<string, LogPosition>>;
 }
 
@@ -18,7 +18,8 @@ export interface PositionsQuestion {
 
 /** What one database remembers. */
 export interface DatabaseReport {
-  readonly participants: readonly string[];
+  /** Those whose rows it holds, each as `<participant>.<command>`. */
+  readonly commands: readonly string[];
   /** Whether it outlives its process. */
   readonly durable: boolean;
   readonly watermarks: readonly LogPosition[];

@@ -25,7 +25,9 @@ function witnessesAfter(steps, ...fates) {
       fate === "late" ? { type: "expired", step } : { type: "replied", key, op: "run", reply: replies[fate] };
     ({ state } = decide(rules, state, input, since + limitMs));
   }
-  return witnessesOf(definition, state).sort();
+  return witnessesOf(definition, state)
+    .map((command) => command.split(".")[0])
+    .sort();
 }
 
 test("going forward, a saga hears from all who may have undone a step, an undo-only one too", () => {

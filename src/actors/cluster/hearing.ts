@@ -7,20 +7,21 @@ import type { Head, Testimony } from "../../transport/testimony.js";
 
 const none: readonly string[] = [];
 
-export function awaitedWords(participant: string): string {
-  return `${participant} has not been heard since the takeover, and its database may know more than the log`;
+export function awaitedWords(command: string): string {
+  return `${command} has not been heard since the takeover, and its database may know more than the log`;
 }
 
 /**
  * What one ownership of a partition has heard from its witnesses. The log may be an old backup, and the participant
  * that could tell may be away. So a saga that was taken over does nothing that such a participant could contradict.
+ * A witness is named by a command, since one participant's commands may be divided between databases.
  */
 export class Hearing {
-  /** Called when a participant that was awaited has been heard. */
+  /** Called when a witness that was awaited has been heard. */
   readonly onHeard = new Set<() => void>();
   readonly #store: PartitionStore;
   readonly #beganAt = Date.now();
-  /** The participants whose databases witness, each with its last watermark of this log. The checkpoint keeps them. */
+  /** Each with its database's last watermark of this log. The checkpoint keeps them. */
   readonly #witnesses: Map<string, LogPosition | null>;
   readonly #unheard: Set<string>;
   /** Those among the unheard that a saga has had to wait for. */
@@ -47,7 +48,7 @@ export class Hearing {
     return this.#awaited.size > 0 || this.#store.log.recordsAppended !== this.#recordsTold;
   }
 
-  /** The unheard participants that could contradict what this saga does next. */
+  /** The unheard witnesses that could contradict what this saga does next. */
   owedBy(definition: SagaDefinition, state: SagaState): readonly string[] {
     if (this.#unheard.size === 0 || state.startedAt > this.#beganAt) return none;
     return witnessesOf(definition, state).filter((name) => this.#unheard.has(name));
@@ -83,8 +84,8 @@ export class Hearing {
     const isOthers = (each: LogPosition): boolean =>
       isOwn(each) ? each.epoch !== log.position?.epoch : each.namespaceId !== log.namespaceId;
     this.#checked.set(id, positions.filter(isOthers));
-    for (const { participants, durable, watermarks, forgotten } of databases) {
-      for (const name of participants) {
+    for (const { commands, durable, watermarks, forgotten } of databases) {
+      for (const name of commands) {
         if (!durable) this.#changed = this.#witnesses.delete(name) || this.#changed;
         else if (forgotten.length === 0) this.#record(name, watermarks.find(isOwn) ?? null);
         this.#heard(name);
@@ -94,12 +95,12 @@ export class Hearing {
 
   /** A barrier checks the log before it obeys a new owner, or else it has nothing to tell. */
   heardVerdictOn(command: string): void {
-    if (this.#unheard.size > 0) this.#heard(command.slice(0, command.indexOf(".")));
+    if (this.#unheard.size > 0) this.#heard(command);
   }
 
   /** The loss of these databases' watermarks is on record, so they may begin again. */
-  forgive(participants: readonly string[]): void {
-    for (const name of participants) if (this.#witnesses.get(name)) this.#set(name, null);
+  forgive(commands: readonly string[]): void {
+    for (const name of commands) if (this.#witnesses.get(name)) this.#set(name, null);
   }
 
   save(): void {

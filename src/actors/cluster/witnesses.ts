@@ -94,9 +94,9 @@ export class Witnesses {
     for (const database of databases ?? []) this.#reportRestore(database).catch(() => {});
   }
 
-  async #reportRestore({ participants, forgotten: [position] }: DatabaseReport): Promise<void> {
+  async #reportRestore({ commands, forgotten: [position] }: DatabaseReport): Promise<void> {
     if (!position) return;
-    for (const name of participants) {
+    for (const name of new Set(commands.flatMap((command) => command.split(".", 1)))) {
       const letter = {
         letterId: `${name}-restored-${position.partition}-${position.epoch}-${position.seq}`,
         saga: name,
@@ -110,6 +110,6 @@ export class Witnesses {
       await storeNotice(this.#bus, letter);
       this.#bus.logger.error(letter, "a participant's database has gone back: dead letter");
     }
-    for (const hearing of this.#hearings()) hearing.forgive(participants);
+    for (const hearing of this.#hearings()) hearing.forgive(commands);
   }
 }

@@ -175,7 +175,7 @@ export class CommandSender implements Deliveries {
     const message = commandFor(state, task, op, 0);
     const owed = this.#hearing.owedBy(definition, state);
     // The command's own participant checks the log for itself.
-    const witnesses = owed.length > 0 ? owed.filter((name) => name !== command.participant) : owed;
+    const witnesses = owed.length > 0 ? owed.filter((name) => name !== queue.command) : owed;
     return new CommandDelivery(delivery, outages.epoch, sagaKey, message, command.encoding, headers, queue, witnesses);
   }
 

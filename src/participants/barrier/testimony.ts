@@ -1,5 +1,6 @@
 // A process's answer to the survey `positions`.
 import { isDeepStrictEqual } from "node:util";
+import { commandName } from "../../core/contract.js";
 import { messageOf } from "../../core/errors.js";
 import type { LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
@@ -18,8 +19,9 @@ export async function testify(
   const ledgers = new Set(participants.map(({ store }) => store.ledger));
   const reports = await Promise.all(
     [...ledgers].map((ledger) => {
-      const names = participants.filter(({ store }) => store.ledger === ledger).map(({ name }) => name);
-      return compare(ledger, bus.subjects.namespace, names, heads).catch((error) => {
+      const sharing = participants.filter(({ store }) => store.ledger === ledger);
+      const commands = sharing.flatMap(({ contract }) => Object.values(contract).map(commandName));
+      return compare(ledger, bus.subjects.namespace, commands, heads).catch((error) => {
         bus.logger.debug({ error: messageOf(error) }, "a database's positions could not be read");
         return [];
       });
@@ -38,14 +40,14 @@ export async function testify(
 async function compare(
   ledger: Ledger,
   namespace: string,
-  participants: string[],
+  commands: string[],
   heads: readonly Head[],
 ): Promise<DatabaseReport & { seen: LogPosition[] }> {
   const seen = await ledger.positions(namespace);
   const watermarks = await ledger.watermarks(namespace);
   const hasWatermark = (position: LogPosition): boolean =>
     watermarks.some((watermark) => logOf(watermark) === logOf(position) && !isBefore(watermark, position));
-  const owed = heads.flatMap(({ issued }) => Object.entries(issued).filter(([name]) => participants.includes(name)));
+  const owed = heads.flatMap(({ issued }) => Object.entries(issued).filter(([name]) => commands.includes(name)));
   const { durable } = ledger;
   const forgotten = durable ? owed.map(([, position]) => position).filter((position) => !hasWatermark(position)) : [];
   // A new watermark would cover the gap before the engine has stored its dead letter.
@@ -56,5 +58,5 @@ async function compare(
     return others.every((other) => checked.some((each) => isDeepStrictEqual(readPosition(each), other))) ? [head] : [];
   });
   if (fresh.length > 0) await ledger.keepWatermarks(namespace, fresh);
-  return { seen, participants, durable, watermarks: newestOf([...watermarks, ...fresh]), forgotten };
+  return { seen, commands, durable, watermarks: newestOf([...watermarks, ...fresh]), forgotten };
 }

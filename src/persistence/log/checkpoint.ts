@@ -28,8 +28,8 @@ export interface Checkpoint {
   readonly outages?: readonly Outage[];
   /** Sagas whose code is running, or was when an owner ended, each with the number of such owners, this one included. */
   readonly deciding?: readonly (readonly [key: string, owners: number])[];
-  /** The participants whose databases witness this log, each with the last watermark that it is known to have. */
-  readonly witnesses?: readonly (readonly [participant: string, watermark: LogPosition | null])[];
+  /** The commands whose databases witness this log, each with the last watermark that it is known to have. */
+  readonly witnesses?: readonly (readonly [command: string, watermark: LogPosition | null])[];
 }
 
 const maxEpochs = 500;

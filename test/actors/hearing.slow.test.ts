@@ -2,7 +2,7 @@
 import { copyFileSync, cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import Libsql from "libsql";
-import { contract, implement, saga, sqlite, startParticipants } from "skald-sagas";
+import { contract, implement, memory, saga, sqlite, startParticipants } from "skald-sagas";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { checkHealth } from "../../src/operator/health.js";
@@ -75,7 +75,7 @@ async function shop() {
     async witnessed(names, work) {
       const before = store().log.lastSeq;
       await work();
-      const isLater = ([name, watermark]) => names.includes(name) && watermark?.seq > before;
+      const isLater = ([name, watermark]) => names.some((each) => name === `${each}.act`) && watermark?.seq > before;
       await until("the watermarks", () => store().log.checkpoint.witnesses?.filter(isLater).length === names.length);
     },
     /** Returns a function that puts the broker back to this moment. */
@@ -118,9 +118,9 @@ test("after a restore, a paid order is not undone or ended while the participant
   await restore();
   await s.serve("stock");
   const refusal = () => s.once.cancel(order, "bare").catch(({ message }) => message);
-  await until("bank alone to be missed", async () => /bank has not been heard/.test(await refusal()));
+  await until("bank alone to be missed", async () => /bank.act has not been heard/.test(await refusal()));
   await s.client.cancel(order, "held");
-  await s.problem(/some sagas wait, because bank has not been heard/);
+  await s.problem(/some sagas wait, because bank.act has not been heard/);
   await s.serve("bank");
   await s.problem(/partition 0 is held/);
   expect(s.effects).toEqual(["run stock", "run bank", "run bank"]);
@@ -131,7 +131,7 @@ test("after a takeover, a payment waits for the participant that may have undone
   await Promise.all([s.stopEngine(), s.stop("stock")]);
   await s.startEngine();
   await s.go("held");
-  await s.problem(/stock has not been heard/);
+  await s.problem(/stock.act has not been heard/);
   expect(s.effects).toEqual(["run stock"]);
   await s.serve("stock");
   await s.reaches("order", "held", "completed");
@@ -150,7 +150,7 @@ test("after a restore, a rejection that the lost part went around does not end a
   await restore();
   await s.serve("stock");
   await go({});
-  await s.problem(/bank has not been heard/);
+  await s.problem(/bank.act has not been heard/);
   expect(s.effects).toContain("ask stock");
   expect(await s.client.get(asked, "a")).toMatchObject({ status: "running" });
 });
@@ -161,7 +161,7 @@ test("after a takeover, such a rejection ends its saga as soon as the participan
   await Promise.all([s.stopEngine(), s.stop("bank")]);
   await s.startEngine();
   await s.client.signal(asked, "a", { name: "go", signalId: 1, data: {} });
-  await s.problem(/bank has not been heard/);
+  await s.problem(/bank.act has not been heard/);
   await s.serve("bank");
   expect(await s.reaches(asked, "a", "compensated")).toMatchObject({ failure: { code: "no" } });
 });
@@ -172,9 +172,28 @@ test("a saga that is kept from timing out has its timers again once its signal h
   await s.client.start(brief, { id: "a", input: {} });
   await s.stopEngine();
   await s.startEngine();
-  await s.problem(/bank has not been heard/);
+  await s.problem(/bank.act has not been heard/);
   await s.client.signal(brief, "a", { name: "go", signalId: 1, data: {} });
   await s.reaches(brief, "a", "compensated");
+});
+
+test("a participant's other database does not speak for the one that is away, and a store that forgets does", async () => {
+  const s = await shop();
+  await Promise.all([s.stopEngine(), s.stop("bank")]);
+  const serve = async (commands, store) => {
+    const handlers = Object.fromEntries(Object.keys(commands).map((name) => [name, { run: none }]));
+    const running = await startParticipants(await open(s.broker.url, [], timings), [
+      implement(commands, store, handlers),
+    ]);
+    cleanUp(() => running.stop());
+  };
+  await serve(contract("bank", { other: any }), sqlite(openSqlite(Libsql, join(s.folder, "other.db"))));
+  await s.startEngine();
+  await s.witnessed(["stock"], () => s.client.start(order, { id: "new", input: {} }));
+  await expect(s.once.cancel(order, "bare")).rejects.toThrow("bank.act has not been heard");
+  await serve(contracts.bank, memory());
+  expect(await s.client.cancel(order, "bare")).toMatchObject({ status: "compensated" });
+  expect(await listLetters(s.bus, { open: true })).toEqual([]);
 });
 
 test("a restore is noticed though what it took away had led to no command", async () => {
