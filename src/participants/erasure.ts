@@ -64,7 +64,7 @@ async function emptyRows(
       kept.push(...(await emptyNow(bus, ledger, scope, own)));
     };
     if (keys.length > 0) await empty(await ledger.find(scope, keys));
-    if (question.searched.includes(command)) for await (const page of unmarked(ledger, scope)) await empty(page);
+    if (question.searched.includes(command)) for await (const page of allRows(ledger, scope)) await empty(page);
   }
   return kept.map((row) => {
     const why = inDoubt(row)
@@ -83,11 +83,12 @@ function commandsOf(participant: string, { rows, searched }: EraseQuestion): str
   return [...commands].filter((command) => command.startsWith(`${participant}.`));
 }
 
-async function* unmarked(ledger: Ledger, scope: RowScope): AsyncGenerator<RowSummary[]> {
-  for (let after: Pick<RowSummary, "endedAt" | "key"> | undefined = { endedAt: 0, key: "" }; after; ) {
-    const page: RowSummary[] = await ledger.marked(scope, after, 0, pageSize);
+/** Marked rows too, since `keepPayloads` and release 0.2.0 mark a row and leave its payloads. */
+async function* allRows(ledger: Ledger, scope: RowScope): AsyncGenerator<RowSummary[]> {
+  for (let after: string | undefined = ""; after !== undefined; ) {
+    const page: RowSummary[] = await ledger.page(scope, after, pageSize);
     yield page;
-    after = page[pageSize - 1];
+    after = page[pageSize - 1]?.key;
   }
 }
 
