@@ -1,8 +1,8 @@
 // Leaves out of a supervision tree what has nothing to tell.
 import type { ActorReport } from "../runtime/worker.js";
 
-/** Counts that a partition with nothing to do has too. */
-const restingCounts = ["idle", "deadlines", "messages"];
+/** Counts that a partition with nothing to do has too. An ended saga is in the archive's backlog for half a minute. */
+const restingCounts = ["idle", "deadlines", "messages", "archiveBacklog"];
 
 /** Whether nothing waits, is under way or has gone wrong, here or below. */
 function isAtRest({ mailbox, restarts, counts = {}, children = [] }: ActorReport): boolean {
@@ -20,8 +20,9 @@ export function foldIdle(process: ActorReport): ActorReport {
   });
   const shown = children.filter((child) => !resting.includes(child)).map(withoutIdleSagas);
   if (resting.length === 0) return { ...process, children: shown };
-  const actors = resting.flatMap((partition) => partition.children ?? []);
+  const actors = resting.flatMap((partition) => [partition, ...(partition.children ?? [])]);
   const sum = (what: string): number => actors.reduce((total, { counts }) => total + (counts?.[what] ?? 0), 0);
   const name = `${resting.length} ${resting.length === 1 ? "partition" : "partitions"} at rest`;
-  return { ...process, children: [...shown, { name, counts: { idle: sum("idle"), deadlines: sum("deadlines") } }] };
+  const counts = { idle: sum("idle"), deadlines: sum("deadlines"), archiveBacklog: sum("archiveBacklog") };
+  return { ...process, children: [...shown, { name, counts }] };
 }

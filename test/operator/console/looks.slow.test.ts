@@ -25,7 +25,7 @@ const pages = {
   controls: ["market", "#view=controls", "waiting"],
   schedules: ["market", "#view=schedules", "Europe/Oslo"],
   audit: ["shop", "#view=audit", "noSaga", "Run the audit"],
-  actors: ["market", "#view=actors", "participant-depot"],
+  actors: ["market", "#view=actors", "partitions at rest"],
 };
 
 /** What a person would have to scroll sideways to read or press. */
