@@ -20,6 +20,7 @@ const mails = ["early", "unhandled", "unsent", "failing-retry", "failing-letter"
 const delays = { delayed: "20s", "delayed-long": century };
 const paidBy = (id) => (id.startsWith("fallback") ? "card" : "wallet");
 
+const allDueBy = Date.parse("2027-01-01T06:02Z");
 const realNow = Date.now;
 afterEach(() => vi.restoreAllMocks());
 
@@ -29,7 +30,8 @@ test.each([
   ["clear", 10],
   ["keyed", 10],
 ])("the %s data of 0.3.0 opens whole and goes on, with the clock %i years ahead", async (namespace, years) => {
-  if (years > 0) vi.spyOn(Date, "now").mockImplementation(() => realNow() + years * 365 * 86_400_000);
+  const aheadMs = Math.max(0, allDueBy - realNow()) + years * 365 * 86_400_000;
+  vi.spyOn(Date, "now").mockImplementation(() => realNow() + aheadMs);
   const folder = tempDir();
   execFileSync("tar", ["-xzf", join(import.meta.dirname, "samples/release-0.3.0/data.tar.gz")], { cwd: folder });
   const broker = await startBroker({ dataDir: join(folder, "nats") });
