@@ -165,9 +165,15 @@ export class Client {
   async resolve<Output = AnyOutput, Saga = unknown>(
     saga: Typed<Saga, unknown, Output>,
     id: string | number,
-    options: Requested & { readonly verdict: "done" | "failed"; readonly output?: unknown; readonly step?: string },
+    options: Requested & {
+      readonly verdict: "done" | "failed";
+      readonly output?: unknown;
+      readonly step?: string;
+      /** Refuses the verdict unless the saga is, or is not, being undone. */
+      readonly undoing?: boolean;
+    },
   ): Answered<Saga, Output> {
-    checkOptions("resolve()", options, { ...requestOptions, verdict: true, output: true, step: true });
+    checkOptions("resolve()", options, { ...requestOptions, verdict: true, output: true, step: true, undoing: true });
     return this.#ask("admin.resolve", saga, {
       ...requestBody(id, options),
       output: toOptionalPayload(options.output, "output"),

@@ -86,6 +86,8 @@ export interface Resolve extends Requested, Parsed {
   /** Needed if several steps are stuck. */
   readonly step?: string;
   readonly verdict: "done" | "failed";
+  /** Whether the person saw the saga being undone. Of an undo, `done` says the opposite of what it says of a run. */
+  readonly undoing?: boolean;
   readonly output?: Json;
 }
 

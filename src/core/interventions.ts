@@ -69,6 +69,13 @@ export function onResolve(decision: Decision, definition: SagaDefinition, input:
   const { verdict, output, by, reason, requestId } = input;
   const task = taskToResolve(decision.state, input.step);
   const { step } = task;
+  const undoing = decision.state.failure !== undefined;
+  if (undoing !== (input.undoing ?? undoing)) {
+    throw new SkaldError(
+      "conflict",
+      `the saga is ${undoing ? "now" : "not"} being undone, so this verdict on ${step} would mean the opposite`,
+    );
+  }
   const mayFail = task.kind === "pivot" || (task.phase !== "undoing" && hasFallback(definition, step));
   if (verdict === "failed" && !mayFail) {
     const rule = "only a pivot can be resolved as failed, or the run of a step that has a fallback";

@@ -20,7 +20,7 @@ import { countPartitions } from "./stored.js";
 
 export type Remedy = Intervention;
 
-export type Target = Pick<Listed, "saga" | "id" | "stuckSteps">;
+export type Target = Pick<Listed, "saga" | "id" | "stuckSteps"> & { readonly undoing?: boolean };
 
 export interface Plan {
   readonly targets: readonly Listed[];
@@ -97,8 +97,8 @@ function send(client: Client, saga: string, id: string, remedy: Remedy): Promise
   if (remedy.type === "cancel") return client.cancel(saga, id, request);
   if (remedy.type === "abandon") return client.abandon(saga, id, { ...request, reason: request.reason ?? "" });
   if (remedy.type === "retry") return client.retry(saga, id, { ...request, step: remedy.step });
-  const { step, verdict, output } = remedy;
-  return client.resolve(saga, id, { ...request, step, verdict, output });
+  const { step, verdict, output, undoing } = remedy;
+  return client.resolve(saga, id, { ...request, step, verdict, output, undoing });
 }
 
 function mendedByError(saga: string, id: string, thrown: unknown): Mended {
@@ -157,15 +157,16 @@ export async function mendAll(
   const { requestId = randomUUID() } = remedy;
   // An outage must not cost every saga its whole wait.
   let unansweredInARow = 0;
-  const mend = async ({ saga, id, stuckSteps }: Target): Promise<Mended> => {
+  const mend = async ({ saga, id, stuckSteps, undoing }: Target): Promise<Mended> => {
     if (unansweredInARow >= atOnce / 2) {
       const why = "it was not sent, since no engine answers";
       return { saga, id, result: "unsent", why, error: { code: "unavailable", message: why } };
     }
     const stepwise = "step" in remedy && remedy.step !== undefined && stuckSteps.length > 0;
-    const mended = stepwise
-      ? await mendSteps(bus, { saga, id, stuckSteps }, { ...remedy, requestId })
-      : await tryToMend(bus, saga, id, { ...remedy, requestId });
+    const request = { ...remedy, requestId, undoing };
+    const mended = await (stepwise
+      ? mendSteps(bus, { saga, id, stuckSteps }, request)
+      : tryToMend(bus, saga, id, request));
     unansweredInARow = isUnanswered(mended) ? unansweredInARow + 1 : 0;
     return mended;
   };

@@ -127,7 +127,10 @@ function readAction(verb: Verb, body: Record<string, unknown>, trace: string | u
       const { verdict } = body;
       if (verdict !== "done" && verdict !== "failed") throw new SkaldError("invalid", "verdict must be done or failed");
       const output = toOptionalPayload(body.output, "output");
-      return { type: "resolve", verdict, output, step: text(body, "step"), ...requested(body) };
+      const undoing = body.undoing ?? undefined;
+      if (undoing !== undefined && typeof undoing !== "boolean")
+        throw new SkaldError("invalid", "undoing must be true or false");
+      return { type: "resolve", verdict, output, undoing, step: text(body, "step"), ...requested(body) };
     }
     case "admin.abandon":
       return { type: "abandon", ...requested(body), reason: requiredText(body, "reason") };

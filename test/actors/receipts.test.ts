@@ -48,6 +48,7 @@ test("a repeat gets the first receipt: at once, when stuck again, after a takeov
   const [first, twin] = await Promise.all([retry(), retry()]);
   expect([first.receipt.result, twin.receipt]).toEqual(["applied", first.receipt]);
   await w.reaches(order, "a", "stuck");
+  await expect(w.client.resolve(order, "a", { verdict: "failed", undoing: true })).rejects.toThrow("not being undone");
   await resolve("done");
   await until("ship to be stuck", async () => (await w.client.outcome(order, "a")).step === "ship");
 

@@ -21,7 +21,7 @@ export function mendOne(type: Remedy["type"], { saga, id }: SagaName, step?: str
   const [verb, meaning] = verbs[type];
   const title = `${verb} ${saga}/${id}`;
   const prepare = async (): Promise<Form> => {
-    const { offers, headline, engine, stuckSteps, timeline } = await get("saga", { saga, id });
+    const { offers, headline, engine, stuckSteps, timeline, failure } = await get("saga", { saga, id });
     const steps = offers.resolve.filter((offer) => (step ?? offer.step) === offer.step);
     if (!engine) throw new Error("No engine answers for this saga, so nothing can be sent to it.");
     if (type === "resolve" ? steps.length === 0 : !offers[type]) {
@@ -44,7 +44,9 @@ export function mendOne(type: Remedy["type"], { saga, id }: SagaName, step?: str
       },
       async send(values, requestId) {
         const offer = offerIn(values);
-        const details = offer ? { step: offer.step, ...verdictOf(offer, values) } : { step: stuckStep, ...values };
+        const details = offer
+          ? { step: offer.step, undoing: !!failure, ...verdictOf(offer, values) }
+          : { step: stuckStep, ...values };
         const { words, tone, status } = await post("mend", { type, saga, id, requestId, ...details });
         return { tone, text: `${saga}/${id}: ${words}. It is ${status} now.` };
       },

@@ -21,6 +21,7 @@ const Details = z.object({
   reason: text,
   verdict: z.enum(["done", "failed"]).optional(),
   output: text,
+  undoing: z.boolean().optional(),
 });
 const Signal = SagaInput.extend({ name: z.string(), requestId: z.string(), data: text, reason: text });
 
@@ -79,13 +80,13 @@ export function mendingRoutes(bus: Bus, by: string) {
 }
 
 function remedyOf(by: string, { type, step }: Pick<Bulk, "type" | "step">, details: z.infer<typeof Details>): Remedy {
-  const { requestId, reason, verdict, output } = details;
+  const { requestId, reason, verdict, output, undoing } = details;
   const request = { step, by, reason, requestId };
   if (type === "cancel" || type === "abandon") return { type, by, reason, requestId };
   if (type === "retry") return { type, ...request };
   if (!verdict || !reason?.trim()) throw new SkaldError("invalid", "a resolve needs a verdict and a reason");
   if (verdict === "failed" && output !== undefined) throw new SkaldError("invalid", "a failed step has no output");
-  return { type, verdict, output: payloadIn(output, "output"), ...request };
+  return { type, verdict, output: payloadIn(output, "output"), undoing, ...request };
 }
 
 /** The sagas of a plan are stuck at one op of one step, so the first speaks for all. */
