@@ -88,6 +88,10 @@ export class Coverage {
     return this.#stores.get(name)?.database;
   }
 
+  get onPostgres(): string[] {
+    return [...this.#stores].flatMap(([name, { database }]) => (database === undefined ? [] : name));
+  }
+
   get notOnPostgres(): string[] {
     return [...this.#stores].flatMap(([name, { database }]) => (database === undefined ? name : []));
   }

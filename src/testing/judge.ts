@@ -89,7 +89,11 @@ async function askInvariants(world: World, outcomes: readonly Outcome[]): Promis
   } catch (error) {
     return [messageOf(error)];
   }
-  if (Array.isArray(found)) return found.map(String);
+  if (found instanceof Error) return [messageOf(found)];
+  // A set of problems, or a generator's, is as good as a list.
+  if (typeof found === "object" && found !== null && Symbol.iterator in found) {
+    return Array.from(found as Iterable<unknown>, String);
+  }
   // An assertion library's own object may be returned by accident. A verdict in another form must not pass unread.
   if (found === undefined || typeof found === "object") return [];
   throw new SkaldError("invalid", `invariants must throw or return a list of problems, not a ${typeof found}`);

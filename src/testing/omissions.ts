@@ -1,7 +1,7 @@
 // What a report says about the limits of its search.
 import type { Coverage } from "./coverage.js";
 import { maxSwitches } from "./isolation.js";
-import { counted } from "./report.js";
+import { counted, type Violation } from "./report.js";
 import type { Pruning } from "./schedule-runner.js";
 
 export interface Tally {
@@ -31,7 +31,7 @@ export function assumptionsOf(pruning: Pruning, wasAsked: boolean, usesStates: b
 export function gapsOf(exhausted: readonly number[], tally: Tally, coverage: Coverage): string[] {
   const { sampled, unrepeatable, needOperator, pairs, stalledPairs } = tally;
   const beyond = `schedules of ${exhausted.length} or more faults`;
-  const elsewhere = coverage.notOnPostgres;
+  const { onPostgres, notOnPostgres: elsewhere } = coverage;
   return [
     sampled > 0 ? `${beyond}, apart from the sample` : beyond,
     ...coverage.gaps,
@@ -42,13 +42,22 @@ export function gapsOf(exhausted: readonly number[], tally: Tally, coverage: Cov
       `${counted(unrepeatable, "schedule")} whose faults did not recur: the world is not deterministic`,
     elsewhere.length > 0 &&
       `lost updates, write skew and deadlocks in ${elsewhere.join(", ")}: not tried, since that needs stores on PostgreSQL`,
-    elsewhere.length === 0 &&
+    onPostgres.length > 0 &&
       pairs + stalledPairs === 0 &&
-      "lost updates, write skew and deadlocks: no two handlers were ever due at once, so give a case a rival",
+      `lost updates, write skew and deadlocks in ${onPostgres.join(", ")}: no two handlers were ever due at once, so give a case a rival`,
     stalledPairs > 0 &&
       `some orders of ${counted(stalledPairs, "pair")} of handlers, of which one waited for the other outside ` +
         "PostgreSQL, as it does if their pool has one connection",
     pairs > 0 && `three handlers at once, and orders of statements with more than ${maxSwitches} switches`,
     "other inputs, and a third case at once",
   ].filter((line) => line !== false);
+}
+
+/** Worlds that disturb each other explain such a violation, but so does a bug that strikes by chance. */
+export function unconfirmed({ schedule, problems }: Violation): string {
+  const [problem] = problems.join("\n").split("\n");
+  return (
+    `a violation in case "${schedule.case}" that came with several workers and not with one, so either their worlds ` +
+    `disturb each other or it strikes by chance: ${problem}`
+  );
 }

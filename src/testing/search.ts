@@ -5,7 +5,7 @@ import { type Check, nameOf, requireCheck } from "./check.js";
 import { Crew, endsRound, type Workers } from "./crew.js";
 import { type Faults, type Fork, PlannedFaults, RandomFaults } from "./faults.js";
 import { HandlerPairs, playInterleavings } from "./isolation.js";
-import { assumptionsOf, gapsOf, type Tally } from "./omissions.js";
+import { assumptionsOf, gapsOf, type Tally, unconfirmed } from "./omissions.js";
 import { forReader, type Report, type Schedule, type Violation, violationOf } from "./report.js";
 import { type Branch, lengthened, type ScheduleList } from "./schedule-list.js";
 import type { Played, Pruning } from "./schedule-runner.js";
@@ -53,6 +53,7 @@ export async function search(check: Check, options: ExploreOptions, workers?: Wo
   if (typeof prune !== "boolean") throw new SkaldError("invalid", "prune must be true or false");
   const settings = { ...options, faults, samples, seed };
   let pruning: Pruning = prune && { clock: false, attempt: false };
+  const doubts: string[] = [];
   for (let alone = false; ; ) {
     const crew = new Crew(check, alone ? undefined : workers);
     try {
@@ -62,7 +63,8 @@ export async function search(check: Check, options: ExploreOptions, workers?: Wo
       // Worlds that share a database or a file disturb each other, so trouble beside a worker proves nothing yet.
       if (outcome && "saga" in outcome) {
         if (!crew.hasShared || !outcome.violation || (await recurs(check, outcome.violation)))
-          return forReader(outcome, options.reveal === true);
+          return forReader({ ...outcome, notCovered: [...doubts, ...outcome.notCovered] }, options.reveal === true);
+        doubts.push(unconfirmed(outcome.violation));
         alone = true;
       } else if (outcome === false && crew.hasShared) alone = true;
       else pruning = outcome;

@@ -1,7 +1,7 @@
 // A bank on a real PostgreSQL, with one isolation bug at a time, and with its corrections.
 import { randomUUID } from "node:crypto";
 import pg from "pg";
-import { contract, implement, postgres, saga } from "skald-sagas";
+import { contract, implement, memory, postgres, saga, subscriber } from "skald-sagas";
 import { defineCheck, explore, faultScenario } from "skald-sagas/testing";
 import { beforeAll, expect, test } from "vitest";
 import { z } from "zod";
@@ -186,6 +186,16 @@ describePostgres("two handlers in one PostgreSQL", () => {
     expect((await explore(check, noFault)).notCovered.join("\n")).toContain("no two handlers were ever due at once");
     const schedule = { case: "across", rival: true, faults: [], overlap: ["run move", "rival's run move"] };
     await expect(faultScenario(check, schedule)).rejects.toThrow("were never due at once");
+  });
+
+  test("PostgreSQL handlers that never overlap are reported beside a store of another kind", async () => {
+    const alone = banking(lostUpdate, { cases: { one: { input: { from: "a", to: "b" }, rival: false } } });
+    const setUp = async (context) => {
+      const world = await alone.setUp(context);
+      return { ...world, participants: [...world.participants, subscriber("audit", memory())] };
+    };
+    const { notCovered } = await explore({ ...alone, setUp }, noFault);
+    expect(notCovered.join("\n")).toMatch(/in audit: not tried.*in bank: no two handlers were ever due at once/s);
   });
 
   test("a pool of one connection is reported, and passes for no proof", async () => {
