@@ -14,6 +14,8 @@ export interface Head {
 
 export interface PositionsQuestion {
   readonly heads?: readonly Head[];
+  /** It only moves watermarks on, so the rows need not be searched. */
+  readonly brief?: boolean;
 }
 
 /** What one database remembers. */
@@ -30,6 +32,8 @@ export interface DatabaseReport {
 export interface Testimony extends FromProcess {
   /** The newest of each log in each of the process's databases. */
   readonly positions: readonly LogPosition[];
+  /** As the question was. Then `positions` may lack any. */
+  readonly brief?: boolean;
   /** Those that could be read. A participant in another language may leave this out. */
   readonly databases?: readonly DatabaseReport[];
 }

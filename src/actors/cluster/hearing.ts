@@ -43,9 +43,9 @@ export class Hearing {
     return [...this.#awaited];
   }
 
-  /** Whether the participants should be asked sooner than usual. */
-  get urgent(): boolean {
-    return this.#awaited.size > 0 || this.#store.log.recordsAppended !== this.#recordsTold;
+  /** Whether the log has decisions of which the participants have not been told. */
+  get hasNews(): boolean {
+    return this.#store.log.recordsAppended !== this.#recordsTold;
   }
 
   /** The unheard witnesses that could contradict what this saga does next. */
@@ -62,18 +62,18 @@ export class Hearing {
   }
 
   /** What the next question says of this log. */
-  tell(): Head {
+  tell(brief: boolean): Head {
     const { log } = this.#store;
     if (log.recordsAppended !== this.#recordsTold) this.#lastDecision = log.position;
     if (log.idle) this.#recordsTold = log.recordsAppended;
     const issued = [...this.#witnesses].filter((entry): entry is [string, LogPosition] => entry[1] !== null);
     const checked = [...this.#checked.values()].flat();
-    this.#checked.clear();
+    if (!brief) this.#checked.clear();
     return { position: this.#lastDecision, checked, issued: Object.fromEntries(issued) };
   }
 
   /** Holds the partition if its log lacks what the participants have seen. */
-  hear({ id, positions, databases = [] }: Testimony): void {
+  hear({ id, brief, positions, databases = [] }: Testimony): void {
     const { log } = this.#store;
     if (!this.#store.contains(positions)) {
       this.#store.requireContains(positions).catch(() => {});
@@ -83,12 +83,12 @@ export class Hearing {
       each.namespaceId === log.namespaceId && each.partition === log.partition;
     const isOthers = (each: LogPosition): boolean =>
       isOwn(each) ? each.epoch !== log.position?.epoch : each.namespaceId !== log.namespaceId;
-    this.#checked.set(id, positions.filter(isOthers));
+    if (!brief) this.#checked.set(id, positions.filter(isOthers));
     for (const { commands, durable, watermarks, forgotten } of databases) {
       for (const name of commands) {
         if (!durable) this.#changed = this.#witnesses.delete(name) || this.#changed;
         else if (forgotten.length === 0) this.#record(name, watermarks.find(isOwn) ?? null);
-        this.#heard(name);
+        if (!brief) this.#heard(name);
       }
     }
   }

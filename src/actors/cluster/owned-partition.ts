@@ -96,7 +96,7 @@ export class OwnedPartition {
 
   hear(testimony: Testimony): void {
     if (this.partition) this.partition.hearing.hear(testimony);
-    else this.#heardWhileOpening.set(testimony.id, testimony);
+    else if (!testimony.brief) this.#heardWhileOpening.set(testimony.id, testimony);
   }
 
   /** Nothing depends on this finishing: it only spares callers a retry and the archive a repeat. */

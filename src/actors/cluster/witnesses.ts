@@ -28,6 +28,7 @@ export class Witnesses {
   readonly #newest = new Map<string, LogPosition>();
   #round: { readonly heard: Promise<unknown>; readonly end: AbortController } | undefined;
   #askedAt = performance.now();
+  #toldAt = performance.now();
 
   constructor(bus: Bus, listeners: ReadonlyMap<number, Listener>) {
     this.#bus = bus;
@@ -59,8 +60,7 @@ export class Witnesses {
         });
       this.#round = { heard, end };
       this.#askedAt = performance.now();
-      const heads = this.#hearings().map((hearing) => hearing.tell());
-      this.#bus.publish(this.#bus.subjects.survey("positions"), encode({ heads }, "json"), this.#inbox);
+      this.#publish(false);
     }
     await this.#round.heard;
     return [...this.#newest.values()];
@@ -81,15 +81,24 @@ export class Witnesses {
     const { connected, timings } = this.#bus;
     const hearings = this.#hearings();
     for (const hearing of hearings) hearing.save();
-    const everyMs = hearings.some(({ urgent }) => urgent) ? timings.tellWitnessesEveryMs : timings.askWitnessesEveryMs;
-    if (connected && performance.now() - this.#askedAt >= everyMs) void this.ask();
+    const now = performance.now();
+    if (!connected || now - this.#toldAt < timings.tellWitnessesEveryMs) return;
+    const waiting = hearings.some(({ awaited }) => awaited.length > 0);
+    if (waiting || now - this.#askedAt >= timings.askWitnessesEveryMs) void this.ask();
+    else if (hearings.some(({ hasNews }) => hasNews)) this.#publish(true);
   }
 
-  #hear({ id, positions: sent, databases }: Testimony): void {
+  #publish(brief: boolean): void {
+    this.#toldAt = performance.now();
+    const heads = this.#hearings().map((hearing) => hearing.tell(brief));
+    this.#bus.publish(this.#bus.subjects.survey("positions"), encode({ heads, brief }, "json"), this.#inbox);
+  }
+
+  #hear({ id, brief, positions: sent, databases }: Testimony): void {
     if (!Array.isArray(sent)) return;
     const positions = sent.map(readPosition);
     for (const position of positions) this.remember(position);
-    for (const listener of this.#listeners.values()) listener.hear({ id, positions, databases });
+    for (const listener of this.#listeners.values()) listener.hear({ id, brief, positions, databases });
     // If the letter cannot be stored, the database says the same at the next question.
     for (const database of databases ?? []) this.#reportRestore(database).catch(() => {});
   }

@@ -14,14 +14,14 @@ import { concerns, isBefore, isSameOwner, logOf, newestOf } from "./position.js"
 export async function testify(
   bus: Bus,
   participants: readonly Participant[],
-  { heads = [] }: PositionsQuestion,
+  { heads = [], brief }: PositionsQuestion,
 ): Promise<Omit<Testimony, "id">> {
   const ledgers = new Set(participants.map(({ store }) => store.ledger));
   const reports = await Promise.all(
     [...ledgers].map((ledger) => {
       const sharing = participants.filter(({ store }) => store.ledger === ledger);
       const commands = sharing.flatMap(({ contract }) => Object.values(contract).map(commandName));
-      return compare(ledger, bus.subjects.namespace, commands, heads).catch((error) => {
+      return compare(ledger, bus.subjects.namespace, commands, heads, brief).catch((error) => {
         bus.logger.debug({ error: messageOf(error) }, "a database's positions could not be read");
         return [];
       });
@@ -34,7 +34,7 @@ export async function testify(
     const owner = `${logOf(position)} ${position.epoch}`;
     if ((byOwner.get(owner)?.seq ?? -1) < position.seq) byOwner.set(owner, position);
   }
-  return { positions: [...byOwner.values()], databases: read.map(({ seen: _, ...report }) => report) };
+  return { brief, positions: [...byOwner.values()], databases: read.map(({ seen: _, ...report }) => report) };
 }
 
 async function compare(
@@ -42,9 +42,12 @@ async function compare(
   namespace: string,
   commands: string[],
   heads: readonly Head[],
+  brief = false,
 ): Promise<DatabaseReport & { seen: LogPosition[] }> {
-  const seen = await ledger.positions(namespace);
   const watermarks = await ledger.watermarks(namespace);
+  // An owner's first watermark was kept only once its log was known to contain all that the rows had seen.
+  const isKnown = ({ position }: Head): boolean => !position || watermarks.some((each) => isSameOwner(each, position));
+  const seen = brief && heads.every(isKnown) ? [] : await ledger.positions(namespace);
   const hasWatermark = (position: LogPosition): boolean =>
     watermarks.some((watermark) => logOf(watermark) === logOf(position) && !isBefore(watermark, position));
   const owed = heads.flatMap(({ issued }) => Object.entries(issued).filter(([name]) => commands.includes(name)));
