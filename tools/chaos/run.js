@@ -35,6 +35,7 @@ const command = new Command("npm run chaos --")
   .option("--share-transactions", "with --postgres, have the participants' commands share transactions")
   .option("--keys", "encrypt what Skald stores, with a new key")
   .option("--concurrency <count>", "customers at once", integer(1, 10_000), 200)
+  .option("--transfers <factor>", "start this many times as many transfers, the cheapest saga", integer(1, 100), 1)
   .option("--calm <seconds>", "time to work between recovery from one storm and the next", integer(0), 6)
   .option("--step-timeout <duration>", "the engines' step timeout", "3s")
   .option("--retry-for <duration>", "how long the engines retry before a saga is stuck", "5s")
@@ -86,7 +87,10 @@ async function run() {
   for (const workload of workloads) await workload.prepare(shop);
 
   say(`nats-server ${report.server}: the load begins`);
-  customers = new Customers(bus, { ...options, workloads, shop });
+  const mix = workloads.map((each) =>
+    each.saga.name === "transfer" ? { ...each, share: each.share * options.transfers } : each,
+  );
+  customers = new Customers(bus, { ...options, workloads: mix, shop });
   const { sagas = Infinity, seconds = sagas === Infinity ? 30 : Infinity } = options;
   const beganAt = Date.now();
   const isEnough = () => customers.accepted >= sagas && faults.length >= (options.faults ?? 0);
