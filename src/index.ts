@@ -22,8 +22,8 @@ export type { Duration } from "./core/duration.js";
 export type { Erasure, ErasureReport, Remnant } from "./core/erasure.js";
 export { type ErrorCode, SkaldError } from "./core/errors.js";
 export type { Instant } from "./core/instant.js";
-export type { Json } from "./core/json.js";
 export type { AnswerOf, Signal, StepMark } from "./core/marks.js";
+export type { Payload } from "./core/payload.js";
 export type {
   Answer,
   AnswerFields,

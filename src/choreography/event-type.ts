@@ -1,8 +1,8 @@
 // The events that participants publish to each other. A saga's own journal events are in events.ts.
 import { createHash } from "node:crypto";
 import { SkaldError } from "../core/errors.js";
-import type { Json } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
+import type { Payload } from "../core/payload.js";
 import { isSchema, type Schema } from "../core/schema.js";
 
 /** All that an event's publisher and its subscribers have to agree on. */
@@ -36,7 +36,7 @@ export interface EventInfo {
 
 export interface Envelope extends EventInfo {
   readonly format: typeof eventFormat;
-  readonly data: Json;
+  readonly data: Payload;
   /** The span that published it, in the form that a journal keeps. */
   readonly trace?: string;
   /** Its type's marks, so that operators' tools need no module to hide those fields. */
@@ -65,7 +65,7 @@ export function readEnvelope(body: Record<string, unknown>): Envelope {
     causationId: causationId === undefined || causationId === null ? undefined : checkId(causationId, "causationId"),
     hops: hops as number,
     at: at as number,
-    data: data as Json,
+    data: data as Payload,
     ...(typeof trace === "string" && { trace }),
     ...(Array.isArray(sensitive) && { sensitive: sensitive.map(String) }),
   };

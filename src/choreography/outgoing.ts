@@ -4,11 +4,11 @@ import { refuseRepeat } from "../core/conversions.js";
 import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { readDelay, startTimeOptions } from "../core/delayed-start.js";
 import { SkaldError } from "../core/errors.js";
-import { cloneJson, type Json, toPayload } from "../core/json.js";
 import { toStoredText } from "../core/json-form.js";
 import type { Conversion } from "../core/kept.js";
 import { checkId } from "../core/names.js";
 import { checkOptions } from "../core/options.js";
+import { clonePayload, type Payload, toPayload } from "../core/payload.js";
 import { parse, type Schema, type Sent } from "../core/schema.js";
 import { drive } from "../core/stepwise.js";
 import { mayQuote } from "../core/thrown.js";
@@ -71,13 +71,13 @@ export function checkEmits({ publishes = [], starts = [] }: Emits, label: string
 
 function check(
   schema: Schema,
-  payload: Json,
+  payload: Payload,
   label: string,
   conversions: readonly Conversion[],
 ): MaybePromise<unknown> {
   const noRepeat = (): unknown => conversions.length > 0 && drive(refuseRepeat(schema, payload, conversions, label));
   return orElse(
-    () => andThen(parse(schema, cloneJson(payload), label), noRepeat),
+    () => andThen(parse(schema, clonePayload(payload), label), noRepeat),
     (error) => {
       throw mayQuote(error, [payload]);
     },
@@ -89,7 +89,7 @@ export class Batch implements Outgoing {
   readonly #emits: Emits;
   readonly #origin: Origin;
   readonly #guard: TransactionGuard | undefined;
-  #items: { row: OutboxRow; schema: Schema; payload: Json }[] = [];
+  #items: { row: OutboxRow; schema: Schema; payload: Payload }[] = [];
   #closed = false;
 
   /** There is a `guard` if the transaction is one that a SQL store began. */
@@ -159,7 +159,7 @@ export class Batch implements Outgoing {
     return done;
   }
 
-  #add(head: Pick<OutboxRow, "id" | "kind" | "name">, body: object, schema: Schema, payload: Json): void {
+  #add(head: Pick<OutboxRow, "id" | "kind" | "name">, body: object, schema: Schema, payload: Payload): void {
     if (this.#closed) {
       const error = new Error("this transaction has ended, so nothing more can be sent with it");
       // The handler may catch the error, and its other writes must not commit without this one.

@@ -1,8 +1,8 @@
 import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
-import { cloneJson, type Json, toPayload } from "../core/json.js";
 import type { Conversion } from "../core/kept.js";
 import { checkName } from "../core/names.js";
+import { clonePayload, type Payload, toPayload } from "../core/payload.js";
 import { read as readPayload } from "../core/reading.js";
 import type { Parsed, Schema } from "../core/schema.js";
 import { recall } from "../participants/barrier/seen.js";
@@ -39,7 +39,7 @@ function nameOf(saga: unknown): string {
 }
 
 function copiesOf(members: object): EventData {
-  const copy = (): object => cloneJson(members as Json) as object;
+  const copy = (): object => clonePayload(members as Payload) as object;
   return { members: copy(), copy };
 }
 

@@ -1,14 +1,14 @@
 import { createReadStream } from "node:fs";
 import type { Readable } from "node:stream";
 import { messageOf, SkaldError } from "../core/errors.js";
-import { type Json, toPayload } from "../core/json.js";
 import { fromJsonText } from "../core/json-form.js";
+import { type Payload, toPayload } from "../core/payload.js";
 
 /** Leaves room for the indentation of a payload of the largest size. */
 const maxTextBytes = 8 * 1024 * 1024;
 
 /** Reads an option that gives a payload: JSON itself, a file's path (with or without `@`), or `-` for standard input. */
-export async function readJson(source: string, label: string): Promise<Json> {
+export async function readJson(source: string, label: string): Promise<Payload> {
   if (source === "-") return parse(await readText(process.stdin, "standard input"), "standard input", label);
   if (/^\s*([[{"]|(-?\d[\d.eE+-]*|true|false|null)?\s*$)/.test(source)) return parse(source, `--${label}`, label);
   const path = source.replace(/^@/, "");
@@ -16,7 +16,7 @@ export async function readJson(source: string, label: string): Promise<Json> {
 }
 
 /** The payload that is piped to this process, if any is. */
-export async function readPipedJson(label: string): Promise<Json | undefined> {
+export async function readPipedJson(label: string): Promise<Payload | undefined> {
   const text = process.stdin.isTTY ? "" : await readText(process.stdin, "standard input");
   return text === "" ? undefined : parse(text, "standard input", label);
 }
@@ -37,7 +37,7 @@ async function readText(stream: Readable, name: string): Promise<string> {
   }
 }
 
-function parse(text: string, name: string, label: string): Json {
+function parse(text: string, name: string, label: string): Payload {
   let value: unknown;
   try {
     value = fromJsonText(text.trim());

@@ -7,10 +7,10 @@ import { type Duration, toMs, toPositiveMs } from "../core/duration.js";
 import type { ErasureReport } from "../core/erasure.js";
 import { SkaldError } from "../core/errors.js";
 import type { Author, Requested } from "../core/inputs.js";
-import { type Json, toOptionalPayload, toPayload } from "../core/json.js";
 import type { AnswerOf, AnyMarks, MarksOf, Signal, SignalOf, StepName } from "../core/marks.js";
 import { checkId, checkName } from "../core/names.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
+import { type Payload, toOptionalPayload, toPayload } from "../core/payload.js";
 import type { Answer } from "../core/protocol.js";
 import { retry } from "../runtime/retry.js";
 import { activeTraceHeaders } from "../telemetry/tracer.js";
@@ -21,7 +21,7 @@ import { ask } from "../transport/wire.js";
 import { type EraseOptions, eraseThrough } from "./erase.js";
 
 /** A saga's definition, which types the call, or only its name. */
-export type SagaRef<Input = unknown, Output = Json, Marks = unknown> = SagaDefinition<Input, Output, Marks> | string;
+export type SagaRef<Input = unknown, Output = Payload, Marks = unknown> = SagaDefinition<Input, Output, Marks> | string;
 
 /** Every saga with this ref, or only those of one definition. */
 interface ByRef {
@@ -65,7 +65,7 @@ type Answered<Saga, Output> = Promise<AnswerOf<Output, MarksOf<Saga>>>;
 type StepOf<Saga> = NoInfer<StepName<MarksOf<Saga>>>;
 
 /** What a saga that is given by its name may return. */
-type AnyOutput = Json | undefined;
+type AnyOutput = Payload | undefined;
 
 const startOptions: OptionNames<StartOptions<unknown>> = { id: true, input: true, ref: true, ...startTimeOptions };
 const waitOptions: OptionNames<WaitOptions> = { wait: true, until: true, signal: true };

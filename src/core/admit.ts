@@ -4,9 +4,9 @@ import { findStep, type SagaDefinition } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import type { Migrate, Replied, SagaInput } from "./inputs.js";
 import { taskToResolve } from "./interventions.js";
-import { type Json, toOptionalPayload } from "./json.js";
 import type { Kept } from "./kept.js";
 import { requireSameData } from "./migration-data.js";
+import { type Payload, toOptionalPayload } from "./payload.js";
 import { type Reading, read } from "./reading.js";
 import { prepareRemaking, rememberLate, resultSchema } from "./remaking.js";
 import type { Schema } from "./schema.js";
@@ -22,7 +22,7 @@ export class Misfit extends SkaldError {
   readonly detail: string;
   readonly threw: boolean;
 
-  constructor(error: unknown, label: string, payload: Json | undefined) {
+  constructor(error: unknown, label: string, payload: Payload | undefined) {
     const threw = !(error instanceof SkaldError);
     if (threw) super("invalid", `the schema of ${label} threw; the engine's log has the error`);
     else super(error.code, error.message);
@@ -70,7 +70,7 @@ function admitMigration(target: SagaDefinition, state: SagaState, input: Migrate
   const refuse = (error: unknown): never => {
     throw error instanceof SkaldError
       ? error
-      : new Misfit(error, `version ${target.version}`, payloadsOf(state) as Json);
+      : new Misfit(error, `version ${target.version}`, payloadsOf(state) as Payload);
   };
   try {
     const checked = drive(requireSameData(state, target, input.shared));
@@ -114,7 +114,7 @@ function outputSchema(definition: SagaDefinition, task: Task): Schema | undefine
   return task.phase === "undoing" ? undefined : resultSchema(findStep(definition, task.step));
 }
 
-function check(schema: Schema, sent: Json | undefined, label: string, build: (kept: Kept) => SagaInput): Admitted {
+function check(schema: Schema, sent: Payload | undefined, label: string, build: (kept: Kept) => SagaInput): Admitted {
   const refuse = (error: unknown): never => {
     throw new Misfit(error, label, sent);
   };

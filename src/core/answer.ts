@@ -2,7 +2,7 @@
 
 import { delayOf, startAtOf } from "./delayed-start.js";
 import type { SagaEvent } from "./events.js";
-import type { Json } from "./json.js";
+import type { Payload } from "./payload.js";
 import type { Effect } from "./pending.js";
 import { findByStep } from "./positions.js";
 import type { Answer, HistoryLine, Status } from "./protocol.js";
@@ -15,7 +15,7 @@ export function answerOf(state: SagaState): Answer {
   const { saga, id, version, ref, startedAt, end, failure, halt } = state;
   const task = end ? undefined : presentTask(state);
   const reason = whyStuck(state);
-  let exposed: Record<string, Json> | undefined;
+  let exposed: Record<string, Payload> | undefined;
   for (const { step, exposed: data } of state.tasks) {
     if (data === undefined) continue;
     exposed ??= {};

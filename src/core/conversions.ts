@@ -1,9 +1,9 @@
 // Keeps a transform such as euros to cents from being applied to its own result at the next hop. A Standard Schema
 // does not show its transforms, so they are recognised by what they do to samples.
 import { formatPath, SkaldError } from "./errors.js";
-import { cloneJson, isMap, type Json, sameJson } from "./json.js";
 import { type Conversion, type Kept, keep } from "./kept.js";
 import { copyWith, type Path, valueAt } from "./paths.js";
+import { clonePayload, isMap, type Payload, samePayload } from "./payload.js";
 import { parse, type Schema } from "./schema.js";
 import type { Stepwise } from "./stepwise.js";
 
@@ -12,26 +12,26 @@ const maxSamples = 64;
 
 interface Change {
   readonly path: Path;
-  readonly from: Json | undefined;
-  readonly to: Json;
+  readonly from: Payload | undefined;
+  readonly to: Payload;
 }
 
 /** Adds to a kept value the transforms behind it that would change it again. Defaults, trimming and the like do not. */
-export function* withConversions(schema: Schema, sent: Json | undefined, kept: Kept): Stepwise<Kept> {
+export function* withConversions(schema: Schema, sent: Payload | undefined, kept: Kept): Stepwise<Kept> {
   const conversions = [...(yield* sample(schema, sent, kept.value)), ...(yield* sampleZeros(schema, sent, kept.value))];
   return conversions.length === 0 ? kept : { value: kept.value, parsing: { ...kept.parsing, conversions } };
 }
 
 /** A change of units leaves a zero as it is, so a schema may have one even though its result is what was sent. */
-export function holdsZero(value: Json | undefined): boolean {
+export function holdsZero(value: Payload | undefined): boolean {
   if (Array.isArray(value)) return value.some(holdsZero);
   if (!isMap(value)) return value === 0 || value === 0n;
-  for (const key in value) if (holdsZero(value[key] as Json)) return true;
+  for (const key in value) if (holdsZero(value[key] as Payload)) return true;
   return false;
 }
 
 /** Tries a one in the place of each zero: in all at once, or in one at a time if the schema refuses that. */
-function* sampleZeros(schema: Schema, sent: Json | undefined, value: Json | undefined): Stepwise<Conversion[]> {
+function* sampleZeros(schema: Schema, sent: Payload | undefined, value: Payload | undefined): Stepwise<Conversion[]> {
   if (!holdsZero(value)) return [];
   const zeros = changesOf(sent, value, (from, to) => !holdsZero(to) || from === undefined).filter(
     ({ from, to }) => numberIn(from) === 0 && numberIn(to) === 0,
@@ -50,8 +50,8 @@ function* sampleZeros(schema: Schema, sent: Json | undefined, value: Json | unde
 /** With `only`, the other fields give no sample. */
 function* sample(
   schema: Schema,
-  sent: Json | undefined,
-  value: Json | undefined,
+  sent: Payload | undefined,
+  value: Payload | undefined,
   only?: Change[],
 ): Stepwise<Conversion[]> {
   const wanted = ({ path }: Change): boolean => !only || only.some((each) => each.path.join() === path.join());
@@ -72,9 +72,9 @@ function* sample(
       const again = valueAt(probe?.value, path);
       if (again === undefined) {
         // "12.50" to 12.5 changes how an amount is written, and not its unit.
-        const changed = !sameJson(from, passedOn) && numberIn(from) !== numberIn(to);
+        const changed = !samePayload(from, passedOn) && numberIn(from) !== numberIn(to);
         if (from !== undefined && kindOf(from) === kindOf(passedOn) && changed) conversions.push([from, to]);
-      } else if (!sameJson(again, to)) conversions.push(from === undefined ? [to, again] : [from, to, again]);
+      } else if (!samePayload(again, to)) conversions.push(from === undefined ? [to, again] : [from, to, again]);
     }
   }
   return conversions;
@@ -83,20 +83,20 @@ function* sample(
 /** Throws `invalid` if code that has read these conversions sends a payload to a schema that makes one of them too. */
 export function* refuseRepeat(
   schema: Schema,
-  sent: Json | undefined,
+  sent: Payload | undefined,
   conversions: readonly Conversion[],
   label: string,
   { allowOriginals = false } = {},
 ): Stepwise<void> {
-  const isSample = (value: Json | undefined, side: 0 | 1): boolean =>
-    conversions.some((each) => sameJson(castLike(value, each[side]), value));
+  const isSample = (value: Payload | undefined, side: 0 | 1): boolean =>
+    conversions.some((each) => samePayload(castLike(value, each[side]), value));
   const parsed = yield* tryParse(schema, sent);
   for (const change of parsed ? changesOf(sent, parsed.value) : []) {
     if (allowOriginals && isSample(change.from, 0) && !isSample(change.from, 1)) continue;
     for (const conversion of conversions) {
       // A handler that had to change the type has converted on purpose, unless it sends the very amount that it got.
       const retyped = change.from !== undefined && kindOf(change.from) !== kindOf(conversion[1]);
-      if (allowOriginals && retyped && !sameJson(castLike(change.from, conversion[1]), change.from)) continue;
+      if (allowOriginals && retyped && !samePayload(castLike(change.from, conversion[1]), change.from)) continue;
       if (!(yield* repeats(schema, sent, change, conversion))) continue;
       throw new SkaldError(
         "invalid",
@@ -109,15 +109,15 @@ export function* refuseRepeat(
 
 function* repeats(
   schema: Schema,
-  sent: Json | undefined,
+  sent: Payload | undefined,
   change: Change,
   [from, to, again]: Conversion,
 ): Stepwise<boolean> {
   if (change.from === undefined) return false;
   const result = castLike(change.from, to);
   if (kindOf(change.from) !== kindOf(result)) return false;
-  const passedOn = sameJson(change.from, result);
-  if (passedOn && sameJson(change.to, again)) return true;
+  const passedOn = samePayload(change.from, result);
+  if (passedOn && samePayload(change.to, again)) return true;
   const probe = yield* tryParse(
     schema,
     copyWith(sent, change.path, kindOf(change.from) === kindOf(to) ? from : castLike(change.from, from)),
@@ -126,19 +126,19 @@ function* repeats(
     // This schema has a bound that the sample breaks. Its result may fit, and else only the factor is left to go by.
     if (passedOn) return true;
     const second = again === undefined ? undefined : yield* tryParse(schema, copyWith(sent, change.path, result));
-    if (second) return sameJson(valueAt(second.value, change.path), again);
+    if (second) return samePayload(valueAt(second.value, change.path), again);
     const factor = numberIn(change.to) / numberIn(change.from);
     const known = again === undefined ? numberIn(to) / numberIn(from) : numberIn(again) / numberIn(to);
     return known !== 1 && Math.abs(factor / known - 1) < 0.001;
   }
-  if (sameJson(valueAt(probe.value, change.path), to)) return true;
+  if (samePayload(valueAt(probe.value, change.path), to)) return true;
   // A transform with a random part, such as a salted hash, matches no sample, not even its own.
-  return passedOn && !sameJson(valueAt((yield* tryParse(schema, sent))?.value, change.path), change.to);
+  return passedOn && !samePayload(valueAt((yield* tryParse(schema, sent))?.value, change.path), change.to);
 }
 
-function* tryParse(schema: Schema, sent: Json | undefined): Stepwise<Kept | undefined> {
+function* tryParse(schema: Schema, sent: Payload | undefined): Stepwise<Kept | undefined> {
   try {
-    return keep(yield parse(schema, cloneJson(sent), ""), "");
+    return keep(yield parse(schema, clonePayload(sent), ""), "");
   } catch {
     return undefined;
   }
@@ -146,17 +146,17 @@ function* tryParse(schema: Schema, sent: Json | undefined): Stepwise<Kept | unde
 
 /** What differs in `after`, with one sample for each field of a list's items. */
 function changesOf(
-  before: Json | undefined,
-  after: Json | undefined,
-  skip: (from: Json | undefined, to: Json) => boolean = sameJson,
+  before: Payload | undefined,
+  after: Payload | undefined,
+  skip: (from: Payload | undefined, to: Payload) => boolean = samePayload,
 ): Change[] {
   const found = new Map<string, Change>();
-  const visit = (from: Json | undefined, to: Json | undefined, path: Path, field: string): void => {
+  const visit = (from: Payload | undefined, to: Payload | undefined, path: Path, field: string): void => {
     if (to === undefined || found.size >= maxSamples || found.has(field) || skip(from, to)) return;
     if (Array.isArray(from) && Array.isArray(to) && from.length === to.length) {
       for (const [index, item] of to.entries()) visit(from[index], item, [...path, index], `${field}[]`);
     } else if (isMap(from) && isMap(to)) {
-      for (const key in to) visit(from[key] as Json, to[key] as Json, [...path, key], `${field}.${key}`);
+      for (const key in to) visit(from[key] as Payload, to[key] as Payload, [...path, key], `${field}.${key}`);
     } else found.set(field, { path, from, to });
   };
   visit(before, after, [], "");
@@ -164,20 +164,20 @@ function changesOf(
 }
 
 /** NaN for anything but a number, a bigint, or a number written as text. */
-function numberIn(value: Json | undefined): number {
+function numberIn(value: Payload | undefined): number {
   const numeric =
     typeof value === "string" ? value.trim() !== "" : typeof value === "number" || typeof value === "bigint";
   return numeric ? Number(value) : Number.NaN;
 }
 
 /** An amount as code would pass it on where the like of `model` is needed: by `Number`, `String` or `BigInt`. */
-function castLike(model: Json | undefined, value: Json): Json {
+function castLike(model: Payload | undefined, value: Payload): Payload {
   const amount = numberIn(value);
   if (typeof model === typeof value || !Number.isFinite(amount) || Number.isNaN(numberIn(model))) return value;
   if (typeof model === "bigint") return Number.isInteger(amount) ? BigInt(amount) : value;
   return typeof model === "string" ? String(value) : amount;
 }
 
-function kindOf(value: Json): string {
+function kindOf(value: Payload): string {
   return Object.prototype.toString.call(value);
 }

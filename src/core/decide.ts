@@ -5,10 +5,10 @@ import { SkaldError } from "./errors.js";
 import type { SagaEvent } from "./events.js";
 import type { SagaInput, Start } from "./inputs.js";
 import { mayCancel, onCancel, onResolve, onRetry, recordCancel, requireStuck } from "./interventions.js";
-import { type Json, sameJson } from "./json.js";
 import { joinQueue, onTurn, placeInQueue } from "./key-queue.js";
 import { concernsLost, isLost, isStandIn, mayAbandon } from "./lost.js";
 import { mayMigrate, onMigrate } from "./migration.js";
+import { type Payload, samePayload } from "./payload.js";
 import { type Pace, plan } from "./plan.js";
 import { firstRecordOf, hasRoomForIdleCancel } from "./receipts.js";
 import { onFailure, onReply } from "./replies.js";
@@ -71,11 +71,11 @@ export function ownDefinition(state: SagaState, definition: SagaDefinition | und
   return definition?.version === state.version && definition.fingerprint === state.fingerprint ? definition : undefined;
 }
 
-export function requireSameInput(state: SagaState, sent: Json): void {
+export function requireSameInput(state: SagaState, sent: Payload): void {
   if (state.end?.erasedAt !== undefined) {
     throw new SkaldError("conflict", `saga ${state.saga} has run under this id and was erased. The id stays taken`);
   }
-  if (sameJson(state.sent, sent)) return;
+  if (samePayload(state.sent, sent)) return;
   throw new SkaldError("conflict", `saga ${state.saga} was already started under this id with another input`);
 }
 
@@ -132,7 +132,7 @@ function onStart(decision: Decision, definition: SagaDefinition, start: Start): 
   const { runId, input, sent, parsing, ref, trace } = start;
   const { version, fingerprint, deadlineMs: limitMs } = definition;
   // A journal cannot tell an absent payload from null if another field follows it.
-  const changed = !parsing && sameJson(input, sent) ? undefined : sent;
+  const changed = !parsing && samePayload(input, sent) ? undefined : sent;
   decision.emit({ type: "started", version, fingerprint, runId, input, ref, trace, limitMs, sent: changed, parsing });
   if (start.delay) {
     // It joins its queue later, but only now can its caller hear that it has no key.

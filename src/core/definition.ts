@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { type Command, commandName } from "./contract.js";
-import type { Json } from "./json.js";
+import type { Payload } from "./payload.js";
 import type { Failure } from "./protocol.js";
 import type { Schema } from "./schema.js";
 
@@ -11,7 +11,7 @@ export interface StepContext<Input = unknown, Results = Record<string, unknown>,
   /** The outputs of the steps before this one. */
   readonly results: Results;
   /** The rejections that earlier steps accepted. */
-  readonly rejections: { readonly [Step in keyof Results]?: { readonly code: string; readonly data?: Json } };
+  readonly rejections: { readonly [Step in keyof Results]?: { readonly code: string; readonly data?: Payload } };
   /** Inside `each`: the present item. */
   readonly item: Item;
   /** While compensating: why. */

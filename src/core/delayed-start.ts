@@ -4,7 +4,7 @@ import type { Decision } from "./decision.js";
 import { type Duration, toMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { type Instant, isoOf, toTime } from "./instant.js";
-import { isMap, sameJson } from "./json.js";
+import { isMap, samePayload } from "./payload.js";
 import type { SagaState, Task } from "./state.js";
 
 /** No step of a definition can have this name. */
@@ -70,7 +70,7 @@ export function delayedMs(state: SagaState): number {
 export function requireSameDelay(state: SagaState, delay: Delay | undefined): void {
   const task = delayOf(state);
   // The archive leaves out the payloads of an oversized journal.
-  if (task ? !isMap(task.input) || sameJson(task.input, delay ?? null) : !delay) return;
+  if (task ? !isMap(task.input) || samePayload(task.input, delay ?? null) : !delay) return;
   const time = task ? `for ${isoOf(startAtOf(state) as number)}` : "with no delay";
   throw new SkaldError(
     "conflict",

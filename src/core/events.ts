@@ -1,8 +1,8 @@
 // What a saga's journal records. Events carry all that replay needs, so it runs no saga code and needs no definition.
 
 import type { TaskKind } from "./definition.js";
-import type { Json } from "./json.js";
 import type { Parsing } from "./kept.js";
+import type { Payload } from "./payload.js";
 import type { DeadLetter, EndStatus, LetterCause, Receipt } from "./protocol.js";
 import type { ReasonCode } from "./reasons.js";
 
@@ -29,13 +29,13 @@ export type EventBody =
       version: number;
       fingerprint: string;
       runId: string;
-      input: Json;
+      input: Payload;
       ref?: string;
       /** The caller's W3C `traceparent`. */
       trace?: string;
       limitMs?: number;
       /** The input as it was sent, if the schema changed it. Identity compares this. */
-      sent?: Json;
+      sent?: Payload;
       parsing?: Parsing;
     }
   | {
@@ -44,7 +44,7 @@ export type EventBody =
       kind: TaskKind;
       limitMs?: number;
       command?: string;
-      input?: Json;
+      input?: Payload;
       keys?: string[];
       parsing?: Parsing;
     }
@@ -52,13 +52,13 @@ export type EventBody =
   | { type: "stepDeferred"; step: string }
   /** A wait gets back time that it lost in an outage. `limitMs` takes the place of its limit. */
   | { type: "stepExtended"; step: string; limitMs: number }
-  | { type: "stepDone"; step: string; output?: Json; parsing?: Parsing }
-  | { type: "stepRejected"; step: string; code: string; data?: Json; parsing?: Parsing }
+  | { type: "stepDone"; step: string; output?: Payload; parsing?: Parsing }
+  | { type: "stepRejected"; step: string; code: string; data?: Payload; parsing?: Parsing }
   | { type: "stepFenced"; step: string }
-  | { type: "stepExposed"; step: string; data: Json }
+  | { type: "stepExposed"; step: string; data: Payload }
   | { type: "attemptFailed"; step: string; attempt: number; message: string; reasonCode?: ReasonCode }
   | { type: "settleStarted"; step: string; code: SettleCode; limitMs: number }
-  | { type: "compensationStarted"; step: string; code: string; data?: Json }
+  | { type: "compensationStarted"; step: string; code: string; data?: Payload }
   | { type: "undoStarted"; step: string; limitMs: number }
   | { type: "stepUndone"; step: string }
   | { type: "stepStuck"; step: string; cause: LetterCause; message: string; reasonCode?: ReasonCode }
@@ -67,7 +67,7 @@ export type EventBody =
   | { type: "resumed" }
   /** From here on the saga runs under this definition, and has this deadline or none. */
   | { type: "migrated"; version: number; fingerprint: string; deadlineAt?: number; by?: string; reason?: string }
-  | { type: "signalled"; step: string; signalId: string; data?: Json; parsing?: Parsing }
+  | { type: "signalled"; step: string; signalId: string; data?: Payload; parsing?: Parsing }
   | Intervened
   | {
       type: "letterRaised";
@@ -80,7 +80,7 @@ export type EventBody =
   | { type: "letterSent"; letterId: string }
   /** The last event of an ended saga whose payloads have been taken out of the events before it. */
   | { type: "erased"; by: string; reason: string }
-  | { type: "ended"; status: EndStatus; output?: Json };
+  | { type: "ended"; status: EndStatus; output?: Payload };
 
 /** `at` is for people and for deadlines. The order of events is their place in the journal, whatever the clock did. */
 export type SagaEvent = EventBody & { at: number };

@@ -3,8 +3,8 @@
 import type { CauseCode } from "./causes.js";
 import type { Outline, SagaDefinition } from "./definition.js";
 import type { Delay } from "./delayed-start.js";
-import type { Json } from "./json.js";
 import type { Parsing } from "./kept.js";
+import type { Payload } from "./payload.js";
 import type { Op, Verdict } from "./protocol.js";
 
 /** Who asked, and why. Both are journaled. */
@@ -29,8 +29,8 @@ export interface Start extends Parsed {
   /** Random. It makes the command keys of this run differ from those of any other under the same id. */
   readonly runId: string;
   /** As the saga's schema parsed it. */
-  readonly input: Json;
-  readonly sent: Json;
+  readonly input: Payload;
+  readonly sent: Payload;
   readonly ref?: string;
   readonly trace?: string;
   readonly delay?: Delay;
@@ -68,7 +68,7 @@ export interface Signalled extends Author, Parsed {
   readonly type: "signal";
   readonly name: string;
   readonly signalId: string;
-  readonly data?: Json;
+  readonly data?: Payload;
 }
 
 export interface Cancel extends Requested {
@@ -88,7 +88,7 @@ export interface Resolve extends Requested, Parsed {
   readonly verdict: "done" | "failed";
   /** Whether the person saw the saga being undone. Of an undo, `done` says the opposite of what it says of a run. */
   readonly undoing?: boolean;
-  readonly output?: Json;
+  readonly output?: Payload;
 }
 
 /** Ends a saga whose journal is lost or unreadable, as it is. */

@@ -1,12 +1,12 @@
 // Dates, bigints and bytes as JSON text. docs/values.md describes the form.
 import { SkaldError } from "./errors.js";
-import { holds, isBytes, isDate, isMap, type Json, maxBigintDigits } from "./json.js";
+import { holds, isBytes, isDate, isMap, maxBigintDigits, type Payload } from "./payload.js";
 
 const reserved = /^\$+skald\./;
 const isoDate = /^(\d{4}|[+-]\d{6})-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)$/;
 const wholeNumber = new RegExp(`^-?\\d{1,${maxBigintDigits}}$`);
 
-const readers: Record<string, { readonly needs: string; read(text: string): Json | undefined }> = {
+const readers: Record<string, { readonly needs: string; read(text: string): Payload | undefined }> = {
   "$skald.date": {
     needs: "a time with its zone, such as 2026-03-01T10:00:00Z",
     read(text) {
@@ -51,7 +51,7 @@ export function toStoredText(value: unknown): string {
   return typed ? storedMark + toJsonText(value) : JSON.stringify(value);
 }
 
-export function fromStoredText<T = Json>(text: string): T {
+export function fromStoredText<T = Payload>(text: string): T {
   return text.startsWith(storedMark) ? (fromJsonText(text.slice(storedMark.length)) as T) : JSON.parse(text);
 }
 

@@ -1,28 +1,38 @@
 // How a parsed value is stored, so that whoever reads it later sees the same value whatever has been deployed since.
 import { formatPath } from "./errors.js";
-import { cloneJson, holds, isBytes, isDate, isMap, type Json, sameJson, toOptionalPayload, toPayload } from "./json.js";
 import { fromJsonText, toJsonText } from "./json-form.js";
 import { type Path, setAt, valueAt } from "./paths.js";
+import {
+  clonePayload,
+  holds,
+  isBytes,
+  isDate,
+  isMap,
+  type Payload,
+  samePayload,
+  toOptionalPayload,
+  toPayload,
+} from "./payload.js";
 
 /** One sample of a transform that changes its own result: what it got, what it gave, and what it makes of that. */
-export type Conversion = [from: Json, to: Json, again?: Json];
+export type Conversion = [from: Payload, to: Payload, again?: Payload];
 
 /** What a schema did that its stored result does not show. Most schemas leave nothing to note. */
 export interface Parsing {
   /** Where the result has something that no payload can hold, such as a Decimal. Its likeness is stored there. */
   readonly opaque?: Path[];
   /** The payload that the opaque parts are made from again. */
-  readonly sent?: Json;
+  readonly sent?: Payload;
   readonly conversions?: Conversion[];
 }
 
 export interface Kept {
-  readonly value?: Json;
+  readonly value?: Payload;
   readonly parsing?: Parsing;
 }
 
 /** Stores all of a value that a payload can hold, so that defaults such as random ids are never made twice. */
-export function keep(parsed: unknown, label: string, sent?: Json): Kept {
+export function keep(parsed: unknown, label: string, sent?: Payload): Kept {
   const opaque: Path[] = [];
   const value = toOptionalPayload(hasOpaque(parsed) ? flatten(parsed, [], opaque) : parsed, label);
   if (opaque.length === 0) return { value };
@@ -31,10 +41,10 @@ export function keep(parsed: unknown, label: string, sent?: Json): Kept {
 
 /** A copy of the kept value, with its opaque parts taken from `remade`. With `exactly`, they must look as they did. */
 export function restore({ value, parsing }: Kept, remade: unknown, exactly = false): unknown {
-  let restored: unknown = cloneJson(value);
+  let restored: unknown = clonePayload(value);
   for (const path of parsing?.opaque ?? []) {
     const part = valueAt(remade, path);
-    if (part === undefined || (exactly && !sameJson(likenessOf(part), valueAt(value, path)))) {
+    if (part === undefined || (exactly && !samePayload(likenessOf(part), valueAt(value, path)))) {
       throw new Error(
         `${formatPath("value", path)} could not be stored, and today's code makes another from the same data`,
       );
@@ -45,7 +55,7 @@ export function restore({ value, parsing }: Kept, remade: unknown, exactly = fal
 }
 
 /** What operators see of an opaque value, and what tells whether two are the same. */
-function likenessOf(value: unknown): Json {
+function likenessOf(value: unknown): Payload {
   if (typeof value !== "object" || value === null) return typeof value === "number" ? String(value) : null;
   try {
     if (isDate(value)) return new Date(value.getTime());

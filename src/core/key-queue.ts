@@ -6,8 +6,8 @@ import type { SagaDefinition } from "./definition.js";
 import { delayOf, isDelayed } from "./delayed-start.js";
 import { messageOf, SkaldError } from "./errors.js";
 import type { SagaEvent } from "./events.js";
-import { cloneJson } from "./json.js";
 import { checkId } from "./names.js";
+import { clonePayload } from "./payload.js";
 import type { SagaState, Task } from "./state.js";
 
 /** No step of a definition can have this name. */
@@ -61,7 +61,7 @@ export function placeInQueue(state: SagaState, { queue, paths }: SagaDefinition)
   const { id, input, deadlineAt } = state;
   let key: string;
   try {
-    key = checkId(queue.key({ id, input: cloneJson(input) }), "the key");
+    key = checkId(queue.key({ id, input: clonePayload(input) }), "the key");
   } catch (error) {
     throw new SkaldError("invalid", `the saga cannot be queued: ${messageOf(error)}`);
   }

@@ -1,6 +1,6 @@
 // Saga code gets copies. A long list or map is copied member by member as it is read, or else each of a thousand items
 // that reads one result would pay for all thousand.
-import { cloneJson, isMap, type Json, type JsonMap } from "./json.js";
+import { clonePayload, isMap, type Payload, type PayloadMap } from "./payload.js";
 
 /** Up to this many members are copied at once. */
 export const copiedUpTo = 32;
@@ -20,11 +20,11 @@ export class Copier {
     this.lazy = lazy;
   }
 
-  of(value: Json | undefined): unknown {
+  of(value: Payload | undefined): unknown {
     if (typeof value !== "object" || value === null) return value;
     if (Array.isArray(value)) return this.list(value.length, (index) => this.of(value[index]));
-    if (!this.lazy || !isMap(value)) return cloneJson(value);
-    const map = value as JsonMap;
+    if (!this.lazy || !isMap(value)) return clonePayload(value);
+    const map = value as PayloadMap;
     const keys = longMaps.has(map) ? undefined : Object.keys(map);
     if (keys && keys.length <= copiedUpTo) {
       const copy: Members = {};

@@ -1,5 +1,5 @@
 // Takes a payload's values out of an error's text. Drivers quote them: Drizzle lists every parameter of a query.
-import { isBytes, isDate, isMap } from "./json.js";
+import { isBytes, isDate, isMap } from "./payload.js";
 
 /** A value that is quoted only in part, as PostgreSQL does with long ones, is known by this many first characters. */
 const prefixLength = 10;

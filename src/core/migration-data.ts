@@ -1,9 +1,9 @@
 // Whether a saga's stored data is what another version's schemas would have given. Its code is typed to expect that.
 import { findStep, pathOf, type SagaDefinition, type Step } from "./definition.js";
 import { formatPath, SkaldError } from "./errors.js";
-import { cloneJson, isDate, isMap, type Json, sameJson } from "./json.js";
 import type { Kept } from "./kept.js";
 import { copyWith, type Path, valueAt } from "./paths.js";
+import { clonePayload, isDate, isMap, type Payload, samePayload } from "./payload.js";
 import { type Reading, read } from "./reading.js";
 import { resultSchema } from "./remaking.js";
 import { pathsRefused, type Schema } from "./schema.js";
@@ -16,7 +16,7 @@ interface Stored extends Kept {
   readonly label: "input" | "output" | "data";
   readonly schema: Schema | undefined;
   /** What it was parsed from. Of most values the journal does not keep that. */
-  readonly sent?: Json;
+  readonly sent?: Payload;
 }
 
 /** Throws `conflict` for the first value that `target` would read otherwise. `shared` is that of `Migrate`. */
@@ -71,12 +71,12 @@ const changed = (field: string): string => `has a schema that may read ${field} 
 function* misreading(schema: Schema, stored: Stored, unchanged: boolean): Stepwise<Problem | undefined> {
   const { value, parsing, sent = parsing?.sent } = stored;
   const source = sent === undefined ? yield* likelySource(schema, stored) : sent;
-  const faults = (yield pathsRefused(schema, cloneJson(source))) as Path[];
+  const faults = (yield pathsRefused(schema, clonePayload(source))) as Path[];
   const absent = faults.find((at) => valueAt(source, at) === undefined);
   if (absent) return { at: absent, words: lacking };
   if (faults[0]) return unchanged && sent === undefined ? undefined : { at: faults[0], words: refused };
   const today = (yield read(schema, source, "")) as Reading;
-  const convertsAlike = sameJson(today.parsing?.conversions as Json, parsing?.conversions as Json);
+  const convertsAlike = samePayload(today.parsing?.conversions as Payload, parsing?.conversions as Payload);
   // The journal has one sample of each conversion, such as of euros to cents, so its other values cannot be compared.
   const trusted = unchanged || (sent === undefined && convertsAlike && !!parsing?.conversions);
   for (const at of differences(value, today.value, [])) {
@@ -86,22 +86,22 @@ function* misreading(schema: Schema, stored: Stored, unchanged: boolean): Stepwi
     if (!trusted && !wasDefault) return { at, words: changed };
   }
   // A Decimal's likeness is the very text that it was made from, but only what was opaque when stored is made again.
-  const plain = today.parsing?.opaque?.find((at) => !parsing?.opaque?.some((was) => sameJson(was, at)));
+  const plain = today.parsing?.opaque?.find((at) => !parsing?.opaque?.some((was) => samePayload(was, at)));
   return plain && !unchanged ? { at: plain, words: changed } : undefined;
 }
 
 /** A payload that the stored value may have been parsed from: its conversions undone, and as text where need be. */
-function* likelySource(schema: Schema, { value, parsing }: Kept): Stepwise<Json | undefined> {
-  const undo = (part: Json | undefined): Json | undefined => {
-    const sample = parsing?.conversions?.find(([, to]) => sameJson(to, part));
+function* likelySource(schema: Schema, { value, parsing }: Kept): Stepwise<Payload | undefined> {
+  const undo = (part: Payload | undefined): Payload | undefined => {
+    const sample = parsing?.conversions?.find(([, to]) => samePayload(to, part));
     if (sample) return sample[0];
-    if (Array.isArray(part)) return part.map(undo) as Json;
+    if (Array.isArray(part)) return part.map(undo) as Payload;
     return isMap(part)
-      ? (Object.fromEntries(Object.entries(part).map(([key, it]) => [key, undo(it as Json)])) as Json)
+      ? (Object.fromEntries(Object.entries(part).map(([key, it]) => [key, undo(it as Payload)])) as Payload)
       : part;
   };
   let source = undo(value);
-  for (const at of (yield pathsRefused(schema, cloneJson(source))) as Path[]) {
+  for (const at of (yield pathsRefused(schema, clonePayload(source))) as Path[]) {
     const part = valueAt(source, at);
     if (isDate(part)) source = copyWith(source, at, part.toISOString());
     else if (typeof part === "number" || typeof part === "bigint") source = copyWith(source, at, String(part));
@@ -110,10 +110,10 @@ function* likelySource(schema: Schema, { value, parsing }: Kept): Stepwise<Json 
 }
 
 /** Where `today` has something that `stored` has not. A field that is no longer read does no harm. */
-function* differences(stored: Json | undefined, today: Json | undefined, at: Path): Generator<Path> {
+function* differences(stored: Payload | undefined, today: Payload | undefined, at: Path): Generator<Path> {
   if (Array.isArray(stored) && Array.isArray(today) && stored.length === today.length) {
     for (const [index, item] of today.entries()) yield* differences(stored[index], item, [...at, index]);
   } else if (isMap(stored) && isMap(today)) {
-    for (const key in today) yield* differences(stored[key] as Json, today[key] as Json, [...at, key]);
-  } else if (today !== undefined && !sameJson(stored, today)) yield at;
+    for (const key in today) yield* differences(stored[key] as Payload, today[key] as Payload, [...at, key]);
+  } else if (today !== undefined && !samePayload(stored, today)) yield at;
 }

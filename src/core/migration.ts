@@ -4,10 +4,10 @@ import type { SagaDefinition } from "./definition.js";
 import { delayedMs, delayOf, isDelayed } from "./delayed-start.js";
 import { SkaldError } from "./errors.js";
 import type { Migrate } from "./inputs.js";
-import { cloneJson } from "./json.js";
 import { keyQueueOf } from "./key-queue.js";
 import { stepsDiffer } from "./migration-steps.js";
 import { checkId } from "./names.js";
+import { clonePayload } from "./payload.js";
 import type { SagaState } from "./state.js";
 
 /** Whether the saga has yet to move, so that a repeat changes nothing. Throws if it is not the one that was meant. */
@@ -54,7 +54,7 @@ function queueDiffers(state: SagaState, { queue }: SagaDefinition): string | und
   if (!queue || (delayOf(state) && state.tasks.length === 1)) return undefined;
   if (place?.name !== queue.name) return `has the queue ${queue.name}, in which the saga has no place`;
   try {
-    if (checkId(queue.key({ id: state.id, input: cloneJson(state.input) })) === place.key) return undefined;
+    if (checkId(queue.key({ id: state.id, input: clonePayload(state.input) })) === place.key) return undefined;
   } catch {
     // What it threw may quote the input.
   }

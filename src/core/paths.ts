@@ -1,5 +1,5 @@
 // Places inside a payload.
-import { cloneJson, type Json } from "./json.js";
+import { clonePayload, type Payload } from "./payload.js";
 
 export type Path = (string | number)[];
 
@@ -16,6 +16,6 @@ export function setAt(value: unknown, path: Path, part: unknown): unknown {
   return value;
 }
 
-export function copyWith(value: Json | undefined, path: Path, part: Json): Json {
-  return setAt(cloneJson(value), path, cloneJson(part)) as Json;
+export function copyWith(value: Payload | undefined, path: Path, part: Payload): Payload {
+  return setAt(clonePayload(value), path, clonePayload(part)) as Payload;
 }

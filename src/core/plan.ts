@@ -17,11 +17,11 @@ import type {
 import { cannotFail } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import { failureOf } from "./fallbacks.js";
-import { type Json, toOptionalPayload, toPayload } from "./json.js";
 import { type Conversion, type Kept, keep, type Parsing } from "./kept.js";
 import { passQueue, queueStep } from "./key-queue.js";
 import { withCopies } from "./lazy-copy.js";
 import { checkId } from "./names.js";
+import { type Payload, toOptionalPayload, toPayload } from "./payload.js";
 import { findByStep } from "./positions.js";
 import { QuietItems } from "./quiet-items.js";
 import { read } from "./reading.js";
@@ -197,14 +197,14 @@ class Walk {
     this.#decision.emit({ type: "stepStarted", step, kind, limitMs, command: commandName(node.command), input });
   }
 
-  #items(node: EachStep, place: Place): { input?: Json; parsing?: Parsing; keys: string[] } {
+  #items(node: EachStep, place: Place): { input?: Payload; parsing?: Parsing; keys: string[] } {
     // The keys are made from the same copies, so they share the second call.
     return withCopies((copier) =>
       this.#keyed(node, atOnce(node.items(new Context(this.#decision, copier, place)), mustNotWait)),
     );
   }
 
-  #keyed(node: EachStep, items: unknown): { input?: Json; parsing?: Parsing; keys: string[] } {
+  #keyed(node: EachStep, items: unknown): { input?: Payload; parsing?: Parsing; keys: string[] } {
     if (!Array.isArray(items)) throw new SkaldError("invalid", "each needs a list of items");
     if (items.length > maxItems)
       throw new SkaldError("invalid", `each takes up to ${maxItems} items, not ${items.length}`);
@@ -216,13 +216,13 @@ class Walk {
     return { input, parsing, keys };
   }
 
-  #childInput({ child, input }: ChildStep, place: Place): { input: Json; parsing?: Parsing } {
+  #childInput({ child, input }: ChildStep, place: Place): { input: Payload; parsing?: Parsing } {
     const reading = read(child.input, this.#inputFor(child.input, input, place), "input");
     const { value = null, parsing } = atOnce(reading, "the input schema of a child saga must not be asynchronous");
     return { input: value, parsing };
   }
 
-  #inputFor(schema: Schema, mapper: SagaCode, place: Place): Json {
+  #inputFor(schema: Schema, mapper: SagaCode, place: Place): Payload {
     const input = toPayload(this.#call(mapper, place), "input");
     this.#conversions ??= conversionsOf(this.#decision.state);
     const conversions = this.#conversions;

@@ -1,7 +1,7 @@
 // The messages between the engine, its participants and its callers. docs/wire.md describes them.
 
 import type { CauseCode } from "./causes.js";
-import type { Json } from "./json.js";
+import type { Payload } from "./payload.js";
 import type { ReasonCode } from "./reasons.js";
 
 export type Op = "run" | "undo" | "settle";
@@ -12,7 +12,7 @@ export type EngineFailureCode = "timedOut" | "cancelled";
 export interface Failure<Code extends string = string> {
   readonly step: string;
   readonly code: Code;
-  readonly data?: Json;
+  readonly data?: Payload;
 }
 
 /** A point in one partition's log. Those of one partition are ordered by epoch, then by sequence. */
@@ -33,7 +33,7 @@ export interface CommandMessage {
   readonly id: string;
   readonly step: string;
   readonly attempt: number;
-  readonly input: Json;
+  readonly input: Payload;
   readonly failure?: Failure;
   /** The durable head of the saga's log when this attempt was sent. */
   readonly position?: LogPosition;
@@ -45,8 +45,8 @@ export interface CommandMessage {
 
 /** A definite answer: the barrier stores it and repeats it. */
 export type Verdict =
-  | { readonly outcome: "done"; readonly output?: Json }
-  | { readonly outcome: "rejected"; readonly code: string; readonly data?: Json }
+  | { readonly outcome: "done"; readonly output?: Payload }
+  | { readonly outcome: "rejected"; readonly code: string; readonly data?: Payload }
   | { readonly outcome: "fenced" };
 
 export type Reply =
@@ -74,10 +74,10 @@ export function hasEnded(status: Status): status is EndStatus {
   return status === "completed" || status === "compensated" || status === "abandoned";
 }
 
-type AnyExposed = Readonly<Record<string, Json | undefined>>;
+type AnyExposed = Readonly<Record<string, Payload | undefined>>;
 
 /** What a caller learns of a saga. It holds no intermediate result that the saga did not choose to expose. */
-export type Answer<Output = Json | undefined, Exposed = AnyExposed, Code extends string = string> = AnswerFields<
+export type Answer<Output = Payload | undefined, Exposed = AnyExposed, Code extends string = string> = AnswerFields<
   Output,
   Exposed,
   Code
@@ -89,7 +89,7 @@ export type Answer<Output = Json | undefined, Exposed = AnyExposed, Code extends
   );
 
 /** An answer's fields, before its status says which of them are there. */
-export interface AnswerFields<Output = Json, Exposed = AnyExposed, Code extends string = string> {
+export interface AnswerFields<Output = Payload, Exposed = AnyExposed, Code extends string = string> {
   readonly saga: string;
   readonly id: string;
   readonly version: number;

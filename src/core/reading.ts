@@ -1,8 +1,8 @@
 // Reads a payload through its schema: once to keep the result, and again where the result could not be kept.
 import { holdsZero, withConversions } from "./conversions.js";
 import { SkaldError } from "./errors.js";
-import { cloneJson, isMap, type Json, sameJson } from "./json.js";
 import { type Kept, keep } from "./kept.js";
+import { clonePayload, isMap, type Payload, samePayload } from "./payload.js";
 import { parse, type Schema } from "./schema.js";
 import { drive, isThenable, type Stepwise } from "./stepwise.js";
 
@@ -12,12 +12,12 @@ export interface Reading extends Kept {
 }
 
 /** Throws `invalid` if the payload does not fit. Returns a promise only if the schema does. */
-export function read(schema: Schema, sent: Json | undefined, label: string): Reading | Promise<Reading> {
+export function read(schema: Schema, sent: Payload | undefined, label: string): Reading | Promise<Reading> {
   // A copy, since a schema may change what it is given.
-  const parsed = parse(schema, cloneJson(sent), label);
+  const parsed = parse(schema, clonePayload(sent), label);
   const finish = (result: unknown): Reading | Promise<Reading> => {
     const kept = keep(result, label, sent);
-    if (sameJson(kept.value, sent) && !holdsZero(sent))
+    if (samePayload(kept.value, sent) && !holdsZero(sent))
       return { parsed: result, value: kept.value, parsing: kept.parsing };
     const noted = drive(withConversions(schema, sent, kept));
     return isThenable<Kept>(noted) ? noted.then((late) => ({ ...late, parsed: result })) : { ...noted, parsed: result };
@@ -26,9 +26,9 @@ export function read(schema: Schema, sent: Json | undefined, label: string): Rea
 }
 
 /** Parses a payload that was accepted once, with a schema that may have got stricter since. */
-export function* reread(schema: Schema, sent: Json | undefined, label: string): Stepwise<unknown> {
+export function* reread(schema: Schema, sent: Payload | undefined, label: string): Stepwise<unknown> {
   try {
-    return yield parse(schema, cloneJson(sent), label);
+    return yield parse(schema, clonePayload(sent), label);
   } catch (error) {
     if (!(error instanceof SkaldError)) throw error;
     return yield* rereadParts(schema, sent, error);
@@ -55,7 +55,7 @@ type ZodCheck = { readonly _zod?: { readonly def?: { readonly check?: string } }
 const plainTypes = ["string", "number", "bigint", "boolean", "date", "enum", "picklist", "literal"];
 
 /** What is new in the schema stays absent, and what it now refuses stays as sent, unless it may have been transformed. */
-function* rereadParts(schema: Schema, sent: Json | undefined, refusal: SkaldError): Stepwise<unknown> {
+function* rereadParts(schema: Schema, sent: Payload | undefined, refusal: SkaldError): Stepwise<unknown> {
   if (sent === undefined || sent === null) return sent;
   const parts = schema as unknown as Parts;
   const { type = "", element, item, wrapped, def, pipe } = parts;
@@ -64,10 +64,10 @@ function* rereadParts(schema: Schema, sent: Json | undefined, refusal: SkaldErro
     def?.checks?.some((check) => check._zod?.def?.check === "overwrite") ||
     (Array.isArray(pipe) && pipe.some(({ kind }) => kind === "transformation"));
   if (transforms) throw refusal;
-  if (plainTypes.includes(type)) return cloneJson(sent);
-  const part = function* (inner: Schema, value: Json | undefined): Stepwise<unknown> {
+  if (plainTypes.includes(type)) return clonePayload(sent);
+  const part = function* (inner: Schema, value: Payload | undefined): Stepwise<unknown> {
     try {
-      return yield parse(inner, cloneJson(value), "");
+      return yield parse(inner, clonePayload(value), "");
     } catch {
       return yield* rereadParts(inner, value, refusal);
     }
@@ -80,9 +80,9 @@ function* rereadParts(schema: Schema, sent: Json | undefined, refusal: SkaldErro
     return list;
   }
   if (!fields || !isMap(sent)) throw refusal;
-  const map: Record<string, unknown> = cloneJson(sent);
+  const map: Record<string, unknown> = clonePayload(sent);
   for (const [key, field] of Object.entries(fields)) {
-    const value = yield* part(field, sent[key] as Json | undefined);
+    const value = yield* part(field, sent[key] as Payload | undefined);
     if (value !== undefined) map[key] = value;
   }
   return map;

@@ -1,8 +1,8 @@
 // Hides sensitive fields from operators: by their names, and by their values wherever saga code has copied those.
 import type { SagaEvent } from "./events.js";
-import { isBytes, isDate, isMap } from "./json.js";
 import { queueIn } from "./key-queue.js";
 import { fieldName, type Mask, maskFor } from "./masking.js";
+import { isBytes, isDate, isMap } from "./payload.js";
 
 export const hidden = "***";
 /** As a field, it hides each payload whole. */

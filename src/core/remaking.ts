@@ -2,8 +2,8 @@
 
 import { findStep, type SagaDefinition, type Step } from "./definition.js";
 import { SkaldError } from "./errors.js";
-import { cloneJson } from "./json.js";
 import { type Kept, type Parsing, restore } from "./kept.js";
+import { clonePayload } from "./payload.js";
 import { type Reading, reread } from "./reading.js";
 import type { Schema } from "./schema.js";
 import type { SagaState } from "./state.js";
@@ -20,7 +20,7 @@ export function resultSchema(step: Step | undefined): Schema | undefined {
 
 export function remake(schema: Schema, kept: Kept, label: string): unknown {
   const { parsing } = kept;
-  if (!parsing?.opaque) return cloneJson(kept.value);
+  if (!parsing?.opaque) return clonePayload(kept.value);
   const known = late.get(parsing);
   if (known && "error" in known) throw known.error;
   return restore(kept, known ? known.parsed : atOnce(drive(reread(schema, parsing.sent, label)), asynchronous));

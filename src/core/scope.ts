@@ -9,10 +9,10 @@ import {
   type Step,
   type StepContext,
 } from "./definition.js";
-import { cloneJson, type Json } from "./json.js";
 import { type Kept, restore } from "./kept.js";
 import { type Copier, copiedUpTo, put } from "./lazy-copy.js";
 import { valueAt } from "./paths.js";
+import { clonePayload, type Payload } from "./payload.js";
 import type { Failure } from "./protocol.js";
 import { remake, resultSchema } from "./remaking.js";
 import type { Schema } from "./schema.js";
@@ -98,13 +98,13 @@ export class Context implements StepContext {
     const { item } = this.#place.scope;
     if (!item) return undefined;
     const { step, task, index, place } = item;
-    if (!task.inputParsing?.opaque) return this.#copier.of((task.input as Json[])[index]);
+    if (!task.inputParsing?.opaque) return this.#copier.of((task.input as Payload[])[index]);
     const items = step.items(new Context(this.#decision, this.#copier, place));
     return valueAt(restore({ value: task.input, parsing: task.inputParsing }, items, true), [index]);
   }
 
   get failure(): Failure | undefined {
-    return cloneJson(this.#decision.state.failure as Json | undefined) as Failure | undefined;
+    return clonePayload(this.#decision.state.failure as Payload | undefined) as Failure | undefined;
   }
 
   get results(): Values {
@@ -114,7 +114,7 @@ export class Context implements StepContext {
 
   get rejections(): StepContext["rejections"] {
     return collect(this.#decision, this.#copier, this.#place, true, (_decision, _copier, _place, _step, task) =>
-      cloneJson(task.rejection),
+      clonePayload(task.rejection),
     ) as StepContext["rejections"];
   }
 }

@@ -1,8 +1,8 @@
 import type { CauseCode } from "./causes.js";
 import { pathOf, type TaskKind } from "./definition.js";
 import type { HaltCause, Intervened, SettleCode } from "./events.js";
-import type { Json } from "./json.js";
 import type { Conversion, Parsing } from "./kept.js";
+import type { Payload } from "./payload.js";
 import type { DeadLetter, EndStatus, Failure, LetterCause, Op, Status } from "./protocol.js";
 import type { Reason } from "./reasons.js";
 
@@ -33,7 +33,7 @@ export interface Task {
   readonly command: string | undefined;
   /** The command's key, by which its participant knows every op and attempt of this task. */
   readonly key: string;
-  readonly input: Json | undefined;
+  readonly input: Payload | undefined;
   readonly inputParsing: Parsing | undefined;
   /** For `each`: its items' keys. */
   readonly keys: readonly string[] | undefined;
@@ -47,15 +47,15 @@ export interface Task {
   readonly halts: readonly PastHalt[] | undefined;
   /** When a wait last got back time that it lost in an outage. */
   readonly extendedAt: number | undefined;
-  readonly output: Json | undefined;
+  readonly output: Payload | undefined;
   /** Of its output, or of its rejection's data. */
   readonly parsing: Parsing | undefined;
   /** Whose word the step was done on. Only a participant's own verdict proves that its barrier has a row. */
   readonly doneBy: "participant" | "operator" | undefined;
   /** Whether the participant has ever answered `pending`, and so has a row. */
   readonly accepted: boolean;
-  readonly exposed: Json | undefined;
-  readonly rejection: { readonly code: string; readonly data?: Json } | undefined;
+  readonly exposed: Payload | undefined;
+  readonly rejection: { readonly code: string; readonly data?: Payload } | undefined;
   readonly settleCode: SettleCode | undefined;
   /** Whether the participant has answered `pending` to the present op. */
   readonly deferred: boolean;
@@ -74,7 +74,7 @@ export interface Note extends Reason {
 export interface KeptSignal {
   readonly step: string;
   readonly signalId: string;
-  readonly data: Json | undefined;
+  readonly data: Payload | undefined;
   readonly parsing: Parsing | undefined;
 }
 
@@ -88,8 +88,8 @@ export interface SagaState {
   readonly runId: string;
   readonly version: number;
   readonly fingerprint: string;
-  readonly input: Json;
-  readonly sent: Json;
+  readonly input: Payload;
+  readonly sent: Payload;
   readonly parsing: Parsing | undefined;
   readonly ref: string | undefined;
   readonly trace: string | undefined;
@@ -118,7 +118,7 @@ export interface SagaState {
 export interface End {
   readonly status: EndStatus;
   readonly at: number;
-  readonly output?: Json;
+  readonly output?: Payload;
   /** From this time on the state has no payloads. */
   readonly erasedAt?: number;
 }

@@ -3,7 +3,7 @@ import prettyMs from "pretty-ms";
 import { startStep } from "../core/delayed-start.js";
 import type { SagaEvent } from "../core/events.js";
 import { isoOf } from "../core/instant.js";
-import type { Json } from "../core/json.js";
+import type { Payload } from "../core/payload.js";
 import { type Tone, toneOf } from "./words.js";
 
 /** One event in words: a line of `history`, of `watch`, of the console's timeline and of a test's story. */
@@ -13,7 +13,7 @@ export interface TimelineLine {
   readonly tone: Tone;
   readonly step: string;
   readonly note: string;
-  readonly payload?: Json;
+  readonly payload?: Payload;
   /** The word, the step and the note as prose, which the payload may follow. */
   readonly sentence: string;
 }

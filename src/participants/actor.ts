@@ -2,7 +2,7 @@ import type { Ref } from "nact";
 import type { Logger } from "pino";
 import { messageOf } from "../core/errors.js";
 import { mayTakePlace } from "../core/fair-share.js";
-import { type Json, toPayload } from "../core/json.js";
+import { type Payload, toPayload } from "../core/payload.js";
 import type { CommandMessage, Reply } from "../core/protocol.js";
 import { retryReply } from "../core/retry-reply.js";
 import { isPromise, type MaybePromise } from "../runtime/maybe-promise.js";
@@ -226,7 +226,7 @@ export class ParticipantActor {
   }
 }
 
-function payloadOrNull(sent: unknown): Json {
+function payloadOrNull(sent: unknown): Payload {
   try {
     return toPayload(sent, "input");
   } catch {

@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import type { Logger } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
-import { isMap } from "../core/json.js";
+import { isMap } from "../core/payload.js";
 import type { Reply } from "../core/protocol.js";
 import { within } from "../runtime/maybe-promise.js";
 import {

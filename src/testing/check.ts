@@ -1,8 +1,8 @@
 import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { type StartTime, startTimeOptions } from "../core/delayed-start.js";
 import { SkaldError } from "../core/errors.js";
-import type { Json } from "../core/json.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
+import type { Payload } from "../core/payload.js";
 import type { Answer, CommandMessage } from "../core/protocol.js";
 import type { Participant } from "../participants/implement.js";
 import type { MaybePromise } from "../runtime/maybe-promise.js";
@@ -25,7 +25,7 @@ export interface Case<Input = unknown> extends Entrant<Input> {
 }
 
 /** How a saga ended, and what it was started with. */
-export type Outcome = Answer & { readonly input: Json };
+export type Outcome = Answer & { readonly input: Payload };
 
 /** A command that has answered `pending`. */
 export interface PendingCommand extends Pick<CommandMessage, "key" | "saga" | "id" | "step" | "input"> {

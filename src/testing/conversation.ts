@@ -1,8 +1,8 @@
 import { fullAnswerOf } from "../core/answer.js";
 import { type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
 import type { SagaInput } from "../core/inputs.js";
-import { sameJson, toOptionalPayload } from "../core/json.js";
 import { toJsonText } from "../core/json-form.js";
+import { samePayload, toOptionalPayload } from "../core/payload.js";
 import { commandFor } from "../core/pending.js";
 import type { Answer, CommandMessage, DeadLetter, Op, Reply, Status } from "../core/protocol.js";
 import type { SimulatedSaga } from "./simulated-saga.js";
@@ -160,7 +160,7 @@ export class Conversation {
 
 export function expectSame(what: string, expected: unknown, actual: unknown): void {
   const [wanted, found] = [expected, actual].map((value) => toOptionalPayload(value, what));
-  if (sameJson(wanted, found)) return;
+  if (samePayload(wanted, found)) return;
   throw new Error(`${what} differs\n  expected ${toJsonText(wanted)}\n  but was  ${toJsonText(found)}`);
 }
 

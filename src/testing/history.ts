@@ -10,8 +10,8 @@ import { messageOf, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { evolve } from "../core/evolve.js";
 import type { Expired, SagaInput } from "../core/inputs.js";
-import { type Json, sameJson } from "../core/json.js";
 import { fromJsonText, toJsonText } from "../core/json-form.js";
+import { type Payload, samePayload } from "../core/payload.js";
 import type { Verdict } from "../core/protocol.js";
 import { reasonOf } from "../core/reasons.js";
 import { prepareRemaking } from "../core/remaking.js";
@@ -189,17 +189,17 @@ function causesOf(event: SagaEvent, next: SagaEvent | undefined, state: SagaStat
 }
 
 function isAlike(today: SagaEvent, recorded: SagaEvent | undefined): boolean {
-  return recorded !== undefined && sameJson(essence(today), essence(recorded));
+  return recorded !== undefined && samePayload(essence(today), essence(recorded));
 }
 
 /**
  * Times, wording and version numbers may change without a change in what the saga does. A sleep's length or date may not.
  * What a request notes of its own result is told again by the events that follow it.
  */
-function essence(event: SagaEvent): Json {
+function essence(event: SagaEvent): Payload {
   const { at, message, reasonCode, parsing, version, fingerprint, limitMs, verdict, result, why, ...rest } =
     event as Record<string, unknown>;
   return fromJsonText(
     toJsonText(rest.kind === "sleep" && rest.input === undefined ? { ...rest, limitMs } : rest),
-  ) as Json;
+  ) as Payload;
 }

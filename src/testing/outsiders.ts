@@ -1,7 +1,7 @@
 // Plays those whom a saga waits for on purpose: the senders of its signals, and providers with their webhooks.
 import { pathOf } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
-import { toOptionalPayload } from "../core/json.js";
+import { toOptionalPayload } from "../core/payload.js";
 import type { Task } from "../core/state.js";
 import type { Player } from "./player.js";
 import type { SimulatedNetwork } from "./simulated-network.js";

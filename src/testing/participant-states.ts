@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
-import { toPayload } from "../core/json.js";
 import { toStoredText } from "../core/json-form.js";
+import { toPayload } from "../core/payload.js";
 import { type Participant, serving } from "../participants/implement.js";
 import type { World } from "./check.js";
 

@@ -4,11 +4,11 @@ import { readDelay, type StartTime, startTimeOptions } from "../core/delayed-sta
 import { type Duration, toMs } from "../core/duration.js";
 import { type ErrorCode, SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
-import { type Json, toOptionalPayload } from "../core/json.js";
 import type { AnswerOf, AnyMarks, ExposedBy, FailureCode, MarksOf, SignalOf, StepName } from "../core/marks.js";
 import { sharedSchemas } from "../core/migration-data.js";
 import { checkId } from "../core/names.js";
 import { checkOptions } from "../core/options.js";
+import { type Payload, toOptionalPayload } from "../core/payload.js";
 import type { DeadLetter, Failure, Op } from "../core/protocol.js";
 import { isOpen } from "../core/state.js";
 import { timeOptions } from "./check.js";
@@ -24,7 +24,7 @@ export interface ScenarioOptions<Input> extends TimeOptions, StartTime {
 }
 
 /** What awaiting a scenario gives. */
-export interface Played<Output = Json | undefined, Marks = AnyMarks> {
+export interface Played<Output = Payload | undefined, Marks = AnyMarks> {
   readonly answer: AnswerOf<Output, Marks>;
   /** In the form of `skald history --json`. */
   readonly history: readonly (SagaEvent & { saga: string; id: string; seq: number })[];

@@ -1,6 +1,6 @@
 // The envelopes in which several commands, or several replies, share one NATS message.
 import { SkaldError } from "../core/errors.js";
-import { isMap } from "../core/json.js";
+import { isMap } from "../core/payload.js";
 import { sizeOf } from "../core/size.js";
 import type { Bus } from "./bus.js";
 import { encode, looksRepaired, msgpack } from "./codec.js";

@@ -1,8 +1,8 @@
 import { type Options, Packr } from "msgpackr";
 import type { Encoding } from "../core/contract.js";
 import { messageOf, SkaldError } from "../core/errors.js";
-import { isMap } from "../core/json.js";
 import { fromJsonText, toJsonText } from "../core/json-form.js";
+import { isMap } from "../core/payload.js";
 import { extendBigints } from "./msgpack-bigint.js";
 
 /** Standard MessagePack only: msgpackr's records are an extension that other languages cannot read. */

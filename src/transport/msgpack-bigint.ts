@@ -1,7 +1,7 @@
 // msgpackr writes a bigint that fits as an int64, which is also how other languages write a plain number.
 // So that 5n and 5 stay apart, every bigint is written as the extension that msgpackr has for larger ones.
 import { addExtension } from "msgpackr";
-import { bigintBytes, isMap } from "../core/json.js";
+import { bigintBytes, isMap } from "../core/payload.js";
 
 class Extended {
   readonly value: bigint;

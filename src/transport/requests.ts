@@ -2,8 +2,8 @@
 import { type Delay, readDelay } from "../core/delayed-start.js";
 import { SkaldError } from "../core/errors.js";
 import type { Abandon, Author, Cancel, Replied, Requested, Resolve, Retry, Signalled } from "../core/inputs.js";
-import { isMap, type Json, toOptionalPayload, toPayload } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
+import { isMap, type Payload, toOptionalPayload, toPayload } from "../core/payload.js";
 import type { LogPosition } from "../core/protocol.js";
 import type { EraseRequest } from "./erase-request.js";
 import type { Verb } from "./subjects.js";
@@ -16,7 +16,7 @@ const maxIdsPerQuestion = 2000;
 export type Action =
   | {
       readonly type: "start";
-      readonly sent: Json;
+      readonly sent: Payload;
       readonly ref?: string;
       readonly trace?: string;
       readonly delay?: Delay;

@@ -1,7 +1,7 @@
 import { toCauseCode } from "../core/causes.js";
 import { clip, type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
-import { isMap, toPayload } from "../core/json.js";
 import { checkId, checkName } from "../core/names.js";
+import { isMap, toPayload } from "../core/payload.js";
 import type { CommandMessage, Failure, LogPosition, Reply } from "../core/protocol.js";
 import { maxDetailLength } from "../core/thrown.js";
 import { abridge } from "./abridge.js";

@@ -2,8 +2,8 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { toMs, toPositiveMs } from "../../src/core/duration.js";
-import { maxPayloadBytes, sameJson, toPayload } from "../../src/core/json.js";
 import { checkId, checkName } from "../../src/core/names.js";
+import { maxPayloadBytes, samePayload, toPayload } from "../../src/core/payload.js";
 import { encode, msgpack } from "../../src/transport/codec.js";
 
 const seeded = { seed: 7, numRuns: 300 };
@@ -95,7 +95,7 @@ describe("a payload", () => {
         return error.code === "invalid";
       }
       accepted++;
-      return sameJson(msgpack.unpack(msgpack.pack(copy)), copy);
+      return samePayload(msgpack.unpack(msgpack.pack(copy)), copy);
     };
     fc.assert(fc.property(values, roundTrips), seeded);
     expect(accepted).toBeGreaterThan(150);

@@ -1,8 +1,8 @@
 import { runInNewContext } from "node:vm";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { cloneJson, sameJson, toPayload } from "../../src/core/json.js";
 import { fromJsonText, fromStoredText, toJsonText, toStoredText } from "../../src/core/json-form.js";
+import { clonePayload, samePayload, toPayload } from "../../src/core/payload.js";
 import { decode, encode, packChecked } from "../../src/transport/codec.js";
 
 const key = fc.constantFrom("a", "$skald.date", "$$skald.bigint", "$skald.", "$date", "toJSON", "__proto_", "\ufffd");
@@ -25,20 +25,20 @@ test.each([
   ["the journal's MessagePack", (body) => decode(packChecked(body))],
   ["JSON", (body) => decode(encode(body, "json"))],
   ["a text column", (body) => fromStoredText(toStoredText(body))],
-  ["a copy", cloneJson],
+  ["a copy", clonePayload],
 ])("any payload comes back unchanged from %s", (_name, roundTrip) => {
   const holds = (value) => {
     const body = toPayload({ value }, "input");
     const back = roundTrip(body);
     expect(toPayload(back, "input")).toStrictEqual(body);
-    expect(sameJson(back, body)).toBe(true);
+    expect(samePayload(back, body)).toBe(true);
   };
   fc.assert(fc.property(payload, holds), { seed: 3, numRuns: 400 });
 });
 
 test("payloads differ if their dates, bytes or types do", () => {
   const values = [new Date(1), new Date(2), Buffer.from([1]), Buffer.from([2]), {}, { 0: 1 }, [1], 1n, 1];
-  for (const a of values) expect(values.filter((b) => sameJson(a, cloneJson(b)))).toEqual([a]);
+  for (const a of values) expect(values.filter((b) => samePayload(a, clonePayload(b)))).toEqual([a]);
 });
 
 test("values of another realm are as good as our own", () => {

@@ -2,9 +2,9 @@
 import { SkaldError } from "../../core/errors.js";
 import type { SagaEvent } from "../../core/events.js";
 import { commandKey } from "../../core/evolve.js";
-import { isMap } from "../../core/json.js";
 import { contradictionOf } from "../../core/late-effects.js";
 import { checkId, sagaKey } from "../../core/names.js";
+import { isMap } from "../../core/payload.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import { readNotices, storeNotice } from "../../persistence/notices.js";
 import type { Bus } from "../../transport/bus.js";

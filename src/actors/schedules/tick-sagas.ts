@@ -1,7 +1,7 @@
 import type { Ticks } from "../../core/cron.js";
 import { SkaldError } from "../../core/errors.js";
-import { type Json, toPayload } from "../../core/json.js";
 import { sagaKey } from "../../core/names.js";
+import { type Payload, toPayload } from "../../core/payload.js";
 import { type Answer, hasEnded } from "../../core/protocol.js";
 import { atOnce } from "../../core/remaking.js";
 import type { Schedule } from "../../core/schedule.js";
@@ -54,10 +54,10 @@ export class TickSagas {
     return answer !== undefined && !hasEnded(answer.status);
   }
 
-  async #inputFor({ saga, id, tick }: Run): Promise<Json> {
+  async #inputFor({ saga, id, tick }: Run): Promise<Payload> {
     const { terms, input } = this.#schedule;
     if (saga !== terms.saga) throw new SkaldError("invalid", `the schedule no longer starts ${saga}`);
-    const make = (): Json => {
+    const make = (): Payload => {
       const made = input({ id, at: new Date(tick), date: this.#ticks.dateAt(tick) });
       return toPayload(atOnce(made, "it must not be async: put the waiting in a participant"), "input");
     };

@@ -1,8 +1,8 @@
 // Ended sagas as events. The engine publishes nothing for each saga, so they are read from the archive's pages.
 
 import { answerOf } from "../../core/answer.js";
-import type { Json } from "../../core/json.js";
 import { splitSagaKey } from "../../core/names.js";
+import type { Payload } from "../../core/payload.js";
 import type { Answer, Status } from "../../core/protocol.js";
 import { conversionsOf, type SagaState } from "../../core/state.js";
 import { readPage } from "../../persistence/archive/pages.js";
@@ -35,7 +35,7 @@ export function endedEnvelope(state: SagaState, at: number): Envelope {
     answer: answerOf(state),
     input: state.input,
     ...(conversions.length > 0 && { conversions }),
-  } as unknown as Json;
+  } as unknown as Payload;
   const { runId: eventId, id: correlationId, saga: source, trace } = state;
   return {
     format: eventFormat,

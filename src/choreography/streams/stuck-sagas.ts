@@ -1,5 +1,5 @@
 // Stuck sagas as events.
-import type { Json } from "../../core/json.js";
+import type { Payload } from "../../core/payload.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import { unpackStuck } from "../../persistence/archive/stuck.js";
 import type { Bus } from "../../transport/bus.js";
@@ -23,6 +23,6 @@ export function stuckEnvelope(letter: DeadLetter): Envelope {
     correlationId,
     hops: 0,
     at,
-    data: letter as unknown as Json,
+    data: letter as unknown as Payload,
   };
 }

@@ -1,10 +1,10 @@
 import { readFile, stat } from "node:fs/promises";
 import { messageOf, SkaldError } from "../../core/errors.js";
-import { type Json, toPayload } from "../../core/json.js";
 import { fromJsonText } from "../../core/json-form.js";
+import { type Payload, toPayload } from "../../core/payload.js";
 
 export interface Input {
-  readonly value: Json;
+  readonly value: Payload;
   /** Where it came from, such as `orders.jsonl line 7` or `orders.json item 7`. */
   readonly place: string;
 }

@@ -1,6 +1,6 @@
 // The barrier's table, as conversations.
 import { SkaldError } from "../../core/errors.js";
-import { type Json, sameJson } from "../../core/json.js";
+import { type Payload, samePayload } from "../../core/payload.js";
 import type { Op } from "../../core/protocol.js";
 import { Broken, describe, type Firm, type Trial } from "./trial.js";
 
@@ -20,13 +20,13 @@ const done: Firm = { outcome: "done" };
 const fenced: Firm = { outcome: "fenced" };
 
 /** The engine takes an absent output for an empty map. */
-function comparable(reply: Firm): Json {
+function comparable(reply: Firm): Payload {
   if (reply.outcome === "done") return ["done", reply.output === undefined ? {} : reply.output];
   return reply.outcome === "rejected" ? ["rejected", reply.code, reply.data ?? {}] : [reply.outcome];
 }
 
 function requireSame(what: string, reply: Firm, wanted: Firm): void {
-  if (wanted === done ? reply.outcome === "done" : sameJson(comparable(reply), comparable(wanted))) return;
+  if (wanted === done ? reply.outcome === "done" : samePayload(comparable(reply), comparable(wanted))) return;
   throw new Broken(`${what} was answered ${describe(reply)}, and must be answered ${describe(wanted)}`);
 }
 

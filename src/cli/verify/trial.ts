@@ -3,8 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import prettyMs from "pretty-ms";
 import type { Encoding } from "../../core/contract.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
-import type { Json } from "../../core/json.js";
 import { fromJsonText, toJsonText } from "../../core/json-form.js";
+import type { Payload } from "../../core/payload.js";
 import type { CommandMessage, LogPosition, Op, Reply } from "../../core/protocol.js";
 import { ParticipantRows, trialSaga } from "../../operator/audit/participant-rows.js";
 import { findParticipants } from "../../operator/processes.js";
@@ -42,13 +42,13 @@ export class Trial {
   /** Whether a run may have had an effect that no undo has followed. */
   mayHaveLanded = false;
   readonly #target: Target;
-  readonly #input: Json;
+  readonly #input: Payload;
   #attempts = 0;
 
   /** `{id}` in the sample stands for the trial's id, so that trials do not collide on an order number. */
-  constructor(target: Target, sample: Json) {
+  constructor(target: Target, sample: Payload) {
     this.#target = target;
-    this.#input = fromJsonText(toJsonText(sample).replaceAll("{id}", this.id)) as Json;
+    this.#input = fromJsonText(toJsonText(sample).replaceAll("{id}", this.id)) as Payload;
   }
 
   /** Sends an op until it has a reply other than `retry`, as the engine would. */

@@ -1,10 +1,10 @@
-import type { Json } from "../../core/json.js";
+import type { Payload } from "../../core/payload.js";
 import { type Rule, rules, skipped } from "./rules.js";
 import { Broken, type Target, Trial } from "./trial.js";
 
 export interface Samples {
-  readonly accepted: Json;
-  readonly rejected: Json | undefined;
+  readonly accepted: Payload;
+  readonly rejected: Payload | undefined;
   readonly undoable: boolean;
 }
 

@@ -1,7 +1,7 @@
 // Asks participants for their barriers' rows.
 import type { Outline } from "../../core/definition.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
-import { isMap } from "../../core/json.js";
+import { isMap } from "../../core/payload.js";
 import type { RowSummary } from "../../participants/stores/ledger.js";
 import {
   maxRowsPerAnswer,

@@ -1,6 +1,6 @@
 import type { Command } from "../../core/contract.js";
 import { SkaldError } from "../../core/errors.js";
-import { cloneJson, toPayload } from "../../core/json.js";
+import { clonePayload, toPayload } from "../../core/payload.js";
 import type { Verdict } from "../../core/protocol.js";
 import { refusingMisfit } from "../../core/retry-reply.js";
 import { parse, type Schema } from "../../core/schema.js";
@@ -53,7 +53,7 @@ export class HandlerOutcomes {
 export function checkOutput(command: Command, returned: unknown): MaybePromise<Verdict> {
   const output = returned === undefined ? undefined : toPayload(returned, "output");
   return andThen(
-    parse(command.output, cloneJson(output), "output"),
+    parse(command.output, clonePayload(output), "output"),
     (): Verdict => (output === undefined ? { outcome: "done" } : { outcome: "done", output }),
   );
 }
@@ -64,7 +64,7 @@ export function checkRejection(command: Command, code: unknown, returned: unknow
   }
   const data = returned === undefined ? undefined : toPayload(returned, "data");
   return andThen(
-    parse(command.rejects[code] as Schema, cloneJson(data), "data"),
+    parse(command.rejects[code] as Schema, clonePayload(data), "data"),
     (): Verdict => (data === undefined ? { outcome: "rejected", code } : { outcome: "rejected", code, data }),
   );
 }

@@ -2,7 +2,7 @@ import { AttemptError } from "../../core/causes.js";
 import { type Command, commandName } from "../../core/contract.js";
 import { toMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
-import { cloneJson } from "../../core/json.js";
+import { clonePayload } from "../../core/payload.js";
 import type { CommandMessage, Reply, Verdict } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { OutsideRun, OutsideUndo, RecordContext } from "../handlers.js";
@@ -109,7 +109,7 @@ export class OutsideBarrier implements Barrier {
     const context = andThen(session.reclaim(), () => commandContext(this.#command, row));
     return andThen(context, (known) =>
       callHandler(row, options, session, () =>
-        this.#handler.record?.(inTransaction({ ...known, verdict: cloneJson(verdict) } as RecordContext, session)),
+        this.#handler.record?.(inTransaction({ ...known, verdict: clonePayload(verdict) } as RecordContext, session)),
       ),
     );
   }

@@ -1,6 +1,6 @@
 import { AttemptError } from "../../core/causes.js";
-import type { Json } from "../../core/json.js";
 import type { Kept } from "../../core/kept.js";
+import type { Payload } from "../../core/payload.js";
 import type { CommandMessage, LogPosition, Verdict } from "../../core/protocol.js";
 
 /**
@@ -24,7 +24,7 @@ export interface Row {
   readonly step: string;
   readonly state: RowState;
   /** As it was sent. Absent once nothing will read it. */
-  readonly input: Json | undefined;
+  readonly input: Payload | undefined;
   /** The verdict on `run`. Absent again once the row is undone, or its saga has ended. */
   readonly reply: Verdict | undefined;
   /** Absent in a row of format 1, whose payloads can only be parsed again. */

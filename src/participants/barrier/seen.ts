@@ -2,8 +2,8 @@
 // whatever has been deployed in between.
 import type { Command } from "../../core/contract.js";
 import { refuseRepeat } from "../../core/conversions.js";
-import { cloneJson, type Json, sameJson } from "../../core/json.js";
 import { type Conversion, type Kept, restore } from "../../core/kept.js";
+import { clonePayload, type Payload, samePayload } from "../../core/payload.js";
 import type { Verdict } from "../../core/protocol.js";
 import { read, reread } from "../../core/reading.js";
 import { refusingMisfit } from "../../core/retry-reply.js";
@@ -49,13 +49,13 @@ export function conversionsIn({ seen, state }: Row): readonly Conversion[] {
 /** With `exactly`, it throws if a part that could not be stored comes out otherwise today. */
 export function recall(
   schema: Schema,
-  sent: Json | undefined,
+  sent: Payload | undefined,
   seen: Seen | undefined,
   label: string,
   exactly: boolean,
 ): MaybePromise<unknown> {
-  if (seen === "asSent") return cloneJson(sent);
-  if (seen && !seen.parsing?.opaque) return cloneJson(seen.value);
+  if (seen === "asSent") return clonePayload(sent);
+  if (seen && !seen.parsing?.opaque) return clonePayload(seen.value);
   return refusingMisfit([sent, seen?.value], () =>
     andThen(drive(reread(schema, sent, label)), (remade) => (seen ? restore(seen, remade, exactly) : remade)),
   );
@@ -71,8 +71,8 @@ function keptIn(seen: Seen | undefined): Kept | undefined {
   return seen === "asSent" ? undefined : seen;
 }
 
-function seenOf({ value, parsing }: Kept, sent: Json | undefined): Seen {
-  if (!parsing) return sameJson(value, sent) ? "asSent" : { value };
+function seenOf({ value, parsing }: Kept, sent: Payload | undefined): Seen {
+  if (!parsing) return samePayload(value, sent) ? "asSent" : { value };
   // The row has the payload as it was sent already.
   return { value, parsing: { opaque: parsing.opaque, conversions: parsing.conversions } };
 }

@@ -1,8 +1,8 @@
 // What the routes share: checked input, pages, and payloads as text.
 import { z } from "zod";
 import { SkaldError } from "../../../core/errors.js";
-import { type Json, toPayload } from "../../../core/json.js";
 import { fromJsonText, toJsonText } from "../../../core/json-form.js";
+import { type Payload, toPayload } from "../../../core/payload.js";
 import { parse } from "../../../core/schema.js";
 
 export type Route<Answer = unknown> = (input: unknown) => Promise<Answer>;
@@ -18,7 +18,7 @@ export function route<S extends z.ZodType, Answer>(
   schema: S,
   handle: (input: z.infer<S>) => Promise<Answer>,
 ): Route<Answer> {
-  return async (input) => handle((await parse(schema, input as Json, "request")) as z.infer<S>);
+  return async (input) => handle((await parse(schema, input as Payload, "request")) as z.infer<S>);
 }
 
 export interface Page<Row> {
@@ -36,7 +36,7 @@ export function pageOf<Row>(all: readonly Row[], wanted: number): Page<Row> {
 }
 
 /** Payloads travel as text both ways, since a browser would round a long integer. */
-export function payloadIn(typed: string | undefined, label: string): Json | undefined {
+export function payloadIn(typed: string | undefined, label: string): Payload | undefined {
   try {
     return typed === undefined ? undefined : toPayload(fromJsonText(typed.trim()), `the ${label}`);
   } catch (error) {

@@ -1,8 +1,8 @@
 import { formatPath, SkaldError } from "./errors.js";
 
 /** What a payload may hold: JSON, and the three types that json-form.ts gives a JSON form. */
-export type Json = null | boolean | number | string | bigint | Date | Uint8Array | Json[] | JsonMap;
-export type JsonMap = { [key: string]: Json };
+export type Payload = null | boolean | number | string | bigint | Date | Uint8Array | Payload[] | PayloadMap;
+export type PayloadMap = { [key: string]: Payload };
 
 export const maxPayloadBytes = 256 * 1024;
 export const maxPayloadDepth = 64;
@@ -46,13 +46,13 @@ export function bigintBytes(value: bigint): number {
 
 /**
  * Copies a value into the form that a journal gives back, so that live and replayed state cannot differ.
- * A property set to `undefined` is absent, as in JSON. Anything else that is not `Json` is refused with its path.
+ * A property set to `undefined` is absent, as in JSON. Anything else that is not `Payload` is refused with its path.
  */
-export function toPayload(value: unknown, label: string): Json {
+export function toPayload(value: unknown, label: string): Payload {
   return new PayloadCopy(label).of(value);
 }
 
-export function toOptionalPayload(value: unknown, label: string): Json | undefined {
+export function toOptionalPayload(value: unknown, label: string): Payload | undefined {
   return value === undefined ? undefined : toPayload(value, label);
 }
 
@@ -73,7 +73,7 @@ class PayloadCopy {
     this.#label = label;
   }
 
-  of(value: unknown, parent?: Parent): Json {
+  of(value: unknown, parent?: Parent): Payload {
     if (typeof value === "string") return this.#text(value, parent);
     if (typeof value === "number") return this.#number(value, parent);
     if (typeof value === "boolean" || value === null) {
@@ -92,7 +92,7 @@ class PayloadCopy {
     return isList ? this.#list(value, here) : this.#map(value as Record<string, unknown>, here);
   }
 
-  #typed(value: unknown, parent: Parent | undefined): Json {
+  #typed(value: unknown, parent: Parent | undefined): Payload {
     if (typeof value === "bigint") {
       if (value >= bigintBound || value <= -bigintBound)
         throw this.#refuse(parent, `has over ${maxBigintDigits} digits`);
@@ -134,9 +134,9 @@ class PayloadCopy {
     return number === 0 ? 0 : number;
   }
 
-  #list(list: unknown[], here: Parent): Json[] {
+  #list(list: unknown[], here: Parent): Payload[] {
     this.#count(list.length < 16 ? 1 : list.length < 65_536 ? 3 : 5);
-    const copy: Json[] = [];
+    const copy: Payload[] = [];
     for (let index = 0; index < list.length; index++) {
       here.key = index;
       copy.push(this.of(list[index], here));
@@ -144,8 +144,8 @@ class PayloadCopy {
     return copy;
   }
 
-  #map(map: Record<string, unknown>, here: Parent): JsonMap {
-    const copy: JsonMap = {};
+  #map(map: Record<string, unknown>, here: Parent): PayloadMap {
+    const copy: PayloadMap = {};
     let size = 0;
     for (const key in map) {
       if (key === "__proto__") throw this.#refuse(here.parent, 'has a key named "__proto__"');
@@ -186,11 +186,11 @@ function describe(value: unknown): string {
 }
 
 /** Equality of payloads, key order aside. */
-export function sameJson(a: Json | undefined, b: Json | undefined): boolean {
+export function samePayload(a: Payload | undefined, b: Payload | undefined): boolean {
   if (a === b) return true;
   if (typeof a !== "object" || typeof b !== "object" || a === null || b === null) return false;
   if (Array.isArray(a) || Array.isArray(b)) {
-    return Array.isArray(a) && Array.isArray(b) && a.length === b.length && a.every((x, i) => sameJson(x, b[i]));
+    return Array.isArray(a) && Array.isArray(b) && a.length === b.length && a.every((x, i) => samePayload(x, b[i]));
   }
   if (!isMap(a) || !isMap(b)) {
     if (isDate(a)) return isDate(b) && a.getTime() === b.getTime();
@@ -198,16 +198,16 @@ export function sameJson(a: Json | undefined, b: Json | undefined): boolean {
   }
   const keys = Object.keys(a);
   return (
-    keys.length === Object.keys(b).length && keys.every((key) => Object.hasOwn(b, key) && sameJson(a[key], b[key]))
+    keys.length === Object.keys(b).length && keys.every((key) => Object.hasOwn(b, key) && samePayload(a[key], b[key]))
   );
 }
 
 /** A deep copy, several times quicker than `structuredClone` on the small values that sagas pass around. */
-export function cloneJson<T extends Json | undefined>(value: T): T {
+export function clonePayload<T extends Payload | undefined>(value: T): T {
   if (typeof value !== "object" || value === null) return value;
-  if (Array.isArray(value)) return value.map(cloneJson) as T;
+  if (Array.isArray(value)) return value.map(clonePayload) as T;
   if (!isMap(value)) return (isDate(value) ? new Date(value.getTime()) : Buffer.from(value as Uint8Array)) as T;
-  const copy: JsonMap = {};
-  for (const key in value) copy[key] = cloneJson((value as JsonMap)[key] as Json);
+  const copy: PayloadMap = {};
+  for (const key in value) copy[key] = clonePayload((value as PayloadMap)[key] as Payload);
   return copy as T;
 }
