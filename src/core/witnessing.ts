@@ -11,10 +11,14 @@ export function witnessesOf(definition: SagaDefinition, { failure, tasks }: Saga
   // From here on the part that is lost may have taken another way, with a signal or an answer that this one lacks.
   const fork = tasks.findIndex(({ kind, phase }) => kind === "wait" || (kind === "check" && phase === "skipped"));
   if (!failure) {
-    // In the part that is lost, the saga may have turned back, or have paid at a pivot that it now skips.
+    // In the part that is lost, the saga may have turned back, or have paid at another pivot than it now comes to.
     const undoable = tasks.flatMap(({ kind, command }) => (kind === "compensable" && command) || []);
     const skipped = fork < 0 ? [] : tasks.slice(fork).filter(({ phase }) => phase === "skipped");
-    const pivots = skipped.flatMap(({ step }) => commandsOf("pivot", [findStep(definition, step)]));
+    const mayDiffer = fork >= 0 && [...definition.paths.values()].some(({ kind, when }) => kind === "pivot" && when);
+    const pivots = commandsOf(
+      "pivot",
+      mayDiffer ? definition.steps : skipped.map(({ step }) => findStep(definition, step)),
+    );
     return [...new Set([...undoable, ...commandsOf("undoOnly", definition.steps), ...pivots])];
   }
   // It may have gone on and paid, unless a participant has barred the way for good.

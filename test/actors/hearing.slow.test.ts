@@ -11,7 +11,7 @@ import { api } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
 import { openSqlite } from "../participants/backends.js";
 import { cleanUp, tempDir, until } from "../support/index.js";
-import { open, world } from "./world.js";
+import { ids, open, world } from "./world.js";
 
 const any = { input: z.any(), output: z.any() };
 const contracts = {
@@ -194,6 +194,24 @@ test("a participant's other database does not speak for the one that is away, an
   await serve(contracts.bank, memory());
   expect(await s.client.cancel(order, "bare")).toMatchObject({ status: "compensated" });
   expect(await listLetters(s.bus, { open: true })).toEqual([]);
+});
+
+test("a question that is too large for one message is asked in parts", async () => {
+  const w = await world({ timings, stand: false, config: "max_payload: 64KB" });
+  const names = ids(60, "command-with-quite-a-long-name-");
+  const wide = contract("wide", Object.fromEntries(names.map((name) => [name, any])));
+  const store = sqlite(openSqlite(Libsql, join(tempDir(), "wide.db")));
+  const handlers = Object.fromEntries(names.map((name) => [name, { run: none }]));
+  const running = await startParticipants(w.bus, [implement(wide, store, handlers)]);
+  cleanUp(() => running.stop());
+  const engine = await w.engine({ sagas: [order], partitions: 16 });
+  const logs = [...engine.ownership.owned.values()].map(({ store }) => store.log);
+  for (const round of ["a", "b"]) {
+    const before = logs.map(({ lastSeq }) => lastSeq);
+    await Promise.all(ids(200, round).map((id) => w.client.start(order, { id, input: {} })));
+    await until("every watermark", () => logs.every((log, n) => log.checkpoint.witnesses?.[0][1]?.seq > before[n]));
+  }
+  expect(w.logs.filter(({ level }) => level >= 40)).toEqual([]);
 });
 
 test("a restore is noticed though what it took away had led to no command", async () => {

@@ -36,11 +36,12 @@ test("going forward, a saga hears from all who may have undone a step, an undo-o
   expect(witnessesAfter(steps, "done", "done")).toEqual([]);
 });
 
-test("a pivot that is skipped after a wait may have been paid with a signal that is lost", () => {
+test("after a wait, the part that is lost may have chosen another pivot", () => {
   const pay = (steps) =>
     steps.firstOf("pay", (first) => first.pivot("card", bank, none, { when: approved }).pivot("credit", wallet, none));
   const waiting = begin().waitFor("approval", Any, optional);
-  expect(witnessesAfter(pay(waiting), "late")).toEqual(["bank"]);
+  expect(witnessesAfter(pay(waiting), "late")).toEqual(["bank", "wallet"]);
+  expect(witnessesAfter(pay(waiting))).toEqual(["bank", "wallet"]);
   expect(witnessesAfter(waiting.pivot("pay", bank, none, { when: approved }), "late")).toEqual(["bank"]);
   expect(witnessesAfter(pay(begin()))).toEqual([]);
 });

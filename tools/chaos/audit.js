@@ -36,6 +36,13 @@ export function isRevived(visit, { status, reasonCode }, losses) {
   return status === "stuck" && reasonCode === "noRow" && visit.told.some(hasEnded) && mayBeLost(visit, losses);
 }
 
+function erasureMayBeLost({ saga, id, erasure }, losses) {
+  return (
+    !!erasure &&
+    mayBeLost({ saga, id, told: [{ status: "completed", at: erasure.doneAt }], beganAt: erasure.askedAt }, losses)
+  );
+}
+
 /** How a reported loss has touched a saga, if it has. Anything that differs in another saga is a violation. */
 export function lossOf(visit, losses) {
   if (!mayBeLost(visit, losses)) return undefined;
@@ -57,9 +64,8 @@ export function audit({ visits, letters, books, losses = [] }, workloads) {
   for (const workload of workloads) {
     const { name } = workload.saga;
     const asFound = visits.filter(({ saga }) => saga === name);
-    const lostSince = (at) => losses.some(({ from }) => from <= at);
     for (const visit of asFound)
-      for (const fault of erasureFaults(visit, lostSince)) found.push(`${visit.id} ${fault}`);
+      for (const fault of erasureFaults(visit, erasureMayBeLost(visit, losses))) found.push(`${visit.id} ${fault}`);
     const own = new Map(asFound.map((visit) => [visit.id, asBeforeErasure(visit)]));
     const { violations, outcomes } = workload.audit(books[name], own);
     for (const violation of violations) {

@@ -30,10 +30,10 @@ export async function erase(client, visit) {
   }
 }
 
-/** What is wrong with a saga's erasure. `lostSince` says whether a reported loss may have taken back a write of that time. */
-export function* erasureFaults({ erasure, final }, lostSince) {
+/** What is wrong with a saga's erasure. `mayBeLost` says whether a reported loss may have taken it back. */
+export function* erasureFaults({ erasure, final }, mayBeLost) {
   if (final?.erasedAt === undefined) {
-    if (final && erasure?.doneAt && !lostSince(erasure.doneAt)) yield "was erased, and has its payloads again";
+    if (final && erasure?.doneAt && !mayBeLost) yield "was erased, and has its payloads again";
   } else if (!erasure) yield "is erased, and nobody asked for that";
   else if (final.output !== undefined || final.failure?.data !== undefined)
     yield "is erased, and still shows a payload";

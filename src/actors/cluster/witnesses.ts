@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { messageOf } from "../../core/errors.js";
 import type { LogPosition } from "../../core/protocol.js";
 import { storeNotice } from "../../persistence/notices.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
 import { isNoResponders } from "../../transport/requester.js";
-import type { DatabaseReport, Testimony } from "../../transport/testimony.js";
+import type { DatabaseReport, Head, Testimony } from "../../transport/testimony.js";
 import { readPosition } from "../../transport/wire.js";
 import type { Hearing } from "./hearing.js";
 
@@ -91,7 +92,23 @@ export class Witnesses {
   #publish(brief: boolean): void {
     this.#toldAt = performance.now();
     const heads = this.#hearings().map((hearing) => hearing.tell(brief));
-    this.#bus.publish(this.#bus.subjects.survey("positions"), encode({ heads, brief }, "json"), this.#inbox);
+    try {
+      this.#publishInParts(heads, brief);
+    } catch (error) {
+      this.#bus.logger.warn({ error: messageOf(error) }, "the participants could not be asked for their positions");
+    }
+  }
+
+  /** A head grows with the number of commands, and an engine may own hundreds of partitions. */
+  #publishInParts(heads: readonly Head[], brief: boolean): void {
+    const bus = this.#bus;
+    const question = encode({ heads, brief }, "json");
+    if (question.length <= bus.maxPayload || heads.length < 2) {
+      bus.publish(bus.subjects.survey("positions"), question, this.#inbox);
+      return;
+    }
+    const half = heads.length >> 1;
+    for (const part of [heads.slice(0, half), heads.slice(half)]) this.#publishInParts(part, brief);
   }
 
   #hear({ id, brief, positions: sent, databases }: Testimony): void {
