@@ -36,6 +36,7 @@ test("show explains a stuck saga and ends with the next command", async () => {
       "Listening   carrier.ship: no, nobody was at the last attempt",
       "Next        start the carrier participant, then: skald retry order stuck",
       "Or          if you have done it by hand: skald resolve order stuck --step shipment --verdict done --reason '<why>'",
+      "If done     shipment has been carried out. The saga goes on to its next step.",
       "",
     ],
   ]);
