@@ -1,3 +1,4 @@
+import { inspect } from "node:util";
 import { beforeAll, expect, test } from "vitest";
 import { z } from "zod";
 import { contract, implement, memory, startParticipants } from "../../src/index.js";
@@ -52,9 +53,9 @@ describeSqlStores((open) => {
     );
     const send = (command, op, key) => till.handle(command, message(op, key, { input: `in-${key}` }));
     const stored = async () =>
-      JSON.stringify(await store.transaction((tx) => sql(tx, "SELECT * FROM skald_barrier ORDER BY key"))).match(
-        /\b(in|out)-\w+/g,
-      );
+      inspect(await store.transaction((tx) => sql(tx, "SELECT * FROM skald_barrier ORDER BY key")), {
+        depth: null,
+      }).match(/\b(in|out)-\w+/g);
     for (const key of ["held", "no", "undone"]) await send("hold", "run", key);
     await send("hold", "undo", "undone");
     await send("note", "run", "noted");

@@ -90,6 +90,8 @@ export class Skald {
     const count = Math.min(size, this.#waiting);
     const finish = async (index) => {
       const id = `approval-${Math.floor((index * this.#waiting) / count)}`;
+      // The kill may have come between the first step and the journaling of its reply.
+      await this.#engine.until("its first step", async () => (await this.client.get(approval, id)).step !== "order");
       const { status, step } = await this.client.get(approval, id);
       if (status !== "running" || step !== "approved")
         throw new Error(`${id} should wait, but is ${status} at ${step}`);
