@@ -69,7 +69,9 @@ export class SimulatedNetwork {
     const faultCount = this.#stage.faults.struck.length;
     return [
       this.#player.saga.sendings.map((sending) => this.#cutOff.has(sending)),
-      [...this.#arrivals].flatMap(([key, ops]) => (ops.length > 0 ? [[key, ops.includes("undo")]] : [])),
+      [...this.#arrivals].flatMap(([key, ops]) =>
+        ops.length > 0 ? [[key, ops.includes("undo"), ops.includes("settle")]] : [],
+      ),
       [...this.#rejections],
       [...this.errors].map(([step, errors]) => [step, errors.some(({ code }) => code !== "keyExpired")]),
       [...this.#throwing].map(([step, last]) => [step, last.faultCount === faultCount, last.times > 1]),
@@ -228,14 +230,15 @@ export class SimulatedNetwork {
     return onReply(reply);
   }
 
-  #noteFailure({ op, step, id }: CommandMessage, { code, message }: RetryReply, thrown: unknown): void {
+  #noteFailure({ op, key, step, id }: CommandMessage, { code, message }: RetryReply, thrown: unknown): void {
     const last = { code, describe: () => (code === "threw" ? describeException(thrown) : message) };
     this.errors.set(step, [...(this.errors.get(step) ?? []), last]);
     if (!exceptionCodes.includes(code)) return;
     const faultCount = this.#stage.faults.struck.length;
     if (this.#stage.isCalm)
       this.#stage.fail(`${op} ${step} of ${id} throws, although nothing has gone wrong: ${last.describe()}`);
-    if (op !== "run") return;
+    // A run that has been given up already, as by a settle that stopped its call, may rightly throw.
+    if (this.#arrivalsOf(key).some((arrived) => arrived !== "run")) return;
     const before = this.#throwing.get(step);
     this.#throwing.set(step, { faultCount, times: before?.faultCount === faultCount ? before.times + 1 : 1, last });
   }

@@ -210,3 +210,12 @@ test("the sound choreography passes every schedule of one fault, and runs every 
   expect(report.exhausted[1]).toBeGreaterThan(200);
   expect(report.notCovered).toHaveLength(3);
 });
+
+test("attempts that throw because a settle has stopped their call are no bug", async () => {
+  const faults = [
+    "repeat at run payment",
+    "freeze at run payment, beforeCall",
+    "crashParticipant at settle payment, afterCall",
+  ];
+  expect(await faultScenario(checkoutCheck, { case: "sold", faults })).toContain("payment never ran, and never will");
+});
