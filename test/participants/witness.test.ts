@@ -1,7 +1,7 @@
 import { copyFileSync } from "node:fs";
 import { join } from "node:path";
 import Libsql from "libsql";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { contract, implement, memory, SkaldError, sqlite, startParticipants } from "../../src/index.js";
 import { decode } from "../../src/transport/codec.js";
@@ -99,6 +99,21 @@ describeStores((open) => {
     await Promise.all(first.map((running) => running.stop()));
     await serve(shopOn(other));
   });
+});
+
+test("a slow database is left out of further answers until it has caught up", async () => {
+  const { bus, serve } = await stage();
+  const store = memory();
+  await serve(shopOn({ store, write() {} }));
+  const waiting = [];
+  const slow = vi.spyOn(store.ledger, "positions").mockImplementation(() => new Promise((go) => waiting.push(go)));
+  const survey = async () => (await ask(bus, bus.subjects.survey("positions"), {}, 20_000)).databases.length;
+  const first = Array.from({ length: 8 }, survey);
+  await until("eight open questions", () => waiting.length === 8);
+  expect(await survey()).toBe(0);
+  slow.mockRestore();
+  for (const go of waiting) go([]);
+  expect([...(await Promise.all(first)), await survey()]).toEqual(Array(9).fill(1));
 });
 
 test("a copy of a database's file is another database", async () => {

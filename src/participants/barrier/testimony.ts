@@ -10,6 +10,10 @@ import type { Participant } from "../implement.js";
 import type { Ledger } from "../stores/ledger.js";
 import { concerns, isBefore, isSameOwner, logOf, newestOf } from "./position.js";
 
+/** Questions come whether or not the last was answered, and must not crowd a slow database's commands out. */
+const maxOpenQuestions = 8;
+const openQuestions = new WeakMap<Ledger, number>();
+
 /** A database that is away must not silence the others. It does its own check before its next command runs. */
 export async function testify(
   bus: Bus,
@@ -18,13 +22,20 @@ export async function testify(
 ): Promise<Omit<Testimony, "id">> {
   const ledgers = new Set(participants.map(({ store }) => store.ledger));
   const reports = await Promise.all(
-    [...ledgers].map((ledger) => {
+    [...ledgers].map(async (ledger) => {
+      const open = openQuestions.get(ledger) ?? 0;
+      if (open === maxOpenQuestions) return [];
+      openQuestions.set(ledger, open + 1);
       const sharing = participants.filter(({ store }) => store.ledger === ledger);
       const commands = sharing.flatMap(({ contract }) => Object.values(contract).map(commandName));
-      return compare(ledger, bus.subjects.namespace, commands, heads, brief).catch((error) => {
+      try {
+        return [await compare(ledger, bus.subjects.namespace, commands, heads, brief)];
+      } catch (error) {
         bus.logger.debug({ error: messageOf(error) }, "a database's positions could not be read");
         return [];
-      });
+      } finally {
+        openQuestions.set(ledger, (openQuestions.get(ledger) as number) - 1);
+      }
     }),
   );
   const read = reports.flat();
