@@ -85,7 +85,7 @@ function check(
 }
 
 /** Gathers what one transaction sends and writes it at the end, so that a handler has no promise to forget. */
-export class Batch implements Outgoing {
+export class OutboxDraft implements Outgoing {
   readonly #emits: Emits;
   readonly #origin: Origin;
   readonly #guard: TransactionGuard | undefined;

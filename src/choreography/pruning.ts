@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fetchMessage } from "../transport/jetstream/api.js";
 import type { Feed, FeedParts } from "./feed.js";
 import type { Notes } from "./witness/notes.js";
-import type { Position } from "./witness/position.js";
+import type { StreamPosition } from "./witness/position.js";
 
 const pageSize = 500;
 const pauseMs = 20;
@@ -15,7 +15,7 @@ const pollMs = 200;
 export async function pruneEventRows(
   { bus, registry: { store }, loops }: FeedParts,
   feed: Feed,
-  positions: Notes<Position>,
+  positions: Notes<StreamPosition>,
   keepMs: number,
 ): Promise<void> {
   if (!feed.isOpen) return;

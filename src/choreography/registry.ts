@@ -11,7 +11,7 @@ import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
 import { isEndedTopic, type Topic } from "./event-type.js";
 import type { Flow, Reaction } from "./flow.js";
 import { checkEventHandler } from "./handlers.js";
-import { Batch, checkEmits, type Emits, type Origin, type Outgoing } from "./outgoing.js";
+import { checkEmits, type Emits, type Origin, OutboxDraft, type Outgoing } from "./outgoing.js";
 import type { OutboxRow } from "./stores/outbox-row.js";
 import { type Source, Subscription } from "./subscription.js";
 
@@ -76,13 +76,13 @@ export class EventRegistry {
     const { events } = this.store;
     return {
       change: (claim, decide) => {
-        let batch: Batch | undefined;
+        let draft: OutboxDraft | undefined;
         const stored = andThen(events.open(), () =>
           rows.change(claim, (row, session) => {
             const { tx } = session.context;
             const origin = { source: this.name, namespace: row.namespace, ...causeOf(row) };
-            const own = new Batch(emits, origin, events.guardOf(tx));
-            batch = own;
+            const own = new OutboxDraft(emits, origin, events.guardOf(tx));
+            draft = own;
             const rollBack = (): MaybePromise<unknown> => andThen(session.rollBack(), () => own.clear());
             const next = decide(row, { ...session, context: { tx, publish: own.publish, start: own.start }, rollBack });
             return andThen(next, (changed) =>
@@ -90,7 +90,7 @@ export class EventRegistry {
             );
           }),
         );
-        return andThen(stored, (row) => this.#committed(batch, row));
+        return andThen(stored, (row) => this.#committed(draft, row));
       },
     };
   }
@@ -99,39 +99,39 @@ export class EventRegistry {
     checkOptions(`the outbox of ${this.name}`, emits, { publishes: true, starts: true });
     this.#declare(`the outbox of ${this.name}`, {}, emits ?? {});
     const { store } = this;
-    const begin = (tx: unknown): Batch => {
+    const begin = (tx: unknown): OutboxDraft => {
       const [namespace = "", other] = new Set(this.#servedIn());
       if (other) throw new SkaldError("invalid", `${this.name} is served in two namespaces, and its outbox needs one`);
-      return new Batch(emits ?? {}, { source: this.name, namespace, hops: 0 }, store.events.guardOf(tx));
+      return new OutboxDraft(emits ?? {}, { source: this.name, namespace, hops: 0 }, store.events.guardOf(tx));
     };
     return {
       transaction: async (work) => {
-        let batch: Batch | undefined;
+        let draft: OutboxDraft | undefined;
         await store.events.open();
         // A store may run the work again, and what the attempt that it rolled back had sent must go with it.
         const attempt = (tx: unknown) => {
           const own = begin(tx);
-          batch = own;
+          draft = own;
           return andThen(work({ tx, publish: own.publish, start: own.start }), (value) =>
             andThen(own.write(store.events, tx), () => value),
           );
         };
         wrappedWork.set(attempt, work);
         const result = await store.transaction(attempt);
-        return this.#committed(batch, result);
+        return this.#committed(draft, result);
       },
       // Only the caller knows when it commits, so the relay finds these rows on its next round.
       join: (tx, work) => {
-        const batch = begin(tx);
-        const admitted = andThen(work({ publish: batch.publish, start: batch.start }), () => store.events.admit(tx));
-        const written = andThen(admitted, () => batch.write(store.events, tx));
+        const draft = begin(tx);
+        const admitted = andThen(work({ publish: draft.publish, start: draft.start }), () => store.events.admit(tx));
+        const written = andThen(admitted, () => draft.write(store.events, tx));
         return Promise.resolve(written).then(() => {});
       },
     };
   }
 
-  #committed<T>(batch: Batch | undefined, result: T): T {
-    if (batch?.size) for (const kind of batch.kinds) for (const wake of this.relays) wake(kind);
+  #committed<T>(draft: OutboxDraft | undefined, result: T): T {
+    if (draft?.size) for (const kind of draft.kinds) for (const wake of this.relays) wake(kind);
     return result;
   }
 

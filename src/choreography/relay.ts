@@ -9,7 +9,7 @@ export type Send = (rows: readonly OutboxRow[]) => Promise<void>;
 const leaseMs = 3000;
 /** Finds rows that nobody announced: those of other processes, and those left by a crash. */
 const pollMs = 500;
-const batchSize = 32;
+const rowsPerLease = 32;
 
 export const relayTasks: Record<OutboxRow["kind"], string> = {
   event: "publishing from the outbox",
@@ -78,10 +78,10 @@ export class Relay {
         { source, namespace: this.#namespace, kind },
         Date.now(),
         leaseMs,
-        batchSize,
+        rowsPerLease,
       );
       if (rows.length > 0) await this.#senders[kind](rows);
-      if (rows.length < batchSize) await news;
+      if (rows.length < rowsPerLease) await news;
     }
   }
 }

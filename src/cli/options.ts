@@ -19,7 +19,7 @@ export function revealOption(): Option {
   return new Option("--reveal", "show the fields that are marked as sensitive");
 }
 
-export const maskedNote = "Sensitive fields are shown as ***. Add --reveal to see them.";
+export const maskedHint = "Sensitive fields are shown as ***. Add --reveal to see them.";
 
 /** Reads an option's value such as "30s" as milliseconds. */
 export function duration(text: string): number {

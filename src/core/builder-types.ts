@@ -13,7 +13,7 @@ import type { FieldOf } from "./sensitive.js";
 type Flat<T> = { [Key in keyof T]: T[Key] } & {};
 
 /** What the builder knows at one place in a saga. */
-export interface Position {
+export interface BuilderState {
   readonly schema: Schema;
   readonly item: unknown;
   readonly place: "saga" | "parallel" | "each";
@@ -25,9 +25,9 @@ export interface Position {
   readonly marks: unknown;
 }
 
-type Context<P extends Position> = StepContext<Parsed<P["schema"]>, Flat<P["seen"]>, P["item"]>;
+type Context<P extends BuilderState> = StepContext<Parsed<P["schema"]>, Flat<P["seen"]>, P["item"]>;
 
-type Then<P extends Position, Results, Marks> = Builder<{
+type Then<P extends BuilderState, Results, Marks> = Builder<{
   schema: P["schema"];
   item: P["item"];
   place: P["place"];
@@ -36,7 +36,7 @@ type Then<P extends Position, Results, Marks> = Builder<{
   marks: P["marks"] | Marks;
 }>;
 
-type Inside<P extends Position, Place extends Position["place"], Item> = Builder<{
+type Inside<P extends BuilderState, Place extends BuilderState["place"], Item> = Builder<{
   schema: P["schema"];
   item: Item;
   place: Place;
@@ -45,7 +45,7 @@ type Inside<P extends Position, Place extends Position["place"], Item> = Builder
   marks: Extract<P["marks"], "passed"> | "step";
 }>;
 
-type NoneTried<P extends Position> = Alternatives<{
+type NoneTried<P extends BuilderState> = Alternatives<{
   input: Parsed<P["schema"]>;
   item: P["item"];
   seen: P["seen"];
@@ -62,19 +62,19 @@ type NoneTried<P extends Position> = Alternatives<{
 /** `undefined` if an option can make the step end without an output. */
 type Missing<Given> = [Given] extends [never] ? never : undefined;
 
-type Fresh<P extends Position, Name extends string> = Name &
+type Fresh<P extends BuilderState, Name extends string> = Name &
   Unless<Extract<Name, keyof P["seen"] | keyof P["own"]>, "two steps cannot have the same name">;
-type Passed<P extends Position> = Extract<P["marks"], "passed">;
-type Grouped<P extends Position> = Exclude<P["place"], "saga">;
+type Passed<P extends BuilderState> = Extract<P["marks"], "passed">;
+type Grouped<P extends BuilderState> = Exclude<P["place"], "saga">;
 type NeverRejects<C extends Command, Rule extends string> = C & Unless<keyof C["rejects"], Rule>;
-type Input<P extends Position, C extends Command> = (context: Context<P>) => Sent<C["input"]>;
+type Input<P extends BuilderState, C extends Command> = (context: Context<P>) => Sent<C["input"]>;
 
-interface Conditional<P extends Position, When> {
+interface Conditional<P extends BuilderState, When> {
   /** The step runs only if this holds. Otherwise its result is `undefined`, and it is never undone. */
   readonly when?: (context: Context<P>) => When;
 }
 
-interface CommandOptions<P extends Position, C extends Command, When, Exposed> extends Conditional<P, When> {
+interface CommandOptions<P extends BuilderState, C extends Command, When, Exposed> extends Conditional<P, When> {
   /** Picks what callers may read of this step's output, under `exposed`. */
   readonly expose?: (output: Parsed<C["output"]>) => Exposed;
 }
@@ -99,9 +99,9 @@ interface Capped {
   readonly concurrency?: number;
 }
 
-export interface Builder<P extends Position> {
+export interface Builder<P extends BuilderState> {
   /** For the compiler only. */
-  readonly position?: P;
+  readonly state?: P;
 
   /** A step that is undone if the saga fails later, or if its own outcome stays unknown. */
   compensable<
@@ -228,13 +228,13 @@ export interface Builder<P extends Position> {
   ): Then<P, unknown, "step" | StepMark<Name>>;
 
   /** Runs steps side by side. None of them can read another's result. */
-  parallel<Group extends Position>(
+  parallel<Group extends BuilderState>(
     steps: (group: Inside<P, "parallel", P["item"]>) => Builder<Group>,
     options?: Capped,
   ): Then<P, Group["own"], Group["marks"]>;
 
   /** Runs steps for every item of a list. The result lists each item's results, in the items' order. */
-  each<const Name extends string, Item, Group extends Position, When extends boolean = never>(
+  each<const Name extends string, Item, Group extends BuilderState, When extends boolean = never>(
     name: Fresh<P, Name>,
     items: (context: Context<P>) => readonly Item[],
     steps: (item: Inside<P, "each", Item>) => Builder<Group>,

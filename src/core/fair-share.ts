@@ -5,6 +5,6 @@ const takenPerFree = 3;
  * one alone gets three quarters. One that holds none always gets one, even beyond the pool, so however many of them
  * hang, the rest go on.
  */
-export function mayTakePlace(held: number, free: number): boolean {
-  return held === 0 || held + 1 <= takenPerFree * (free - 1);
+export function mayTakePlace(taken: number, free: number): boolean {
+  return taken === 0 || taken + 1 <= takenPerFree * (free - 1);
 }

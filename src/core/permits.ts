@@ -1,4 +1,4 @@
-// The ledger by which engines share a command's limits. Each engine changes only its own account, by compare-and-set.
+// The quota by which engines share a command's limits. Each engine changes only its own account, by compare-and-set.
 import type { CommandLimit } from "./contract.js";
 
 /** So many permits count until then. */
@@ -85,10 +85,10 @@ export function freePermits(limit: CommandLimit, own: Account, others: readonly 
   const isAhead = ({ engine, waiting }: Account): boolean =>
     waiting !== undefined && (waiting.since < since || (waiting.since === since && engine < own.engine));
   if (others.some(isAhead)) return 0;
-  const held = (kind: "rate" | "concurrency"): number =>
+  const taken = (kind: "rate" | "concurrency"): number =>
     [own, ...others].flatMap((account) => account[kind]).reduce((sum, [, count]) => sum + count, 0);
   const { rate, concurrency = Infinity } = limit;
-  return Math.max(0, Math.min((rate?.calls ?? Infinity) - held("rate"), concurrency - held("concurrency")));
+  return Math.max(0, Math.min((rate?.calls ?? Infinity) - taken("rate"), concurrency - taken("concurrency")));
 }
 
 /** When the next permit comes back without anybody's doing. */

@@ -1,8 +1,8 @@
 // Ties the options that the builder checks at run time to those that its types declare.
-import type { Builder, Position } from "./builder-types.js";
+import type { Builder, BuilderState } from "./builder-types.js";
 
-type OptionsAt<Method extends Exclude<keyof Builder<Position>, "position">, Index extends number> = Parameters<
-  Builder<Position>[Method]
+type OptionsAt<Method extends Exclude<keyof Builder<BuilderState>, "state">, Index extends number> = Parameters<
+  Builder<BuilderState>[Method]
 >[Index];
 
 /** The options that each kind of step takes. */

@@ -48,10 +48,10 @@ export async function followEvents(bus: Bus, follower: Follower, signal: AbortSi
       const { first_seq } = (await info(partition)).state;
       if (first_seq > from) follower.onGap(partition);
       from = Math.max(from, first_seq);
-      for await (const { batches, skipped } of followLog(bus, partition, { from, to: Infinity, signal })) {
+      for await (const { blocks, skipped } of followLog(bus, partition, { from, to: Infinity, signal })) {
         if (skipped) follower.onGap(partition);
-        from = (batches.at(-1)?.lastSeq ?? from - 1) + 1;
-        await follower.onEvents(batches.flatMap(({ records }) => records.flatMap((record) => news.in(record))));
+        from = (blocks.at(-1)?.lastSeq ?? from - 1) + 1;
+        await follower.onEvents(blocks.flatMap(({ records }) => records.flatMap((record) => news.in(record))));
       }
     });
   });

@@ -2,7 +2,7 @@ import type { Outline } from "../core/definition.js";
 import { pathOf } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import { checkId, checkName, sagaKey } from "../core/names.js";
-import type { Note } from "../persistence/archive/notes.js";
+import type { Manifest } from "../persistence/archive/notes.js";
 import type { CatalogEntry } from "../persistence/catalog.js";
 import {
   comparePlaces,
@@ -17,7 +17,7 @@ import {
 import type { Bus } from "../transport/bus.js";
 import { findLayout, selectLive } from "./live.js";
 import { endedStatuses, liveStatuses } from "./statuses.js";
-import { entriesOn, findPages, type PageNote, readDefinitions } from "./stored.js";
+import { entriesOn, findPages, type PageSummary, readDefinitions } from "./stored.js";
 
 export interface Filter {
   /** Default: those of live sagas. */
@@ -180,24 +180,31 @@ async function addArchived(bus: Bus, query: Query, found: Found): Promise<void> 
   pages.sort((a, b) => b.lastEndedAt - a.lastEndedAt || b.seq - a.seq);
   for (
     let start = 0;
-    start < pages.length && !isOutdone((pages[start] as PageNote).lastEndedAt);
+    start < pages.length && !isOutdone((pages[start] as PageSummary).lastEndedAt);
     start += pagesAtOnce
   ) {
-    const entries = await Promise.all(pages.slice(start, start + pagesAtOnce).map((note) => entriesOn(bus, note)));
+    const entries = await Promise.all(pages.slice(start, start + pagesAtOnce).map((page) => entriesOn(bus, page)));
     const once = new Map(entries.flat().map((entry) => [`${entry.startedAt} ${entry.key}`, entry]));
     const { rows, more } = await select(once.values(), query, Infinity);
     found.add(rows, more);
   }
 }
 
-function mayMatch({ statuses, saga, step, from = -Infinity, to = Infinity, after }: Query): (note: Note) => boolean {
+function mayMatch({
+  statuses,
+  saga,
+  step,
+  from = -Infinity,
+  to = Infinity,
+  after,
+}: Query): (manifest: Manifest) => boolean {
   const newest = Math.min(to, after?.[0] === 3 ? -after[1] : Infinity);
   const isWanted = (kind: string): boolean => {
     const [name, status] = kind.split(" ") as [string, ListedStatus];
     // A completed saga is at no step.
     return (saga ?? name) === name && statuses.includes(status) && (step === undefined || status !== "completed");
   };
-  return (note) => note.lastEndedAt >= from && note.firstEndedAt <= newest && note.kinds.some(isWanted);
+  return (manifest) => manifest.lastEndedAt >= from && manifest.firstEndedAt <= newest && manifest.kinds.some(isWanted);
 }
 
 export function groupsOf(tallies: readonly Tally[]): Group[] {

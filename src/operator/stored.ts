@@ -2,9 +2,9 @@
 import pLimit from "p-limit";
 import { SkaldError } from "../core/errors.js";
 import type { ArchiveHead } from "../persistence/archive/links.js";
-import { hashOf, type Note, pagesWith } from "../persistence/archive/notes.js";
+import { hashOf, type Manifest, pagesWith } from "../persistence/archive/notes.js";
 import { fetchPage } from "../persistence/archive/pages.js";
-import { type Forgive, forgiving, lostPage, readNotes, scanArchive } from "../persistence/archive/readers.js";
+import { type Forgive, forgiving, lostPage, readManifests, scanArchive } from "../persistence/archive/readers.js";
 import { ArchiveWindow } from "../persistence/archive/retention.js";
 import { type CatalogEntry, readCatalog, readLabels } from "../persistence/catalog.js";
 import { DataLoss } from "../persistence/data-loss.js";
@@ -39,8 +39,8 @@ export async function countPartitions(bus: Bus): Promise<number> {
   return (await reread(() => readNamespace(bus))).partitions;
 }
 
-/** What the index says of one page of the archive. Its kinds and times are those of all the pages of its note. */
-export interface PageNote extends Pick<Note, "kinds" | "firstEndedAt" | "lastEndedAt"> {
+/** What the index says of one page of the archive. Its kinds and times are those of all the pages of its manifest. */
+export interface PageSummary extends Pick<Manifest, "kinds" | "firstEndedAt" | "lastEndedAt"> {
   readonly seq: number;
   /** Whether it is too young to expire while it is being read. */
   readonly kept: boolean;
@@ -50,7 +50,7 @@ export interface PageFilter {
   readonly partitions?: readonly number[];
   readonly key?: string;
   readonly ref?: string;
-  readonly wanted?: (note: Note) => boolean;
+  readonly wanted?: (manifest: Manifest) => boolean;
   /** Takes whatever a damaged archive has left, in place of failing. */
   readonly remains?: boolean;
 }
@@ -59,24 +59,24 @@ export interface PageFilter {
  * The pages that may hold what a filter asks for. Read them after the log: a saga leaves the log only once it is in the
  * index. An index that is not whole is passed over for the archive itself, and an archive that is not whole is an error.
  */
-export async function findPages(bus: Bus, filter: PageFilter): Promise<PageNote[]> {
+export async function findPages(bus: Bus, filter: PageFilter): Promise<PageSummary[]> {
   const partitions = filter.partitions ?? Array.from({ length: await countPartitions(bus) }, (_, number) => number);
   const found = await pLimit(4).map(partitions, (partition) => reread(() => findPagesOf(bus, partition, filter)));
   return found.flat();
 }
 
-async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Promise<PageNote[]> {
+async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Promise<PageSummary[]> {
   if (filter.remains && !(await findStream(bus, streamName(bus, "archive")))) return [];
   const { archive: head } = await readHead(bus, partition, "latest");
   const info = await requireStream(bus, "archive");
   const window = new ArchiveWindow(info);
   const source = { bus, partition, window };
   const index = streamName(bus, "index");
-  const fromIndex = async (): Promise<PageNote[]> => {
+  const fromIndex = async (): Promise<PageSummary[]> => {
     const last = await fetchMessage(bus, index, { last_by_subj: bus.subjects.index(partition) });
-    const found: PageNote[] = [];
-    for await (const notes of readNotes(source, head as ArchiveHead, last?.seq ?? 0)) {
-      for (const { note } of notes) found.push(...pagesOf(note, filter, window));
+    const found: PageSummary[] = [];
+    for await (const manifests of readManifests(source, head as ArchiveHead, last?.seq ?? 0)) {
+      for (const { manifest } of manifests) found.push(...pagesOf(manifest, filter, window));
     }
     return found;
   };
@@ -85,8 +85,8 @@ async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Pro
   } catch (error) {
     if (!(error instanceof DataLoss || hasCode(error, Code.noStream))) throw error;
   }
-  const fromArchive = async (forgive: Forgive): Promise<PageNote[]> => {
-    const found: PageNote[] = [];
+  const fromArchive = async (forgive: Forgive): Promise<PageSummary[]> => {
+    const found: PageSummary[] = [];
     for await (const draft of scanArchive(source, head?.newest ?? [0, 0], forgive)) {
       found.push(...pagesOf(draft.finish(), filter, window));
     }
@@ -95,17 +95,17 @@ async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Pro
   return readAnyReplica(bus, info.config.name, () => fromArchive(filter.remains ? () => true : forgiving(head)));
 }
 
-function pagesOf(note: Note, { key, ref, wanted }: PageFilter, window: ArchiveWindow): PageNote[] {
-  if (wanted && !wanted(note)) return [];
-  const { kinds, firstEndedAt, lastEndedAt } = note;
-  let { pages } = note;
-  if (key !== undefined) pages = pagesWith(note, "keyHashes", hashOf(key));
-  else if (ref !== undefined) pages = pagesWith(note, "refHashes", hashOf(ref));
-  return pages.map((seq) => ({ seq, kept: window.mustKeep(note.at), kinds, firstEndedAt, lastEndedAt }));
+function pagesOf(manifest: Manifest, { key, ref, wanted }: PageFilter, window: ArchiveWindow): PageSummary[] {
+  if (wanted && !wanted(manifest)) return [];
+  const { kinds, firstEndedAt, lastEndedAt } = manifest;
+  let { pages } = manifest;
+  if (key !== undefined) pages = pagesWith(manifest, "keyHashes", hashOf(key));
+  else if (ref !== undefined) pages = pagesWith(manifest, "refHashes", hashOf(ref));
+  return pages.map((seq) => ({ seq, kept: window.mustKeep(manifest.at), kinds, firstEndedAt, lastEndedAt }));
 }
 
 /** There are none if the page has expired since the index was read. Throws `DataLoss` if no replica has it. */
-export function entriesOn(bus: Bus, { seq, kept }: PageNote): Promise<StoredSaga[]> {
+export function entriesOn(bus: Bus, { seq, kept }: PageSummary): Promise<StoredSaga[]> {
   return reread(async () => {
     const page = await fetchPage(bus, seq);
     if (page) return page.records.map(entryFrom);
@@ -121,7 +121,7 @@ export async function findStored(bus: Bus, key: string): Promise<StoredSaga | un
   const live = entries.get(key);
   if (live) return live;
   const pages = await findPages(bus, { partitions: [partition], key });
-  const archived = (await Promise.all(pages.map((note) => entriesOn(bus, note)))).flat();
+  const archived = (await Promise.all(pages.map((page) => entriesOn(bus, page)))).flat();
   const [latest] = archived.filter((entry) => entry.key === key).sort((a, b) => b.since - a.since);
   if (!latest && loss) throw new DataLoss(`saga ${key} is not in what is left of its log: ${loss}`);
   return latest;

@@ -51,7 +51,7 @@ export class ParticipantActor {
   readonly #jobs = new Map<string, Job>();
   readonly #counts = { done: 0, rejected: 0, fenced: 0, pending: 0, retry: 0, busy: 0 };
   /** Requests taken and not yet answered, in the mailbox or in a job. */
-  #held = 0;
+  #unanswered = 0;
   /** Those in jobs, in all and by queue, so that a command which hangs leaves places for the others. */
   #inJobs = 0;
   readonly #inJobsByQueue = new Map<string, number>();
@@ -67,7 +67,7 @@ export class ParticipantActor {
   ) {
     const { name } = participant;
     this.meter = new CommandMeter(bus, participant, monitor);
-    monitor?.participants.watch(name, () => this.#held);
+    monitor?.participants.watch(name, () => this.#unanswered);
     this.#bus = bus;
     this.#participant = participant;
     this.#replica = replica;
@@ -81,12 +81,12 @@ export class ParticipantActor {
   }
 
   report(): ActorReport {
-    return this.#worker.report({ inFlight: this.#held, ...this.#counts });
+    return this.#worker.report({ inFlight: this.#unanswered, ...this.#counts });
   }
 
   async stop(): Promise<void> {
     await this.#intake.stop();
-    if (this.#held > 0) {
+    if (this.#unanswered > 0) {
       await new Promise<void>((resolve) => {
         this.#onIdle = resolve;
       });
@@ -100,11 +100,11 @@ export class ParticipantActor {
   #take(request: CommandRequest): void {
     const { maxInFlight } = this.#limits;
     // With every place in a job, commands are still read: one may be of a queue that holds no place.
-    if (this.#held < maxInFlight + (this.#inJobs >= maxInFlight ? this.#inJobs : 0)) {
-      this.#held++;
+    if (this.#unanswered < maxInFlight + (this.#inJobs >= maxInFlight ? this.#inJobs : 0)) {
+      this.#unanswered++;
       this.#worker.send(request);
     } else {
-      request.answer(this.#busy(request.command, this.#held));
+      request.answer(this.#busy(request.command, this.#unanswered));
     }
   }
 
@@ -144,7 +144,7 @@ export class ParticipantActor {
         )
       : this.#reply(command, message, aborter);
     if (!isPromise(reply)) {
-      this.#note(command, message, reply, began);
+      this.#recordReply(command, message, reply, began);
       this.#answer(request, reply);
       return;
     }
@@ -186,7 +186,7 @@ export class ParticipantActor {
     if (this.#jobs.get(name) !== job) return;
     this.#jobs.delete(name);
     this.#count(job, -job.requests.length);
-    this.#note(job.command, job.message, reply, job.began);
+    this.#recordReply(job.command, job.message, reply, job.began);
     for (const request of job.requests) this.#answer(request, reply);
   }
 
@@ -207,7 +207,7 @@ export class ParticipantActor {
     }
   }
 
-  #note(command: string, { saga, id, step, op, attempt }: CommandMessage, reply: Reply, began: number): void {
+  #recordReply(command: string, { saga, id, step, op, attempt }: CommandMessage, reply: Reply, began: number): void {
     this.#counts[reply.outcome]++;
     this.meter.answered(command, op, reply.outcome, performance.now() - began);
     if (reply.outcome === "retry") {
@@ -222,7 +222,7 @@ export class ParticipantActor {
 
   #answer(request: CommandRequest, reply: Reply): void {
     request.answer(reply);
-    if (--this.#held === 0) this.#onIdle?.();
+    if (--this.#unanswered === 0) this.#onIdle?.();
   }
 }
 

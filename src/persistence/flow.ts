@@ -1,4 +1,4 @@
-// What engines share across partitions: the ledgers of limited commands, and the tickets of sagas that queue by key.
+// What engines share across partitions: the quotas of limited commands, and the tickets of sagas that queue by key.
 import { createHash } from "node:crypto";
 import type { KeyQueue } from "../core/key-queue.js";
 import type { Account } from "../core/permits.js";
@@ -24,7 +24,7 @@ export async function readAccounts(bus: Bus, subject: string): Promise<{ seq: nu
   const stored = await fetchMessage(bus, streamName(bus, "flow"), { last_by_subj: subject });
   if (!stored) return { seq: 0, accounts: [] };
   const { format, accounts } = decode(stored.data);
-  requireFormat(format, flowFormat, `the ledger ${subject}`);
+  requireFormat(format, flowFormat, `the quota ${subject}`);
   return { seq: stored.seq, accounts: accounts as Account[] };
 }
 

@@ -130,13 +130,13 @@ export class PartitionStore {
     const record = replaced ? wholeRecord(entry) : known ? decisionRecord(entry, bytes) : wholeRecord(entry, bytes);
     if (migrated) record[Field.label] = entry.label;
     const written = this.log.append(record);
-    entry.batch = this.log.batchesBegun;
+    entry.block = this.log.blocksBegun;
     return written;
   }
 
   /** Whether all of an entry is in the log. Nobody may be told of one that is not. */
   isDurable(entry: StoredSaga): boolean {
-    return entry.batch <= this.log.batchesAcknowledged;
+    return entry.block <= this.log.blocksAcknowledged;
   }
 
   /** Periodic upkeep: notices a fence or a loss that no write has run into yet, and keeps the log in proportion. */

@@ -9,7 +9,7 @@ export class Runaway extends Error {}
 
 interface Job {
   readonly work: () => unknown;
-  readonly endsBatch: ((result: never) => boolean) | undefined;
+  readonly endsSlice: ((result: never) => boolean) | undefined;
   readonly label: string | undefined;
   readonly resolve: (result: never) => void;
   readonly reject: (error: unknown) => void;
@@ -19,8 +19,8 @@ interface Job {
   idleStops: number;
 }
 
-/** No job begins later than this in a batch, so that heartbeats and messages get their turn. */
-const batchMs = 20;
+/** No job begins later than this in a time slice, so that heartbeats and messages get their turn. */
+const sliceMs = 20;
 const idleStopsOfBlocked = 3;
 /** A native call ends before its timeout can act, and so looks like a frozen process in every try. */
 const maxStops = 8;
@@ -38,7 +38,7 @@ export class Watchdog {
   readonly #suspects = new Set<string | undefined>();
   /** Labels whose last turn went to an untried job. */
   readonly #owedRetry = new Set<string | undefined>();
-  #scheduled = false;
+  #sliceIsDue = false;
 
   constructor(limitMs: number) {
     this.#limitMs = limitMs;
@@ -46,14 +46,14 @@ export class Watchdog {
 
   /**
    * `work` may be stopped anywhere, without its `finally` blocks, and run again. Rejects with a `Runaway` in the end.
-   * A result for which `endsBatch` holds reaches its caller before another job begins.
+   * A result for which `endsSlice` holds reaches its caller before another job begins.
    * Jobs with one `label` run the same code.
    */
-  run<Result>(work: () => Result, endsBatch?: (result: Result) => boolean, label?: string): Promise<Result> {
+  run<Result>(work: () => Result, endsSlice?: (result: Result) => boolean, label?: string): Promise<Result> {
     return new Promise((resolve, reject) => {
-      const job = { work, endsBatch, label, resolve, reject, stops: 0, idleStops: 0 };
+      const job = { work, endsSlice, label, resolve, reject, stops: 0, idleStops: 0 };
       (this.#suspects.has(label) ? (this.#paced.get(label) as Job[]) : this.#queue).push(job);
-      this.#schedule();
+      this.#runSoon();
     });
   }
 
@@ -71,14 +71,14 @@ export class Watchdog {
     return this.#limitMs * (idleStops > 0 ? 1 : Math.min(2 ** stops / 4, 8));
   }
 
-  #schedule(): void {
-    if (this.#scheduled || this.#queue.length === 0) return;
-    this.#scheduled = true;
+  #runSoon(): void {
+    if (this.#sliceIsDue || this.#queue.length === 0) return;
+    this.#sliceIsDue = true;
     setImmediate(() => {
-      this.#scheduled = false;
+      this.#sliceIsDue = false;
       // A paced try may have taken the jobs away meanwhile.
       if (this.#queue.length > 0) this.#try(this.#queue, this.#limitMs / 4);
-      this.#schedule();
+      this.#runSoon();
     });
   }
 
@@ -96,7 +96,7 @@ export class Watchdog {
       if (finished || rest.length === 0) this.#suspects.delete(label);
       this.#paced.delete(label);
       if (rest.length > 0) this.#paced.set(label, rest);
-      this.#schedule();
+      this.#runSoon();
       if (this.#paced.size > 0) this.#tryAgain(Math.min(performance.now() - began, this.#limitMs));
     }, afterMs);
   }
@@ -120,15 +120,15 @@ export class Watchdog {
     let begun = 0;
     this.#sandbox.run = (): void => {
       do {
-        const { work, endsBatch } = jobs[begun++] as Job;
+        const { work, endsSlice } = jobs[begun++] as Job;
         try {
           const result = work();
           outcomes.push({ result, threw: false });
-          if (endsBatch?.(result as never)) return;
+          if (endsSlice?.(result as never)) return;
         } catch (error) {
           outcomes.push({ error, threw: true });
         }
-      } while (begun < jobs.length && performance.now() - began < batchMs);
+      } while (begun < jobs.length && performance.now() - began < sliceMs);
     };
     try {
       script.runInContext(this.#sandbox, { timeout: Math.ceil(timeoutMs) });
@@ -181,7 +181,7 @@ export class Watchdog {
 
 const watchdogs = new WeakMap<Timings, Watchdog>();
 
-/** The partitions of an engine share one, so that their decisions share its batches. */
+/** The partitions of an engine share one, so that their decisions share its slices. */
 export function watchdogOf(timings: Timings): Watchdog {
   const watchdog = watchdogs.get(timings) ?? new Watchdog(timings.sagaCodeMs);
   watchdogs.set(timings, watchdog);

@@ -10,7 +10,7 @@ export class ParticipantMetrics {
   readonly #commands: Counter;
   readonly #refused: Counter;
   readonly #duration: Histogram;
-  readonly #held: Gauge;
+  readonly #unanswered: Gauge;
   readonly #sources = new Map<string, () => number>();
 
   constructor(registry: Registry) {
@@ -20,11 +20,15 @@ export class ParticipantMetrics {
     this.#commands = make.counter("participant_commands", "Commands answered.", ...by, "op", "outcome");
     this.#refused = make.counter("participant_refusals", "Commands that reached no handler.", ...by, "reason");
     this.#duration = make.seconds("participant_command_duration", "Time in the barrier and the handler.", ...by, "op");
-    this.#held = make.gauge("participant_commands_in_flight", "Commands taken and not answered yet.", "participant");
+    this.#unanswered = make.gauge(
+      "participant_commands_in_flight",
+      "Commands taken and not answered yet.",
+      "participant",
+    );
   }
 
-  watch(participant: string, held: () => number): void {
-    this.#sources.set(participant, held);
+  watch(participant: string, unanswered: () => number): void {
+    this.#sources.set(participant, unanswered);
   }
 
   answered(participant: string, command: string, op: Op, outcome: Reply["outcome"], tookMs: number): void {
@@ -38,6 +42,6 @@ export class ParticipantMetrics {
 
   read(): void {
     this.events.read();
-    for (const [participant, held] of this.#sources) this.#held.set({ participant }, held());
+    for (const [participant, unanswered] of this.#sources) this.#unanswered.set({ participant }, unanswered());
   }
 }

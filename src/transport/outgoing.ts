@@ -14,7 +14,7 @@ export class Outgoing {
   readonly #onError: (subject: string, error: unknown) => void;
   #messages: Queued[] = [];
   #producers: (() => void)[] = [];
-  #scheduled = false;
+  #flushIsDue = false;
 
   constructor(connection: NatsConnection, onError: (subject: string, error: unknown) => void) {
     this.#connection = connection;
@@ -23,13 +23,13 @@ export class Outgoing {
 
   add(message: Queued): void {
     this.#messages.push(message);
-    this.#schedule();
+    this.#flushSoon();
   }
 
   /** Calls back just before the next write, so that what the callback publishes is part of it. */
   beforeWrite(producer: () => void): void {
     this.#producers.push(producer);
-    this.#schedule();
+    this.#flushSoon();
   }
 
   readonly write = (): void => {
@@ -38,8 +38,8 @@ export class Outgoing {
     for (const produce of producers) produce();
     const messages = this.#messages;
     this.#messages = [];
-    this.#scheduled = false;
-    if (this.#producers.length > 0) this.#schedule();
+    this.#flushIsDue = false;
+    if (this.#producers.length > 0) this.#flushSoon();
     if (this.#connection.isClosed()) return;
     for (const message of messages) {
       try {
@@ -50,9 +50,9 @@ export class Outgoing {
     }
   };
 
-  #schedule(): void {
-    if (this.#scheduled) return;
-    this.#scheduled = true;
+  #flushSoon(): void {
+    if (this.#flushIsDue) return;
+    this.#flushIsDue = true;
     setImmediate(this.write);
   }
 }

@@ -149,7 +149,7 @@ export class Subjects {
     return `${this.namespace}.catalog.${definition}`;
   }
 
-  /** The ledger that engines share for a command with a limit. */
+  /** The quota that engines share for a command with a limit. */
   permits(participant: string, command: string): string {
     return `${this.namespace}.flow.permits.${token(participant)}.${token(command)}`;
   }

@@ -52,7 +52,7 @@ test("after a fence the old owner can write nothing, and the new one has all tha
   expect((await own()).outputs("a")).toEqual([1, null]);
 });
 
-test("a batch that a fence cut short counts for nothing", async () => {
+test("a block that a fence cut short counts for nothing", async () => {
   const { bus, own } = await partition();
   await (await own()).write("a", 1);
   for (const parts of [0, 2])

@@ -17,7 +17,7 @@ test("no flipped bit leaves a message readable as one of this format, or makes i
   expect(() => unseal(seal(["later"], 4), "log")).toThrow("has format 4");
 });
 
-test("no witness hears of a batch before its last part is stored", async () => {
+test("no witness hears of a block before its last part is stored", async () => {
   const bus = await open((await startBroker({ config: "max_payload: 4KB" })).url);
   await provision(bus, { partitions: 1 });
   const owner = new PartitionStore(bus, await readNamespace(bus), 0);

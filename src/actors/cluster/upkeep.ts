@@ -67,7 +67,7 @@ export async function findUnreadable(partition: Partition): Promise<void> {
       pauseAt = performance.now() + sliceMs;
     }
     // Those that this owner has written, it has replayed.
-    const problem = entry.batch === 0 && !entry.ended ? unreadable(entry) : undefined;
+    const problem = entry.block === 0 && !entry.ended ? unreadable(entry) : undefined;
     if (problem !== undefined) partition.quarantine(entry.key, problem);
   }
 }

@@ -22,7 +22,7 @@ const renewEveryMs = 500;
 const retryMs = 200;
 const drainWithinMs = 2000;
 
-/** Gets this engine its permits for one limited command, from the ledger that all engines share. */
+/** Gets this engine its permits for one limited command, from the quota that all engines share. */
 export class CommandLimiter {
   /** Permits that may be used right now. There are some only during a call of `onPermits`. */
   spare = 0;
@@ -54,7 +54,7 @@ export class CommandLimiter {
     if (!this.#waiting) void this.#booking.now();
   }
 
-  /** Another engine has changed the ledger. */
+  /** Another engine has changed the quota. */
   recheck(): void {
     if (this.#waiting) void this.#booking.now();
   }
@@ -122,7 +122,7 @@ export class CommandLimiter {
     } catch (thrown) {
       const error = messageOf(thrown);
       if (error !== this.#trouble && this.#bus.connected) {
-        this.#bus.logger.warn({ ledger: this.subject, error }, "a limited command gets no permits");
+        this.#bus.logger.warn({ quota: this.subject, error }, "a limited command gets no permits");
       }
       this.#trouble = error;
       await sleep(retryMs);
@@ -139,8 +139,8 @@ export class CommandLimiter {
     const others = liveAccounts(accounts, now).filter((account) => account.engine !== engine);
     const demand = this.demand();
     const place = demand > 0 ? this.#renewedPlace(now) : undefined;
-    const held = { engine, ...holdingsOf(limit, this.#permits, now), waiting: place };
-    const count = Math.min(demand, freePermits(limit, held, others));
+    const account = { engine, ...holdingsOf(limit, this.#permits, now), waiting: place };
+    const count = Math.min(demand, freePermits(limit, account, others));
     const useBy = now + useWithinMs;
     const booked = [...this.#permits, ...Array<Permit>(count).fill({ sentAt: useBy, answeredAt: undefined })];
     const waiting = count === 0 ? place : demand > count ? { since: now, until: now + placeKeptMs } : undefined;

@@ -35,10 +35,10 @@ export function requireRoom({ store, sagas, context, admittedBytes }: Partition,
     if (queued)
       throw new SkaldError("busy", `${queued} commands ${name} are already waiting for participant ${participant}`);
   }
-  const held = store.entries.bytes + admittedBytes;
+  const usedBytes = store.entries.bytes + admittedBytes;
   const bytes = context.definitions.reserveFor(definition.label);
-  if (held > 0 && held + bytes > memoryBudget.admitted / context.namespace.partitions) {
-    // Ended sagas linger for a fuller note of the index, which is not worth a refusal.
+  if (usedBytes > 0 && usedBytes + bytes > memoryBudget.admitted / context.namespace.partitions) {
+    // Ended sagas linger for a fuller manifest of the index, which is not worth a refusal.
     if (archive.backlog > 0 && !archive.trouble) void archive.flush();
     throw new SkaldError("busy", "the engine's memory is full of live sagas");
   }

@@ -33,7 +33,7 @@ export class AwakeMemory {
   readonly #toDecide = new Denque<readonly [Sleeper, () => void]>();
   #inputBytes = 0;
   #deciding = 0;
-  #scheduled = false;
+  #turnIsDue = false;
   #closed = false;
 
   constructor(partitions: number) {
@@ -50,27 +50,27 @@ export class AwakeMemory {
       this.#toWake.add(saga);
       if (saga.isSmall) this.#smallToWake.add(saga);
     }
-    this.#schedule();
+    this.#runSoon();
   }
 
   /** A decision can make a saga of any size, so each needs leave. Returns a promise only if it has to wait. */
   mayDecide(saga: Sleeper): Promise<void> | undefined {
     if (this.#toDecide.isEmpty() && this.#hasRoomToDecide()) return this.#begin(saga);
-    this.#schedule();
+    this.#runSoon();
     return new Promise((resolve) => this.#toDecide.push([saga, resolve]));
   }
 
   charge(saga: Sleeper, bytes: number): void {
     this.bytes += bytes - saga.bytes;
     saga.bytes = bytes;
-    this.#schedule();
+    this.#runSoon();
   }
 
   /** A message that waited is decoded at its leave, and is held from then on. This keeps others from getting leave. */
   chargeInput(saga: Sleeper, bytes: number): void {
     this.#inputBytes += bytes - saga.inputBytes;
     saga.inputBytes = bytes;
-    this.#schedule();
+    this.#runSoon();
   }
 
   finished(saga: Sleeper): void {
@@ -105,7 +105,7 @@ export class AwakeMemory {
   #giveWay(saga: Sleeper): void {
     if (this.#beyondShare !== saga) return;
     this.#beyondShare = undefined;
-    this.#schedule();
+    this.#runSoon();
   }
 
   #wakeWaiting(): void {
@@ -149,15 +149,15 @@ export class AwakeMemory {
     return false;
   }
 
-  #schedule(): void {
-    if (this.#scheduled || this.#closed || (this.#toWake.size === 0 && this.#toDecide.isEmpty())) return;
-    this.#scheduled = true;
+  #runSoon(): void {
+    if (this.#turnIsDue || this.#closed || (this.#toWake.size === 0 && this.#toDecide.isEmpty())) return;
+    this.#turnIsDue = true;
     queueMicrotask(() => this.#serveNext());
   }
 
   /** One decision at a time: its charge, once its size is known, calls for the next. */
   #serveNext(): void {
-    this.#scheduled = false;
+    this.#turnIsDue = false;
     const next = this.#toDecide.peekFront();
     if (!next) {
       this.#wakeWaiting();

@@ -6,7 +6,7 @@ import { type Timed, TimerHeap } from "./timer-heap.js";
 /** Short, because the wall clock may step, and because a JavaScript timer overflows after 24 days. */
 const maxSleepMs = 1000;
 const maxPerTurn = 250;
-const holdMs = 20;
+const suspendMs = 20;
 
 /** Holds every deadline of one partition, and hands each on when it is due, no faster than the sagas can take them. */
 export class TimeoutSupervisor<Item extends Timed> {
@@ -60,15 +60,15 @@ export class TimeoutSupervisor<Item extends Timed> {
     outages.check();
     const now = Date.now();
     // While the connection is down no answer can reach us, so nobody's time runs out.
-    const held = !bus.connected || this.#paused();
+    const suspended = !bus.connected || this.#paused();
     try {
-      for (let count = 0; !held && count < maxPerTurn; count++) {
+      for (let count = 0; !suspended && count < maxPerTurn; count++) {
         const item = this.#heap.takeDue(now);
         if (!item) break;
         this.#onDue(item, now);
       }
     } finally {
-      this.#arm(Math.max(this.#heap.firstTime, held ? now + holdMs : now));
+      this.#arm(Math.max(this.#heap.firstTime, suspended ? now + suspendMs : now));
     }
   }
 }

@@ -19,14 +19,14 @@ export class Waiters {
   #closed = false;
 
   wait(key: string, state: SagaState, waitMs: number, until: string | undefined): Promise<LastState> {
-    if (this.#closed) return Promise.resolve(held(state));
+    if (this.#closed) return Promise.resolve(lastStateOf(state));
     // No closure here may name the state, or the timer would keep it alive.
     let resolve!: Waiter["resolve"];
     const released = new Promise<LastState>((given) => {
       resolve = given;
     });
     const timer = setTimeout(() => this.#release(key, waiter), waitMs);
-    const waiter: Waiter = { state: held(state), until, resolve, timer };
+    const waiter: Waiter = { state: lastStateOf(state), until, resolve, timer };
     this.#byKey.set(key, (this.#byKey.get(key) ?? new Set<Waiter>()).add(waiter));
     return released;
   }
@@ -35,7 +35,7 @@ export class Waiters {
     const waiters = this.#byKey.get(key);
     if (!waiters) return;
     for (const waiter of waiters) {
-      waiter.state = held(state);
+      waiter.state = lastStateOf(state);
       if (hasArrived(state, waiter.until)) this.#release(key, waiter);
     }
   }
@@ -61,7 +61,7 @@ export class Waiters {
   }
 }
 
-function held(state: SagaState): LastState {
+function lastStateOf(state: SagaState): LastState {
   return () => state;
 }
 

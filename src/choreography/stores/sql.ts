@@ -108,10 +108,10 @@ export class SqlEvents<Tx> implements EventTables<Tx> {
     forMs: number,
     limit: number,
   ): Promise<OutboxRow[]> {
-    const held = [now + 1, now + 2 * forMs];
+    const leased = [now + 1, now + 2 * forMs];
     await this.open();
     const found = await this.#driver.transaction(({ all }) =>
-      all(eventSql.lease, now + forMs, ...held, source, kind, namespace, ...held, limit),
+      all(eventSql.lease, now + forMs, ...leased, source, kind, namespace, ...leased, limit),
     );
     return found
       .map(({ created_at, ...row }) => this.#readable({ ...row, createdAt: Number(created_at) } as OutboxRow))

@@ -4,7 +4,7 @@ import { fetchMessage } from "../../transport/jetstream/api.js";
 import type { StreamInfo } from "../../transport/jetstream/streams.js";
 import { firstAfter, streamIdOf } from "../streams/streams.js";
 
-export interface Position {
+export interface StreamPosition {
   readonly streamId: string;
   /** Each event up to here has had its effect, has failed, or was reported as lost. */
   readonly seq: number;
@@ -30,7 +30,7 @@ export function droppedBy({ state }: StreamInfo): number {
 }
 
 /** Finds out whether the stream is still the one that was read, with all that was read. */
-export async function findRewrite(bus: Bus, position: Position, info: StreamInfo): Promise<Loss | undefined> {
+export async function findRewrite(bus: Bus, position: StreamPosition, info: StreamInfo): Promise<Loss | undefined> {
   const { name } = info.config;
   const { seq, seen } = position;
   const { first_seq, last_seq, last_ts } = info.state;

@@ -5,7 +5,7 @@ import type { Flow, Progress } from "../flow.js";
 import type { EventRegistry } from "../registry.js";
 import { findFlow, storeFlow } from "../streams/flows.js";
 import { Notes } from "./notes.js";
-import type { Position } from "./position.js";
+import type { StreamPosition } from "./position.js";
 
 const maxSubscriptions = 10_000;
 
@@ -14,7 +14,7 @@ const maxSubscriptions = 10_000;
  * and publishers keep their copies of it. The flow is also the broker's memory of the database, should that go back.
  */
 export class ProgressBoard {
-  readonly positions: Notes<Position>;
+  readonly positions: Notes<StreamPosition>;
   readonly #bus: Bus;
   readonly #registry: EventRegistry;
   readonly #ids: Notes<string>;

@@ -10,14 +10,14 @@ import type { Progress } from "../flow.js";
 import { firstAfter, streamIdOf } from "../streams/streams.js";
 import type { Failures } from "./failures.js";
 import type { Note, Notes } from "./notes.js";
-import { droppedBy, findRewrite, gapAt, type Loss, type Position } from "./position.js";
+import { droppedBy, findRewrite, gapAt, type Loss, type StreamPosition } from "./position.js";
 import { readRun } from "./read-run.js";
 
 export interface VerifierParts {
   readonly bus: Bus;
   readonly dispatcher: Dispatcher;
   readonly failures: Failures;
-  readonly positions: Notes<Position>;
+  readonly positions: Notes<StreamPosition>;
 }
 
 /**
@@ -100,7 +100,7 @@ export class Verifier {
   }
 
   /** A subscription that this database does not know begins where its consumer is. */
-  async #begin(info: StreamInfo): Promise<Note<Position> | undefined> {
+  async #begin(info: StreamInfo): Promise<Note<StreamPosition> | undefined> {
     const { bus, positions } = this.#parts;
     const feed = this.#feed;
     const { last_seq } = info.state;
@@ -118,7 +118,7 @@ export class Verifier {
   }
 
   /** The archive keeps its pages for the retention, whoever is away, so there is nothing to wait for. */
-  async #expired(note: Note<Position>, dropped: number): Promise<Note<Position> | undefined> {
+  async #expired(note: Note<StreamPosition>, dropped: number): Promise<Note<StreamPosition> | undefined> {
     const { dispatcher, positions } = this.#parts;
     const { seq } = note.value;
     if ((await positions.find(note.id))?.revision !== note.revision) return undefined;
@@ -131,14 +131,14 @@ export class Verifier {
   }
 
   /** A leader that was just deposed can show an old state, so on a cluster a loss has to last. */
-  async #suspect(note: Note<Position>, info: StreamInfo, loss: Loss): Promise<boolean> {
+  async #suspect(note: Note<StreamPosition>, info: StreamInfo, loss: Loss): Promise<boolean> {
     this.#feed.close();
     this.#doubtedSince ??= performance.now();
     const patienceMs = info.config.num_replicas > 1 ? this.#parts.bus.timings.logBehindMs : 0;
     return performance.now() - this.#doubtedSince >= patienceMs && this.#stop(note, info, loss);
   }
 
-  async #stop(note: Note<Position>, info: StreamInfo, { what, seq }: Loss): Promise<true> {
+  async #stop(note: Note<StreamPosition>, info: StreamInfo, { what, seq }: Loss): Promise<true> {
     this.#feed.close();
     const lostAt = Date.now();
     const letterId = digest(this.#feed.durable.name, note.id, String(lostAt)).slice(0, 16);
@@ -158,7 +158,7 @@ export class Verifier {
     return true;
   }
 
-  async #awaitPerson(note: Note<Position>, stop: NonNullable<Position["stop"]>): Promise<boolean> {
+  async #awaitPerson(note: Note<StreamPosition>, stop: NonNullable<StreamPosition["stop"]>): Promise<boolean> {
     const { bus, dispatcher, failures, positions } = this.#parts;
     const { durable } = this.#feed;
     this.#feed.close();
@@ -177,7 +177,7 @@ export class Verifier {
   }
 }
 
-function seenOf({ seq, at }: StoredMessage): Position["seen"] {
+function seenOf({ seq, at }: StoredMessage): StreamPosition["seen"] {
   return { seq, at };
 }
 

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { lineOf } from "../../operator/timeline.js";
 import { withBus, withConnection } from "../connection.js";
-import { integer, type JsonFlag, jsonOption, maskedNote, type RevealFlag, revealOption } from "../options.js";
+import { integer, type JsonFlag, jsonOption, maskedHint, type RevealFlag, revealOption } from "../options.js";
 import { print } from "../render/output.js";
 import type { SagaTextFlags } from "../render/saga.js";
 
@@ -30,7 +30,7 @@ async function history(saga: string, id: string, flags: HistoryFlags): Promise<v
   await withBus(flags, async (bus) => {
     const journal = await readJournal(bus, saga, id, flags);
     const { events } = journal;
-    if (journal.masked) console.error(maskedNote);
+    if (journal.masked) console.error(maskedHint);
     // The journal is whole either way, but that of a live saga will not grow.
     if (!journal.engine && !events.some(({ type }) => type === "ended")) {
       console.error("No engine answers for this saga, so this was read from its journal.");

@@ -3,7 +3,7 @@ import { SkaldError } from "../../core/errors.js";
 import { isName, splitSagaKey } from "../../core/names.js";
 import { hidden } from "../../core/redaction.js";
 import { withBus, withConnection } from "../connection.js";
-import { type JsonFlag, jsonOption, maskedNote, type RevealFlag, revealOption } from "../options.js";
+import { type JsonFlag, jsonOption, maskedHint, type RevealFlag, revealOption } from "../options.js";
 import { jsonLine, print } from "../render/output.js";
 import type { SagaTextFlags } from "../render/saga.js";
 
@@ -33,7 +33,7 @@ async function show(saga: string, id: string | undefined, flags: ShowFlags): Pro
     const explanation = await explain(bus, journal);
     // Of all the journal's payloads, this screen has only these.
     if (journal.masked && jsonLine([explanation.output, explanation.failure]).includes(hidden))
-      console.error(maskedNote);
+      console.error(maskedHint);
     const step = explanation.engine && explanation.stuckSteps[0]?.step;
     // The shape is only a hint, and an engine that has just gone must not cost the whole explanation.
     const shape = step ? await readShape(bus, saga, id, step).catch(() => undefined) : undefined;

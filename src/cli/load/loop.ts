@@ -4,7 +4,7 @@ import { type CurvePoint, type Interval, type Latency, perSecond, Recorder } fro
 export interface Plan {
   /** The most work outstanding at once. Without `rate`, the loop keeps exactly this much going. */
   readonly concurrency: number;
-  /** Sends a second, on a schedule that does not wait for answers. */
+  /** Sends a second, at a pace that does not wait for answers. */
   readonly rate?: number;
   readonly count?: number;
   readonly durationMs?: number;

@@ -16,7 +16,7 @@ import { counted } from "../../operator/words.js";
 import { serving } from "../../participants/implement.js";
 import { type ConnectionFlags, withBus } from "../connection.js";
 import { createLogger } from "../logger.js";
-import { type JsonFlag, maskedNote, type RevealFlag } from "../options.js";
+import { type JsonFlag, maskedHint, type RevealFlag } from "../options.js";
 import { letterLines, timelineLines } from "../render/events.js";
 import { print, printable } from "../render/output.js";
 import { loadApp } from "../service/load-app.js";
@@ -27,7 +27,7 @@ const previewRows = 5;
 
 export async function showEvents(correlationId: string, flags: ConnectionFlags & JsonFlag & RevealFlag): Promise<void> {
   const timeline = await withBus(flags, (bus) => readEventTimeline(bus, correlationId, flags));
-  if (timeline.masked) console.error(maskedNote);
+  if (timeline.masked) console.error(maskedHint);
   print(flags, timeline, () => timelineLines(timeline, flags).join("\n"));
 }
 

@@ -18,7 +18,7 @@ export class Grouping<Value> {
   readonly #maxBytes: number;
   readonly #level: number;
   readonly #buckets = Array.from({ length: 2 ** bitsPerLevel }, (): Bucket => ({ lines: [], bytes: 0, stored: [] }));
-  #heldBytes = 0;
+  #bufferedBytes = 0;
   #fileBytes = 0;
   #file: FileHandle | undefined;
 
@@ -35,8 +35,8 @@ export class Grouping<Value> {
       const line = JSON.stringify(entry);
       bucket.lines.push(line);
       bucket.bytes += line.length;
-      this.#heldBytes += line.length;
-      if (this.#heldBytes > this.#maxBytes) await this.#spill();
+      this.#bufferedBytes += line.length;
+      if (this.#bufferedBytes > this.#maxBytes) await this.#spill();
     }
   }
 
@@ -86,7 +86,7 @@ export class Grouping<Value> {
       bucket.lines = [];
       this.#fileBytes += bytes.length;
     }
-    this.#heldBytes = 0;
+    this.#bufferedBytes = 0;
   }
 }
 

@@ -69,20 +69,20 @@ export class Journals {
     const bus = this.#bus;
     const partitions = [partition];
     const pages = await findPages(bus, { partitions }).catch((error) => {
-      this.#noteLoss(partition, error);
+      this.#recordLoss(partition, error);
       return findPages(bus, { partitions, remains: true });
     });
     for (let start = 0; start < pages.length; start += pagesAtOnce) {
       const some = pages.slice(start, start + pagesAtOnce);
       const read = await Promise.all(
-        some.map((page) => entriesOn(bus, page).catch((error) => this.#noteLoss(partition, error))),
+        some.map((page) => entriesOn(bus, page).catch((error) => this.#recordLoss(partition, error))),
       );
       yield read.flatMap((entries) => entries ?? []);
     }
   }
 
   /** The sagas that were there then show by their rows. */
-  #noteLoss(partition: number, error: unknown): undefined {
+  #recordLoss(partition: number, error: unknown): undefined {
     if (!(error instanceof DataLoss)) throw error;
     Object.assign(this.#logs[partition] ?? {}, { damaged: true });
     if (this.losses.size < maxLosses) this.losses.add(error.message);

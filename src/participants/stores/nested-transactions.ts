@@ -39,7 +39,7 @@ export class NestedTransactions {
   }
 
   /** Call this before each statement. It throws for one that a rolled-back level left running. */
-  noteStatement(): void {
+  countStatement(): void {
     const own = this.#callersLevel();
     for (let level = this.#innermost; level !== own && level.outer; level = level.outer) {
       if (!level.over) level.shared = true;

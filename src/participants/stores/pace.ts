@@ -14,7 +14,7 @@ export class Pace {
     return (this.#quickRuns.get(kind) ?? 0) < 0;
   }
 
-  note(kind: string, quick: boolean): void {
+  observe(kind: string, quick: boolean): void {
     const runs = this.#quickRuns.get(kind) ?? 0;
     if (!quick) this.#quickRuns.set(kind, 1 - probation);
     else if (runs <= 0) this.#quickRuns.set(kind, runs + 1);

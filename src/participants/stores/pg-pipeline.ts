@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import type { Connection, FieldDef, PoolClient } from "pg";
 import type { Columns } from "./driver.js";
-import type { Outcome, Step } from "./postgres-adapter.js";
+import type { PipelinedStatement, StatementResult } from "./postgres-adapter.js";
 
 /**
  * A plan that was made for a small table is bad for a large one, and the server may keep it until the next ANALYZE.
@@ -30,19 +30,19 @@ export function canPipeline(client: PoolClient): boolean {
 
 /** Several statements in one round trip. After one that fails, the server skips the rest. */
 export class Pipeline {
-  readonly result: Promise<Outcome[]>;
+  readonly result: Promise<StatementResult[]>;
   /** pg replaces it, if the pool has a `query_timeout`. */
   callback!: (error?: Error) => void;
   readonly #client: PoolClient;
-  readonly #steps: readonly Step[];
+  readonly #statements: readonly PipelinedStatement[];
   readonly #prepared: Prepared | undefined;
-  readonly #outcomes: Outcome[] = [];
+  readonly #outcomes: StatementResult[] = [];
   #fields: FieldDef[] = [];
   #rows: Columns[] = [];
 
-  constructor(client: PoolClient, steps: readonly Step[], prepared: Prepared | undefined) {
+  constructor(client: PoolClient, statements: readonly PipelinedStatement[], prepared: Prepared | undefined) {
     this.#client = client;
-    this.#steps = steps;
+    this.#statements = statements;
     this.#prepared = prepared;
     this.result = new Promise((resolve, reject) => {
       this.callback = (error) => (error ? reject(error) : resolve(this.#outcomes));
@@ -52,7 +52,7 @@ export class Pipeline {
   submit(connection: Connection): void {
     connection.stream.cork();
     try {
-      for (const { sql, parameters, wantsRows } of this.#steps) {
+      for (const { sql, parameters, wantsRows } of this.#statements) {
         const values = parameters.map((value) => (value === null || value === undefined ? null : String(value)));
         connection.bind({ statement: this.#parse(connection, sql), values }, true);
         if (wantsRows) connection.describe({ type: "P" }, true);

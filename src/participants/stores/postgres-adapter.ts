@@ -4,11 +4,11 @@ import type { StoreOptions } from "./store.js";
 import type { Guard } from "./transaction-guard.js";
 
 /** A statement with the parameters `$1`, `$2` and so on. */
-export interface Step extends Statement {
+export interface PipelinedStatement extends Statement {
   readonly wantsRows?: boolean;
 }
 
-export interface Outcome {
+export interface StatementResult {
   readonly rows: Columns[];
   /** Of the rows that it changed. */
   readonly count: number;
@@ -29,7 +29,7 @@ export interface PostgresAdapter<Tx extends object> {
   /** Returns what a handler gets in place of `tx`. It must send every statement through the guard. */
   lend(tx: Tx, guard: Guard): Tx;
   /** For Skald's own use. Sends statements in one round trip, and with `commit` ends the transaction in that one too. */
-  pipeline?(tx: Tx, steps: readonly Step[], commit: boolean): Promise<Outcome[]>;
+  pipeline?(tx: Tx, statements: readonly PipelinedStatement[], commit: boolean): Promise<StatementResult[]>;
   /** Closes the transaction's connection at once. Without this, Skald asks the server to close it. */
   drop?(tx: Tx): void;
   /** Whether every connection of the pool is taken, if the library can tell. */

@@ -61,7 +61,7 @@ export class PostgresGroups<Tx> {
     const { culprit, own } = failure;
     for (const job of jobs) {
       // Work that fails often would make every group do all twice.
-      if (job.sharing && (job === culprit || !culprit)) this.#pace.note(job.sharing.kind, false);
+      if (job.sharing && (job === culprit || !culprit)) this.#pace.observe(job.sharing.kind, false);
       if (job === culprit && own) job.reject(own.error);
       else void this.#runner.alone(job);
     }
@@ -69,6 +69,6 @@ export class PostgresGroups<Tx> {
 
   async #alone(job: Job<Tx>): Promise<void> {
     await this.#runner.alone(job);
-    if (job.sharing) this.#pace.note(job.sharing.kind, true);
+    if (job.sharing) this.#pace.observe(job.sharing.kind, true);
   }
 }

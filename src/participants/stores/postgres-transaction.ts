@@ -3,7 +3,7 @@ import { within } from "../../runtime/maybe-promise.js";
 import { barrierSql } from "./barrier-sql.js";
 import { type Connection, endedByHandler, type Parameter, type Statement, type Transaction } from "./driver.js";
 import type { Job } from "./job.js";
-import { type Outcome, type PostgresAdapter, type Step, sqlStateOf } from "./postgres-adapter.js";
+import { type PipelinedStatement, type PostgresAdapter, type StatementResult, sqlStateOf } from "./postgres-adapter.js";
 import { TransactionGuard } from "./transaction-guard.js";
 
 export interface TransactionSettings<Tx extends object> {
@@ -20,7 +20,7 @@ const graceMs = 500;
 const lazy = "current_setting('synchronous_commit') = 'off'";
 const beDurable = "set_config('synchronous_commit', 'on', true)";
 /** It also fails if an earlier statement has, after which a COMMIT would quietly roll back. */
-const makeDurable = step(`SELECT ${beDurable} WHERE ${lazy}`);
+const makeDurable = plainSql(`SELECT ${beDurable} WHERE ${lazy}`);
 
 /** Does as `makeDurable` too. The server itself must fail if no row changes, since COMMIT is on its way by then. */
 const asLast = memoized(
@@ -50,7 +50,7 @@ export class PostgresTransaction<Tx extends object> {
   readonly #tx: Tx;
   readonly #jobs: readonly Job<Tx>[];
   readonly #guards: TransactionGuard[] = [];
-  readonly #lasts: Step[] = [];
+  readonly #lasts: PipelinedStatement[] = [];
   readonly #lent: Tx[] = [];
   #ended = false;
 
@@ -97,15 +97,15 @@ export class PostgresTransaction<Tx extends object> {
   async #open(): Promise<number[]> {
     const { adapter, isolation, timeoutMs } = this.#settings;
     const jobs = this.#jobs;
-    const setUp = isolation ? [step(`SET TRANSACTION ISOLATION LEVEL ${isolation}`)] : [];
+    const setUp = isolation ? [plainSql(`SET TRANSACTION ISOLATION LEVEL ${isolation}`)] : [];
     // The server keeps time too, so that a frozen or cut-off replica does not hold its locks for ever.
     const perStatementMs = jobs.length > 1 ? Math.min(graceMs, timeoutMs) : timeoutMs;
     // A write in the same round trip fails on a read-only server, which says as much.
     const wantsRows = !this.#pipelines || !jobs[0]?.sharing?.first;
     setUp.push({ sql: setLimits, parameters: [String(perStatementMs), String(timeoutMs)], wantsRows });
-    const firsts = jobs.flatMap(({ sharing }) => (sharing?.first ? [stepOf(sharing.first)] : []));
-    if (this.#savesAtOnce) firsts.push(step(barrierSql.savepoint));
-    let outcomes: Outcome[] | undefined;
+    const firsts = jobs.flatMap(({ sharing }) => (sharing?.first ? [pipelined(sharing.first)] : []));
+    if (this.#savesAtOnce) firsts.push(plainSql(barrierSql.savepoint));
+    let outcomes: StatementResult[] | undefined;
     try {
       outcomes = await this.#send(this.#pipelines ? [...setUp, ...firsts] : setUp);
     } catch (error) {
@@ -113,11 +113,11 @@ export class PostgresTransaction<Tx extends object> {
     }
     if (!outcomes || outcomes[setUp.length - 1]?.rows[0]?.read_only === "on") {
       if (adapter.drop) adapter.drop(this.#tx);
-      else await this.#send([step("SELECT pg_terminate_backend(pg_backend_pid())")]).catch(() => {});
+      else await this.#send([plainSql("SELECT pg_terminate_backend(pg_backend_pid())")]).catch(() => {});
       throw new ReadOnly("the database is read-only, as a standby or a demoted primary is");
     }
     const changes = this.#pipelines ? outcomes.slice(setUp.length) : await this.#send(firsts);
-    return jobs.map(({ sharing }) => (sharing?.first ? (changes.shift() as Outcome).count : 0));
+    return jobs.map(({ sharing }) => (sharing?.first ? (changes.shift() as StatementResult).count : 0));
   }
 
   get #savesAtOnce(): boolean {
@@ -165,7 +165,7 @@ export class PostgresTransaction<Tx extends object> {
       tx: adapter.lend(tx, guard),
       firstChanged,
       hasSavepoint: this.#savesAtOnce,
-      runLast: ({ sql, parameters }) => void this.#lasts.push(stepOf({ sql: asLast(sql), parameters })),
+      runLast: ({ sql, parameters }) => void this.#lasts.push(pipelined({ sql: asLast(sql), parameters })),
     };
     lent.set(transaction.tx, transaction);
     this.#lent.push(transaction.tx);
@@ -173,22 +173,24 @@ export class PostgresTransaction<Tx extends object> {
   }
 
   #prepared(guard: TransactionGuard): Omit<Connection<Tx>, "tx"> {
-    const send = async (sql: string, parameters: Parameter[], wantsRows: boolean): Promise<Outcome> =>
-      (await guard.sendOwn(() => this.#send([{ sql: numberedOnce(sql), parameters, wantsRows }])))[0] as Outcome;
+    const send = async (sql: string, parameters: Parameter[], wantsRows: boolean): Promise<StatementResult> =>
+      (
+        await guard.sendOwn(() => this.#send([{ sql: numberedOnce(sql), parameters, wantsRows }]))
+      )[0] as StatementResult;
     return {
       all: async (sql, ...parameters) => (await send(sql, parameters, true)).rows,
       run: async (sql, ...parameters) => (await send(sql, parameters, false)).count,
     };
   }
 
-  async #send(steps: readonly Step[], commit = false): Promise<Outcome[]> {
+  async #send(statements: readonly PipelinedStatement[], commit = false): Promise<StatementResult[]> {
     const { adapter } = this.#settings;
     this.#requireOpen();
-    if (adapter.pipeline) return adapter.pipeline(this.#tx, steps, commit);
-    const outcomes: Outcome[] = [];
-    for (const step of steps) {
+    if (adapter.pipeline) return adapter.pipeline(this.#tx, statements, commit);
+    const outcomes: StatementResult[] = [];
+    for (const statement of statements) {
       this.#requireOpen();
-      outcomes.push(await sendAlone(adapter, this.#tx, step));
+      outcomes.push(await sendAlone(adapter, this.#tx, statement));
     }
     return outcomes;
   }
@@ -234,8 +236,8 @@ export function connectionOn<Tx extends object>(
 async function sendAlone<Tx extends object>(
   adapter: PostgresAdapter<Tx>,
   tx: Tx,
-  { sql, parameters, wantsRows }: Step,
-): Promise<Outcome> {
+  { sql, parameters, wantsRows }: PipelinedStatement,
+): Promise<StatementResult> {
   if (wantsRows) return { rows: await adapter.all(tx, sql, parameters), count: 0 };
   return { rows: [], count: await adapter.run(tx, sql, parameters) };
 }
@@ -245,11 +247,11 @@ function isCutShort(error: unknown): boolean {
   return sqlStateOf(error) === "57014";
 }
 
-function step(sql: string): Step {
+function plainSql(sql: string): PipelinedStatement {
   return { sql, parameters: [] };
 }
 
-function stepOf({ sql, parameters }: Statement): Step {
+function pipelined({ sql, parameters }: Statement): PipelinedStatement {
   return { sql: numberedOnce(sql), parameters };
 }
 

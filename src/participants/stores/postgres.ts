@@ -4,10 +4,10 @@ import { canPipeline, Pipeline, type Prepared } from "./pg-pipeline.js";
 import { lendClient } from "./pg-tx.js";
 import {
   lostStatement,
-  type Outcome,
+  type PipelinedStatement,
   type PostgresAdapter,
   type PostgresOptions,
-  type Step,
+  type StatementResult,
   sqlStateOf,
 } from "./postgres-adapter.js";
 import { postgresStore } from "./postgres-driver.js";
@@ -48,8 +48,8 @@ export function watchClients(pool: Pool, watch: (client: PoolClient) => void): v
   });
 }
 
-const begin: Step = { sql: "BEGIN", parameters: [] };
-const commit: Step = { sql: "COMMIT", parameters: [] };
+const begin: PipelinedStatement = { sql: "BEGIN", parameters: [] };
+const commit: PipelinedStatement = { sql: "COMMIT", parameters: [] };
 
 /** By client, and `undefined` for one whose session may change between transactions. */
 const sessions = new WeakMap<PoolClient, Prepared | undefined>();
@@ -60,17 +60,17 @@ async function sessionOf(client: PoolClient): Promise<Prepared | undefined> {
   return Number(pid) === (client as { processID?: number }).processID ? new Map() : undefined;
 }
 
-async function send(client: PoolClient, steps: readonly Step[]): Promise<Outcome[]> {
+async function send(client: PoolClient, statements: readonly PipelinedStatement[]): Promise<StatementResult[]> {
   if (!canPipeline(client)) {
-    const outcomes: Outcome[] = [];
-    for (const { sql, parameters } of steps) {
+    const outcomes: StatementResult[] = [];
+    for (const { sql, parameters } of statements) {
       const { rows, rowCount } = await client.query(sql, parameters);
       outcomes.push({ rows, count: rowCount ?? 0 });
     }
     return outcomes;
   }
   try {
-    return await client.query(new Pipeline(client, steps, sessions.get(client))).result;
+    return await client.query(new Pipeline(client, statements, sessions.get(client))).result;
   } catch (error) {
     // As after DISCARD ALL, or behind a pooler that hides itself.
     if (sqlStateOf(error) === lostStatement) sessions.set(client, undefined);
@@ -80,9 +80,9 @@ async function send(client: PoolClient, steps: readonly Step[]): Promise<Outcome
 
 export function pgAdapter(pool: Pool, caller: string): PostgresAdapter<PoolClient> {
   /** The clients that are checked out. BEGIN and COMMIT are sent along with other statements. */
-  const held = new Map<PoolClient, { begun: boolean; committed: boolean }>();
+  const checkedOut = new Map<PoolClient, { begun: boolean; committed: boolean }>();
   const release = (client: PoolClient, reusable: boolean): void => {
-    if (!held.delete(client)) return;
+    if (!checkedOut.delete(client)) return;
     if (reusable) client.off("error", ignoreError);
     client.release(!reusable);
   };
@@ -91,7 +91,7 @@ export function pgAdapter(pool: Pool, caller: string): PostgresAdapter<PoolClien
     async transaction(work) {
       const client = (await pool.connect()).on("error", ignoreError);
       const hold = { begun: false, committed: false };
-      held.set(client, hold);
+      checkedOut.set(client, hold);
       try {
         if (!sessions.has(client)) sessions.set(client, await sessionOf(client));
         const result = await work(client);
@@ -99,16 +99,16 @@ export function pgAdapter(pool: Pool, caller: string): PostgresAdapter<PoolClien
         release(client, true);
         return result;
       } catch (error) {
-        release(client, held.has(client) && (await client.query("ROLLBACK").then(Boolean, () => false)));
+        release(client, checkedOut.has(client) && (await client.query("ROLLBACK").then(Boolean, () => false)));
         throw error;
       }
     },
-    async pipeline(client, steps, commits) {
-      const hold = held.get(client);
+    async pipeline(client, statements, commits) {
+      const hold = checkedOut.get(client);
       if (!hold) throw new Error("this transaction's connection was dropped");
       const before = hold.begun ? [] : [begin];
       hold.begun = true;
-      const outcomes = await send(client, [...before, ...steps, ...(commits ? [commit] : [])]);
+      const outcomes = await send(client, [...before, ...statements, ...(commits ? [commit] : [])]);
       hold.committed = commits;
       return outcomes.slice(before.length);
     },

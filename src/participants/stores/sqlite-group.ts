@@ -138,7 +138,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
       this.#keep(member, waitedMs() < slowMs);
     } catch (error) {
       this.#drop(member);
-      if (job.sharing && waitedMs() >= slowMs) this.#host.pace.note(job.sharing.kind, false);
+      if (job.sharing && waitedMs() >= slowMs) this.#host.pace.observe(job.sharing.kind, false);
       if (error !== overdue) {
         job.reject((error as { code?: unknown })?.code === "SQLITE_READONLY" ? bareWrite(error) : error);
         return;
@@ -159,7 +159,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     this.#done.push(member);
     this.present = undefined;
     const { sharing } = member.turn.job;
-    if (sharing) this.#host.pace.note(sharing.kind, quick);
+    if (sharing) this.#host.pace.observe(sharing.kind, quick);
   }
 
   /** Takes back the writes of the member which is at work. */

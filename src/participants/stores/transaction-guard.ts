@@ -120,7 +120,7 @@ export class TransactionGuard implements Guard {
   #send<T>(sql: string | undefined, send: () => T, cancel?: () => unknown): T {
     this.check();
     if (sql !== undefined) refuseTransactionControl(sql, this.dialect);
-    this.#nested?.noteStatement();
+    this.#nested?.countStatement();
     // On SQLite a text may only be prepared here, so its savepoints are followed where it is run.
     if (sql !== undefined && this.dialect === "postgres") this.savepoints.follow(sql);
     let result: T;

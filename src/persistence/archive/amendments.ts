@@ -1,5 +1,5 @@
 // A message of the archive is deleted only once an amendment stands for it, so that a gap without one is still a loss.
-// An amended page keeps its sequence and its time, and so every link to it and every note on it holds.
+// An amended page keeps its sequence and its time, and so every link to it and every manifest of it holds.
 import type { Erasure } from "../../core/erasure.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";

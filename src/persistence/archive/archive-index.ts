@@ -7,16 +7,16 @@ import type { Log } from "../log/log.js";
 import { entryFrom, Field, type StoredSaga } from "../log/records.js";
 import { requireStream, streamName } from "../namespace.js";
 import { fetchFromAnyReplica, readAnyReplica } from "../replicas.js";
-import { KeyIndex, type NoteRef } from "./key-index.js";
+import { KeyIndex, type ManifestRef } from "./key-index.js";
 import type { ArchiveHead, PageLink } from "./links.js";
-import { hashOf, type Note, packMarker, packNote, pagesWith, unpackNote } from "./notes.js";
+import { hashOf, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./notes.js";
 import { fetchPage, type Page } from "./pages.js";
 import {
   type ArchiveSource,
   type Forgive,
   forgiving,
   lostPage,
-  readNotes,
+  readManifests,
   requirePage,
   scanArchive,
 } from "./readers.js";
@@ -31,7 +31,7 @@ export class ArchiveIndex {
   readonly #bus: Bus;
   readonly #log: Log;
   readonly #storeInIndex: (message: Uint8Array) => Promise<number>;
-  readonly #notes = new Map<number, Promise<Note | undefined>>();
+  readonly #manifests = new Map<number, Promise<Manifest | undefined>>();
   readonly #pages = new Map<number, Promise<Page | undefined>>();
   readonly #fewAtOnce = pLimit(4);
   #keys = new KeyIndex();
@@ -63,15 +63,15 @@ export class ArchiveIndex {
 
   /** Forgets what has expired. Throws `DataLoss` if more than that has gone. */
   async review(newest: PageLink): Promise<void> {
-    this.#notes.clear();
+    this.#manifests.clear();
     this.#pages.clear();
     await this.#look();
     if (this.#window.lastSeq < newest[0]) await requirePage(this.#source, newest);
     await this.#expire();
   }
 
-  async add(note: Note): Promise<void> {
-    this.#learn(await this.#storeInIndex(packNote(note)), note);
+  async add(manifest: Manifest): Promise<void> {
+    this.#learn(await this.#storeInIndex(packManifest(manifest)), manifest);
   }
 
   async hasPage(link: PageLink): Promise<boolean> {
@@ -91,7 +91,7 @@ export class ArchiveIndex {
 
   async find(key: string): Promise<StoredSaga | undefined> {
     const hash = hashOf(key);
-    const read = new Set<NoteRef>();
+    const read = new Set<ManifestRef>();
     let found: StoredSaga | undefined;
     // The index is asked again after each wait, in which the saga may have run and been archived.
     for (;;) {
@@ -133,8 +133,8 @@ export class ArchiveIndex {
       if (to < head.indexFrom) throw new DataLoss(`${stream} has lost its end`);
       await readAnyReplica(this.#bus, stream, async () => {
         this.#keys = new KeyIndex();
-        for await (const notes of readNotes(this.#source, head, to)) {
-          for (const { seq, note } of notes) this.#learn(seq, note);
+        for await (const manifests of readManifests(this.#source, head, to)) {
+          for (const { seq, manifest } of manifests) this.#learn(seq, manifest);
         }
       });
       return true;
@@ -151,9 +151,9 @@ export class ArchiveIndex {
       const indexFrom = await this.#storeInIndex(packMarker());
       let newest: PageLink = [0, 0];
       const forgiven: PageLink[] = [];
-      const noting: Forgive = (lost) => forgive(lost) && forgiven.push(lost) > 0;
+      const recording: Forgive = (lost) => forgive(lost) && forgiven.push(lost) > 0;
       this.#keys = new KeyIndex();
-      for await (const draft of scanArchive(this.#source, head?.newest ?? [0, 0], noting)) {
+      for await (const draft of scanArchive(this.#source, head?.newest ?? [0, 0], recording)) {
         await this.add(draft.finish());
         ({ newest } = draft);
       }
@@ -161,7 +161,7 @@ export class ArchiveIndex {
     });
   }
 
-  #learn(seq: number, { pages, at, keyHashes }: Note): void {
+  #learn(seq: number, { pages, at, keyHashes }: Manifest): void {
     this.#keys.add({ seq, firstPage: [pages[0] as number, at], lastPageSeq: pages.at(-1) as number }, keyHashes);
   }
 
@@ -175,9 +175,9 @@ export class ArchiveIndex {
     this.#keys.expireBefore(Math.min(window.firstSeq, kept?.[0] ?? Infinity));
   }
 
-  async #pagesWith(hash: number, { seq, firstPage: [, at] }: NoteRef): Promise<Page[]> {
-    const note = await this.#cached(this.#notes, seq, () => this.#fetchNote(seq));
-    const seqs = note ? pagesWith(note, "keyHashes", hash) : [];
+  async #pagesWith(hash: number, { seq, firstPage: [, at] }: ManifestRef): Promise<Page[]> {
+    const manifest = await this.#cached(this.#manifests, seq, () => this.#fetchManifest(seq));
+    const seqs = manifest ? pagesWith(manifest, "keyHashes", hash) : [];
     if (seqs.length === 0 && (await this.#isMissed(at))) {
       // The next owner, which may be this engine again, rebuilds the index.
       const damaged = new SkaldError("unavailable", `${streamName(this.#bus, "index")} has lost message ${seq}`);
@@ -209,12 +209,12 @@ export class ArchiveIndex {
     return new ArchiveWindow(info).mustKeep(at);
   }
 
-  async #fetchNote(seq: number): Promise<Note | undefined> {
+  async #fetchManifest(seq: number): Promise<Manifest | undefined> {
     const stream = streamName(this.#bus, "index");
     const stored = await fetchFromAnyReplica(this.#bus, stream, seq).catch((error) => {
       if (!hasCode(error, Code.noStream)) throw error;
     });
-    return stored ? unpackNote(stored.data, stream) : undefined;
+    return stored ? unpackManifest(stored.data, stream) : undefined;
   }
 
   #cached<T>(cache: Map<number, Promise<T>>, seq: number, fetch: () => Promise<T>): Promise<T> {

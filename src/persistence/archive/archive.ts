@@ -7,16 +7,16 @@ import { Kind, recordOverheadBytes, type StoredSaga, wholeRecord } from "../log/
 import { storeUnlessGone } from "../namespace.js";
 import { ArchiveIndex } from "./archive-index.js";
 import type { ArchiveHead } from "./links.js";
-import { NoteDraft } from "./notes.js";
+import { ManifestDraft } from "./notes.js";
 import { writePage } from "./pages.js";
-import { sagasPerNote } from "./readers.js";
+import { sagasPerManifest } from "./readers.js";
 
 /** A look-up reads a whole page, so pages are small. */
 const pageBytes = 64 * 1024;
 /** Subscribers to ended sagas read the pages, so a page waits only briefly to fill. */
 const pageLingerMs = 250;
-/** A new owner reads the whole index, so its notes wait longer, to be few. */
-const maxNoteLingerMs = 30_000;
+/** A new owner reads the whole index, so its manifests wait longer, to be few. */
+const maxManifestLingerMs = 30_000;
 /** Less than it takes for an engine to be missed. */
 const proofLastsMs = 1000;
 
@@ -31,11 +31,11 @@ export class Archive {
   readonly #bus: Bus;
   readonly #log: Log;
   readonly #onForgotten: (entry: StoredSaga) => void;
-  readonly #noteLingerMs: number;
+  readonly #manifestLingerMs: number;
   readonly #ended: StoredSaga[] = [];
   #endedBytes = 0;
   #paged: StoredSaga[] = [];
-  #draft: NoteDraft | undefined;
+  #draft: ManifestDraft | undefined;
   #forgetting = new Set<StoredSaga>();
   #pagedSince = 0;
   #provenAt = -Infinity;
@@ -46,7 +46,7 @@ export class Archive {
     this.#bus = bus;
     this.#log = log;
     this.#onForgotten = onForgotten;
-    this.#noteLingerMs = Math.min(maxNoteLingerMs, retentionMs / 10);
+    this.#manifestLingerMs = Math.min(maxManifestLingerMs, retentionMs / 10);
     this.index = new ArchiveIndex(bus, log, (message) => this.#store("index", message));
     log.signal.addEventListener("abort", () => clearTimeout(this.#timer));
   }
@@ -100,8 +100,10 @@ export class Archive {
     do {
       if (this.#ended.length > 0) await this.#writePage();
       const due =
-        everything || this.#paged.length >= sagasPerNote || performance.now() - this.#pagedSince >= this.#noteLingerMs;
-      if (due && this.#draft) await this.#writeNote(this.#draft);
+        everything ||
+        this.#paged.length >= sagasPerManifest ||
+        performance.now() - this.#pagedSince >= this.#manifestLingerMs;
+      if (due && this.#draft) await this.#writeManifest(this.#draft);
     } while (this.#endedBytes >= (everything ? 1 : pageBytes));
   }
 
@@ -113,7 +115,7 @@ export class Archive {
     }
     const entries = this.#ended.slice(0, count);
     const records = entries.map((entry) => wholeRecord(entry));
-    const draft = this.#draft ?? new NoteDraft(this.#head.newest);
+    const draft = this.#draft ?? new ManifestDraft(this.#head.newest);
     const page = { at: this.index.window.now, before: draft.newest, records };
     const seq = await writePage(this.#bus, page, (part) => this.#store("archive", part));
     this.#ended.splice(0, count);
@@ -124,15 +126,16 @@ export class Archive {
     this.#paged.push(...entries);
   }
 
-  async #writeNote(draft: NoteDraft): Promise<void> {
+  async #writeManifest(draft: ManifestDraft): Promise<void> {
     const entries = this.#paged;
-    const note = draft.finish();
+    const manifest = draft.finish();
     // The log still has these sagas, so the next owner can archive them again.
-    const ends = note.pages.length > 1 ? [[note.pages[0] as number, note.at] as const, draft.newest] : [draft.newest];
+    const ends =
+      manifest.pages.length > 1 ? [[manifest.pages[0] as number, manifest.at] as const, draft.newest] : [draft.newest];
     if ((await Promise.all(ends.map((page) => this.index.hasPage(page)))).includes(false)) {
       throw new Error("the archive has lost pages that were just written");
     }
-    await this.index.add(note);
+    await this.index.add(manifest);
     this.#forgetting = new Set(entries);
     // The checkpoint first, so that the log never forgets a saga without naming its page.
     const named = this.#log.writeCheckpoint({ archive: { ...this.#head, newest: draft.newest } });

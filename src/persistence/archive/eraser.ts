@@ -141,10 +141,10 @@ export class Eraser {
     const bus = this.#bus;
     const { revision, amendment: earlier } = await fetchAmendment(bus, seq);
     const page = await fetchPage(bus, seq);
-    const held = page && (await fetchMessage(bus, this.#stream, { seq: page.parts.at(-1) as number }));
-    if (!page || !held) throw changed(seq);
+    const lastPart = page && (await fetchMessage(bus, this.#stream, { seq: page.parts.at(-1) as number }));
+    if (!page || !lastPart) throw changed(seq);
     const records = page.records.map((record) => (wanted(record) ? erasedRecord(record, erasure) : record));
-    const head = { storedAt: earlier?.storedAt ?? held.at, at: page.at, before: page.before };
+    const head = { storedAt: earlier?.storedAt ?? lastPart.at, at: page.at, before: page.before };
     const commit = async (amendment: Amendment): Promise<void> => {
       this.#log.signal.throwIfAborted();
       if (!(await storeAmendment(bus, seq, amendment, revision))) throw changed(seq);
@@ -155,7 +155,7 @@ export class Eraser {
         .map((record): Overlay => [record[Field.key], record[Field.startedAt], erasure]);
       const { copy = [], replaced = [], overlays: before = [] } = earlier ?? {};
       if (overlays.length > 0) await commit({ ...head, copy, replaced, overlays: [...before, ...overlays] });
-      return { records: records.filter(wanted), keptSince: held.at };
+      return { records: records.filter(wanted), keptSince: lastPart.at };
     }
     const copy: number[] = [];
     for (const bytes of packPage(bus, records)) {

@@ -3,10 +3,10 @@ import type { PageLink } from "./links.js";
 const bucketCount = 2 ** 16;
 /** Sealing this many takes a few milliseconds, and the buckets' table adds half a byte to each. */
 const sagasPerSegment = 2 ** 19;
-const notesPerSegment = 2 ** 16;
+const manifestsPerSegment = 2 ** 16;
 
-/** What is kept in memory of a note of the index. */
-export interface NoteRef {
+/** What is kept in memory of a manifest of the index. */
+export interface ManifestRef {
   /** In the index. */
   readonly seq: number;
   readonly firstPage: PageLink;
@@ -14,11 +14,11 @@ export interface NoteRef {
 }
 
 /**
- * A hash table of bounded size. A hash's upper half picks the bucket, and a slot holds its lower half and a note's
+ * A hash table of bounded size. A hash's upper half picks the bucket, and a slot holds its lower half and a manifest's
  * number. While it fills, a bucket's slots are linked. Once it is sealed they lie side by side, and need no links.
  */
 class Segment {
-  readonly notes: NoteRef[] = [];
+  readonly manifests: ManifestRef[] = [];
   size = 0;
   #slots = new Uint32Array(1024);
   /** Open: each bucket's newest slot, counted from 1. Sealed: where each bucket begins. */
@@ -26,8 +26,8 @@ class Segment {
   #links: Uint32Array | undefined = new Uint32Array(1024);
   #bucketOf = new Uint16Array(1024);
 
-  add(note: NoteRef, hashes: Buffer): void {
-    const number = this.notes.push(note) - 1;
+  add(manifest: ManifestRef, hashes: Buffer): void {
+    const number = this.manifests.push(manifest) - 1;
     const needed = this.size + hashes.length / 4;
     if (needed > this.#slots.length) {
       const length = Math.max(needed, Math.min(2 * needed, sagasPerSegment));
@@ -59,7 +59,7 @@ class Segment {
     this.#bucketOf = new Uint16Array();
   }
 
-  find(hash: number, found: NoteRef[]): void {
+  find(hash: number, found: ManifestRef[]): void {
     const links = this.#links;
     const head = this.#buckets[hash >>> 16] as number;
     if (links) {
@@ -70,9 +70,9 @@ class Segment {
     }
   }
 
-  #match(place: number, hash: number, found: NoteRef[]): void {
+  #match(place: number, hash: number, found: ManifestRef[]): void {
     const slot = this.#slots[place] as number;
-    if (slot >>> 16 === (hash & 0xffff)) found.push(this.notes[slot & 0xffff] as NoteRef);
+    if (slot >>> 16 === (hash & 0xffff)) found.push(this.manifests[slot & 0xffff] as ManifestRef);
   }
 }
 
@@ -82,40 +82,40 @@ function filled<List extends Uint16Array | Uint32Array>(larger: List, from: List
 }
 
 /**
- * Which notes of the index may name a saga, by the hash of its key. A miss is certain, so a new saga starts without
+ * Which manifests of the index may name a saga, by the hash of its key. A miss is certain, so a new saga starts without
  * asking the broker. It grows and expires a segment at a time, so it never has to be rebuilt.
  */
 export class KeyIndex {
   #segments: Segment[] = [];
   #firstPageSeq = 0;
 
-  /** `hashes` are those of the note's keys, as it stores them. */
-  add(note: NoteRef, hashes: Buffer): void {
+  /** `hashes` are those of the manifest's keys, as it stores them. */
+  add(manifest: ManifestRef, hashes: Buffer): void {
     let open = this.#segments.at(-1);
-    if (!open || open.size + hashes.length / 4 > sagasPerSegment || open.notes.length === notesPerSegment) {
+    if (!open || open.size + hashes.length / 4 > sagasPerSegment || open.manifests.length === manifestsPerSegment) {
       open?.seal();
       open = new Segment();
       this.#segments.push(open);
     }
-    open.add(note, hashes);
+    open.add(manifest, hashes);
   }
 
-  find(hash: number): NoteRef[] {
-    const found: NoteRef[] = [];
+  find(hash: number): ManifestRef[] {
+    const found: ManifestRef[] = [];
     for (const segment of this.#segments) segment.find(hash, found);
     return found.length === 0 ? found : found.filter(({ lastPageSeq }) => lastPageSeq >= this.#firstPageSeq);
   }
 
-  /** The oldest note that passes a test. */
-  oldest(wanted: (note: NoteRef) => boolean): NoteRef | undefined {
-    return this.#segments.find(({ notes }) => wanted(notes.at(-1) as NoteRef))?.notes.find(wanted);
+  /** The oldest manifest that passes a test. */
+  oldest(wanted: (manifest: ManifestRef) => boolean): ManifestRef | undefined {
+    return this.#segments.find(({ manifests }) => wanted(manifests.at(-1) as ManifestRef))?.manifests.find(wanted);
   }
 
   /** The archive's pages before this sequence have expired. */
   expireBefore(pageSeq: number): void {
     this.#firstPageSeq = pageSeq;
     const open = this.#segments.at(-1);
-    const isLive = ({ notes }: Segment): boolean => notes.some(({ lastPageSeq }) => lastPageSeq >= pageSeq);
+    const isLive = ({ manifests }: Segment): boolean => manifests.some(({ lastPageSeq }) => lastPageSeq >= pageSeq);
     this.#segments = this.#segments.filter((segment) => segment === open || isLive(segment));
   }
 }

@@ -1,4 +1,4 @@
-// The index says which page of the archive holds which saga. Each of its messages is a note on a run of pages.
+// The index says which page of the archive holds which saga. Each of its messages is a manifest of a run of pages.
 import { hash } from "node:crypto";
 import { splitSagaKey } from "../../core/names.js";
 import { asBuffer } from "../../transport/jetstream/api.js";
@@ -6,7 +6,7 @@ import { statusIn, type WholeRecord } from "../log/records.js";
 import { seal, unseal } from "../stored-message.js";
 import type { PageLink } from "./links.js";
 
-export interface Note {
+export interface Manifest {
   /** The page before the first of these. */
   readonly before: PageLink;
   /** When the first of these pages was written. */
@@ -28,8 +28,8 @@ export function hashOf(text: string): number {
   return Number.parseInt(hash("sha256", text).slice(0, 8), 16);
 }
 
-/** Gathers pages into a note. */
-export class NoteDraft {
+/** Gathers pages into a manifest. */
+export class ManifestDraft {
   readonly #before: PageLink;
   readonly #pages: number[] = [];
   readonly #counts: number[] = [];
@@ -70,7 +70,7 @@ export class NoteDraft {
     }
   }
 
-  finish(): Note {
+  finish(): Manifest {
     return {
       before: this.#before,
       at: this.#at,
@@ -91,9 +91,9 @@ function hashBytes(hashes: readonly number[]): Buffer {
   return bytes;
 }
 
-/** The pages of a note that hold a saga whose key or ref has this hash. */
-export function pagesWith(note: Note, of: "keyHashes" | "refHashes", wanted: number): number[] {
-  const { pages, counts, [of]: hashes } = note;
+/** The pages of a manifest that hold a saga whose key or ref has this hash. */
+export function pagesWith(manifest: Manifest, of: "keyHashes" | "refHashes", wanted: number): number[] {
+  const { pages, counts, [of]: hashes } = manifest;
   if (hashes.length === 0) return [];
   let offset = 0;
   return pages.filter((_, index) => {
@@ -105,24 +105,24 @@ export function pagesWith(note: Note, of: "keyHashes" | "refHashes", wanted: num
   });
 }
 
-/** A message with no note. An owner writes one and reads up to it, which proves that no replica's lag hid anything. */
+/** A message with no manifest. An owner writes one and reads up to it, which proves that no replica's lag hid anything. */
 export function packMarker(): Uint8Array {
   return seal([]);
 }
 
-export function packNote(note: Note): Uint8Array {
-  const { before, at, pages, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt } = note;
+export function packManifest(manifest: Manifest): Uint8Array {
+  const { before, at, pages, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt } = manifest;
   const steps = pages.map((seq, index) => seq - (pages[index - 1] ?? 0));
   return seal([before, at, steps, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt]);
 }
 
-type NoteFields = [PageLink, number, number[], number[], Uint8Array, Uint8Array, string[], number, number];
+type ManifestFields = [PageLink, number, number[], number[], Uint8Array, Uint8Array, string[], number, number];
 
 /** An index of format 1 is not read. It proves nothing, so it is rebuilt from the archive. */
-export function unpackNote(data: Uint8Array, stream: string): Note | undefined {
+export function unpackManifest(data: Uint8Array, stream: string): Manifest | undefined {
   const message = unseal(data, stream);
   if (!message || message.format === 1 || message.fields.length === 0) return undefined;
-  const [before, at, pages, counts, keys, refs, kinds, firstEndedAt, lastEndedAt] = message.fields as NoteFields;
+  const [before, at, pages, counts, keys, refs, kinds, firstEndedAt, lastEndedAt] = message.fields as ManifestFields;
   for (let index = 1; index < pages.length; index++)
     pages[index] = (pages[index] as number) + (pages[index - 1] as number);
   return {

@@ -11,12 +11,12 @@ import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { listCopies } from "./copies.js";
 import type { ArchiveHead, PageLink } from "./links.js";
-import { type Note, NoteDraft, unpackNote } from "./notes.js";
+import { type Manifest, ManifestDraft, unpackManifest } from "./notes.js";
 import { fetchPage, type Page, pageEndingWith } from "./pages.js";
 import type { ArchiveWindow } from "./retention.js";
 
-export const sagasPerNote = 400;
-const notesPerTurn = 200;
+export const sagasPerManifest = 400;
+const manifestsPerTurn = 200;
 /** Partitions load side by side, and would otherwise all fill and seal their tables in one turn of the event loop. */
 const oneReaderAtATime = pLimit(1);
 
@@ -27,29 +27,29 @@ export interface ArchiveSource {
   readonly signal?: AbortSignal;
 }
 
-/** The quick way: the index's notes up to its sequence `to`. They must lead from the newest page back to expiry. */
-export async function* readNotes(
+/** The quick way: the index's manifests up to its sequence `to`. They must lead from the newest page back to expiry. */
+export async function* readManifests(
   { bus, partition, window, signal }: ArchiveSource,
   { newest, indexFrom }: ArchiveHead,
   to: number,
-): AsyncGenerator<{ seq: number; note: Note }[]> {
+): AsyncGenerator<{ seq: number; manifest: Manifest }[]> {
   const stream = streamName(bus, "index");
   const links = new Map<number, PageLink>();
   const range = { from: indexFrom, to, subject: bus.subjects.index(partition), signal };
   for await (const chunk of readStream(bus, stream, range)) {
-    for (let first = 0; first < chunk.length; first += notesPerTurn) {
+    for (let first = 0; first < chunk.length; first += manifestsPerTurn) {
       await oneReaderAtATime(nextTurn);
-      const notes = chunk.slice(first, first + notesPerTurn).flatMap(({ seq, data }) => {
-        const note = unpackNote(data, stream);
-        return note ? [{ seq, note }] : [];
+      const manifests = chunk.slice(first, first + manifestsPerTurn).flatMap(({ seq, data }) => {
+        const manifest = unpackManifest(data, stream);
+        return manifest ? [{ seq, manifest }] : [];
       });
-      for (const { note } of notes) links.set(note.pages.at(-1) as number, note.before);
-      yield notes;
+      for (const { manifest } of manifests) links.set(manifest.pages.at(-1) as number, manifest.before);
+      yield manifests;
     }
   }
   for (let [seq, at] = newest; seq !== 0 && window.mustKeep(at); ) {
     const before = links.get(seq);
-    if (!before) throw new DataLoss(`${stream} has lost its note on page ${seq}`);
+    if (!before) throw new DataLoss(`${stream} has lost its manifest of page ${seq}`);
     links.delete(seq);
     [seq, at] = before;
   }
@@ -62,12 +62,12 @@ export function forgiving(head: ArchiveHead | undefined): Forgive {
   return ([seq, at]) => !!head?.forgiven.some((link) => link[0] === seq && link[1] === at);
 }
 
-/** The slow way: notes made anew from the archive's own pages. */
+/** The slow way: manifests made anew from the archive's own pages. */
 export async function* scanArchive(
   source: ArchiveSource,
   newest: PageLink,
   forgive: Forgive,
-): AsyncGenerator<NoteDraft> {
+): AsyncGenerator<ManifestDraft> {
   const { bus, window } = source;
   const stream = streamName(bus, "archive");
   const seen: number[] = [];
@@ -82,15 +82,15 @@ export async function* scanArchive(
     throw new SkaldError("unavailable", `a replica of ${stream} lacks page ${link[0]}`);
   };
   const newestSeq = (await isThere(newest)) ? newest[0] : 0;
-  let draft = new NoteDraft([0, 0]);
+  let draft = new ManifestDraft([0, 0]);
   for await (const page of pagesOf(source, newestSeq)) {
     if (page.before) await requireSeen(page.before);
     seen.push(page.seq);
     // A page of format 1 was written after its sagas ended.
     const at = page.at ?? Math.min(page.records[0]?.[Field.since] ?? 0, window.now);
-    if (draft.sagas >= sagasPerNote || (draft.sagas > 0 && at - draft.at > window.slackMs)) {
+    if (draft.sagas >= sagasPerManifest || (draft.sagas > 0 && at - draft.at > window.slackMs)) {
       yield draft;
-      draft = new NoteDraft(draft.newest);
+      draft = new ManifestDraft(draft.newest);
     }
     draft.add([page.seq, at], page.records);
   }

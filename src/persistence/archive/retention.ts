@@ -58,12 +58,12 @@ export class ArchiveWindow {
     return at > Math.max(this.now - retentionMs + this.slackMs, keptSince);
   }
 
-  /** Whether a page of the note that begins at this time may still be there. */
-  mayKeep(noteAt: number): boolean {
-    return !this.hasExpired(noteAt + this.slackMs);
+  /** Whether a page of the manifest that begins at this time may still be there. */
+  mayKeep(manifestAt: number): boolean {
+    return !this.hasExpired(manifestAt + this.slackMs);
   }
 
-  /** How far off a page's time may be. A note has only its first page's, so it spans no more than this. */
+  /** How far off a page's time may be. A manifest has only its first page's, so it spans no more than this. */
   get slackMs(): number {
     return Math.min(this.#retention.retentionMs / 4, maxClockSlackMs);
   }

@@ -1,12 +1,12 @@
 import type { Bus } from "../../transport/bus.js";
 
-/** A log with a batch to write. */
+/** A log with a block to write. */
 export interface Committer {
-  /** How many records the batch has so far. */
+  /** How many records the block has so far. */
   readonly gathered: number;
-  /** Whether most of the sagas that may soon add to the batch have done so. */
+  /** Whether most of the sagas that may soon add to the block have done so. */
   readonly isRipe: boolean;
-  /** Writes the batch, then calls `finished` and waits for its promise before telling anyone. */
+  /** Writes the block, then calls `finished` and waits for its promise before telling anyone. */
   commit(finished: () => Promise<void>): unknown;
 }
 

@@ -1,4 +1,4 @@
-// A log's messages are frames: `writer, part, parts, bytes`. The parts of one batch join into a list of records.
+// A log's messages are frames: `writer, part, parts, bytes`. The parts of one block join into a list of records.
 // A frame of no parts is a fence.
 import type { Bus } from "../../transport/bus.js";
 import { msgpack } from "../../transport/codec.js";
@@ -22,12 +22,12 @@ export function packFrame({ writer, part, parts, bytes }: Frame): Uint8Array {
 
 const placeOf = (partition: number): string => `log ${partition}`;
 
-/** The bytes of one batch. */
+/** The bytes of one block. */
 export function packRecords(bus: Bus, partition: number, records: readonly LogRecord[]): Uint8Array {
   return bus.keys.encrypt(msgpack.pack(records), placeOf(partition));
 }
 
-export interface Batch {
+export interface Block {
   /** The sequences of its first and its last part. */
   readonly seq: number;
   readonly lastSeq: number;
@@ -38,7 +38,7 @@ export interface Batch {
   readonly records: readonly LogRecord[];
 }
 
-/** Joins frames into batches, and notes where a message is missing. */
+/** Joins frames into blocks, and notes where a message is missing. */
 export class FrameReader {
   /** The last sequence at which something is missing. Before the log's floor, that is only a trim. */
   missingSeq = 0;
@@ -59,7 +59,7 @@ export class FrameReader {
     this.lastSeq = from - 1;
   }
 
-  read({ seq, subject, data }: StoredMessage): Batch | undefined {
+  read({ seq, subject, data }: StoredMessage): Block | undefined {
     const follows = seq === this.lastSeq + 1;
     const previousWriter = this.writer;
     // Whoever may make a consumer can have it deliver bytes of their choice into the stream, but not under our subject.
@@ -67,10 +67,10 @@ export class FrameReader {
     const [writer, part, parts, bytes] = fields as [string | undefined, number, number, Uint8Array];
     this.lastSeq = seq;
     this.writer = writer;
-    // A batch is written by compare-and-set, so the message before it was its writer's own.
+    // A block is written by compare-and-set, so the message before it was its writer's own.
     const displaced = format > 1 && parts > 0 && writer !== previousWriter;
     if (!follows || displaced) this.missingSeq = seq - 1;
-    // A batch that a fence cut short was never acknowledged, so nothing was done about it.
+    // A block that a fence cut short was never acknowledged, so nothing was done about it.
     if (part === 0 || this.missingSeq === seq - 1) this.#parts = [];
     if (writer === undefined || !parts || part !== this.#parts.length || this.#parts.push(bytes) < parts) return;
     const stored = parts === 1 ? bytes : Buffer.concat(this.#parts);
@@ -91,16 +91,16 @@ function unpackRecords(bytes: Uint8Array): LogRecord[] | undefined {
   }
 }
 
-/** Yields a log's batches for someone who only watches. `skipped` says that messages before them are gone. */
+/** Yields a log's blocks for someone who only watches. `skipped` says that messages before them are gone. */
 export async function* followLog(
   bus: Bus,
   partition: number,
   range: Range & { readonly from: number },
-): AsyncGenerator<{ batches: Batch[]; skipped: boolean }> {
+): AsyncGenerator<{ blocks: Block[]; skipped: boolean }> {
   const stream = streamName(bus, `log_${partition}`);
   const frames = new FrameReader(bus, partition, range.from);
   for await (const chunk of readStream(bus, stream, range)) {
     const skipped = chunk.at(-1)?.seq !== frames.lastSeq + chunk.length;
-    yield { batches: chunk.flatMap((message) => frames.read(message) ?? []), skipped };
+    yield { blocks: chunk.flatMap((message) => frames.read(message) ?? []), skipped };
   }
 }

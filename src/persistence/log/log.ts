@@ -35,7 +35,7 @@ export interface Trouble {
   readonly since: number;
 }
 
-class OpenBatch {
+class OpenBlock {
   readonly records: LogRecord[] = [];
   bytes = 0;
   resolve!: () => void;
@@ -46,11 +46,11 @@ class OpenBatch {
   });
 }
 
-const maxBatchBytes = 256 * 1024;
+const maxBlockBytes = 256 * 1024;
 const ripeShare = 0.75;
 
 /**
- * The owner's end of one partition's log. Whatever was appended since the last acknowledgement goes out as one batch,
+ * The owner's end of one partition's log. Whatever was appended since the last acknowledgement goes out as one block,
  * by compare-and-set on the previous sequence, so the first write after another engine's fence fails.
  */
 export class Log implements Committer {
@@ -59,9 +59,9 @@ export class Log implements Committer {
   readonly role: `log_${number}`;
   readonly stream: string;
   readonly writer = randomBytes(6).toString("base64url");
-  /** Batches are acknowledged in the order that they were begun. */
-  batchesBegun = 0;
-  batchesAcknowledged = 0;
+  /** Blocks are acknowledged in the order that they were begun. */
+  blocksBegun = 0;
+  blocksAcknowledged = 0;
   /** Not counting checkpoints. */
   recordsAppended = 0;
   /** The broker's time of the last message before this owner's fence, if there was one. */
@@ -77,13 +77,13 @@ export class Log implements Committer {
   readonly #bus: Bus;
   readonly #rounds: CommitRounds;
   readonly #lifetime = new AbortController();
-  readonly #queue: OpenBatch[] = [];
-  #sending: OpenBatch | undefined;
+  readonly #queue: OpenBlock[] = [];
+  #sending: OpenBlock | undefined;
   #checkpoint!: Checkpoint;
   #epoch = 0;
   #lastSeq = 0;
-  /** A batch that lacks a part counts for nothing, so no witness may hear of its first parts. */
-  #batchEndSeq = 0;
+  /** A block that lacks a part counts for nothing, so no witness may hear of its first parts. */
+  #blockEndSeq = 0;
   #headSeq = 0;
   #queuedBytes = 0;
   #behindSince: number | undefined;
@@ -116,7 +116,7 @@ export class Log implements Committer {
   /** The durable head, which commands carry. There is none before `begin`. */
   get position(): LogPosition | undefined {
     const { namespaceId, partition } = this;
-    return this.#epoch ? { namespaceId, partition, epoch: this.#epoch, seq: this.#batchEndSeq } : undefined;
+    return this.#epoch ? { namespaceId, partition, epoch: this.#epoch, seq: this.#blockEndSeq } : undefined;
   }
 
   /** The latest, which may not be acknowledged yet. */
@@ -124,7 +124,7 @@ export class Log implements Committer {
     return this.#checkpoint;
   }
 
-  /** Where the last acknowledged batch begins. Everything appended from now on lies behind it. */
+  /** Where the last acknowledged block begins. Everything appended from now on lies behind it. */
   get headSeq(): number {
     return this.#headSeq;
   }
@@ -173,53 +173,53 @@ export class Log implements Committer {
   /** Resolves when the record is durable. Without a record it proves that this engine still owned the log just now. */
   append(record?: LogRecord): Promise<void> {
     if (this.signal.aborted) return Promise.reject(new PartitionLost(this.partition));
-    let batch = this.#queue[this.#queue.length - 1];
-    if (!batch || batch.bytes >= maxBatchBytes) {
+    let block = this.#queue[this.#queue.length - 1];
+    if (!block || block.bytes >= maxBlockBytes) {
       if (this.idle) this.#rounds.join(this);
-      batch = new OpenBatch();
-      this.#queue.push(batch);
-      this.batchesBegun++;
+      block = new OpenBlock();
+      this.#queue.push(block);
+      this.blocksBegun++;
     }
     if (record) {
       const bytes = sizeOf(record);
-      batch.records.push(record);
+      block.records.push(record);
       if (record[0] !== Kind.checkpoint) this.recordsAppended++;
-      batch.bytes += bytes;
+      block.bytes += bytes;
       this.#queuedBytes += bytes;
     }
     this.#rounds.review();
-    return batch.acknowledged;
+    return block.acknowledged;
   }
 
   close(cause: unknown = new PartitionLost(this.partition)): void {
     this.#lifetime.abort(cause);
     const lost = new PartitionLost(this.partition);
-    for (const batch of [this.#sending, ...this.#queue.splice(0)]) batch?.reject(lost);
+    for (const block of [this.#sending, ...this.#queue.splice(0)]) block?.reject(lost);
   }
 
   async commit(finished: () => Promise<void>): Promise<void> {
-    const batch = this.#queue.shift();
-    if (!batch) return finished();
-    this.#sending = batch;
+    const block = this.#queue.shift();
+    if (!block) return finished();
+    this.#sending = block;
     try {
       const firstSeq = this.#lastSeq + 1;
-      const parts = splitToFit(this.#bus, packRecords(this.#bus, this.partition, batch.records));
+      const parts = splitToFit(this.#bus, packRecords(this.#bus, this.partition, block.records));
       for (const [part, bytes] of parts.entries()) {
         const frame = packFrame({ writer: this.writer, part, parts: parts.length, bytes });
         this.#lastSeq = await this.retry(() => this.#write(frame));
       }
       this.#headSeq = firstSeq;
-      this.#batchEndSeq = this.#lastSeq;
+      this.#blockEndSeq = this.#lastSeq;
     } catch (error) {
       this.close(error);
     }
     await finished();
     if (this.signal.aborted) return;
     this.#sending = undefined;
-    this.batchesAcknowledged++;
-    this.#queuedBytes -= batch.bytes;
+    this.blocksAcknowledged++;
+    this.#queuedBytes -= block.bytes;
     if (this.#queue.length > 0) this.#rounds.join(this);
-    batch.resolve();
+    block.resolve();
   }
 
   /** Repeats what the log needs of the broker until there is a verdict, and shows the wait as the log's trouble. */

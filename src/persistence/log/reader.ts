@@ -9,7 +9,7 @@ import { readHeadPositions } from "../heads.js";
 import { streamName } from "../namespace.js";
 import { readAnyReplica } from "../replicas.js";
 import { type Checkpoint, describeMissing, missingFrom, withEnd } from "./checkpoint.js";
-import { type Batch, FrameReader } from "./frames.js";
+import { type Block, FrameReader } from "./frames.js";
 import { entryFrom, extend, Field, Kind, type StoredSaga } from "./records.js";
 import { StoredSagas } from "./stored-sagas.js";
 
@@ -24,7 +24,7 @@ export interface Replay {
   readonly doubtful: readonly string[];
   /** Whether another replica was found damaged first. */
   readonly readAround: boolean;
-  /** Whether a batch is stored otherwise than this reader would write it: under another key, or in the clear. */
+  /** Whether a block is stored otherwise than this reader would write it: under another key, or in the clear. */
   readonly otherKey: boolean;
 }
 
@@ -64,16 +64,16 @@ async function replayReplica(bus: Bus, partition: number, options: ReplayOptions
   for await (const chunk of readStream(bus, stream, { to, signal })) {
     for (const message of chunk) {
       firstSeq ||= message.seq;
-      const batch = frames.read(message);
-      if (!batch) continue;
-      table.apply(batch, frames.missingSeq);
-      otherKey ||= batch.keyId !== bus.keys.current;
+      const block = frames.read(message);
+      if (!block) continue;
+      table.apply(block, frames.missingSeq);
+      otherKey ||= block.keyId !== bus.keys.current;
     }
   }
   const ended = frames.lastSeq === to && (fencedBy ?? frames.writer) === frames.writer;
   const missingSeq = ended ? frames.missingSeq : to;
   const { entries, checkpoint, cut, onlyFormat1 } = table;
-  // Format 1 had no checkpoints. Its trims always left a batch, and the beginning of every live saga.
+  // Format 1 had no checkpoints. Its trims always left a block, and the beginning of every live saga.
   const floor = checkpoint?.floor ?? (onlyFormat1 ? firstSeq : 1);
   const beheaded = [...cut].flatMap(([key, seq]) => (seq >= floor ? [key] : []));
   const before = [...entries.values()].filter((entry) => entry.firstSeq <= missingSeq).map(({ key }) => key);
@@ -108,7 +108,7 @@ class Table {
     this.entries = entries;
   }
 
-  apply({ seq, lastSeq, writer, format, records }: Batch, missingSeq: number): void {
+  apply({ seq, lastSeq, writer, format, records }: Block, missingSeq: number): void {
     if (format === 1) this.onlyFormat1 ??= true;
     else if (records.length > 0) this.onlyFormat1 = false;
     for (const record of records) {

@@ -19,8 +19,8 @@ export class StoredSaga implements Summary {
   wakeAt = 0;
   /** The log must keep everything from this sequence on. */
   firstSeq = 0;
-  /** The number of this owner's batch that has its latest decision. */
-  batch = 0;
+  /** The number of this owner's block that has its latest decision. */
+  block = 0;
   /** Its place in the timeout supervisor's heap. */
   heapIndex = -1;
   /** What `StoredSagas` has counted for it. */

@@ -16,7 +16,7 @@ export interface Delivery extends Stored {
 }
 
 /** Resolves with nothing once the message is dealt with, or with the pause after which it should come again. */
-export type Take = (delivery: Delivery) => Promise<number | undefined>;
+export type Take = (message: Delivery) => Promise<number | undefined>;
 
 const noConsumer = 10014;
 /** What a killed replica held goes to another after this long. A live one keeps saying that it is at work. */
@@ -76,38 +76,38 @@ export async function consume(
 ): Promise<void> {
   const client = bus.nats.jetstream({ apiPrefix: bus.jsPrefix, timeout: requestTimeoutMs });
   const consumer = await client.consumers.get(stream, name);
-  const held = new Map<JsMsg, Promise<void>>();
+  const inFlight = new Map<JsMsg, Promise<void>>();
   const finish = async (message: JsMsg): Promise<void> => {
     const { seq, data, info } = message;
     const pauseMs = await take({ seq, data, times: info.deliveryCount }).catch((error) => {
       bus.logger.error({ stream, consumer: name, seq, error: messageOf(error) }, "a message stays in its stream");
       return pauseAfterErrorMs;
     });
-    held.delete(message);
+    inFlight.delete(message);
     // If the answer is lost, the message comes again, and the barrier knows it.
     if (bus.closed) return;
     if (pauseMs === undefined) message.ack();
     else message.nak(Math.ceil(pauseMs));
   };
   const working = setInterval(() => {
-    if (!bus.closed) for (const message of held.keys()) message.working();
+    if (!bus.closed) for (const message of inFlight.keys()) message.working();
   }, ackWaitMs / 3);
   try {
     while (!signal.aborted) {
-      while (held.size >= maxInFlight) await Promise.race(held.values());
-      const room = Math.min(maxInFlight - held.size, config.max_batch || Infinity);
+      while (inFlight.size >= maxInFlight) await Promise.race(inFlight.values());
+      const room = Math.min(maxInFlight - inFlight.size, config.max_batch || Infinity);
       const messages = await consumer.fetch({ max_messages: room, expires: pullMs });
       const stop = (): void => messages.stop();
       signal.addEventListener("abort", stop);
       if (signal.aborted) stop();
       try {
-        for await (const message of messages) held.set(message, finish(message));
+        for await (const message of messages) inFlight.set(message, finish(message));
       } finally {
         signal.removeEventListener("abort", stop);
       }
     }
   } finally {
-    await Promise.all(held.values());
+    await Promise.all(inFlight.values());
     clearInterval(working);
   }
 }

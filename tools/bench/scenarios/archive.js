@@ -2,7 +2,7 @@ import { createCipheriv } from "node:crypto";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
-import { sagasPerNote } from "../../../dist/persistence/archive/readers.js";
+import { sagasPerManifest } from "../../../dist/persistence/archive/readers.js";
 import { StoredSaga } from "../../../dist/persistence/log/records.js";
 import { partitionOf, readNamespace } from "../../../dist/persistence/namespace.js";
 import { PartitionStore } from "../../../dist/persistence/partition-store.js";
@@ -23,9 +23,9 @@ export function archive({ count, refs }) {
     const namespace = await readNamespace(skald.bus);
     const storesOf = () =>
       Array.from({ length: namespace.partitions }, (_, number) => new PartitionStore(skald.bus, namespace, number));
-    const notes = Math.ceil(count / namespace.partitions / sagasPerNote);
-    await Promise.all(storesOf().map((store) => generate(store, notes, refs)));
-    const sagas = notes * sagasPerNote * namespace.partitions;
+    const manifests = Math.ceil(count / namespace.partitions / sagasPerManifest);
+    await Promise.all(storesOf().map((store) => generate(store, manifests, refs)));
+    const sagas = manifests * sagasPerManifest * namespace.partitions;
 
     const before = bytesInUse();
     const pauses = monitorEventLoopDelay({ resolution: 1 });
@@ -54,17 +54,17 @@ export function archive({ count, refs }) {
   });
 }
 
-async function generate(store, notes, refs) {
+async function generate(store, manifests, refs) {
   await store.open();
   const { log, archive } = store;
   // A cipher's stream stands in for the hashes: it is as even as they are, and the same in every run.
   const stream = createCipheriv("aes-128-ctr", Buffer.alloc(16, log.partition), Buffer.alloc(16));
-  const hashes = () => stream.update(Buffer.alloc(4 * sagasPerNote));
-  const counts = Array(sagasPerNote / sagasPerPage).fill(sagasPerPage);
+  const hashes = () => stream.update(Buffer.alloc(4 * sagasPerManifest));
+  const counts = Array(sagasPerManifest / sagasPerPage).fill(sagasPerPage);
   const at = archive.index.window.now;
   const times = { at, firstEndedAt: at, lastEndedAt: at };
   let newest = [0, 0];
-  for (let number = 0, page = 1e9; number < notes; number++) {
+  for (let number = 0, page = 1e9; number < manifests; number++) {
     const pages = counts.map((_, index) => page + 8 * index);
     const refHashes = refs ? hashes() : Buffer.alloc(0);
     const kinds = ["checkout completed"];

@@ -10,7 +10,7 @@ export interface Placed<Row> {
   readonly gone: boolean;
 }
 
-const maxHeldRows = 200;
+const maxFrozenRows = 200;
 const drawn = new Map<string, { readonly scope: string; readonly rows: readonly Placed<unknown>[] }>();
 
 export const isAimedAt = (selector: string): boolean =>
@@ -21,8 +21,8 @@ export function steady<Row>(list: string, rows: readonly Row[], keyOf: (row: Row
   const scope = linkWith(noPanel);
   const fresh = new Map(rows.map((row) => [keyOf(row), row]));
   const last = drawn.get(list);
-  const held = last?.scope === scope && last.rows.length < maxHeldRows && isAimedAt(`[data-list="${list}"]`);
-  const before = new Map(held && fresh.size > 0 ? last.rows.map(({ key, row }) => [key, row as Row]) : []);
+  const frozen = last?.scope === scope && last.rows.length < maxFrozenRows && isAimedAt(`[data-list="${list}"]`);
+  const before = new Map(frozen && fresh.size > 0 ? last.rows.map(({ key, row }) => [key, row as Row]) : []);
   const placed = [...new Map([...before, ...fresh])].map(([key, row]) => ({ key, row, gone: !fresh.has(key) }));
   drawn.set(list, { scope, rows: placed });
   return placed;
