@@ -2,17 +2,16 @@ import { AttemptError } from "../core/causes.js";
 import type { Command } from "../core/contract.js";
 import { toMs } from "../core/duration.js";
 import type { Conversion } from "../core/kept.js";
-import type { CommandMessage } from "../core/protocol.js";
-import type { Schema } from "../core/schema.js";
 import { describeThrown } from "../core/thrown.js";
 import type { Barrier, HandleOptions } from "../participants/barrier/barrier.js";
 import { LocalBarrier } from "../participants/barrier/local.js";
 import { OutsideBarrier } from "../participants/barrier/outside.js";
-import { claim, type Row } from "../participants/barrier/row.js";
+import { bareClaim, type Row } from "../participants/barrier/row.js";
 import type { TransactionContext } from "../participants/handlers.js";
 import type { RowChanger, Store } from "../participants/stores/store.js";
 import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
 import { MissingKey } from "../transport/keys.js";
+import { eventClaim, reactionTerms } from "./event-row.js";
 import { attemptsWithin, digest, type Envelope, type EventLetterCause, type Topic } from "./event-type.js";
 import type { EndedFilter, EventHandler } from "./handlers.js";
 import type { Emits, Origin } from "./outgoing.js";
@@ -50,8 +49,6 @@ export interface EventData {
   readonly erased?: boolean;
 }
 
-const anything: Schema = { "~standard": { version: 1, vendor: "skald", validate: (value) => ({ value }) } };
-
 export const erasedUnheard = "the saga was erased before this subscriber had handled its end";
 
 class TooOld extends Error {}
@@ -71,7 +68,7 @@ interface Subscriber {
   ): RowChanger;
 }
 
-/** One handler of one topic. To the barrier an event is a command that nobody undoes, keyed by the event's id. */
+/** One handler of one topic, behind a barrier that has a row for each event. */
 export class Subscription {
   readonly source: Source;
   readonly handler: EventHandler<object, unknown> & EndedFilter;
@@ -79,7 +76,7 @@ export class Subscription {
   readonly command: string;
   readonly maxAttempts: number;
   readonly #subscriber: Subscriber;
-  readonly #asCommand: Command;
+  readonly #terms: Command;
 
   constructor(subscriber: Subscriber, source: Source, handler: Subscription["handler"]) {
     const { name: participant } = subscriber;
@@ -90,8 +87,7 @@ export class Subscription {
     this.maxAttempts = attemptsWithin(toMs(handler.retryFor ?? "1h", `retryFor of ${this.command}`));
     if (handler.outside) toMs(handler.keyLifetime, `keyLifetime of ${this.command}`);
     this.#subscriber = subscriber;
-    const shape = { input: anything, output: anything, rejects: {}, undoable: false, encoding: "msgpack" } as const;
-    this.#asCommand = { participant, name, ...shape };
+    this.#terms = reactionTerms(participant, name);
   }
 
   /** Resolves with nothing once the event has had its effect, now or earlier. It rejects only with `MissingKey`. */
@@ -107,15 +103,11 @@ export class Subscription {
     }
     const payloads = [envelope.data, data.value];
     try {
-      const { correlationId: id, eventId: step } = event;
-      const message: CommandMessage = { op: "run", key, saga: "", id, step, attempt: 1, input: null };
       const context = { ...data.members, event, key };
       const renew = (): MaybePromise<object> => andThen(data.copy(), (members) => Object.assign(context, members));
       const barrier = this.#barrier(context, beforeRepeats(this.#rows(envelope, data, options), renew));
-      await barrier.handle(message, claim(this.command, message, namespace, Math.floor(now())), {
-        ...options,
-        payloads,
-      });
+      const claim = eventClaim(this.command, key, namespace, event, Math.floor(now()));
+      await barrier.handle({ op: "run", attempt: 1 }, claim, { ...options, payloads });
       return undefined;
     } catch (error) {
       if (error instanceof MissingKey) throw error;
@@ -131,9 +123,8 @@ export class Subscription {
   async release(event: EventRef, namespace: string): Promise<void> {
     const { rows, events } = this.#subscriber.store;
     const key = this.keyOf(event, namespace);
-    const message: CommandMessage = { op: "run", key, saga: "", id: "", step: event.eventId, attempt: 1, input: null };
     try {
-      await rows.change(claim(this.command, message, namespace, event.at), (row, { context }) => {
+      await rows.change(bareClaim(this.command, key, namespace, event.at), (row, { context }) => {
         if (row.state === "claimed") throw new NoRow();
         return andThen(events.markHandled(context.tx, this.command, key, event.at), () => row);
       });
@@ -158,13 +149,13 @@ export class Subscription {
     if (!handler.outside) {
       const run = (context: TransactionContext<unknown>): unknown =>
         andThen(handler.run(inTransaction(context)), nothing);
-      return new LocalBarrier(this.#asCommand, { run, undo: nothing }, rows);
+      return new LocalBarrier(this.#terms, { run, undo: nothing }, rows);
     }
     const { run, reconcile, record, keyLifetime } = handler;
     // A result that nothing records need not be JSON.
     const calling = (hook: typeof run) => (): unknown => andThen(hook(context), record ? (result) => result : nothing);
     return new OutsideBarrier(
-      this.#asCommand,
+      this.#terms,
       {
         outside: true,
         keyLifetime,

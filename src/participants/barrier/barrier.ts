@@ -36,10 +36,14 @@ export interface HandleOptions {
   readonly signal?: () => AbortSignal;
 }
 
-/** Takes one command's messages in any order and any number of times, and lets each effect land at most once. */
+/** What a barrier is asked to do with a row. A command's message is one, and an event is only ever asked to `run`. */
+export type BarrierRequest = Pick<CommandMessage, "op" | "attempt" | "ran" | "accepted" | "failure"> &
+  Partial<Pick<CommandMessage, "input">>;
+
+/** Takes one key's requests in any order and any number of times, and lets each effect land at most once. */
 export interface Barrier {
   /** `claim` is the row to insert if the key has none. A throw means that the outcome is unknown. */
-  handle(message: CommandMessage, claim: Row, options: HandleOptions): MaybePromise<Reply>;
+  handle(request: BarrierRequest, claim: Row, options: HandleOptions): MaybePromise<Reply>;
 }
 
 export function contextWith({ key, saga, id, step }: Row, input: unknown): CommandContext {
@@ -55,7 +59,7 @@ export function commandContext(command: Command, row: Row, exactly = false): May
 export function undoContext(
   command: Command,
   row: Row,
-  { failure, input }: CommandMessage,
+  { failure, input }: BarrierRequest,
 ): MaybePromise<Omit<UndoContext, keyof AttemptContext>> {
   if (!command.undoable) throw new Error(`${row.command} is done, and its contract does not declare it undoable`);
   if (row.reply?.outcome !== "done") throw payloadsGone(row);

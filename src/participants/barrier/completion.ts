@@ -1,4 +1,4 @@
-import type { Command } from "../../core/contract.js";
+import { type Command, commandName } from "../../core/contract.js";
 import { type Duration, toMs } from "../../core/duration.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { checkId } from "../../core/names.js";
@@ -10,7 +10,7 @@ import { ask } from "../../transport/wire.js";
 import type { VerdictFor } from "../handlers.js";
 import { checkOutput, checkRejection } from "./handler-outcome.js";
 import type { OutsideBarrier } from "./outside.js";
-import { claim, type Row } from "./row.js";
+import { bareClaim, type Row } from "./row.js";
 
 export interface CompleteOptions {
   /** How to reach the engine from a process that does not serve this participant. */
@@ -46,16 +46,7 @@ export async function complete(
   const { bus, tellFor = "5s" } = options;
   const tellForMs = toMs(tellFor, "tellFor");
   const verdict = await checkVerdict(command, given);
-  const lookUp = {
-    op: "settle",
-    key: checkId(key, "key"),
-    saga: "",
-    id: "",
-    step: "",
-    attempt: 1,
-    input: null,
-  } as const;
-  const of = claim(`${command.participant}.${command.name}`, lookUp, "", 0);
+  const of = bareClaim(commandName(command), checkId(key, "key"), "", 0);
   const { row, stored } = await barrier.store(of, verdict, { logger: (bus ?? buses[0])?.logger });
   const route = (bus ? [bus] : buses).find(({ subjects }) => subjects.namespace === row.namespace);
   // A repeat tells the engine again: the first call may have died between storing and telling.

@@ -1,10 +1,17 @@
 import type { Command } from "../../core/contract.js";
-import type { CommandMessage, Reply, Verdict } from "../../core/protocol.js";
+import type { Reply, Verdict } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { LocalRun, LocalUndo } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
 import { inAttempt } from "./attempt.js";
-import { type Barrier, contextWith, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
+import {
+  type Barrier,
+  type BarrierRequest,
+  contextWith,
+  type HandleOptions,
+  inTransaction,
+  undoContext,
+} from "./barrier.js";
 import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
 import { decided, fenced, type Row } from "./row.js";
@@ -27,16 +34,16 @@ export class LocalBarrier implements Barrier {
     this.#mayReject = Object.keys(command.rejects).length > 0;
   }
 
-  handle(message: CommandMessage, claim: Row, options: HandleOptions): MaybePromise<Reply> {
+  handle(request: BarrierRequest, claim: Row, options: HandleOptions): MaybePromise<Reply> {
     const { checkpoint } = options;
     const beforeCommit = (next: MaybePromise<Row>): MaybePromise<Row> =>
       checkpoint ? andThen(next, (changed) => andThen(checkpoint("beforeCommit"), () => changed)) : next;
     const stored = this.#rows.change(claim, (row, session) => {
-      switch (nextMove(message, row.state)) {
+      switch (nextMove(request, row.state)) {
         case "run":
-          return beforeCommit(this.#run(row, session, message, options));
+          return beforeCommit(this.#run(row, session, request, options));
         case "undo":
-          return beforeCommit(this.#undo(row, session, message, options));
+          return beforeCommit(this.#undo(row, session, request, options));
         case "fence":
           return decided(row, fenced);
         case "answer":
@@ -49,16 +56,16 @@ export class LocalBarrier implements Barrier {
           throw new Error(`${row.command} began as an outside effect, so only an outside handler can finish it`);
       }
     });
-    return andThen(stored, (row) => replyOf(message.op, row));
+    return andThen(stored, (row) => replyOf(request.op, row));
   }
 
-  #run(claimed: Row, session: Session<unknown>, message: CommandMessage, options: HandleOptions): MaybePromise<Row> {
+  #run(claimed: Row, session: Session<unknown>, request: BarrierRequest, options: HandleOptions): MaybePromise<Row> {
     const outcomes = new HandlerOutcomes();
     const ready = this.#mayReject ? session.savepoint() : undefined;
     const seeing = andThen(ready, () => seeInput(this.#command, claimed));
     return andThen(seeing, ({ row, input }) => {
       const known = Object.assign(contextWith(row, input), { reject: outcomes.reject });
-      const context = inTransaction(inAttempt(known, message.attempt, options), session);
+      const context = inTransaction(inAttempt(known, request.attempt, options), session);
       const result = callHandler(row, options, session, () => this.#handler.run(context));
       const ruled = andThen(result, (returned) => outcomes.read(this.#command, returned) as MaybePromise<Verdict>);
       return andThen(ruled, (verdict) =>
@@ -67,11 +74,11 @@ export class LocalBarrier implements Barrier {
     });
   }
 
-  #undo(row: Row, session: Session<unknown>, message: CommandMessage, options: HandleOptions): MaybePromise<Row> {
-    const context = andThen(session.reclaim(), () => undoContext(this.#command, row, message));
+  #undo(row: Row, session: Session<unknown>, request: BarrierRequest, options: HandleOptions): MaybePromise<Row> {
+    const context = andThen(session.reclaim(), () => undoContext(this.#command, row, request));
     const result = andThen(context, (known) =>
       callHandler(row, options, session, () =>
-        this.#handler.undo(inTransaction(inAttempt(known, message.attempt, options), session)),
+        this.#handler.undo(inTransaction(inAttempt(known, request.attempt, options), session)),
       ),
     );
     return andThen(result, (): Row => ({ ...row, state: "undone" }));

@@ -3,12 +3,19 @@ import { type Command, commandName } from "../../core/contract.js";
 import { toMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
 import { clonePayload } from "../../core/payload.js";
-import type { CommandMessage, Reply, Verdict } from "../../core/protocol.js";
+import type { Reply, Verdict } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { OutsideRun, OutsideUndo, RecordContext } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
 import { inAttempt } from "./attempt.js";
-import { type Barrier, commandContext, type HandleOptions, inTransaction, undoContext } from "./barrier.js";
+import {
+  type Barrier,
+  type BarrierRequest,
+  commandContext,
+  type HandleOptions,
+  inTransaction,
+  undoContext,
+} from "./barrier.js";
 import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
 import type { EffectReports } from "./reports.js";
@@ -40,34 +47,34 @@ export class OutsideBarrier implements Barrier {
     this.keyLifetimeMs = toMs(handler.keyLifetime, `keyLifetime of ${commandName(command)}`);
   }
 
-  async handle(message: CommandMessage, claim: Row, options: HandleOptions): Promise<Reply> {
+  async handle(request: BarrierRequest, claim: Row, options: HandleOptions): Promise<Reply> {
     const row = await this.#rows.change(claim, (found) => {
-      const move = nextMove(message, found.state);
+      const move = nextMove(request, found.state);
       if (move === "reportLoss") throw lossOf(found);
       if (move === "fence") return decided(found, fenced);
       if (move !== "run") return found;
       // An input that does not parse must leave no intent behind, or nothing could ever resolve it.
       return andThen(seeInput(this.#command, found), ({ row }): Row => ({ ...row, state: "intent" }));
     });
-    return this.#finish(message, { ...row, position: claim.position }, options);
+    return this.#finish(request, { ...row, position: claim.position }, options);
   }
 
   /** The moves that call the provider, and so cannot be made while the row is locked. */
-  async #finish(message: CommandMessage, row: Row, options: HandleOptions): Promise<Reply> {
-    switch (nextMove(message, row.state)) {
+  async #finish(request: BarrierRequest, row: Row, options: HandleOptions): Promise<Reply> {
+    switch (nextMove(request, row.state)) {
       case "advance":
-        return replyOf(message.op, await this.#advance(row, message, options));
+        return replyOf(request.op, await this.#advance(row, request, options));
       case "resolve":
         return this.#finish(
-          message,
-          { ...(await this.#resolve(row, message, options)), position: row.position },
+          request,
+          { ...(await this.#resolve(row, request, options)), position: row.position },
           options,
         );
       case "undo":
-        await this.#undo(row, message, options);
+        await this.#undo(row, request, options);
         return undone;
       case "answer":
-        return replyOf(message.op, row);
+        return replyOf(request.op, row);
       case "reportLoss":
         throw lossOf(row);
       case "run":
@@ -115,18 +122,18 @@ export class OutsideBarrier implements Barrier {
   }
 
   /** Moves a command on without giving it up, for as long as that is safe. */
-  async #advance(row: Row, message: CommandMessage, options: HandleOptions): Promise<Row> {
-    if (row.state === "pending") return this.#handler.status ? this.#ask("status", row, message, options) : row;
-    if (this.#remembered(row.startedAt, options)) return this.#ask("run", row, message, options);
-    if (this.#handler.reconcile) return this.#ask("reconcile", row, message, options);
+  async #advance(row: Row, request: BarrierRequest, options: HandleOptions): Promise<Row> {
+    if (row.state === "pending") return this.#handler.status ? this.#ask("status", row, request, options) : row;
+    if (this.#remembered(row.startedAt, options)) return this.#ask("run", row, request, options);
+    if (this.#handler.reconcile) return this.#ask("reconcile", row, request, options);
     throw keyExpired(`this key, and ${row.command} has no reconcile hook to ask it`);
   }
 
   /** Gets a verdict for a settle or an undo, or throws. It never guesses. */
-  async #resolve(row: Row, message: CommandMessage, options: HandleOptions): Promise<Row> {
+  async #resolve(row: Row, request: BarrierRequest, options: HandleOptions): Promise<Row> {
     const next = await (this.#handler.reconcile
-      ? this.#ask("reconcile", row, message, options)
-      : this.#advance(row, message, options));
+      ? this.#ask("reconcile", row, request, options)
+      : this.#advance(row, request, options));
     if (!inDoubt(next)) return next;
     throw new Error(`${row.command} is pending at its provider, and no reconcile hook has given a verdict`);
   }
@@ -134,12 +141,12 @@ export class OutsideBarrier implements Barrier {
   async #ask(
     hook: "run" | "status" | "reconcile",
     row: Row,
-    message: CommandMessage,
+    request: BarrierRequest,
     options: HandleOptions,
   ): Promise<Row> {
     const outcomes = new HandlerOutcomes();
     const context = { ...(await commandContext(this.#command, row)), reject: outcomes.reject };
-    const known = inAttempt(context, message.attempt, options);
+    const known = inAttempt(context, request.attempt, options);
     await options.checkpoint?.("beforeCall");
     const result = await callHandler<unknown>(row, options, undefined, () =>
       hook === "reconcile"
@@ -150,8 +157,8 @@ export class OutsideBarrier implements Barrier {
     return (await this.store(row, await outcomes.read(this.#command, result), options)).row;
   }
 
-  async #undo(done: Row, message: CommandMessage, options: HandleOptions): Promise<void> {
-    const known = await undoContext(this.#command, done, message);
+  async #undo(done: Row, request: BarrierRequest, options: HandleOptions): Promise<void> {
+    const known = await undoContext(this.#command, done, request);
     const now = Math.floor((options.now ?? Date.now)());
     const row = await this.#change(done, (found) =>
       found.undoStartedAt === undefined ? { ...found, undoStartedAt: now } : found,
@@ -162,20 +169,20 @@ export class OutsideBarrier implements Barrier {
       throw keyExpired(`the undo's key, and ${row.command} has no reconcileUndo hook`);
     }
     await options.checkpoint?.("beforeCall");
-    const keyed = inAttempt({ ...known, key: `${row.key}.undo`, runKey: row.key }, message.attempt, options);
+    const keyed = inAttempt({ ...known, key: `${row.key}.undo`, runKey: row.key }, request.attempt, options);
     await callHandler(row, options, undefined, () => call(keyed));
     await options.checkpoint?.("afterCall");
     await this.#change(done, (found, session) => {
       if (found.state !== "done") return found;
       const { recordUndo } = this.#handler;
       // Made anew, since a store may run this again after the hook has changed what it was given.
-      const recalled = recordUndo && andThen(session.reclaim(), () => undoContext(this.#command, done, message));
+      const recalled = recordUndo && andThen(session.reclaim(), () => undoContext(this.#command, done, request));
       const recorded = andThen(
         recalled,
         (context) =>
           context &&
           callHandler(found, options, session, () =>
-            recordUndo?.(inTransaction(inAttempt(context, message.attempt, options), session)),
+            recordUndo?.(inTransaction(inAttempt(context, request.attempt, options), session)),
           ),
       );
       const next: Row = { ...found, state: "undone" };

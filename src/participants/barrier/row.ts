@@ -58,6 +58,25 @@ export function claim(command: string, message: CommandMessage, namespace: strin
   };
 }
 
+/** A claim that names no saga and carries no input. Alone, it serves to find a row that exists. */
+export function bareClaim(command: string, key: string, namespace: string, now: number): Row {
+  return {
+    command,
+    key,
+    namespace,
+    saga: "",
+    id: "",
+    step: "",
+    state: "claimed",
+    input: null,
+    reply: undefined,
+    seen: undefined,
+    startedAt: now,
+    undoStartedAt: undefined,
+    position: undefined,
+  };
+}
+
 export function decided(row: Row, verdict: Verdict): Row {
   return { ...row, state: verdict.outcome, reply: verdict };
 }
