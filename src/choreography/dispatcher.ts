@@ -74,16 +74,17 @@ export class Dispatcher {
   }
 
   /** Takes a message of the queue of retries. Resolves with a pause if it is to come again. */
-  async again({ data, times, seq }: Delivery): Promise<number | undefined> {
+  async again({ data, seq }: Delivery): Promise<number | undefined> {
     const retry = unpackRetry(this.#bus, data);
     const letterId = this.#letterIdOf(retry);
     const isErased = async (): Promise<boolean> => isEndedTopic(retry.topic) && this.#failures.isErased(letterId);
     if (await isErased()) return undefined;
-    if (times === 1) await this.#failures.noteRetry(letterId, retry, seq);
-    const attempts = retry.attempts + times;
+    // Not the broker's count of deliveries: one that finds no key, or no database, is no attempt.
+    const attempts = (await this.#failures.takeRetry(letterId, retry, seq)) + 1;
     const failure = await this.#attempt(retry, attempts);
     if (!failure) await this.#failures.forget(letterId);
     if (!failure || (await isErased()) || (await this.#givesUp(retry, failure, attempts))) return undefined;
+    await this.#failures.countAttempts(letterId, attempts);
     return eventPauseMs(attempts - 1) * (0.75 + Math.random() / 2);
   }
 

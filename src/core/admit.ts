@@ -6,7 +6,7 @@ import type { Migrate, Replied, SagaInput } from "./inputs.js";
 import { taskToResolve } from "./interventions.js";
 import type { Kept } from "./kept.js";
 import { requireSameData } from "./migration-data.js";
-import { type Payload, toOptionalPayload } from "./payload.js";
+import { type Payload, samePayload, toOptionalPayload } from "./payload.js";
 import { type Reading, read } from "./reading.js";
 import { prepareRemaking, rememberLate, resultSchema } from "./remaking.js";
 import type { Schema } from "./schema.js";
@@ -59,7 +59,13 @@ function parseInput(definition: SagaDefinition, state: SagaState, input: SagaInp
     case "resolve": {
       const schema = input.verdict === "done" && outputSchema(definition, taskToResolve(state, input.step));
       if (!schema) return input;
-      return check(schema, input.output, "output", ({ value, parsing }) => ({ ...input, output: value, parsing }));
+      const sent = input.output ?? {};
+      return check(schema, input.output, "output", ({ value, parsing }) => ({
+        ...input,
+        output: value,
+        // A repeat of the request is known by what was sent, since a schema may make another value of it each time.
+        parsing: parsing?.opaque || samePayload(value ?? {}, sent) ? parsing : { ...parsing, sent },
+      }));
     }
     default:
       return input;

@@ -72,7 +72,8 @@ export function fold(state: DraftState, event: SagaEvent): void {
     case "intervened": {
       const { action, step, verdict, requestId, result, why } = event;
       if (action === "signal") break;
-      state.interventions = [...(state.interventions ?? []), { action, step, verdict, requestId, result, why }];
+      const kept = { action, step, verdict, requestId, result, why, undoing: state.failure !== undefined };
+      state.interventions = [...(state.interventions ?? []), kept];
       if (action === "resolve") evolveStep(state, event as SagaEvent & { step: string });
       break;
     }

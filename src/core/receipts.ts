@@ -2,7 +2,9 @@
 import { SkaldError } from "./errors.js";
 import type { Intervened, SagaEvent } from "./events.js";
 import { settlesForFallback } from "./fallbacks.js";
-import type { Intervention, SagaInput } from "./inputs.js";
+import type { Intervention, Resolve, SagaInput } from "./inputs.js";
+import { samePayload } from "./payload.js";
+import { findByStep } from "./positions.js";
 import type { Receipt } from "./protocol.js";
 import { type KeptIntervention, presentTask, type SagaState, statusOf } from "./state.js";
 
@@ -22,13 +24,25 @@ export function isIntervention(input: { readonly type: string }): input is Inter
 }
 
 /** The journal's record of this very request. Throws if its `requestId` has been used for another. */
-export function firstRecordOf({ interventions }: SagaState, input: SagaInput): KeptIntervention | undefined {
+export function firstRecordOf(state: SagaState, input: SagaInput): KeptIntervention | undefined {
+  const { interventions } = state;
   if (!interventions || !isIntervention(input) || input.requestId === undefined) return undefined;
   const first = interventions.find(({ requestId }) => requestId === input.requestId);
   if (!first) return undefined;
   const { step = first.step, verdict } = input as Pick<Intervened, "step" | "verdict">;
-  if (first.action === input.type && first.step === step && first.verdict === verdict) return first;
-  throw new SkaldError("conflict", `this requestId has been used for another request to the saga, a ${first.action}`);
+  const isAlike = first.action === input.type && first.step === step && first.verdict === verdict;
+  const difference = isAlike ? input.type === "resolve" && otherResolve(state, first, input) : `a ${first.action}`;
+  if (!difference) return first;
+  throw new SkaldError("conflict", `this requestId has been used for another request to the saga, ${difference}`);
+}
+
+function otherResolve({ tasks }: SagaState, first: KeptIntervention, input: Resolve): string | undefined {
+  const { step = "", undoing, verdict } = first;
+  if (undoing !== (input.undoing ?? undoing)) return `a resolve of the ${undoing ? "undo" : "run"} of ${step}`;
+  if (undoing || verdict !== "done") return undefined;
+  const { output, parsing } = findByStep(tasks, step) ?? {};
+  const sent = parsing?.opaque ? parsing.sent : (parsing?.sent ?? output);
+  return samePayload(sent ?? {}, input.output ?? {}) ? undefined : "a resolve with another output";
 }
 
 /** What a cancel does to a saga that is not past its point of no return. */

@@ -34,6 +34,11 @@ export class Redactor {
     else if (isMap(value)) for (const [key, part] of Object.entries(value)) this.learn(part, [...path, key]);
   }
 
+  /** For a payload of which any value may be a copy of a sensitive one. */
+  learnAll(value: unknown): void {
+    this.#remember(value);
+  }
+
   payload<T>(value: T, path: readonly string[] = []): T {
     if (value === undefined || value === null) return value;
     if (this.#isSensitive(path) || this.#isCopy(value)) {

@@ -79,7 +79,10 @@ export interface KeptSignal {
 }
 
 /** What it takes to know a request's repeat, and to answer it. */
-export type KeptIntervention = Pick<Intervened, "action" | "step" | "verdict" | "requestId" | "result" | "why">;
+export type KeptIntervention = Pick<Intervened, "action" | "step" | "verdict" | "requestId" | "result" | "why"> & {
+  /** Whether the saga was being undone when the request came. */
+  readonly undoing: boolean;
+};
 
 export interface SagaState {
   readonly saga: string;

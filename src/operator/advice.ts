@@ -42,7 +42,8 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
     const back = lastError?.code === "unheard" && listeners.every((l) => l.listening === "yes");
     const mayFail = stuck.pivot || stuck.fallsBack;
     // Without the step, a line that is pasted twice would give its verdict to whichever step has got stuck since.
-    const flags = ["--step", stuck.step, "--verdict", mayFail ? "done|failed" : "done", "--reason", "<why>"];
+    const op = state.failure ? ["--undo"] : [];
+    const flags = ["--step", stuck.step, ...op, "--verdict", mayFail ? "done|failed" : "done", "--reason", "<why>"];
     const resolve = { verb: "resolve", operands, flags };
     if (stuck.op === "run" && state.tasks.some((each) => each.step === stuck.step && each.stuck?.code === "fenced")) {
       const why = `the participant has fenced ${stuck.step} for good, so a retry cannot help`;

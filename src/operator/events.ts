@@ -9,9 +9,9 @@ import { decryptEvent, typeOf } from "../choreography/streams/stored-events.js";
 import { readEventStream } from "../choreography/streams/streams.js";
 import { SkaldError } from "../core/errors.js";
 import { checkId } from "../core/names.js";
-import { Redactor } from "../core/redaction.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encodingOf } from "../transport/codec.js";
+import { maskFlow } from "./mask-flow.js";
 import { type ChartPart, label } from "./mermaid.js";
 import type { RevealOptions } from "./sensitive.js";
 import { reread } from "./stored.js";
@@ -47,18 +47,7 @@ export async function readEventTimeline(bus: Bus, id: string, { reveal }: Reveal
     throw new SkaldError("notFound", problem);
   }
   const timeline = { correlationId, events: inCausalOrder(found), retrying, letters, actions };
-  return reveal ? timeline : masked(timeline);
-}
-
-/** Each event carries its own marks. They apply to the whole flow, since a handler may copy a value into its own event. */
-function masked(timeline: EventTimeline): EventTimeline {
-  const redactor = new Redactor([...new Set(timeline.events.flatMap(({ sensitive = [] }) => sensitive))]);
-  for (const { data } of timeline.events) redactor.learn(data);
-  const events = timeline.events.map((event) => ({ ...event, data: redactor.payload(event.data) }));
-  const maskLetter = (letter: EventLetter): EventLetter => ({ ...letter, message: redactor.text(letter.message) });
-  const letters = timeline.letters.map(maskLetter);
-  const actions = timeline.actions.map((action) => ({ ...action, letter: maskLetter(action.letter) }));
-  return { ...timeline, events, letters, actions, ...(redactor.hasHidden && { masked: true }) };
+  return reveal ? timeline : { ...timeline, ...(await maskFlow(bus, timeline)) };
 }
 
 async function eventsOf(bus: Bus, correlationId: string): Promise<Map<string, Envelope>> {

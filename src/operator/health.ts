@@ -118,10 +118,7 @@ async function noticeProblems(bus: Bus): Promise<string[]> {
   const open = (await reread(() => readNotices(bus))).filter(({ closed }) => !closed);
   const late = open.filter(({ cause }) => cause === "lateEffect").length;
   const restored = new Set(open.filter(({ cause }) => cause === "databaseRestored").map(({ message }) => message));
-  return [
-    ...restored,
-    ...(late > 0 ? [`${counted(late, "outside effect")} landed too late: see skald dead-letters`] : []),
-  ];
+  return [...restored, ...(late > 0 ? [`${counted(late, "effect")} landed too late: see skald dead-letters`] : [])];
 }
 
 async function scheduleProblems(bus: Bus): Promise<string[]> {

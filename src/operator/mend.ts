@@ -13,6 +13,7 @@ import { retry } from "../runtime/retry.js";
 import type { Bus } from "../transport/bus.js";
 import { NoAnswer } from "../transport/requester.js";
 import { findHeld } from "./held.js";
+import { readJournal } from "./journal.js";
 import { type Filter, type Group, listSagas, noLimit } from "./list.js";
 import { type Mended, mendedFrom } from "./mended.js";
 import { liveStatuses } from "./statuses.js";
@@ -77,6 +78,19 @@ export async function mendOne(bus: Bus, saga: string, id: string, remedy: Remedy
   });
 }
 
+/**
+ * Whether a resolve that does not say so is about an undo. It is only if nobody can have seen the saga stuck on its way
+ * forward, at this step if one is named: a verdict that was meant for then must not land on an undo.
+ */
+export async function canOnlyMeanUndo(bus: Bus, saga: string, id: string, step?: string): Promise<boolean> {
+  const { events } = await readJournal(bus, saga, id, { reveal: true });
+  const turn = events.findIndex(({ type }) => type === "compensationStarted");
+  const wasStuck = events
+    .slice(0, turn)
+    .some((event) => event.type === "stepStuck" && event.step === (step ?? event.step));
+  return turn >= 0 && !wasStuck;
+}
+
 function isPassing(error: unknown): error is SkaldError {
   return error instanceof SkaldError && error.retryable;
 }
@@ -107,8 +121,8 @@ function mendedByError(saga: string, id: string, thrown: unknown): Mended {
   return { saga, id, result, why: error.message, error };
 }
 
-/** Finds the sagas that a remedy would be applied to, and changes nothing. */
-export async function planMending(bus: Bus, type: Remedy["type"], filter: Filter): Promise<Plan> {
+/** Finds the sagas that a remedy would be applied to, and changes nothing. A resolve is for one op, which `undoing` may name. */
+export async function planMending(bus: Bus, type: Remedy["type"], filter: Filter, undoing?: boolean): Promise<Plan> {
   const fit = type === "cancel" ? liveStatuses : (["stuck"] as const);
   const { statuses = fit } = filter;
   const unfit = statuses.find((status) => !(fit as readonly string[]).includes(status));
@@ -120,9 +134,9 @@ export async function planMending(bus: Bus, type: Remedy["type"], filter: Filter
   }
   const { rows, groups } = await listSagas(bus, { ...filter, statuses }, noLimit);
   const passedOver: Record<string, number> = {};
-  const first = rows.find((row) => !obstacleTo(type, row));
+  const ofUndos = undoing ?? rows.find((row) => !obstacleTo(type, row))?.undoing;
   const targets = rows.filter((row) => {
-    const obstacle = obstacleTo(type, row) ?? (type === "resolve" ? otherOp(row, first as Listed) : undefined);
+    const obstacle = obstacleTo(type, row) ?? (type === "resolve" ? otherOp(row, ofUndos) : undefined);
     if (obstacle) passedOver[obstacle] = (passedOver[obstacle] ?? 0) + 1;
     return !obstacle;
   });
@@ -139,8 +153,8 @@ function obstacleTo(type: Remedy["type"], { undoing, held, lost, committed, stuc
 }
 
 /** `done` says of a run that its effect stands, and of an undo that it does not. */
-function otherOp({ undoing }: Listed, first: Listed): string | undefined {
-  if (undoing === first.undoing) return undefined;
+function otherOp({ undoing }: Listed, ofUndos: boolean | undefined): string | undefined {
+  if (undoing === ofUndos) return undefined;
   return `stuck at the step's ${undoing ? "undo" : "run"}, where the verdict means the opposite: resolve them afterwards`;
 }
 

@@ -3,7 +3,7 @@ import { everyField } from "../core/redaction.js";
 import { readCatalog, readLabels } from "../persistence/catalog.js";
 import type { Bus } from "../transport/bus.js";
 import { Code, hasCode } from "../transport/jetstream/api.js";
-import { reread } from "./stored.js";
+import { readDefinitions, reread } from "./stored.js";
 
 export interface RevealOptions {
   /** Whether the operator has asked to see sensitive fields. */
@@ -20,4 +20,16 @@ export async function readSensitiveFields(bus: Bus, saga: string): Promise<strin
   const entries = await Promise.all(own.map((label) => reread(() => readCatalog(bus, label))));
   if (entries.length === 0) return [everyField];
   return [...new Set(entries.flatMap((entry) => (entry ? (entry.sensitive ?? []) : everyField)))];
+}
+
+/** By saga. Empty where no engine has ever run. */
+export async function readAllMarks(bus: Bus): Promise<Map<string, string[]>> {
+  const definitions = await readDefinitions(bus).catch((error) => {
+    if (!hasCode(error, Code.noStream)) throw error;
+    return undefined;
+  });
+  const marks = new Map<string, string[]>();
+  for (const { saga, sensitive = [] } of definitions?.values() ?? [])
+    marks.set(saga, [...(marks.get(saga) ?? []), ...sensitive]);
+  return marks;
 }

@@ -67,8 +67,8 @@ async function shop() {
       stops[name] = () => running.stop().then(() => db.exec("PRAGMA wal_checkpoint(TRUNCATE)"));
     },
     stop: (name) => stops[name](),
-    async startEngine() {
-      engine = await w.engine({ sagas: [order, asked, brief], partitions: 1 });
+    async startEngine(options = {}) {
+      engine = await w.engine({ sagas: [order, asked, brief], partitions: 1, ...options });
     },
     stopEngine: () => engine.stop(),
     /** Runs the work, and waits until the log records these participants' watermarks for its decisions. */
@@ -135,6 +135,17 @@ test("after a takeover, a payment waits for the participant that may have undone
   expect(s.effects).toEqual(["run stock"]);
   await s.serve("stock");
   await s.reaches("order", "held", "completed");
+  expect((await checkHealth(s.bus)).problems).toEqual([]);
+});
+
+test("once the sagas that waited for a witness have been resolved, none is said to wait", async () => {
+  const s = await shop();
+  await Promise.all([s.stopEngine(), s.stop("stock")]);
+  await s.startEngine({ stepTimeout: 200, retryFor: 200 });
+  await s.go("held");
+  await s.reaches("order", "held", "stuck");
+  await s.problem(/some sagas wait, because stock.act has not been heard/);
+  await s.client.resolve(order, "held", { verdict: "done", output: {} });
   expect((await checkHealth(s.bus)).problems).toEqual([]);
 });
 

@@ -44,7 +44,9 @@ test("a repeat gets the first receipt: at once, when stuck again, after a takeov
   w.stand.script = ({ step }, apply) => (step === "hold" ? apply() : hopeless);
   await w.client.run(order, { id: "a", input: {} });
   const retry = () => w.client.retry(order, "a", { requestId: "r" });
-  const resolve = (verdict) => w.client.resolve(order, "a", { verdict, output: { paid: true }, requestId: "v" });
+  // The schema changes it, so the journal has another value than a repeat sends.
+  const output = { paid: true, stripped: 1 };
+  const resolve = (verdict) => w.client.resolve(order, "a", { verdict, output, requestId: "v" });
   const [first, twin] = await Promise.all([retry(), retry()]);
   expect([first.receipt.result, twin.receipt]).toEqual(["applied", first.receipt]);
   await w.reaches(order, "a", "stuck");
@@ -56,11 +58,17 @@ test("a repeat gets the first receipt: at once, when stuck again, after a takeov
   await w.engine();
   expect(await resolve("done")).toMatchObject({ status: "stuck", step: "ship", receipt: { result: "applied" } });
   await expect(resolve("failed")).rejects.toMatchObject({ code: "conflict" });
+  const reused = (more) => w.client.resolve(order, "a", { verdict: "done", requestId: "v", ...more });
+  await expect(reused({ output: { paid: false, stripped: 1 } })).rejects.toThrow("a resolve with another output");
+  await expect(reused({})).rejects.toThrow("a resolve with another output");
+  await expect(reused({ output, undoing: true })).rejects.toThrow("a resolve of the run of pay");
   await expect(w.client.cancel(order, "a", { requestId: "r" })).rejects.toMatchObject({ code: "conflict" });
   w.stand.heal();
   await w.client.retry(order, "a");
   await w.reaches(order, "a", "completed");
   expect(await retry()).toMatchObject({ status: "completed", receipt: first.receipt });
+  expect(await resolve("done")).toMatchObject({ status: "completed", receipt: { result: "applied" } });
+  await expect(reused({ output: { paid: false } })).rejects.toMatchObject({ code: "conflict" });
   expect((await requests(w, "order", "a")).map(({ action }) => action)).toEqual(["retry", "resolve", "retry"]);
 });
 

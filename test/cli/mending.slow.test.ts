@@ -7,8 +7,9 @@ import { z } from "zod";
 import { readJournal } from "../../src/operator/journal.js";
 import { listSagas } from "../../src/operator/list.js";
 import { mendAll, planMending } from "../../src/operator/mend.js";
+import { world as standWorld } from "../actors/world.js";
 import { ids, openMarket, orderWith, twin } from "../operator/market.js";
-import { cleanUp, projectRoot, until } from "../support/index.js";
+import { cleanUp, projectRoot, skald, until } from "../support/index.js";
 
 const actions = async ({ bus }, saga, id) =>
   (await readJournal(bus, saga, id)).events.filter(({ type }) => type === "intervened");
@@ -143,4 +144,27 @@ test("a payload that is needed and was left out is asked for by its flag", async
   await world.client.outcome(letter, "l");
   const resolve = ["resolve", "letter", "l", "--verdict", "done", "--reason", "by hand"];
   expect(await refusal(...resolve)).toMatch(/output\.name.*give it with --output/);
+});
+
+test("a verdict that may have been meant for a run does not land on an undo", async () => {
+  const w = await standWorld();
+  await w.engine();
+  const hopeless = { outcome: "retry", message: "down", final: true };
+  const declined = { outcome: "rejected", code: "declined", data: {} };
+  w.stand.script = ({ id, op, step }, apply) =>
+    id === "turned" || op === "undo" ? hopeless : apply(step === "pay" ? declined : undefined);
+  const cli = (...args) => skald([...args, "--server", w.broker.url]).finished();
+  const resolve = (id, ...flags) => cli("resolve", "order", id, "--verdict", "done", "--reason", "by hand", ...flags);
+  for (const id of ["turned", "declined"]) await w.client.run("order", { id, input: {} });
+  await w.client.cancel("order", "turned");
+  await w.reaches("order", "turned", "stuck");
+
+  for (const flags of [[], ["--step", "hold"]]) {
+    expect(await resolve("turned", ...flags)).toMatchObject({ code: 4, stderr: expect.stringContaining("add --undo") });
+  }
+  expect((await cli("show", "order", "turned")).stdout).toContain("skald resolve order turned --step hold --undo");
+  // This one has never been stuck at anything else.
+  expect((await resolve("declined")).code).toBe(0);
+  expect((await resolve("turned", "--undo")).code).toBe(0);
+  for (const id of ["turned", "declined"]) await w.reaches("order", id, "compensated");
 });

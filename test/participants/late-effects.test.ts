@@ -1,4 +1,4 @@
-// An outside effect that its saga can no longer take into account is a dead letter until a person closes it.
+// An effect that its saga can no longer take into account is a dead letter until a person closes it.
 import BetterSqlite from "better-sqlite3";
 import { beforeAll, expect, test } from "vitest";
 import { z } from "zod";
@@ -7,6 +7,7 @@ import { checkHealth } from "../../src/operator/health.js";
 import { listLetters } from "../../src/operator/letters.js";
 import { pruneLetters } from "../../src/persistence/dead-letters.js";
 import { ask } from "../../src/transport/wire.js";
+import { world as standWorld } from "../actors/world.js";
 import { worldOn } from "../choreography/fixtures.js";
 import { type Broker, cleanUp, skald, startBroker, until } from "../support/index.js";
 
@@ -66,9 +67,7 @@ test("a payment after its fence outlives every process and the pruning of letter
     needsOperator: true,
   });
   await pruneLetters(world.bus, Infinity, async (_, ids) => ids, new AbortController().signal);
-  expect((await checkHealth(world.bus)).problems).toEqual([
-    expect.stringContaining("1 outside effect landed too late"),
-  ]);
+  expect((await checkHealth(world.bus)).problems).toEqual([expect.stringContaining("1 effect landed too late")]);
   // None of this needed JetStream of the participant.
   await expect(world.state("eventletters")).rejects.toThrow("not found");
 
@@ -151,4 +150,41 @@ test("past its key's lifetime with no hook, a step is stuck at once, and the adv
   ]).finished();
   expect(stdout).toMatch(/Next .*skald resolve order o-1 --step pay/);
   expect(stdout).toMatch(/reconcile hook.*skald retry order o-1/);
+});
+
+test.each([
+  ["settle", "failed", paid, "pay took effect after ops had resolved it as failed"],
+  ["run", "failed", paid, "pay took effect after ops had resolved it as failed"],
+  ["settle", "done", { outcome: "fenced" }, "pay was fenced after ops had resolved it as done"],
+])("an ordinary late reply to a %s that was resolved as %s is a letter", async (op, verdict, reply, text) => {
+  const w = await standWorld();
+  const engine = await w.engine({ partitions: 1 });
+  const responders = new Map();
+  w.stand.script = ({ id, step, op }, apply, respond) => {
+    responders.set(`${id} ${op} ${step}`, respond);
+    if (step === "pay") return op === "settle" ? { outcome: "retry", message: "down", final: true } : undefined;
+    // One saga is still live when the reply comes, and the others are in the archive.
+    return id === "live" && (op === "undo" || step === "ship") ? undefined : apply();
+  };
+  for (const id of ["rightly", "ended", "live"]) {
+    await w.client.run("order", { id, input: {}, until: "hold" });
+    await until("the pivot", () => responders.has(`${id} run pay`));
+    await w.client.cancel("order", id);
+    await w.reaches("order", id, "stuck");
+    await w.client.resolve("order", id, {
+      verdict,
+      output: verdict === "done" ? { paid: true } : undefined,
+      by: "ops",
+    });
+  }
+  const { archive, entries } = engine.ownership.owned.get(0).store;
+  await until("the archive", () => archive.flush().then(() => entries.size === 1));
+  responders.get("rightly run hold")(paid);
+  responders.get("rightly run pay")({ outcome: "fenced" });
+  for (const id of ["ended", "live"]) responders.get(`${id} ${op} pay`)(reply);
+  const late = async () => (await listLetters(w.bus, {})).filter(({ cause }) => cause === "lateEffect");
+  await until("the letters", async () => (await late()).length >= 2);
+  expect((await late()).map(({ id, state, message }) => [id, state, message]).sort()).toEqual(
+    ["ended", "live"].map((id) => [id, "open", expect.stringContaining(text)]),
+  );
 });

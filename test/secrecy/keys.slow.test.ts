@@ -1,5 +1,5 @@
 import BetterSqlite from "better-sqlite3";
-import { createClient, sqlite } from "skald-sagas";
+import { createClient, sqlite, subscriber } from "skald-sagas";
 import { beforeAll, expect, test } from "vitest";
 import { listEventLetters } from "../../src/operator/events.js";
 import { readKeyUse } from "../../src/operator/key-use.js";
@@ -118,6 +118,30 @@ test("a key that is put first too early stops no saga, and only delays a subscri
   await world.serve([old, fresh], [caughtUp.books]);
   await until("both", () => caughtUp.heard.charged.length === 1 && caughtUp.heard.ended.includes("second"));
   expect(await listEventLetters(await world.open([old, fresh]))).toEqual([]);
+});
+
+test("a retry that waits for its key uses up none of its attempts", async () => {
+  const world = namespaceOn(broker);
+  const { db, till, outbox } = newTill();
+  let attempts = 0;
+  const failing = () => {
+    const run = () => Promise.reject(new Error(`attempt ${++attempts}`));
+    return subscriber("books", sqlite(db)).on(Charged, { from: "oldest", retryFor: 1500, run });
+  };
+  const first = await world.serve([fresh, old], [till, failing()]);
+  await outbox.transaction(({ publish }) => publish(Charged, charged));
+  await until("a retry", () => attempts >= 2);
+  await first.stop();
+  // The database is left as by a replica that writes with the old key, so one that has only that key may start.
+  db.exec("DELETE FROM skald_probe");
+  const behind = await world.serve(old, [failing()]);
+  const waits = () => world.logs.filter((line) => line.includes(`an event's retry ${lacks(fresh)}`)).length;
+  await until("two deliveries without the key", () => waits() >= 2);
+  await behind.stop();
+  await world.serve([fresh, old], [failing()]);
+  const operator = await world.open([fresh, old]);
+  const { letter } = await until("the letter", async () => (await listEventLetters(operator))[0]);
+  expect([attempts, letter.attempts]).toEqual([5, 5]);
 });
 
 test("skald keys says when an old key is no longer needed, and the namespace then runs without it", async () => {

@@ -1,7 +1,8 @@
-import { contract, memory, saga } from "skald-sagas";
+import { contract, event, implement, memory, saga, subscriber } from "skald-sagas";
 import { defineCheck, explore } from "skald-sagas/testing";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { readEventTimeline } from "../../src/operator/events.js";
 import { encode } from "../../src/transport/codec.js";
 import { api } from "../../src/transport/jetstream/api.js";
 import { skald, startBroker, until } from "../support/index.js";
@@ -88,6 +89,45 @@ test("a hidden queue key still leads to its holder, and watch hides what a forei
   const { stdout } = await launch("show", "payout", "second", "--json").finished();
   const heldBy = [{ saga: "payout", id: "first" }];
   expect(JSON.parse(stdout).queued).toEqual({ name: "payout", key: "***", concurrency: 1, heldBy });
+});
+
+test("a value that only its saga marks is hidden in the events that handlers make of it", async () => {
+  const world = namespaceOn(await startBroker());
+  const Note = z.object({ note: z.string(), shop: z.string() });
+  const Noted = event("Noted", Note);
+  const desk = contract("desk", { file: { input: Note, output: z.object({}) } });
+  const filing = saga("filing", { version: 1, input: z.object({ card: z.string() }), sensitive: ["card"] })
+    .pivot("file", desk.file, ({ input }) => ({ note: input.card, shop: "north" }))
+    .returns();
+  const clerk = implement(desk, memory(), {
+    file: {
+      publishes: [Noted],
+      run({ input, publish }) {
+        publish(Noted, input);
+        publish(Noted, input, { correlationId: "elsewhere" });
+        return {};
+      },
+    },
+  });
+  const books = subscriber("books", memory()).onEnded(filing, {
+    from: "oldest",
+    publishes: [Noted],
+    run: ({ input, publish }) => publish(Noted, { note: `paid with ${input.card}`, shop: "south" }),
+  });
+  await world.engine(undefined, { sagas: [filing] });
+  await world.serve(undefined, [clerk, books]);
+  const [bus, client] = await Promise.all([world.open(), world.client()]);
+  await client.run(filing, { id: "f", input: { card } });
+  const shown = async (id, options = {}) => (await readEventTimeline(bus, id, options)).events.map(({ data }) => data);
+  await until("both events", async () => (await shown("f")).length === 2);
+
+  expect(await shown("f")).toEqual(["north", "south"].map((shop) => ({ note: "***", shop })));
+  expect(await shown("elsewhere")).toEqual(["***"]);
+  expect(await shown("elsewhere", { reveal: true })).toEqual([{ note: card, shop: "north" }]);
+  await client.erase("filing", "f", { by: "ops", reason: "asked" });
+  expect(await shown("f")).toEqual(["***", "***"]);
+  await api(bus, `STREAM.DELETE.${world.namespace}_catalog`);
+  expect(showsCard(JSON.stringify(await shown("f")))).toBe(false);
 });
 
 test("a check's report hides them too", async () => {

@@ -24,8 +24,8 @@ export class Hearing {
   /** Each with its database's last watermark of this log. The checkpoint keeps them. */
   readonly #witnesses: Map<string, LogPosition | null>;
   readonly #unheard: Set<string>;
-  /** Those among the unheard that a saga has had to wait for. */
-  readonly #awaited = new Set<string>();
+  /** Those among the unheard that a saga has had to wait for, each with the sagas that still do. */
+  readonly #awaited = new Map<string, Set<string>>();
   /** By process. */
   readonly #checked = new Map<string, readonly LogPosition[]>();
   #lastDecision: LogPosition | undefined;
@@ -40,7 +40,7 @@ export class Hearing {
   }
 
   get awaited(): string[] {
-    return [...this.#awaited];
+    return [...this.#awaited].flatMap(([name, sagas]) => (sagas.size > 0 ? name : []));
   }
 
   /** Whether the log has decisions of which the participants have not been told. */
@@ -54,11 +54,18 @@ export class Hearing {
     return witnessesOf(definition, state).filter((name) => this.#unheard.has(name));
   }
 
-  /** One of these that has still not been heard. It counts as awaited from now on. */
-  awaits(names: readonly string[]): string | undefined {
+  /** One of these that has still not been heard. The saga counts as waiting for it from now on. */
+  awaits(sagaKey: string, names: readonly string[]): string | undefined {
     const name = names.find((each) => this.#unheard.has(each));
-    if (name !== undefined) this.#awaited.add(name);
+    if (name !== undefined) this.#awaited.set(name, (this.#awaited.get(name) ?? new Set<string>()).add(sagaKey));
     return name;
+  }
+
+  /** A decision, such as an operator's resolve, may have taken the saga past all that a witness could contradict. */
+  movedOn(sagaKey: string, definition: SagaDefinition | undefined, state: SagaState): void {
+    if (this.#awaited.size === 0) return;
+    const owed = definition && !state.end ? this.owedBy(definition, state) : none;
+    for (const [name, sagas] of this.#awaited) if (!owed.includes(name)) sagas.delete(sagaKey);
   }
 
   /** What the next question says of this log. */

@@ -1,14 +1,14 @@
 // The engine's side of `complete` and `admin.close`. An effect that its saga can no longer take becomes a dead letter.
 import { SkaldError } from "../../core/errors.js";
 import type { SagaEvent } from "../../core/events.js";
-import { commandKey } from "../../core/evolve.js";
-import { contradictionOf } from "../../core/late-effects.js";
+import { contradictionOf, lateEffectLetter, stepWithKey } from "../../core/late-effects.js";
 import { checkId, sagaKey } from "../../core/names.js";
 import { isMap } from "../../core/payload.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import { readNotices, storeNotice } from "../../persistence/notices.js";
 import type { Bus } from "../../transport/bus.js";
 import { readRequest, type SagaRequest, text } from "../../transport/requests.js";
+import { raiseLateEffect } from "../delivery/late-verdicts.js";
 import type { Inspection } from "../saga/saga-requests.js";
 
 type Serve = (request: SagaRequest) => Promise<object>;
@@ -19,11 +19,8 @@ export async function complete(bus: Bus, serve: Serve, saga: string, body: Body)
   const [id, key] = [checkId(body.id), checkId(body.key, "key")];
   const late = isMap(body.late) ? body.late : undefined;
   const op = body.undone === undefined ? "run" : "undo";
-  const raise = async (step: string, message: string): Promise<void> => {
-    const letter = { letterId: `${key}-late-${op}`, saga, id, step, cause: "lateEffect", next: "operator" } as const;
-    await storeNotice(bus, { ...letter, at: Date.now(), message });
-    bus.logger.error(letter, "an effect landed too late: dead letter");
-  };
+  const raise = (step: string, message: string): Promise<void> =>
+    raiseLateEffect(bus, lateEffectLetter({ saga, id, step, at: Date.now(), message }, key, op));
   const named = text(body, "step");
   if (late) {
     const step = named ?? "";
@@ -52,10 +49,7 @@ export async function complete(bus: Bus, serve: Serve, saga: string, body: Body)
     throw error;
   }
   const events = await journalOf(serve, read);
-  const [started] = events;
-  const runId = started?.type === "started" ? started.runId : "";
-  const steps = events.flatMap((event) => (event.type === "stepStarted" ? [event.step] : []));
-  const step = steps.find((each) => commandKey(runId, each) === key);
+  const step = stepWithKey(events, key);
   // The id has been used again, or the journal is lost.
   if (step === undefined) await forgotten();
   const problem = step !== undefined && contradictionOf(events, { step, op, outcome });

@@ -17,6 +17,7 @@ import type { SagaSupervisor } from "../saga/saga-supervisor.js";
 import type { TimeoutSupervisor } from "../saga/timeout-supervisor.js";
 import { CommandDelivery } from "./command-delivery.js";
 import { CommandWire, type Deliveries } from "./command-wire.js";
+import { LateVerdicts } from "./late-verdicts.js";
 import { replyEnvelope } from "./replies.js";
 
 const none: readonly CommandDelivery[] = [];
@@ -32,6 +33,7 @@ export class CommandSender implements Deliveries {
   readonly #hearing: Hearing;
   readonly #deliveries = new Map<string, readonly CommandDelivery[]>();
   readonly #wire: CommandWire;
+  readonly #late: LateVerdicts;
   readonly #unwatch: readonly (() => void)[];
   readonly #openedAt = Date.now();
 
@@ -53,10 +55,12 @@ export class CommandSender implements Deliveries {
         const { stage, lastError } = delivery.state;
         // A verdict that would have ended its saga has been refused, and is asked for again.
         const waited = stage === "reported" || (lastError?.code === "unconfirmed" && delivery.witnesses.length > 0);
-        if (waited && !hearing.awaits(delivery.witnesses)) this.drive(delivery, { type: "outageEnded", lost: "clock" });
+        if (waited && !hearing.awaits(delivery.sagaKey, delivery.witnesses))
+          this.drive(delivery, { type: "outageEnded", lost: "clock" });
       }
     });
     this.#wire = new CommandWire(context, store.log.partition, this);
+    this.#late = new LateVerdicts(context.bus, store, sagas);
     store.log.sagasAtWork = () => this.size;
     const afterPauses = (): void => {
       for (const delivery of this.#all())
@@ -136,7 +140,7 @@ export class CommandSender implements Deliveries {
   }
 
   answeredLate(sagaKey: string, input: Replied, body: Uint8Array | undefined): void {
-    if (this.#store.entries.get(sagaKey)?.ended === false) this.#sagas.send(sagaKey, replyEnvelope(input, body));
+    this.#late.take(sagaKey, input, body);
   }
 
   stop(): void {
@@ -200,8 +204,8 @@ export class CommandSender implements Deliveries {
   }
 
   #send(delivery: CommandDelivery, attempt: number): void {
-    const { message } = delivery;
-    const awaited = delivery.witnesses.length > 0 ? this.#hearing.awaits(delivery.witnesses) : undefined;
+    const { message, sagaKey, witnesses } = delivery;
+    const awaited = witnesses.length > 0 ? this.#hearing.awaits(sagaKey, witnesses) : undefined;
     if (awaited !== undefined) {
       this.drive(delivery, {
         type: "replied",

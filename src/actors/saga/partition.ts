@@ -103,7 +103,7 @@ export class Partition implements Supervised {
   /** An end that an operator gives is a person's word. A verdict that is refused here is asked for again. */
   requireMayEnd(key: string, { definition }: Rules, { type }: SagaInput, ended: SagaState): void {
     if (!definition || (type !== "cancel" && type !== "signal" && type !== "expired" && type !== "replied")) return;
-    const witness = this.hearing.awaits(this.hearing.owedBy(definition, ended));
+    const witness = this.hearing.awaits(key, this.hearing.owedBy(definition, ended));
     if (witness === undefined) return;
     if (type === "expired") this.#keptFromEnding.add(key);
     throw new SkaldError("unavailable", awaitedWords(witness));
@@ -115,7 +115,10 @@ export class Partition implements Supervised {
     const { state, events } = decided;
     for (const effect of effects) if (effect.type === "letter") this.#letters.post(effect.letter);
     // A signal may have taken the saga past the timer that would have ended it.
-    if (events.length > 0) this.#keptFromEnding.delete(key);
+    if (events.length > 0) {
+      this.#keptFromEnding.delete(key);
+      this.hearing.movedOn(key, definition, state);
+    }
     this.#timeouts.set(entry, this.#keptFromEnding.has(key) ? Infinity : this.#timers.nextAt(key, state, effects));
     this.turns.reconcile(key, decided, effects);
     this.sender.reconcile(key, state, effects, definition);

@@ -59,11 +59,27 @@ export class Failures {
   }
 
   async queue(letterId: string, retry: Retry): Promise<void> {
-    await this.noteRetry(letterId, retry, 0);
+    await this.#noteRetry(letterId, retry, 0);
     await queueRetry(this.#bus, retry);
   }
 
-  noteRetry(letterId: string, { body, ...retry }: Retry, seq: number): Promise<void> {
+  /** Notes a retry's place in the queue, and returns how many attempts its event has had. */
+  async takeRetry(letterId: string, retry: Retry, seq: number): Promise<number> {
+    const noted = (await this.#failures.find(letterId))?.value;
+    const known = noted?.state === "retrying" ? noted : undefined;
+    const attempts = Math.max(retry.attempts, known?.retry.attempts ?? 0);
+    if (known?.seq !== seq) await this.#noteRetry(letterId, { ...retry, attempts }, seq);
+    return attempts;
+  }
+
+  /** By compare-and-set, since an erasure may be putting its letter in the retry's place. */
+  async countAttempts(letterId: string, attempts: number): Promise<void> {
+    const note = await this.#failures.find(letterId);
+    if (note?.value.state !== "retrying") return;
+    await this.#failures.swap(note, { ...note.value, retry: { ...note.value.retry, attempts } });
+  }
+
+  #noteRetry(letterId: string, { body, ...retry }: Retry, seq: number): Promise<void> {
     return this.#failures.put(letterId, { state: "retrying", retry, body: toText(body), seq, at: Date.now() });
   }
 

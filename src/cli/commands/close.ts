@@ -13,7 +13,7 @@ export function registerClose(program: Command): void {
   withConnection(
     program
       .command("close")
-      .description("close the dead letter of a late outside effect or a restored database, once you have seen to it")
+      .description("close the dead letter of a late effect or a restored database, once you have seen to it")
       .argument("<saga>", "the saga's name, or the participant's")
       .argument("<id>", "the saga's id, or the word database")
       .option("--step <name>", "the step, if several have such a letter")

@@ -1,9 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline/promises";
 import { SkaldError } from "../../core/errors.js";
+import type { Answer } from "../../core/protocol.js";
 import { maskAnswer } from "../../operator/journal.js";
 import type { Filter } from "../../operator/list.js";
 import {
+  canOnlyMeanUndo,
   mendAll,
   mendOne,
   operatorName,
@@ -56,7 +58,7 @@ export async function applyRemedy(
   if (picks || dryRun || ((remedy.type === "cancel" || remedy.type === "abandon") && step !== undefined)) {
     throw new SkaldError("invalid", "filters, --all and --dry-run are for acting in bulk: leave out the id, or them");
   }
-  const answer = await withBus(flags, async (bus) => maskAnswer(bus, await mendOne(bus, saga, id, remedy))).catch(
+  const answer = await withBus(flags, async (bus) => maskAnswer(bus, await singly(bus, saga, id, remedy))).catch(
     (error) => {
       if (error instanceof Unconfirmed) error.message += `. ${repeatAdvice(remedy.requestId)}`;
       throw error;
@@ -68,8 +70,18 @@ export async function applyRemedy(
   process.exitCode = exitCodeFor(mended);
 }
 
+async function singly(bus: Bus, saga: string, id: string, remedy: Remedy): Promise<Answer> {
+  if (remedy.type !== "resolve" || remedy.undoing) return mendOne(bus, saga, id, remedy);
+  const undoing = await canOnlyMeanUndo(bus, saga, id, remedy.step);
+  return mendOne(bus, saga, id, { ...remedy, undoing }).catch((error) => {
+    if (error instanceof SkaldError && error.message.includes("is now being undone"))
+      error.message += ". Look at it again, and add --undo if you mean the undo";
+    throw error;
+  });
+}
+
 async function inBulk(bus: Bus, filter: Filter, flags: RemedyFlags, remedy: Remedy): Promise<void> {
-  const plan = await planMending(bus, remedy.type, filter);
+  const plan = await planMending(bus, remedy.type, filter, "undoing" in remedy ? remedy.undoing : undefined);
   const { targets } = plan;
   const verdict = remedy.type === "resolve" ? ` as ${remedy.verdict}` : "";
   const action = `${remedy.type} ${counted(targets.length, "saga")}${verdict}`;
