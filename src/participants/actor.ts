@@ -15,6 +15,7 @@ import type { Bus } from "../transport/bus.js";
 import { readCommand } from "../transport/wire.js";
 import { Witness } from "./barrier/witness.js";
 import { HandlerAbort } from "./handler-abort.js";
+import { HeldReplies } from "./held-replies.js";
 import { type Participant, serving } from "./implement.js";
 import { type CommandRequest, Intake } from "./intake.js";
 import type { Replica } from "./replicas.js";
@@ -47,6 +48,8 @@ export class ParticipantActor {
   readonly #logger: Logger;
   readonly #worker: Worker<CommandRequest>;
   readonly #intake: Intake;
+  readonly #replies: HeldReplies;
+  readonly #unwatch: () => void;
   readonly #sweeper: NodeJS.Timeout;
   readonly #jobs = new Map<string, Job>();
   readonly #counts = { done: 0, rejected: 0, fenced: 0, pending: 0, retry: 0, busy: 0 };
@@ -76,6 +79,8 @@ export class ParticipantActor {
     this.#logger = bus.logger.child({ participant: name });
     this.#worker = new Worker(parent, `participant-${name}`, this.#logger, (request) => this.#handle(request));
     this.#intake = new Intake(bus, participant, this.#logger, (request) => this.#take(request));
+    this.#replies = HeldReplies.of(bus);
+    this.#unwatch = this.#replies.watch(participant.store);
     this.#sweeper = setInterval(() => this.#sweep(), sweepEveryMs);
     participant[serving].buses.push(bus);
   }
@@ -92,6 +97,7 @@ export class ParticipantActor {
       });
     }
     clearInterval(this.#sweeper);
+    this.#unwatch();
     this.#worker.stop();
     const { buses } = this.#participant[serving];
     buses.splice(buses.indexOf(this.#bus), 1);
@@ -187,7 +193,9 @@ export class ParticipantActor {
     this.#jobs.delete(name);
     this.#count(job, -job.requests.length);
     this.#recordReply(job.command, job.message, reply, job.began);
-    for (const request of job.requests) this.#answer(request, reply);
+    this.#replies.add(performance.now() - job.began, () => {
+      for (const request of job.requests) this.#answer(request, reply);
+    });
   }
 
   #count({ command, message }: Job, change: number): void {

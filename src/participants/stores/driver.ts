@@ -48,6 +48,8 @@ export type Work<Tx, T> = (transaction: Transaction<Tx>) => MaybePromise<T>;
 export interface Driver<Tx> {
   /** What a SELECT needs at its end to lock its rows. */
   readonly forUpdate: string;
+  /** How much work waits for its turn. Absent where work that has waited ends together anyway. */
+  readonly backlog?: number;
   /** It may call `work` again, after a rollback that a repeat can mend. */
   transaction<T>(work: Work<Tx, T>, sharing?: Sharing): MaybePromise<T>;
   /** A transaction in which `skald_format` exists, and during which no other replica makes or changes tables. */

@@ -77,6 +77,10 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     });
   }
 
+  get backlog(): number {
+    return this.#inTurn.pendingCount + (this.#groups?.backlog ?? 0);
+  }
+
   async transaction<T>(work: Work<Tx, T>, sharing?: Sharing): Promise<T> {
     TransactionGuard.refuseNesting(this.#adapter.pool);
     const job = new Job(work, sharing);

@@ -28,10 +28,16 @@ export class PostgresGroups<Tx> {
   /** By key: two jobs on one row must not share, because all rows are claimed before any job runs. */
   #gathered = new Map<string | Job<Tx>, Job<Tx>>();
   #atWork = 0;
+  /** The jobs of groups at work, other than the first of each. */
+  #followers = 0;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(runner: GroupRunner<Tx>) {
     this.#runner = runner;
+  }
+
+  get backlog(): number {
+    return this.#gathered.size + this.#followers;
   }
 
   add(job: Job<Tx>): void {
@@ -51,7 +57,9 @@ export class PostgresGroups<Tx> {
     this.#gathered = new Map();
     clearTimeout(this.#timer);
     this.#atWork++;
+    this.#followers += jobs.length - 1;
     await (jobs.length === 1 ? this.#alone(jobs[0] as Job<Tx>) : this.#together(jobs));
+    this.#followers -= jobs.length - 1;
     if (--this.#atWork === 0) void this.#send();
   }
 
