@@ -75,20 +75,28 @@ export class EventRegistry {
   ): RowChanger {
     const { events } = this.store;
     return {
-      change: (claim, decide) => {
+      change: (claim, decide, unwanted) => {
         let draft: OutboxDraft | undefined;
         const stored = andThen(events.open(), () =>
-          rows.change(claim, (row, session) => {
-            const { tx } = session.context;
-            const origin = { source: this.name, namespace: row.namespace, ...causeOf(row) };
-            const own = new OutboxDraft(emits, origin, events.guardOf(tx));
-            draft = own;
-            const rollBack = (): MaybePromise<unknown> => andThen(session.rollBack(), () => own.clear());
-            const next = decide(row, { ...session, context: { tx, publish: own.publish, start: own.start }, rollBack });
-            return andThen(next, (changed) =>
-              andThen(own.write(events, tx, conversions ?? conversionsIn(changed)), () => changed),
-            );
-          }),
+          rows.change(
+            claim,
+            (row, session) => {
+              const { tx } = session.context;
+              const origin = { source: this.name, namespace: row.namespace, ...causeOf(row) };
+              const own = new OutboxDraft(emits, origin, events.guardOf(tx));
+              draft = own;
+              const rollBack = (): MaybePromise<unknown> => andThen(session.rollBack(), () => own.clear());
+              const next = decide(row, {
+                ...session,
+                context: { tx, publish: own.publish, start: own.start },
+                rollBack,
+              });
+              return andThen(next, (changed) =>
+                andThen(own.write(events, tx, conversions ?? conversionsIn(changed)), () => changed),
+              );
+            },
+            unwanted,
+          ),
         );
         return andThen(stored, (row) => this.#committed(draft, row));
       },

@@ -125,6 +125,11 @@ export class ParticipantActor {
     const { command } = request;
     const message = this.#read(request);
     if (!message) return;
+    // Even if it is turned away as busy: that is when the runs that nobody wants are most in the way.
+    if (message.op !== "run") {
+      const givenUp = this.#jobs.get(jobName(command, { ...message, op: "run" }));
+      givenUp?.aborter.giveUp(`the saga has given up this run, and sent its ${message.op}`);
+    }
     const taken = this.#inJobs > 0 ? this.#inJobsByQueue.get(queueName(command, message)) : 0;
     if (taken && !mayTakePlace(taken, this.#limits.maxInFlight - this.#inJobs)) {
       this.#answer(request, this.#busy(command, taken));
@@ -136,10 +141,6 @@ export class ParticipantActor {
       running.requests.push(request);
       this.#count(running, 1);
       return;
-    }
-    if (message.op !== "run") {
-      const givenUp = this.#jobs.get(jobName(command, { ...message, op: "run" }));
-      givenUp?.aborter.abort(`the saga has given up this run, and sent its ${message.op}`);
     }
     const aborter = new HandlerAbort();
     const began = performance.now();
@@ -161,8 +162,8 @@ export class ParticipantActor {
     reply.then((late) => this.#finish(name, job, late));
   }
 
-  #reply(command: string, message: CommandMessage, aborter: HandlerAbort): MaybePromise<Reply> {
-    const options = { namespace: this.#bus.subjects.namespace, logger: this.#logger, signal: aborter.signal };
+  #reply(command: string, message: CommandMessage, { signal, unwanted }: HandlerAbort): MaybePromise<Reply> {
+    const options = { namespace: this.#bus.subjects.namespace, logger: this.#logger, signal, unwanted };
     const joining = this.#replica.admit();
     const admitting = joining ? joining.then(() => this.#witness.admit(message)) : this.#witness.admit(message);
     if (!admitting) return this.#participant[serving].reply(command, message, options);
@@ -192,7 +193,7 @@ export class ParticipantActor {
     if (this.#jobs.get(name) !== job) return;
     this.#jobs.delete(name);
     this.#count(job, -job.requests.length);
-    this.#recordReply(job.command, job.message, reply, job.began);
+    this.#recordReply(job.command, job.message, reply, job.began, job.aborter.shed);
     this.#replies.add(performance.now() - job.began, () => {
       for (const request of job.requests) this.#answer(request, reply);
     });
@@ -215,10 +216,16 @@ export class ParticipantActor {
     }
   }
 
-  #recordReply(command: string, { saga, id, step, op, attempt }: CommandMessage, reply: Reply, began: number): void {
+  #recordReply(
+    command: string,
+    { saga, id, step, op, attempt }: CommandMessage,
+    reply: Reply,
+    began: number,
+    shed = false,
+  ): void {
     this.#counts[reply.outcome]++;
     this.meter.answered(command, op, reply.outcome, performance.now() - began);
-    if (reply.outcome === "retry") {
+    if (reply.outcome === "retry" && !shed) {
       this.#logger.warn(
         { saga, id, step, command, op, attempt, code: reply.code, error: reply.message },
         "a command failed",

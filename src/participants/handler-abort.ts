@@ -1,15 +1,30 @@
 import { AsyncResource } from "node:async_hooks";
+import { AttemptError } from "../core/causes.js";
 
 /** The abort signal of one attempt. It is made only if the handler asks for it. */
 export class HandlerAbort {
   #controller: AbortController | undefined;
   #handlersContext: AsyncResource | undefined;
+  #givenUp = false;
+  /** Whether a store has dropped the attempt before it began. */
+  shed = false;
 
   readonly signal = (): AbortSignal => {
     this.#controller ??= new AbortController();
     this.#handlersContext ??= new AsyncResource("skald.abort");
     return this.#controller.signal;
   };
+
+  readonly unwanted = (): Error | undefined => {
+    this.shed = this.#givenUp;
+    return this.shed ? new AttemptError("stale", "the saga gave this run up while it waited for its turn") : undefined;
+  };
+
+  /** Only this ends a run that is still waiting. After `handlerTimeout`, the next attempt needs its verdict. */
+  giveUp(reason: string): void {
+    this.#givenUp = true;
+    this.abort(reason);
+  }
 
   /** The listeners run as part of the handler, so that one which throws does not end the process. */
   abort(reason: string): void {

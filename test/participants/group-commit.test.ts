@@ -84,6 +84,13 @@ describeSqlStores((open, _, { dialect, write }) => {
     ]);
   });
 
+  test("commands that are no longer wanted when their turn comes are dropped, and their neighbours are not", async () => {
+    const { shop, calls, effects } = await sharing();
+    const send = (key) => shop.send("run", key, {}, { unwanted: () => (key < "c" ? new Error("dropped") : undefined) });
+    expect(await Promise.all([..."acbd"].map(send))).toEqual([retry("dropped"), done, retry("dropped"), done]);
+    expect([await send("a"), calls, await effects()]).toEqual([retry("dropped"), [..."cd"], [..."cd"]]);
+  });
+
   test("a deferred constraint fails only the command that broke it", async () => {
     const orphan = async ({ tx }) => (await sql(tx, "INSERT INTO child VALUES (7)")) && done.output;
     const { all, effects, store, calls } = await sharing({ orphan });

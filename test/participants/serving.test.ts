@@ -9,11 +9,11 @@ import { busOn, capturedLogger, done, fenced, gate, message, shop, shopOn, undon
 
 const subject = "skald.cmd.shop.take";
 
-async function serve(handler = {}, options = {}) {
+async function serve(handler = {}, options = {}, database = { store: memory(), write() {} }) {
   const broker = await startBroker();
   const { lines, logger } = capturedLogger();
   const [bus, engine] = [await busOn(broker, { logger }), await busOn(broker)];
-  const participant = shopOn({ store: memory(), write() {} }, handler);
+  const participant = shopOn(database, handler);
   const running = await startParticipants(bus, [participant], options);
   cleanUp(() => running.stop());
   const request = (data, timeoutMs = 60_000) => engine.request(subject, data, timeoutMs);
@@ -93,6 +93,19 @@ test("a slow handler holds up no other key, and a repeat joins it", async () => 
   held.open();
   expect(await Promise.all(slow)).toEqual([done, done]);
   expect(started).toEqual(["slow", "quick"]);
+});
+
+test("a run that is given up while it waits for the database never begins, and its undo fences it", async () => {
+  const { held, started, run } = slowHandler();
+  const { send, counts, lines } = await serve({ run }, {}, await sqliteDatabase(Libsql));
+  const slow = send("run", "slow");
+  await held.reached;
+  const replies = Promise.all([send("run", "k"), send("run", "k"), send("run", "other"), send("undo", "k")]);
+  await until("all are taken", async () => counts().inFlight === 5 && counts().messages === 5);
+  held.open();
+  const stale = expect.objectContaining({ outcome: "retry", code: "stale" });
+  expect([await slow, await replies, await send("run", "k")]).toEqual([done, [stale, stale, done, undone], fenced]);
+  expect([started, lines.filter(({ level }) => level >= 40)]).toEqual([["slow", "other"], []]);
 });
 
 test("past its share of the places a command is asked to retry, while its undos are served", async () => {

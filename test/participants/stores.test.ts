@@ -1,6 +1,8 @@
+import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
-import { postgres, sqlite } from "../../src/index.js";
+import { z } from "zod";
+import { contract, implement, postgres, sqlite } from "../../src/index.js";
 import { describePostgres, type Postgres, startPostgres, tempDir, until } from "../support/index.js";
 import {
   describeSqlStores,
@@ -11,9 +13,31 @@ import {
   sqliteDatabase,
   sqliteDrivers,
 } from "./backends.js";
-import { done, gate, shopOn } from "./fixtures.js";
+import { done, gate, message, shopOn } from "./fixtures.js";
 
 describeSqlStores((open) => {
+  test("of replicas that start at once with different keys, one is admitted", async () => {
+    const database = await open();
+    await database.store.rows.open();
+    const replicas = Array.from({ length: 4 }, () => database.replica({ keys: randomBytes(32).toString("hex") }));
+    const results = await Promise.allSettled(replicas.map(({ rows }) => rows.open()));
+    const admitted = replicas.filter((_, index) => results[index].status === "fulfilled");
+    const marks = await database.store.transaction((tx) => sql(tx, "SELECT token FROM skald_probe"));
+    expect([admitted.length, marks]).toEqual([1, [{ token: `encrypted:${admitted[0].cipher.keys.current}` }]]);
+  });
+
+  test("an empty output is not encrypted, and does not count as a payload in the clear", async () => {
+    const store = (await open()).replica({ keys: randomBytes(32).toString("hex") });
+    const echo = contract("echo", { say: { input: z.any(), output: z.any() } });
+    const participant = implement(echo, store, { say: { run: ({ input }) => input } });
+    await participant.handle("say", message("run", "a", { input: {} }));
+    await participant.handle("say", message("run", "b", { input: { secret: 1 } }));
+    const rows = await store.transaction((tx) => sql(tx, "SELECT reply FROM skald_barrier ORDER BY key"));
+    expect(rows.map(({ reply }) => reply.startsWith("encrypted:"))).toEqual([false, true]);
+    await store.events.open();
+    expect(await store.cipher.count()).toEqual({ [store.cipher.keys.current]: 1 });
+  });
+
   test("replicas that start at once make the tables once", async () => {
     const database = await open();
     await Promise.all(Array.from({ length: 6 }, () => database.replica().rows.open()));

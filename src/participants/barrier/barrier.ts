@@ -3,6 +3,7 @@ import type { Command } from "../../core/contract.js";
 import type { CommandMessage, Reply } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { AttemptContext, CommandContext, TransactionContext, UndoContext } from "../handlers.js";
+import type { Unwanted } from "../stores/driver.js";
 import type { Session } from "../stores/store.js";
 import type { Row } from "./row.js";
 import { recall } from "./seen.js";
@@ -34,6 +35,8 @@ export interface HandleOptions {
   readonly payloads?: readonly unknown[];
   /** Gives the handler's `signal`. It is called only if the handler uses that. */
   readonly signal?: () => AbortSignal;
+  /** For Skald's own use. */
+  readonly unwanted?: Unwanted;
 }
 
 /** What a barrier is asked to do with a row. A command's message is one, and an event is only ever asked to `run`. */

@@ -38,7 +38,7 @@ export class LocalBarrier implements Barrier {
     const { checkpoint } = options;
     const beforeCommit = (next: MaybePromise<Row>): MaybePromise<Row> =>
       checkpoint ? andThen(next, (changed) => andThen(checkpoint("beforeCommit"), () => changed)) : next;
-    const stored = this.#rows.change(claim, (row, session) => {
+    const decide = (row: Row, session: Session<unknown>): MaybePromise<Row> => {
       switch (nextMove(request, row.state)) {
         case "run":
           return beforeCommit(this.#run(row, session, request, options));
@@ -55,8 +55,8 @@ export class LocalBarrier implements Barrier {
         case "resolve":
           throw new Error(`${row.command} began as an outside effect, so only an outside handler can finish it`);
       }
-    });
-    return andThen(stored, (row) => replyOf(request.op, row));
+    };
+    return andThen(this.#rows.change(claim, decide, options.unwanted), (row) => replyOf(request.op, row));
   }
 
   #run(claimed: Row, session: Session<unknown>, request: BarrierRequest, options: HandleOptions): MaybePromise<Row> {

@@ -48,14 +48,15 @@ export class OutsideBarrier implements Barrier {
   }
 
   async handle(request: BarrierRequest, claim: Row, options: HandleOptions): Promise<Reply> {
-    const row = await this.#rows.change(claim, (found) => {
+    const decide = (found: Row): MaybePromise<Row> => {
       const move = nextMove(request, found.state);
       if (move === "reportLoss") throw lossOf(found);
       if (move === "fence") return decided(found, fenced);
       if (move !== "run") return found;
       // An input that does not parse must leave no intent behind, or nothing could ever resolve it.
       return andThen(seeInput(this.#command, found), ({ row }): Row => ({ ...row, state: "intent" }));
-    });
+    };
+    const row = await this.#rows.change(claim, decide, options.unwanted);
     return this.#finish(request, { ...row, position: claim.position }, options);
   }
 

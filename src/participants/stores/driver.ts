@@ -11,6 +11,9 @@ export interface Statement {
 
 export const endedByHandler = "the handler ended the barrier's transaction; it must not COMMIT or ROLLBACK";
 
+/** Asked when work that has waited is about to begin. If it gives an error, the work fails with that, and costs nothing. */
+export type Unwanted = () => Error | undefined;
+
 /** Describes work that may share its commit with other work, because to run it again does no harm, even after it has committed. */
 export interface Sharing {
   /** Work of one kind is expected to take about as long each time. */
@@ -21,6 +24,7 @@ export interface Sharing {
   readonly first?: Statement;
   /** The work is likely to take the barrier's savepoint right after `first`. */
   readonly mayRollBack?: boolean;
+  readonly unwanted?: Unwanted;
 }
 
 /** Runs Skald's own SQL in an open transaction. Each `?` is a parameter. */

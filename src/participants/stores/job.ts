@@ -20,6 +20,13 @@ export class Job<Tx, T = unknown> {
     });
   }
 
+  /** Fails the job if it is no longer wanted, and says whether it did. Only for a job that is not at work. */
+  shed(): boolean {
+    const reason = this.sharing?.unwanted?.();
+    if (reason) this.reject(reason);
+    return reason !== undefined;
+  }
+
   /** In the caller's async context, so that it has its own trace, and no other job's handler is taken for its maker. */
   run(transaction: Transaction<Tx>): MaybePromise<unknown> {
     return this.#caller.runInAsyncScope(this.#work, undefined, transaction);

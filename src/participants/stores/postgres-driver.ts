@@ -119,7 +119,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     const { poolSize } = this.#adapter;
     for (let attempt = 1; ; attempt++) {
       try {
-        return job.resolve((await this.#attempt([job], isolation))[0]);
+        return await this.#attempt([job], isolation);
       } catch (error) {
         if (error instanceof ReadOnly) this.#serverIsReadOnly ||= attempt > poolSize;
         const wasReset = sqlStateOf(error) === lostStatement && attempt <= poolSize;
@@ -133,10 +133,9 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   async #together(jobs: readonly Job<Tx>[]): Promise<GroupFailure<Tx> | undefined> {
     let open: PostgresTransaction<Tx> | undefined;
     try {
-      const values = await this.#attempt(jobs, this.#isolation, (transaction) => {
+      await this.#attempt(jobs, this.#isolation, (transaction) => {
         open = transaction;
       });
-      for (const [index, job] of jobs.entries()) job.resolve(values[index]);
       return undefined;
     } catch (error) {
       const mayPassAlone =
@@ -145,12 +144,13 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     }
   }
 
-  /** Waiting to begin and the transaction itself each have the whole timeout. */
+  /** Settles the jobs, unless it throws. Waiting to begin and the transaction itself each have the whole timeout. */
   async #attempt(
-    jobs: readonly Job<Tx>[],
+    given: readonly Job<Tx>[],
     isolation: string | undefined,
     onOpen?: (transaction: PostgresTransaction<Tx>) => void,
-  ): Promise<unknown[]> {
+  ): Promise<void> {
+    let jobs = given;
     const settings = { adapter: this.#adapter, timeoutMs: this.#timeoutMs, isolation, lent: this.#lent };
     let open: { tx: Tx; transaction: PostgresTransaction<Tx> } | undefined;
     /** A library whose ROLLBACK fails too may throw that in its place. */
@@ -180,13 +180,15 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     };
     const begin = (): Promise<unknown[]> => {
       queued = false;
-      return late ? expiry : Promise.race([this.#adapter.transaction(inside), expiry]);
+      if (late) return expiry;
+      jobs = given.filter((job) => !job.shed());
+      return jobs.length === 0 ? Promise.resolve([]) : Promise.race([this.#adapter.transaction(inside), expiry]);
     };
     try {
-      const result = await Promise.race([this.#inTurn(begin), expiry]);
+      const values = await Promise.race([this.#inTurn(begin), expiry]);
       open?.transaction.end("committed");
-      this.#serverIsReadOnly = false;
-      return result;
+      if (open) this.#serverIsReadOnly = false;
+      for (const [index, job] of jobs.entries()) job.resolve(values[index]);
     } catch (error) {
       open?.transaction.end("rolledBack");
       if (failed) throw failed.error;

@@ -12,6 +12,9 @@ import { untilDone } from "./tables.js";
 type PayloadColumn = "input" | "reply" | "seen";
 type RowName = Pick<Row, "command" | "key">;
 
+/** The reply of a command that returns nothing, which says no more than the row's state. */
+const emptyOutput = toStoredText({ outcome: "done", output: {} });
+
 const isEncrypted = (column: string): string => `${column} LIKE '${encryptedTextPrefix}%'`;
 
 /** The key's id; or "" for a payload in the clear, which a column has if the condition holds; or NULL. */
@@ -29,7 +32,7 @@ const cipherSql = {
   removeMark: "DELETE FROM skald_probe WHERE token = ?",
   /** In pages, so that no command waits long for the database. */
   keysOfRows: `SELECT command, key, ${keyIn("input", "input NOT IN ('', 'null')")} AS input,
-    ${keyIn("reply", `reply LIKE '%"output"%' OR reply LIKE '%"data"%'`)} AS reply,
+    ${keyIn("reply", `reply <> '${emptyOutput}' AND (reply LIKE '%"output"%' OR reply LIKE '%"data"%')`)} AS reply,
     ${keyIn("seen", `seen LIKE '%"value"%'`)} AS seen
     FROM skald_barrier WHERE (command, key) > (?, ?) ORDER BY command, key LIMIT 2000`,
   otherCounts: [
@@ -68,7 +71,7 @@ export class SqlCipher<Tx> implements StoreCipher {
   /** One column of a barrier row as it is stored. It opens in no other row or column. */
   pack<Column extends PayloadColumn>(row: Row, column: Column): string {
     const text = toStoredText(row[column]);
-    const encrypts = this.keys.current !== undefined && holdsPayload[column](row[column]);
+    const encrypts = this.keys.current !== undefined && text !== emptyOutput && holdsPayload[column](row[column]);
     return encrypts ? this.keys.encryptText(text, placeOf(row, column)) : text;
   }
 
@@ -107,11 +110,14 @@ export class SqlCipher<Tx> implements StoreCipher {
 
   async #mark(): Promise<void> {
     const { current } = this.keys;
-    const write = async (sql: string, id: string): Promise<unknown> =>
-      this.#driver.transaction(({ run }) => run(sql, encryptedTextPrefix + id));
     const marked = await this.#driver.transaction((connection) => this.requireFit(connection));
-    if (current && !marked.includes(current)) await write(cipherSql.addMark, current);
-    for (const id of marked) if (id !== current) await write(cipherSql.removeMark, id);
+    if (marked.join() === (current ?? "")) return;
+    // Unlocked, two replicas that start together could each add a key that the other lacks, or remove each other's mark.
+    await this.#driver.changeTables(async (connection) => {
+      const others = (await this.requireFit(connection)).filter((id) => id !== current);
+      if (current) await connection.run(cipherSql.addMark, encryptedTextPrefix + current);
+      for (const id of others) await connection.run(cipherSql.removeMark, encryptedTextPrefix + id);
+    });
   }
 }
 

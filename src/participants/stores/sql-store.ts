@@ -8,7 +8,14 @@ import type { KeyOptions } from "../../transport/key-settings.js";
 import { laterOf } from "../barrier/position.js";
 import { behindHorizon, type Row, type RowState } from "../barrier/row.js";
 import { barrierSql } from "./barrier-sql.js";
-import { type Columns, type Driver, endedByHandler, type Statement, type Transaction } from "./driver.js";
+import {
+  type Columns,
+  type Driver,
+  endedByHandler,
+  type Statement,
+  type Transaction,
+  type Unwanted,
+} from "./driver.js";
 import { SqlCipher } from "./sql-cipher.js";
 import { positionIn, positionParameters, SqlLedger } from "./sql-ledger.js";
 import { type Rows, type Session, type Store, wrappedWork } from "./store.js";
@@ -53,7 +60,11 @@ class SqlRows<Tx> implements Rows<Tx> {
     this.open = () => andThen(makeTables(), cipher.admit);
   }
 
-  change(claim: Row, decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>): MaybePromise<Row> {
+  change(
+    claim: Row,
+    decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>,
+    unwanted?: Unwanted,
+  ): MaybePromise<Row> {
     const { command, key } = claim;
     const work = (transaction: Transaction<Tx>): MaybePromise<Row> =>
       andThen(this.#locked(transaction, claim), (found) => {
@@ -87,7 +98,7 @@ class SqlRows<Tx> implements Rows<Tx> {
     return andThen(this.open(), () => {
       const first = insert(this.#cipher, claim);
       const mayRollBack = this.#mayRollBack.has(command);
-      return this.#driver.transaction(work, { kind: command, key: `${command} ${key}`, first, mayRollBack });
+      return this.#driver.transaction(work, { kind: command, key: `${command} ${key}`, first, mayRollBack, unwanted });
     });
   }
 

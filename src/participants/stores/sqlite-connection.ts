@@ -106,10 +106,10 @@ export class SqliteConnection<Db extends SqliteHandle> {
     // This pragma takes effect when it is compiled, and to run it as well makes SQLite compile every statement anew.
     // SQLite does not promise the first, so it is tried.
     const [{ query_only: before }] = db.prepare("PRAGMA query_only").all() as [Columns];
-    db.exec("EXPLAIN PRAGMA query_only = true");
+    db.exec("EXPLAIN QUERY PLAN PRAGMA query_only = true");
     const [{ query_only: after }] = db.prepare("PRAGMA query_only").all() as [Columns];
     db.exec(`PRAGMA query_only = ${before}`);
-    if (after !== before) this.#setQueryOnly = "EXPLAIN PRAGMA query_only";
+    if (after !== before) this.#setQueryOnly = "EXPLAIN QUERY PLAN PRAGMA query_only";
     return setBusyTimeout;
   }
 

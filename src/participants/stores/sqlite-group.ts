@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { andThen, isPromise, type MaybePromise, within } from "../../runtime/maybe-promise.js";
-import { type Columns, endedByHandler, type Parameter, type Transaction } from "./driver.js";
+import { andThen, isPromise, within } from "../../runtime/maybe-promise.js";
+import { type Columns, endedByHandler, type Parameter, type Statement, type Transaction } from "./driver.js";
 import type { Job } from "./job.js";
 import type { Pace } from "./pace.js";
 import type { SqliteConnection, SqliteHandle } from "./sqlite-connection.js";
@@ -28,6 +28,8 @@ export interface GroupHost<Db> {
 interface Member<Db> {
   readonly turn: Turn<Db>;
   readonly transaction: Transaction<Db>;
+  /** What the job has left to be run last. */
+  readonly lasts: Statement[];
   value?: unknown;
   returned?: true;
 }
@@ -69,9 +71,13 @@ export class SqliteGroup<Db extends SqliteHandle> {
     return this.#waitedMs < slowMs && performance.now() < this.#began + gatherForMs;
   }
 
-  /** Runs a job. It never throws: a failure goes to the job's caller. */
-  add(turn: Turn<Db>): MaybePromise<void> {
-    const member: Member<Db> = { turn, transaction: this.#lend() };
+  /**
+   * Runs a job. It never throws: a failure goes to the job's caller. A job that waits gives the rest of its work, which
+   * leaves the handle open to writes. So nothing may be awaited between that and the next `add` or `commit`.
+   */
+  add(turn: Turn<Db>): Promise<() => void> | undefined {
+    const lasts: Statement[] = [];
+    const member: Member<Db> = { turn, lasts, transaction: this.#lend(lasts) };
     const { transaction } = member;
     const { first } = turn.job.sharing ?? {};
     this.#closed = turn.kind === undefined;
@@ -85,7 +91,8 @@ export class SqliteGroup<Db extends SqliteHandle> {
         member.returned = true;
         return transaction.guard.finish(turn.timeoutMs / 2);
       });
-      return isPromise(result) ? this.#await(member, Promise.resolve(result)) : this.#keep(member, true);
+      if (isPromise(result)) return this.#await(member, Promise.resolve(result));
+      this.#keep(member, true);
     } catch (error) {
       this.#drop(member);
       turn.job.reject(error);
@@ -116,7 +123,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     }
   }
 
-  async #await(member: Member<Db>, working: Promise<unknown>): Promise<void> {
+  async #await(member: Member<Db>, working: Promise<unknown>): Promise<() => void> {
     const { turn } = member;
     const { job, timeoutMs } = turn;
     const began = performance.now();
@@ -135,17 +142,19 @@ export class SqliteGroup<Db extends SqliteHandle> {
       limited.catch(ignore);
       this.#connection.setShut(true);
       await limited;
-      this.#keep(member, waitedMs() < slowMs);
+      const quick = waitedMs() < slowMs;
+      return () => this.#keep(member, quick);
     } catch (error) {
       this.#drop(member);
       if (job.sharing && waitedMs() >= slowMs) this.#host.pace.observe(job.sharing.kind, false);
       if (error !== overdue) {
         job.reject((error as { code?: unknown })?.code === "SQLITE_READONLY" ? bareWrite(error) : error);
-        return;
+        return ignore;
       }
       // It is still running, and a write of its on the bare handle would now commit by itself.
       const ended = member.returned ? sleep(leftoversMs) : working;
       this.#host.repeatAfter(turn, within(ended.catch(ignore), timeoutMs, "the transaction"));
+      return ignore;
     } finally {
       clearImmediate(marker);
       this.#waitedMs += waitedMs();
@@ -153,9 +162,19 @@ export class SqliteGroup<Db extends SqliteHandle> {
   }
 
   #keep(member: Member<Db>, quick: boolean): void {
-    // Either throws if the member has swallowed the loss of the transaction, which must not be put down to the next.
-    if (this.#done.length > 0) this.#connection.exec("RELEASE skald_member");
-    else this.#connection.use(ignore, false);
+    try {
+      this.#connection.setShut(false);
+      for (const { sql, parameters } of member.lasts) {
+        if (this.#run(sql, parameters) === 0) throw new Error(endedByHandler);
+      }
+      // Either throws if the member has swallowed the loss of the transaction, which must not be put down to the next.
+      if (this.#done.length > 0) this.#connection.exec("RELEASE skald_member");
+      else this.#connection.use(ignore, false);
+    } catch (error) {
+      this.#drop(member);
+      member.turn.job.reject(error);
+      return;
+    }
     this.#done.push(member);
     this.present = undefined;
     const { sharing } = member.turn.job;
@@ -193,7 +212,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     }
   }
 
-  #lend(): Transaction<Db> {
+  #lend(lasts: Statement[]): Transaction<Db> {
     const connection = this.#connection;
     const { db, use } = connection;
     const guard = new SqliteGuard(db, use);
@@ -205,9 +224,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
       hasSavepoint: false,
       run,
       all: (sql, ...parameters) => guard.sendOwn(() => use(() => connection.prepare(sql).all(parameters) as Columns[])),
-      runLast({ sql, parameters }) {
-        if (run(sql, ...parameters) === 0) throw new Error(endedByHandler);
-      },
+      runLast: (statement) => void lasts.push(statement),
     };
   }
 

@@ -1,7 +1,6 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import Denque from "denque";
 import { outsideScopes } from "../../runtime/handler-scope.js";
-import { isPromise } from "../../runtime/maybe-promise.js";
 import type { Sharing, Transaction, Work } from "./driver.js";
 import { endOfTurn, Job } from "./job.js";
 import { Pace } from "./pace.js";
@@ -72,8 +71,8 @@ export class Writer<Db extends SqliteHandle> implements GroupHost<Db> {
       if (group) {
         do {
           const adding = group.add(queue.shift() as Turn<Db>);
-          if (isPromise(adding)) await adding;
-        } while (!queue.isEmpty() && group.takes(queue.peekFront() as Turn<Db>));
+          if (adding) (await adding)();
+        } while (this.#next() && group.takes(queue.peekFront() as Turn<Db>));
         group.commit();
         this.#sinceTurn++;
       }
@@ -86,7 +85,7 @@ export class Writer<Db extends SqliteHandle> implements GroupHost<Db> {
   /** If it cannot, it fails the jobs that can wait no longer. */
   #begin(): SqliteGroup<Db> | undefined {
     const queue = this.#queue;
-    for (let turn = queue.peekFront(); turn; turn = queue.peekFront()) {
+    for (let turn = this.#next(); turn; turn = this.#next()) {
       try {
         if (performance.now() >= turn.deadline) {
           throw new Error(`the database stayed locked for more than ${turn.timeoutMs} ms`);
@@ -99,6 +98,11 @@ export class Writer<Db extends SqliteHandle> implements GroupHost<Db> {
       }
     }
     return this.#group;
+  }
+
+  #next(): Turn<Db> | undefined {
+    while (this.#queue.peekFront()?.job.shed()) this.#queue.shift();
+    return this.#queue.peekFront();
   }
 
   #rest(): void {

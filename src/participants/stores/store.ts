@@ -4,7 +4,7 @@ import type { MaybePromise } from "../../runtime/maybe-promise.js";
 import type { Row } from "../barrier/row.js";
 import type { TransactionContext } from "../handlers.js";
 import type { StoreCipher } from "./cipher.js";
-import type { Driver } from "./driver.js";
+import type { Driver, Unwanted } from "./driver.js";
 import type { Ledger } from "./ledger.js";
 import type { TransactionGuard } from "./transaction-guard.js";
 
@@ -63,7 +63,11 @@ export interface Rows<Tx> {
    * stores the row that `decide` returns. Returns that row once it is durable. A throw commits nothing.
    * A row that changes keeps the later of its position and the claim's. A claim behind the horizon is refused.
    */
-  change(claim: Row, decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>): MaybePromise<Row>;
+  change(
+    claim: Row,
+    decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>,
+    unwanted?: Unwanted,
+  ): MaybePromise<Row>;
   /** Deletes up to `limit` rows that were marked at or before a time, and returns how many. */
   deleteEnded(command: string, namespace: string, before: number, limit: number): MaybePromise<number>;
 }

@@ -1,0 +1,47 @@
+import { afterEach, describe, expect, test, vi } from "vitest";
+import { HeldReplies } from "../../src/participants/held-replies.js";
+
+describe("held replies", () => {
+  afterEach(() => vi.useRealTimers());
+
+  function holding(backlog: number) {
+    vi.useFakeTimers();
+    const replies = new HeldReplies();
+    const driver = { backlog };
+    const unwatch = replies.watch({ driver });
+    const sent = [];
+    return { driver, unwatch, sent, add: (name, tookMs = 1000) => replies.add(tookMs, () => sent.push(name)) };
+  }
+
+  test("under a light load none is held", () => {
+    const { add, sent } = holding(7);
+    add("a");
+    expect(sent).toEqual(["a"]);
+  });
+
+  test("none is held for more than 50 ms, or for longer than its command took", () => {
+    const { add, sent } = holding(100);
+    add("a");
+    vi.advanceTimersByTime(49);
+    add("b");
+    expect(sent).toEqual([]);
+    vi.advanceTimersByTime(1);
+    expect(sent).toEqual([..."ab"]);
+    add("c");
+    add("d", 3);
+    vi.advanceTimersByTime(3);
+    expect(sent).toEqual([..."abcd"]);
+  });
+
+  test("they leave once they outnumber the commands that wait, or once few do", () => {
+    const { add, sent, unwatch } = holding(8);
+    for (const name of "abcdefgh") add(name);
+    expect(sent).toEqual([]);
+    add("i");
+    add("j");
+    expect(sent).toEqual([..."abcdefghi"]);
+    unwatch();
+    add("k");
+    expect([sent.length, vi.getTimerCount()]).toEqual([11, 0]);
+  });
+});
