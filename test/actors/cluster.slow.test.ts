@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { startCluster } from "../support/index.js";
+import { streamInfo } from "../../src/transport/jetstream/api.js";
+import { startCluster, until } from "../support/index.js";
 import { order } from "./sagas.js";
 import { down, ids, world } from "./world.js";
 
@@ -7,9 +8,7 @@ test("on a cluster the streams have three replicas, and sagas go on when a node 
   const cluster = await startCluster();
   const w = await world({}, cluster);
   await w.engine();
-  const { config } = JSON.parse(
-    Buffer.from((await w.bus.request("$JS.API.STREAM.INFO.skald_log_0", new Uint8Array(), 20_000)).data),
-  );
+  const { config } = await until("the log to have a leader", () => streamInfo(w.bus, "skald_log_0"));
   expect(config.num_replicas).toBe(3);
   w.stand.script = (command, apply) => (command.step === "pay" ? down : apply());
   await Promise.all(ids(20).map((id) => w.client.start(order, { id, input: {} })));

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { z } from "zod";
 import { explain } from "../../src/operator/explain.js";
 import { readJournal } from "../../src/operator/journal.js";
-import { cleanUp } from "../support/index.js";
+import { cleanUp, until } from "../support/index.js";
 import { shop } from "./sagas.js";
 import { passTime, world } from "./world.js";
 
@@ -35,7 +35,7 @@ test("a delayed saga is accepted at once, and its deadline and its key count fro
   const running = await startParticipants(w.bus, [shopkeeper]);
   cleanUp(() => running.stop());
   await outbox.transaction(({ start }) => start(job, { id: "sent", input, startAt: new Date(started.startAt) }));
-  expect(await w.client.outcome(job, "sent", { wait: "1s" })).toMatchObject({
+  expect(await until("the start to leave the outbox", () => w.client.get(job, "sent"))).toMatchObject({
     step: "(start)",
     startAt: started.startAt,
   });

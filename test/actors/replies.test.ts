@@ -1,7 +1,15 @@
+import { saga } from "skald-sagas";
 import { expect, test } from "vitest";
 import { until } from "../support/index.js";
-import { basket, order } from "./sagas.js";
+import { basket, order, shop } from "./sagas.js";
 import { down, world } from "./world.js";
+
+/** The same steps as `order`. Only the payment is short of time, so a busy machine times out no other step. */
+const hastyOrder = saga("order", { version: 1, input: order.input })
+  .compensable("hold", shop.hold, ({ input }) => input)
+  .pivot("pay", shop.pay, () => ({}), { timeout: "500ms", retryFor: "200ms" })
+  .retryable("ship", shop.ship, () => ({}))
+  .returns(({ results }) => results.hold);
 
 test.each([
   ["bytes that are no map", Buffer.from("oops")],
@@ -41,7 +49,7 @@ test("a stuck saga sends nothing, and takes the pivot's late reply at another en
     if (command.step !== "pay") return apply();
     if (command.op === "run") answerRun = () => respond(apply());
   };
-  const first = await w.engine({ stepTimeout: "1s", retryFor: "300ms" });
+  const first = await w.engine({ sagas: [hastyOrder] });
   expect(await w.client.run(order, { id: "a", input: {} })).toMatchObject({ status: "stuck", step: "pay" });
   await first.stop();
   await w.bus.flush();
@@ -70,7 +78,7 @@ test("three parallel steps answered in one tick, each twice, are recorded once a
 test("an operator's resolve is checked against the contract and journaled with who and why", async () => {
   const w = await world();
   w.stand.script = (command, apply) => (command.step === "pay" ? down : apply());
-  await w.engine({ stepTimeout: "1s", retryFor: "200ms" });
+  await w.engine({ sagas: [hastyOrder] });
   await w.client.start(order, { id: "a", input: {} });
   await expect(w.client.retry(order, "nobody")).rejects.toMatchObject({ code: "notFound" });
   await w.reaches(order, "a", "stuck");

@@ -22,8 +22,13 @@ test("events that the consumer's own replica has lost are read from another, wit
   const stream = world.stream("events");
   const durable = { stream, name: "ear=Rang" };
   const [bad] = cluster.nodes;
+  // A write is acknowledged once two of the three servers have it, so this one may lag.
+  const block = await until("every event on the server to be damaged", () =>
+    readdirSync(bad.dataDir, { recursive: true }).find(
+      (path) => /_events.msgs.1\.blk$/.test(path) && readFileSync(join(bad.dataDir, path)).includes('"e39"'),
+    ),
+  );
   await bad.stop();
-  const block = readdirSync(bad.dataDir, { recursive: true }).find((path) => /_events.msgs.1\.blk$/.test(path));
   const bytes = readFileSync(join(bad.dataDir, block));
   bytes[bytes.indexOf('"e20"')] ^= 1;
   writeFileSync(join(bad.dataDir, block), bytes);

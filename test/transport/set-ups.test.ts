@@ -35,7 +35,8 @@ test("a log is replayed under a small max_request_batch", async () => {
 });
 
 test("the readers of one connection ask for no more at once than a server lets wait for it", async () => {
-  const bus = await open((await startBroker({ config: "max_pending: 20MB" })).url);
+  // A server counts bytes as pending until its whole write has returned, so it can count up to twice what is asked for.
+  const bus = await open((await startBroker({ config: "max_pending: 40MB" })).url);
   await fill(bus, "big", 5, 900_000);
   let [asked, most] = [0, 0];
   const publish = bus.publish.bind(bus);
