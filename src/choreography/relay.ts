@@ -11,7 +11,7 @@ const leaseMs = 3000;
 const pollMs = 500;
 const rowsPerLease = 32;
 
-export const relayTasks: Record<OutboxRow["kind"], string> = {
+const relayTasks: Record<OutboxRow["kind"], string> = {
   event: "publishing from the outbox",
   start: "starting sagas from the outbox",
   verdict: "reporting outside effects from the outbox",

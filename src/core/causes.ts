@@ -1,6 +1,6 @@
 // Why an attempt got no verdict. Programs branch on these codes, and they are all that a caller learns of an error.
 
-export const causeCodes = [
+const causeCodes = [
   // From a participant, in a `retry` reply.
   /** A handler, or its store, threw. */
   "threw",

@@ -5,7 +5,7 @@ export type Payload = null | boolean | number | string | bigint | Date | Uint8Ar
 export type PayloadMap = { [key: string]: Payload };
 
 export const maxPayloadBytes = 256 * 1024;
-export const maxPayloadDepth = 64;
+const maxPayloadDepth = 64;
 /** msgpackr writes a map's size in 16 bits. */
 const maxMapKeys = 65_535;
 export const maxBigintDigits = 1000;

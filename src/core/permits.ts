@@ -19,7 +19,7 @@ export interface Permit {
 }
 
 /** An attempt is taken to reach the provider within this time, unless its answer proves that it did sooner. */
-export const maxTravelMs = 500;
+const maxTravelMs = 500;
 
 /**
  * A permit counts against the rate for a whole period after the provider can last have seen its call. Counting from

@@ -220,7 +220,7 @@ export function leavesOf(views: readonly StepView[]): StepView[] {
 }
 
 /** A group counts as a whole, since all its branches start together. */
-export function pointOfNoReturn(nodes: readonly Outline[]): Outline | undefined {
+function pointOfNoReturn(nodes: readonly Outline[]): Outline | undefined {
   for (const node of nodes) {
     const inner = node.steps && pointOfNoReturn(node.steps);
     if (node.kind === "saga" && inner) return inner;

@@ -98,7 +98,7 @@ export function comparePlaces(a: Place, b: Place): number {
   return a[0] - b[0] || a[1] - b[1] || (a[2] < b[2] ? -1 : a[2] > b[2] ? 1 : 0);
 }
 
-export function isStep(step: string, wanted: string | undefined): boolean {
+function isStep(step: string, wanted: string | undefined): boolean {
   return wanted === undefined || step === wanted || pathOf(step) === wanted;
 }
 

@@ -4,7 +4,7 @@ import type { Bus } from "../transport/bus.js";
 import { decode, msgpack } from "../transport/codec.js";
 import { asBuffer, Code, fetchMessage, hasCode, requireFormat } from "../transport/jetstream/api.js";
 
-export const storedFormat = 3;
+const storedFormat = 3;
 const checksumBytes = 4;
 
 export interface Unsealed {

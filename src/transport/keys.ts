@@ -11,7 +11,7 @@ const cipherFormat = 1;
 const [idAt, saltAt, nonceAt, bodyAt] = [2, 6, 18, 30];
 const tagBytes = 16;
 /** What encryption adds to a message. */
-export const cipherOverheadBytes = bodyAt + tagBytes;
+const cipherOverheadBytes = bodyAt + tagBytes;
 
 /** Neither JSON nor a `typed:` column begins like this. The key's id follows, so that SQL can count rows by key. */
 export const encryptedTextPrefix = "encrypted:";

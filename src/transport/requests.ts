@@ -9,7 +9,7 @@ import type { EraseRequest } from "./erase-request.js";
 import type { Verb } from "./subjects.js";
 import { readPosition, readReply } from "./wire.js";
 
-export const maxWaitMs = 3_600_000;
+const maxWaitMs = 3_600_000;
 const maxTextLength = 2000;
 const maxIdsPerQuestion = 2000;
 

@@ -5,7 +5,7 @@ export type PaymentKind = "charge" | "authorize" | "capture" | "void" | "refund"
 export type PaymentAnswer =
   { readonly status: "approved"; readonly id: string } | { readonly status: "declined" } | Stopped;
 
-export const declineAboveCents = 100_00;
+const declineAboveCents = 100_00;
 
 const database = systemDatabase("provider");
 

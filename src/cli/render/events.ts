@@ -48,7 +48,7 @@ export function letterLines(letters: readonly EventLetter[], now: number): strin
   return columns(rows, ["PARTICIPANT", "LETTER", "EVENT", "CORRELATION", "CAUSE", "WHEN", "MESSAGE"]);
 }
 
-export function retryLine({ participant, letterId, cause }: EventLetter, connection: ConnectionFlags): string {
+function retryLine({ participant, letterId, cause }: EventLetter, connection: ConnectionFlags): string {
   const flags = isOnlyDiscarded(cause) ? ["--events", "--discard"] : ["--events"];
   return commandLine({ verb: "retry", operands: [participant, letterId], flags }, connection);
 }

@@ -117,7 +117,7 @@ export class ParticipantRows {
 }
 
 /** In JSON, which a participant in any language can read. */
-export async function askRows(bus: Bus, question: RowsQuestion): Promise<RowsAnswer> {
+async function askRows(bus: Bus, question: RowsQuestion): Promise<RowsAnswer> {
   const { data } = await bus.request(bus.subjects.survey("rows"), encode(question, "json"), bus.timings.rowsAnswerMs);
   const { error, rows, prunedUpTo } = decode(data);
   if (isMap(error)) throw new SkaldError("unavailable", String(error.message));

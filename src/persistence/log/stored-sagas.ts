@@ -2,7 +2,7 @@ import { memoryBudget } from "../../runtime/memory.js";
 import type { StoredSaga } from "./records.js";
 
 /** A saga's entry, its key, and its places in the maps and timers. */
-export const entryBytes = 500;
+const entryBytes = 500;
 /** A command on its way, without its payload. */
 export const deliveryBytes = 1000;
 

@@ -6,7 +6,7 @@ import { implement } from "../../../dist/index.js";
 import { agency, isSuspect, treasury } from "./trip-saga.js";
 
 export const pools = { roomy: 1_000_000_000, scarce: 10 };
-export const bounceAboveCents = 900;
+const bounceAboveCents = 900;
 
 const bankDatabase = systemDatabase("bank");
 
