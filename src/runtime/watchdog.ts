@@ -1,7 +1,6 @@
-// Runs users' synchronous code so that it can be stopped. Only a `vm` timeout can do that, and each one starts a thread,
-// so all the jobs of one turn of the event loop share one.
+// Runs users' synchronous code so that it can be stopped. All the jobs of one turn of the event loop share one timeout.
 import { getHeapStatistics } from "node:v8";
-import { createContext, Script } from "node:vm";
+import { Stoppable } from "./stoppable.js";
 import type { Timings } from "./timings.js";
 
 /** A job was stopped for good. The message completes a sentence about its code. */
@@ -26,11 +25,12 @@ const idleStopsOfBlocked = 3;
 const maxStops = 8;
 /** More than the young generation can hold in garbage. */
 const minHeapAllowance = 48 * 2 ** 20;
-const script = new Script("run()");
+/** One for the process, since its session is never closed. */
+let stoppable: Stoppable | undefined;
 
 export class Watchdog {
   readonly #limitMs: number;
-  readonly #sandbox = createContext({ run: undefined });
+  readonly #stoppable: Stoppable;
   #queue: Job[] = [];
   /** Jobs that are tried one at a time, by label. The labels take turns, in the map's order. */
   readonly #paced = new Map<string | undefined, Job[]>();
@@ -42,6 +42,8 @@ export class Watchdog {
 
   constructor(limitMs: number) {
     this.#limitMs = limitMs;
+    stoppable ??= new Stoppable();
+    this.#stoppable = stoppable;
   }
 
   /**
@@ -118,7 +120,7 @@ export class Watchdog {
     const cpuBefore = timeoutMs >= this.#limitMs ? process.cpuUsage() : undefined;
     const began = performance.now();
     let begun = 0;
-    this.#sandbox.run = (): void => {
+    const runJobs = (): void => {
       do {
         const { work, endsSlice } = jobs[begun++] as Job;
         try {
@@ -130,12 +132,8 @@ export class Watchdog {
         }
       } while (begun < jobs.length && performance.now() - began < sliceMs);
     };
-    try {
-      script.runInContext(this.#sandbox, { timeout: Math.ceil(timeoutMs) });
-    } catch {
-      // The time ran out. The job that has no outcome is the one that was running.
-    }
-    this.#sandbox.run = undefined;
+    this.#stoppable.run(runJobs, Math.ceil(timeoutMs));
+    // If the time ran out, the job that has no outcome is the one that was running.
     for (const [index, job] of jobs.splice(0, Math.max(1, begun)).entries()) {
       const outcome = outcomes[index];
       if (outcome?.threw) job.reject(outcome.error);

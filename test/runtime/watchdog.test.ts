@@ -1,7 +1,8 @@
 import { execFileSync } from "node:child_process";
+import { Session } from "node:inspector";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { Script } from "node:vm";
+
 import { expect, test, vi } from "vitest";
 import { Child } from "../../src/broker/child.js";
 import { Runaway, Watchdog } from "../../src/runtime/watchdog.js";
@@ -20,7 +21,7 @@ function spy(object, method) {
 }
 
 test("many jobs share one timeout, and each gets its own result or error", async () => {
-  const timeouts = spy(Script.prototype, "runInContext");
+  const timeouts = spy(Session.prototype, "post");
   const watchdog = new Watchdog(10_000);
   const failing = watchdog.run(() => JSON.parse("{"));
   const numbers = Array.from({ length: 1000 }, (_, index) => index);
