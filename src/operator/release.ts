@@ -1,8 +1,8 @@
 // Lets a held partition serve again, once the sagas that its log forgot are known.
 import { SkaldError } from "../core/errors.js";
+import { newestOf } from "../core/log-position.js";
 import { sagaKey } from "../core/names.js";
 import type { LogPosition } from "../core/protocol.js";
-import { newestOf } from "../participants/barrier/position.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { survey } from "../transport/survey.js";

@@ -3,7 +3,7 @@ import { copyFileSync, cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import Libsql from "libsql";
 import { contract, implement, memory, saga, sqlite, startParticipants } from "skald-sagas";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { z } from "zod";
 import { checkHealth } from "../../src/operator/health.js";
 import { listLetters } from "../../src/operator/letters.js";
@@ -136,6 +136,20 @@ test("after a takeover, a payment waits for the participant that may have undone
   await s.serve("stock");
   await s.reaches("order", "held", "completed");
   expect((await checkHealth(s.bus)).problems).toEqual([]);
+});
+
+test("a saga that was taken over waits for its witnesses though its last owner's clock was ahead", async () => {
+  const s = await shop();
+  const { now } = Date;
+  const ahead = vi.spyOn(Date, "now").mockImplementation(() => now() + 60_000);
+  cleanUp(() => ahead.mockRestore());
+  await s.client.run(order, { id: "early", input: { hold: true }, until: "hold" });
+  await Promise.all([s.stopEngine(), s.stop("stock")]);
+  ahead.mockRestore();
+  await s.startEngine();
+  await s.go("early");
+  await s.problem(/stock.act has not been heard/);
+  expect(s.effects).not.toContain("run bank");
 });
 
 test("once the sagas that waited for a witness have been resolved, none is said to wait", async () => {

@@ -1,4 +1,5 @@
 import type { SagaDefinition } from "../../core/definition.js";
+import { isBefore } from "../../core/log-position.js";
 import type { LogPosition } from "../../core/protocol.js";
 import type { SagaState } from "../../core/state.js";
 import { witnessesOf } from "../../core/witnessing.js";
@@ -20,7 +21,8 @@ export class Hearing {
   /** Called when a witness that was awaited has been heard. */
   readonly onHeard = new Set<() => void>();
   readonly #store: PartitionStore;
-  readonly #beganAt = Date.now();
+  /** No saga that was taken over started later. The clock of its last owner may have been ahead of ours. */
+  readonly #lastStartedAt: number = 0;
   /** Each with its database's last watermark of this log. The checkpoint keeps them. */
   readonly #witnesses: Map<string, LogPosition | null>;
   readonly #unheard: Set<string>;
@@ -37,6 +39,7 @@ export class Hearing {
     this.#witnesses = new Map(store.log.checkpoint.witnesses);
     this.#unheard = new Set(this.#witnesses.keys());
     this.#recordsTold = store.log.recordsAppended;
+    for (const { startedAt } of store.entries.values()) this.#lastStartedAt = Math.max(this.#lastStartedAt, startedAt);
   }
 
   get awaited(): string[] {
@@ -50,7 +53,7 @@ export class Hearing {
 
   /** The unheard witnesses that could contradict what this saga does next. */
   owedBy(definition: SagaDefinition, state: SagaState): readonly string[] {
-    if (this.#unheard.size === 0 || state.startedAt > this.#beganAt) return none;
+    if (this.#unheard.size === 0 || state.startedAt > this.#lastStartedAt) return none;
     return witnessesOf(definition, state).filter((name) => this.#unheard.has(name));
   }
 
@@ -124,7 +127,7 @@ export class Hearing {
   /** The answers of two replicas can overtake each other. */
   #record(name: string, watermark: LogPosition | null): void {
     const known = this.#witnesses.get(name);
-    const isLater = watermark && (!known || (watermark.epoch - known.epoch || watermark.seq - known.seq) > 0);
+    const isLater = watermark && (!known || isBefore(known, watermark));
     if (known === undefined || isLater) this.#set(name, watermark);
   }
 

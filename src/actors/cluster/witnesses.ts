@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../core/errors.js";
+import { isBefore, logOf } from "../../core/log-position.js";
 import type { LogPosition } from "../../core/protocol.js";
 import { storeNotice } from "../../persistence/notices.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
@@ -44,10 +45,8 @@ export class Witnesses {
 
   /** An engine is a witness too, of the logs that it has owned. */
   remember(position: LogPosition): void {
-    const { namespaceId, partition, epoch, seq } = position;
-    const name = `${namespaceId} ${partition}`;
-    const known = this.#newest.get(name);
-    if (!known || (epoch - known.epoch || seq - known.seq) > 0) this.#newest.set(name, position);
+    const known = this.#newest.get(logOf(position));
+    if (!known || isBefore(known, position)) this.#newest.set(logOf(position), position);
   }
 
   /** All that is known once the participants have had a moment to answer. */

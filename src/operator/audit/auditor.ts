@@ -1,6 +1,6 @@
+import { newestOf } from "../../core/log-position.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import type { LogPosition } from "../../core/protocol.js";
-import { newestOf } from "../../participants/barrier/position.js";
 import type { RowSummary } from "../../participants/stores/ledger.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import { type Namespace, partitionOf, readNamespace } from "../../persistence/namespace.js";

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { commandName } from "../../core/contract.js";
 import { messageOf } from "../../core/errors.js";
+import { logOf, newestOf } from "../../core/log-position.js";
 import type { Bus } from "../../transport/bus.js";
 import type { Participant } from "../implement.js";
 import type { EndMark, Ledger, RowScope, RowSummary } from "../stores/ledger.js";
 import { askEnded, type EndedAnswer } from "./ended.js";
-import { logOf, newestOf } from "./position.js";
 import { inDoubt } from "./row.js";
 
 export interface PruneOptions {

@@ -2,13 +2,13 @@
 import { isDeepStrictEqual } from "node:util";
 import { commandName } from "../../core/contract.js";
 import { messageOf } from "../../core/errors.js";
+import { concerns, isBefore, isSameOwner, logOf, newestOf } from "../../core/log-position.js";
 import type { LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import type { DatabaseReport, Head, PositionsQuestion, Testimony } from "../../transport/testimony.js";
 import { readPosition } from "../../transport/wire.js";
 import type { Participant } from "../implement.js";
 import type { Ledger } from "../stores/ledger.js";
-import { concerns, isBefore, isSameOwner, logOf, newestOf } from "./position.js";
 
 /** Questions come whether or not the last was answered, and must not crowd a slow database's commands out. */
 const maxOpenQuestions = 8;

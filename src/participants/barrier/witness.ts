@@ -1,11 +1,11 @@
 import { AttemptError } from "../../core/causes.js";
 import { messageOf } from "../../core/errors.js";
+import { concerns, isSameOwner } from "../../core/log-position.js";
 import type { CommandMessage, LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import { requireClearNamespace } from "../namespace-keys.js";
 import type { Ledger } from "../stores/ledger.js";
 import { askEnded } from "./ended.js";
-import { concerns, isSameOwner } from "./position.js";
 
 /**
  * A participant's rows outlive a restore of the broker. Before it obeys a partition's new owner, it has that owner prove

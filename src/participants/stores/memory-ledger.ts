@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
+import { isBefore, newestOf } from "../../core/log-position.js";
 import type { LogPosition } from "../../core/protocol.js";
-import { isBefore, newestOf } from "../barrier/position.js";
 import type { Row } from "../barrier/row.js";
 import { emptied } from "../barrier/spent.js";
 import type { EndMark, Horizon, Ledger, RowScope, RowSummary } from "./ledger.js";

@@ -1,9 +1,9 @@
 import { nothingOutgoing } from "../../choreography/outgoing.js";
 import { MemoryEvents } from "../../choreography/stores/memory.js";
 import { toPositiveMs } from "../../core/duration.js";
+import { laterOf } from "../../core/log-position.js";
 import { checkOptions } from "../../core/options.js";
 import { isPromise, type MaybePromise, within } from "../../runtime/maybe-promise.js";
-import { laterOf } from "../barrier/position.js";
 import { behindHorizon, type Row } from "../barrier/row.js";
 import { MemoryLedger } from "./memory-ledger.js";
 import { type Shelf, Shelves } from "./memory-shelf.js";

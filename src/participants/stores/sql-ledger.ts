@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
+import { newestOf } from "../../core/log-position.js";
 import type { LogPosition } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
-import { newestOf } from "../barrier/position.js";
 import type { RowState } from "../barrier/row.js";
 import { barrierSql } from "./barrier-sql.js";
 import type { Columns, Driver, Parameter } from "./driver.js";

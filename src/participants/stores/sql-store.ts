@@ -1,11 +1,11 @@
 import { nothingOutgoing } from "../../choreography/outgoing.js";
 import { SqlEvents } from "../../choreography/stores/sql.js";
+import { laterOf } from "../../core/log-position.js";
 import { checkOptions } from "../../core/options.js";
 import type { LogPosition } from "../../core/protocol.js";
 import { describeThrown } from "../../core/thrown.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { KeyOptions } from "../../transport/key-settings.js";
-import { laterOf } from "../barrier/position.js";
 import { behindHorizon, type Row, type RowState } from "../barrier/row.js";
 import { barrierSql } from "./barrier-sql.js";
 import {

@@ -1,4 +1,4 @@
-import type { LogPosition } from "../../core/protocol.js";
+import type { LogPosition } from "./protocol.js";
 
 /** Names the log that a position is in. */
 export function logOf({ namespaceId, partition }: LogPosition): string {
