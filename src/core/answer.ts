@@ -4,10 +4,10 @@ import { delayOf, startAtOf } from "./delayed-start.js";
 import type { SagaEvent } from "./events.js";
 import type { Payload } from "./payload.js";
 import type { Effect } from "./pending.js";
-import { findByStep } from "./positions.js";
 import type { Answer, HistoryLine, Status } from "./protocol.js";
 import { forCallers, type Reason, reasonOf } from "./reasons.js";
 import { presentTask, type SagaState, statusOf } from "./state.js";
+import { findByStep } from "./step-index.js";
 
 const erasedParts: Answer["omitted"] = ["exposed", "output", "failure.data"];
 

@@ -2,10 +2,10 @@ import type { SagaDefinition } from "./definition.js";
 import { copyState, type DraftState } from "./drafts.js";
 import type { EventBody, SagaEvent } from "./events.js";
 import { fold } from "./evolve.js";
-import { findByStep } from "./positions.js";
 import type { DeadLetter, Failure, LetterCause } from "./protocol.js";
 import type { Reason } from "./reasons.js";
 import type { SagaState, Task } from "./state.js";
+import { findByStep } from "./step-index.js";
 
 /** The times for steps that set none. */
 export interface Limits {

@@ -9,7 +9,7 @@ import { cannotFail } from "./definition.js";
 import { messageOf } from "./errors.js";
 import type { Expired, Failed, Replied } from "./inputs.js";
 import type { Op, Reply, RetryReply } from "./protocol.js";
-import { maxNotesPerOp } from "./replies.js";
+import { maxErrorsPerOp } from "./replies.js";
 import type { Task } from "./state.js";
 
 export type Stage =
@@ -64,7 +64,7 @@ export interface Delivery {
   readonly deferred: boolean;
   readonly lastError: { readonly message: string; readonly code?: CauseCode; readonly at: number } | undefined;
   /** How many errors the saga has been told of. */
-  readonly notes: number;
+  readonly errorsRecorded: number;
 }
 
 export interface DeliveryTerms {
@@ -105,7 +105,7 @@ export interface Transition {
 const nothing: readonly DeliveryAction[] = [];
 
 export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Delivery {
-  const { step, key, since, limitMs, halts, note, deferred } = task;
+  const { step, key, since, limitMs, halts, lastError, deferred } = task;
   const mustSucceed = op !== "run" || cannotFail(task.kind);
   return {
     step,
@@ -120,15 +120,15 @@ export function beginDelivery(task: Task, op: Op, terms: DeliveryTerms): Deliver
     cappedBackoff: terms.cappedBackoff,
     stage: "queued",
     standing: since <= terms.backAt ? "owedAnAttempt" : "untried",
-    attempts: note?.attempt ?? 0,
+    attempts: lastError?.attempt ?? 0,
     nextAt: Infinity,
     graceUntil: 0,
     owedUntil: terms.backAt + limitMs,
     excusedLateness: false,
     warnAt: deferred ? Infinity : since + terms.warnAfterMs,
     deferred,
-    lastError: note,
-    notes: note?.count ?? 0,
+    lastError,
+    errorsRecorded: lastError?.count ?? 0,
   };
 }
 
@@ -233,7 +233,7 @@ function onDue(before: Delivery, now: number): Transition {
   const owedUntil = Math.max(before.owedUntil, now + before.attemptMs);
   const queued: Delivery = { ...before, stage: "queued", owedUntil };
   if (stage !== "sent") return stay(queued);
-  return note(
+  return recordError(
     queued,
     { code: "noAnswer", message: `no answer on ${address} within ${prettyMs(before.attemptMs)}` },
     now,
@@ -260,7 +260,7 @@ function onReply(before: Delivery, reply: Reply, now: number, random: number): T
   const { key, op, cappedBackoff } = before;
   if (reply.outcome === "retry") {
     const delayMs = Math.max(reply.afterMs ?? 0, backoffMs(ageMs(before, now), random, cappedBackoff));
-    return note({ ...before, stage: "backingOff", nextAt: now + delayMs }, reply, now);
+    return recordError({ ...before, stage: "backingOff", nextAt: now + delayMs }, reply, now);
   }
   const actions: DeliveryAction[] = [{ type: "tell", input: { type: "replied", key, op, reply } }];
   if (reply.outcome !== "pending") {
@@ -279,19 +279,19 @@ function onUnheard(before: Delivery, now: number, random: number): Transition {
   const delayMs = backoffMs(ageMs(before, now), random, before.cappedBackoff);
   const nextAt = now + (now < before.graceUntil ? Math.min(delayMs, before.attemptMs / 4) : delayMs);
   const message = `nobody is listening on ${before.address}`;
-  return note({ ...before, stage: "backingOff", nextAt }, { code: "unheard", message }, now);
+  return recordError({ ...before, stage: "backingOff", nextAt }, { code: "unheard", message }, now);
 }
 
 type AttemptFailure = Pick<RetryReply, "message" | "code" | "final">;
 
 /** Repeats do not wake the saga. It hears only of the first few different errors, and of one that is final. */
-function note(before: Delivery, { message, code, final }: AttemptFailure, now: number): Transition {
-  const { key, op, attempts: attempt, notes } = before;
+function recordError(before: Delivery, { message, code, final }: AttemptFailure, now: number): Transition {
+  const { key, op, attempts: attempt, errorsRecorded } = before;
   const lastError = { message, code, at: now };
-  const isNews = final || (message !== before.lastError?.message && notes < maxNotesPerOp);
+  const isNews = final || (message !== before.lastError?.message && errorsRecorded < maxErrorsPerOp);
   if (!isNews) return stay({ ...before, lastError });
   return {
-    delivery: { ...before, lastError, notes: notes + 1 },
+    delivery: { ...before, lastError, errorsRecorded: errorsRecorded + 1 },
     actions: [{ type: "tell", input: { type: "failed", key, op, attempt, message, code, final } }],
   };
 }

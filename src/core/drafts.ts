@@ -1,7 +1,8 @@
 // Copies for `evolve` to change. They name every field: a spread gives objects of many shapes, which slows all that
 // reads them.
-import { copyList } from "./positions.js";
+
 import type { SagaState, Task } from "./state.js";
+import { copyList } from "./step-index.js";
 
 export type Draft<T> = { -readonly [Field in keyof T]: T[Field] };
 
@@ -60,6 +61,6 @@ export function copyTask(task: Task): Draft<Task> {
     settleCode: task.settleCode,
     deferred: task.deferred,
     stuck: task.stuck,
-    note: task.note,
+    lastError: task.lastError,
   };
 }

@@ -2,10 +2,10 @@ import { createHash } from "node:crypto";
 import { toCauseCode } from "./causes.js";
 import { copyState, copyTask, type Draft, type DraftState } from "./drafts.js";
 import type { SagaEvent } from "./events.js";
-import { copyList, positionOf } from "./positions.js";
 import { forCallers, reasonOf } from "./reasons.js";
 import { sizeOf } from "./size.js";
 import { isOpen, type SagaState, type Task, unstarted } from "./state.js";
+import { copyList, positionOf } from "./step-index.js";
 
 export function replay(saga: string, id: string, events: Iterable<SagaEvent>): SagaState {
   return evolve(unstarted(saga, id), events);
@@ -161,12 +161,12 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
       task.exposed = event.data;
       break;
     case "attemptFailed":
-      task.note = {
+      task.lastError = {
         attempt: event.attempt,
         message: event.message,
         code: toCauseCode(reasonOf(event).code),
         at,
-        count: (task.note?.count ?? 0) + 1,
+        count: (task.lastError?.count ?? 0) + 1,
       };
       break;
     case "settleStarted":
@@ -196,7 +196,7 @@ function enter(task: Draft<Task>, phase: Task["phase"], at: number): Draft<Task>
   task.halts = undefined;
   task.deferred = false;
   task.stuck = undefined;
-  task.note = undefined;
+  task.lastError = undefined;
   return task;
 }
 
@@ -230,7 +230,7 @@ function newTask(
     settleCode: undefined,
     deferred: false,
     stuck: undefined,
-    note: undefined,
+    lastError: undefined,
   };
 }
 

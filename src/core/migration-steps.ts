@@ -2,8 +2,8 @@
 import { commandName } from "./contract.js";
 import { findStep, itemPrefix, type Node, type Outline, pathOf, type SagaDefinition, type Step } from "./definition.js";
 import { settlesForFallback } from "./fallbacks.js";
-import { findByStep } from "./positions.js";
 import type { SagaState, Task } from "./state.js";
+import { findByStep } from "./step-index.js";
 
 type Shape = Outline | Node;
 

@@ -22,7 +22,6 @@ import { passQueue, queueStep } from "./key-queue.js";
 import { withCopies } from "./lazy-copy.js";
 import { checkId } from "./names.js";
 import { type Payload, toOptionalPayload, toPayload } from "./payload.js";
-import { findByStep } from "./positions.js";
 import { QuietItems } from "./quiet-items.js";
 import { read } from "./reading.js";
 import { atOnce } from "./remaking.js";
@@ -40,6 +39,7 @@ import {
 import { haltAsTooLarge, limitReached, Outgrown } from "./size-limits.js";
 import { lengthOfSleep } from "./sleeps.js";
 import { conversionsOf, payloadsOf, type Task } from "./state.js";
+import { findByStep } from "./step-index.js";
 import { drive } from "./stepwise.js";
 import { describeThrown } from "./thrown.js";
 

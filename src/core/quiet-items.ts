@@ -1,8 +1,8 @@
 // Spares a decision the walk through those items of an `each` that have not changed. A task is replaced whenever it
 // changes, so an item whose walk started nothing will start nothing for as long as the tasks that it read are the same.
 import type { Decision } from "./decision.js";
-import { positionOf, scanUpTo } from "./positions.js";
 import type { Task } from "./state.js";
+import { positionOf, scanUpTo } from "./step-index.js";
 
 interface Read {
   readonly position: number;

@@ -4,9 +4,9 @@ import type { Intervened, SagaEvent } from "./events.js";
 import { settlesForFallback } from "./fallbacks.js";
 import type { Intervention, Resolve, SagaInput } from "./inputs.js";
 import { samePayload } from "./payload.js";
-import { findByStep } from "./positions.js";
 import type { Receipt } from "./protocol.js";
 import { type KeptIntervention, presentTask, type SagaState, statusOf } from "./state.js";
+import { findByStep } from "./step-index.js";
 
 /** Cancels that change nothing must not grow a journal without end. */
 const maxIdleCancels = 32;

@@ -10,7 +10,7 @@ import type { Reason } from "./reasons.js";
 import { opOf, type Task, taskAwaiting } from "./state.js";
 
 /** Retries must not grow a journal without end. */
-export const maxNotesPerOp = 4;
+export const maxErrorsPerOp = 4;
 
 export function onReply(decision: Decision, definition: SagaDefinition, input: Replied): void {
   const { key, op, reply, parsing } = input;
@@ -75,7 +75,7 @@ export function onFailure(decision: Decision, { key, op, attempt, message, code 
   if (final) {
     const ownWords = `${task.command} can give no verdict on ${opOf(task)}, however often it is asked`;
     getStuckOnce(decision, task, "error", { code, message: `${ownWords}: ${message}` });
-  } else if (message !== task.note?.message && (task.note?.count ?? 0) < maxNotesPerOp) {
+  } else if (message !== task.lastError?.message && (task.lastError?.count ?? 0) < maxErrorsPerOp) {
     decision.emit({ type: "attemptFailed", step: task.step, attempt, message, reasonCode: code });
   }
 }

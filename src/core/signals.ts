@@ -2,8 +2,8 @@ import type { Decision } from "./decision.js";
 import { findStep, itemPrefix, type SagaDefinition, type WaitStep } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import type { Signalled } from "./inputs.js";
-import { findByStep } from "./positions.js";
 import type { SagaState } from "./state.js";
+import { findByStep } from "./step-index.js";
 
 /** Signals for items that are not known yet cannot be checked against them, so they need a bound. */
 const maxEarlySignals = 1000;

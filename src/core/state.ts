@@ -61,10 +61,10 @@ export interface Task {
   readonly deferred: boolean;
   readonly stuck: (Reason & { readonly cause: LetterCause; readonly at: number }) | undefined;
   /** The last journaled error of the present op, and how many have been journaled. */
-  readonly note: Note | undefined;
+  readonly lastError: RecordedError | undefined;
 }
 
-export interface Note extends Reason {
+export interface RecordedError extends Reason {
   readonly code: CauseCode;
   readonly attempt: number;
   readonly at: number;

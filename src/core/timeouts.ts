@@ -40,12 +40,12 @@ export function onExpiry(decision: Decision, definition: SagaDefinition, input: 
   // It has no effect, so there is nothing to settle.
   else if (task.kind === "check" && hasFallback(definition, step)) decision.emit({ type: "stepSkipped", step });
   else {
-    const error = lastError ?? task.note?.message;
+    const error = lastError ?? task.lastError?.message;
     const missing = task.command ? `${task.command} gave no verdict on ${opOf(task)}` : `signal ${step} did not come`;
     const message = `${missing} within ${prettyMs(task.limitMs)}${error ? `: ${error}` : ""}`;
     const reason: Reason = {
       message,
-      code: (lastError ? lastCode : task.note?.code) ?? (error ? "failed" : "timedOut"),
+      code: (lastError ? lastCode : task.lastError?.code) ?? (error ? "failed" : "timedOut"),
     };
     const reversible = !state.committed && !state.failure && task.phase === "running";
     if (task.phase === "running" && hasFallback(definition, step)) {

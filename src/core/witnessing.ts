@@ -2,8 +2,8 @@
 import { commandName } from "./contract.js";
 import { type CommandStep, findStep, type Node, pathOf, type SagaDefinition } from "./definition.js";
 import { hasFallback } from "./fallbacks.js";
-import { findByStep } from "./positions.js";
 import type { SagaState } from "./state.js";
+import { findByStep } from "./step-index.js";
 
 /** The commands whose databases must be heard before a saga that was taken over may send one, or end. */
 export function witnessesOf(definition: SagaDefinition, { failure, tasks }: SagaState): string[] {

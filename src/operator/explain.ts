@@ -108,11 +108,11 @@ function describe(moment: Moment, outline: readonly Outline[] | undefined, warnA
 
 /** The latest error of each step that is not finished. */
 function errorsOf({ state, attempts }: Moment): NonNullable<Explanation["lastError"]>[] {
-  const errors = state.tasks.filter(isOpen).flatMap(({ step, stuck, note, deferred }) => {
+  const errors = state.tasks.filter(isOpen).flatMap(({ step, stuck, lastError, deferred }) => {
     const live = attempts.find((flight) => flight.step === step);
     const latest = live?.lastError
       ? { message: live.lastError, code: live.lastCode ?? "failed", at: live.lastErrorAt ?? 0 }
-      : note;
+      : lastError;
     // An error from before the participant answered `pending` is over.
     const error = stuck ?? (deferred ? undefined : latest);
     return error ? [{ step, message: error.message, code: error.code, at: error.at }] : [];

@@ -2,7 +2,7 @@ import type { Outline } from "../core/definition.js";
 import { pathOf } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
 import { checkId, checkName, sagaKey } from "../core/names.js";
-import type { Manifest } from "../persistence/archive/notes.js";
+import type { Manifest } from "../persistence/archive/manifests.js";
 import type { CatalogEntry } from "../persistence/catalog.js";
 import {
   comparePlaces,

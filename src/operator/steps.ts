@@ -187,7 +187,7 @@ class Joiner {
     if (kind === "wait" && !task.stuck)
       return { state: "waiting", detail: `for its signal; ${due("times out")}`, dueAt };
     const live = this.#moment.attempts.find(({ step }) => step === task.step);
-    const attempts = live?.attempts ?? task.note?.attempt;
+    const attempts = live?.attempts ?? task.lastError?.attempt;
     // The journal notes only the first attempt that failed in each way.
     const tries = live ? counted(live.attempts, "attempt") : "";
     if (task.stuck) {
@@ -195,7 +195,7 @@ class Joiner {
       const how = `${what}gave up after ${span(task.stuck.at - task.since)}`;
       return { state: "stuck", detail: how, attempts };
     }
-    const failing = !task.deferred && (live?.lastError ?? task.note) !== undefined;
+    const failing = !task.deferred && (live?.lastError ?? task.lastError) !== undefined;
     const word = phase !== "running" ? phase : task.deferred ? "pending" : failing ? "retrying" : phase;
     const next =
       live?.stage === "queued"

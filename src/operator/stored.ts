@@ -2,7 +2,7 @@
 import pLimit from "p-limit";
 import { SkaldError } from "../core/errors.js";
 import type { ArchiveHead } from "../persistence/archive/links.js";
-import { hashOf, type Manifest, pagesWith } from "../persistence/archive/notes.js";
+import { hashOf, type Manifest, pagesWith } from "../persistence/archive/manifests.js";
 import { fetchPage } from "../persistence/archive/pages.js";
 import { type Forgive, forgiving, lostPage, readManifests, scanArchive } from "../persistence/archive/readers.js";
 import { ArchiveWindow } from "../persistence/archive/retention.js";

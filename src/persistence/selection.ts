@@ -196,7 +196,7 @@ function rowOf(entry: Snapshot, stalled: boolean, wanted: string | undefined): L
 
 function reasonOf(state: SagaState, step: string): string | undefined {
   const task = state.end ? undefined : (state.tasks.find((task) => task.step === step) ?? presentTask(state));
-  return state.halt?.message ?? task?.stuck?.message ?? task?.note?.message ?? state.failure?.code;
+  return state.halt?.message ?? task?.stuck?.message ?? task?.lastError?.message ?? state.failure?.code;
 }
 
 /** Nested, since a key joined from the three would cost more than all the rest of a scan. */

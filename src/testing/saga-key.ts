@@ -33,9 +33,16 @@ export function sagaKey(state: SagaState, pauses: Pauses, outages: readonly Outa
     // A halt keeps its own times, and moves others.
     (dependence.clock || state.halt || state.halts) && [now, startedAt, end?.at],
     tasks.map((task) => [
-      { ...task, startedAt: undefined, since: undefined, extendedAt: undefined, stuck: undefined, note: undefined },
+      {
+        ...task,
+        startedAt: undefined,
+        since: undefined,
+        extendedAt: undefined,
+        stuck: undefined,
+        lastError: undefined,
+      },
       task.stuck && { ...task.stuck, at: undefined },
-      task.note && { ...task.note, at: undefined, attempt: dependence.attempt && task.note.attempt },
+      task.lastError && { ...task.lastError, at: undefined, attempt: dependence.attempt && task.lastError.attempt },
       isOpen(task) && openKey(task),
     ]),
   ];

@@ -91,14 +91,14 @@ describe("an op with 40 seconds", () => {
       { warnAfterMs: 5000 },
     ));
 
-  test("reports a final error even when its notes are used up", () =>
+  test("reports a final error even when no more errors may be journaled", () =>
     play(
       [
         [0, "turn", "sent", 10, "send 8"],
         [0, "error", "backingOff", 0.2],
         [0, "final error", "backingOff", 0.2, "failed noRow final"],
       ],
-      { task: { note: { attempt: 7, message: "other", at: 0, count: 4 } } },
+      { task: { lastError: { attempt: 7, message: "other", at: 0, count: 4 } } },
     ));
 
   test("loses time in the queue", () => play([[40, "due", "reported", 50, "expired queued"]]));

@@ -6,8 +6,8 @@ import { defaultLimits } from "../../src/core/decision.js";
 import { replay } from "../../src/core/evolve.js";
 import { Copier, withCopies } from "../../src/core/lazy-copy.js";
 import { pending } from "../../src/core/pending.js";
-import { copyList, positionOf } from "../../src/core/positions.js";
 import { unstarted } from "../../src/core/state.js";
+import { copyList, positionOf } from "../../src/core/step-index.js";
 import { Any, begin, none, shop } from "./shop.js";
 
 const range = (length) => Array.from({ length }, (_, index) => index);

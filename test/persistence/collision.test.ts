@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { hashOf } from "../../src/persistence/archive/notes.js";
+import { hashOf } from "../../src/persistence/archive/manifests.js";
 import { order } from "../actors/sagas.js";
 import { world } from "../actors/world.js";
 

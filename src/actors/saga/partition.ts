@@ -7,7 +7,7 @@ import type { SagaInput } from "../../core/inputs.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import type { Effect } from "../../core/pending.js";
 import type { SagaState } from "../../core/state.js";
-import { hashOf } from "../../persistence/archive/notes.js";
+import { hashOf } from "../../persistence/archive/manifests.js";
 import { PartitionLost } from "../../persistence/log/log.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import { JournalEngine } from "../../persistence/nact-engine.js";

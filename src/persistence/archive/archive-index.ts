@@ -9,7 +9,7 @@ import { requireStream, streamName } from "../namespace.js";
 import { fetchFromAnyReplica, readAnyReplica } from "../replicas.js";
 import { KeyIndex, type ManifestRef } from "./key-index.js";
 import type { ArchiveHead, PageLink } from "./links.js";
-import { hashOf, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./notes.js";
+import { hashOf, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./manifests.js";
 import { fetchPage, type Page } from "./pages.js";
 import {
   type ArchiveSource,

@@ -7,7 +7,7 @@ import { Kind, recordOverheadBytes, type StoredSaga, wholeRecord } from "../log/
 import { storeUnlessGone } from "../namespace.js";
 import { ArchiveIndex } from "./archive-index.js";
 import type { ArchiveHead } from "./links.js";
-import { ManifestDraft } from "./notes.js";
+import { ManifestDraft } from "./manifests.js";
 import { writePage } from "./pages.js";
 import { sagasPerManifest } from "./readers.js";
 

@@ -11,7 +11,7 @@ import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { listCopies } from "./copies.js";
 import type { ArchiveHead, PageLink } from "./links.js";
-import { type Manifest, ManifestDraft, unpackManifest } from "./notes.js";
+import { type Manifest, ManifestDraft, unpackManifest } from "./manifests.js";
 import { fetchPage, type Page, pageEndingWith } from "./pages.js";
 import type { ArchiveWindow } from "./retention.js";
 

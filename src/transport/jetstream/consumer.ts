@@ -10,13 +10,13 @@ export interface Durable {
   readonly subject: string;
 }
 
-export interface Delivery extends Stored {
+export interface PulledMessage extends Stored {
   /** How often it has been delivered, this time included. */
   readonly times: number;
 }
 
 /** Resolves with nothing once the message is dealt with, or with the pause after which it should come again. */
-export type Take = (message: Delivery) => Promise<number | undefined>;
+export type Take = (message: PulledMessage) => Promise<number | undefined>;
 
 const noConsumer = 10014;
 /** What a killed replica held goes to another after this long. A live one keeps saying that it is at work. */

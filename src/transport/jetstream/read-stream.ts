@@ -55,7 +55,7 @@ export async function* readStream(bus: Bus, stream: string, range: Range): Async
     const inTurn = pullQueueOf(bus);
     let [delivered, next, pending] = [0, from, consumer.num_pending];
     for (let emptyPulls = 0; ; ) {
-      const request = (): Promise<Delivery[]> => {
+      const request = (): Promise<PulledMessage[]> => {
         signal?.throwIfAborted();
         return pull(bus, consumer, to);
       };
@@ -96,7 +96,7 @@ function pullQueueOf(bus: Bus): LimitFunction {
   return queue;
 }
 
-interface Delivery {
+interface PulledMessage {
   readonly message: StoredMessage;
   /** The consumer's own count of deliveries. */
   readonly count: number;
@@ -105,11 +105,11 @@ interface Delivery {
 }
 
 /** One pull request. The client's own cannot bound both bytes and messages, and waits at least a second for more. */
-function pull(bus: Bus, { stream_name, name, config }: ConsumerInfo, to: number): Promise<Delivery[]> {
+function pull(bus: Bus, { stream_name, name, config }: ConsumerInfo, to: number): Promise<PulledMessage[]> {
   // The server's `max_request_batch` shows as the consumer's own limit.
   const batch = Math.min(pullMessages, config.max_batch || Infinity);
   return new Promise((resolve, reject) => {
-    const deliveries: Delivery[] = [];
+    const deliveries: PulledMessage[] = [];
     const finish = (problem?: string): void => {
       clearTimeout(silence);
       subscription.unsubscribe();
