@@ -59,7 +59,17 @@ export async function migrateSagas(bus: Bus, options: MigrateOptions): Promise<M
     reason: true,
   } as const;
   checkOptions("migrateSagas()", options, known);
-  const { saga, from, to, id, preview = false, by = operatorName(), reason, onSaga } = options;
+  const { saga, from, id } = options;
+  return migrateAmong(bus, options, id === undefined ? idsOf(bus, saga, from) : [[checkId(id)]]);
+}
+
+/** The same for the sagas with these ids, which come a page at a time. */
+export async function migrateAmong(
+  bus: Bus,
+  options: MigrateOptions,
+  pages: AsyncIterable<readonly string[]> | Iterable<readonly string[]>,
+): Promise<Migration> {
+  const { saga, from, to, preview = false, by = operatorName(), reason, onSaga } = options;
   if (!preview && !reason?.trim()) throw new SkaldError("invalid", "a migration needs a reason, for the journals");
   await requireVersions(bus, checkName(saga, "the saga's name"), from, to);
   const counts = { moved: 0, left: 0, ended: 0, unconfirmed: 0 };
@@ -81,7 +91,7 @@ export async function migrateSagas(bus: Bus, options: MigrateOptions): Promise<M
     reasons.set(why, group);
     if (++group.count <= idsPerReason) group.ids.push(id);
   };
-  for await (const ids of id === undefined ? idsOf(bus, saga, from) : [[checkId(id)]]) {
+  for await (const ids of pages) {
     await pLimit(atOnce).map(ids, migrate);
     if (!stopped) continue;
     const sofar = preview ? "" : `, with ${counts.moved} sagas moved. It is safe to run it again`;

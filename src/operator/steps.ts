@@ -183,7 +183,10 @@ class Joiner {
     if (stoodMs === Infinity) return { state: "paused", detail: "its time stands still" };
     const dueAt = task.stuck || state.halt ? undefined : task.since + task.limitMs + stoodMs;
     const due = (verb: string): string => (dueAt === undefined ? "paused" : `${verb} ${dueIn(dueAt, now)}`);
-    if (kind === "sleep") return { state: "sleeping", detail: due("wakes"), dueAt };
+    if (kind === "sleep") {
+      const date = typeof task.input === "string" ? `, at ${task.input}` : "";
+      return { state: "sleeping", detail: due("wakes") + (dueAt === undefined ? "" : date), dueAt };
+    }
     if (kind === "wait" && !task.stuck)
       return { state: "waiting", detail: `for its signal; ${due("times out")}`, dueAt };
     const live = this.#moment.attempts.find(({ step }) => step === task.step);

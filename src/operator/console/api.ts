@@ -9,9 +9,11 @@ import { actorTrees } from "../processes.js";
 import { Activity } from "./activity.js";
 import { auditRoutes } from "./routes/audit.js";
 import { controlRoutes } from "./routes/controls.js";
+import { erasureRoutes } from "./routes/erasure.js";
 import { eventRoutes } from "./routes/events.js";
 import { letterRoutes } from "./routes/letters.js";
 import { mendingRoutes } from "./routes/mending.js";
+import { migrationRoutes } from "./routes/migration.js";
 import { type Route, route, text } from "./routes/route.js";
 import { sagaRoutes } from "./routes/sagas.js";
 import { scheduleRoutes } from "./routes/schedules.js";
@@ -36,6 +38,8 @@ export function createRoutes(bus: Bus, signal: AbortSignal, operator = operatorN
     }),
     ...sagaRoutes(bus),
     ...mendingRoutes(bus, by),
+    ...migrationRoutes(bus, by),
+    ...erasureRoutes(bus, by),
     ...letterRoutes(bus, by),
     ...eventRoutes(bus, by),
     ...controlRoutes(bus, by),

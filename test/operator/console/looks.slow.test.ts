@@ -6,7 +6,7 @@ import { gated } from "../../actors/flow/sagas.js";
 import { worldOn } from "../../choreography/fixtures.js";
 import { charge, ids, market as marketSaga, order } from "../market.js";
 import { describeBrowser } from "./browser.js";
-import { deafEar, forgetfulShop, stocktaking } from "./scenes.js";
+import { deafEar, forgetfulShop, outdatedTrials, stocktaking } from "./scenes.js";
 
 const uuid = "0b0e5f0c-6f0a-4b5e-9c57-3f1d2a7c9e41";
 const phone = { width: 390, height: 844 };
@@ -18,6 +18,8 @@ const pages = {
   saga: ["market", `#of=market&id=${uuid}`, "Timeline"],
   resolve: ["market", "#of=charge&id=unpaid", "payment took effect", "Resolve…"],
   cancelled: ["market", "#saga=charge", "not cancelled", "Cancel matching…", "Cancel 1 saga"],
+  migrate: ["trials", "", "would stay", "Migrate…"],
+  erase: ["market", "#ref=INV-2041", "This erases 1 saga", "Erase this ref…"],
   letters: ["market", "#view=letters&of=order&id=order-0001", "Timeline"],
   "event-letters": ["events", "#view=letters", "cannot be booked"],
   events: ["events", "#view=events", "Echoed"],
@@ -55,10 +57,12 @@ describeBrowser("how the console looks", (shared) => {
     await world.client.start("market", { id: uuid, ref: "INV-2041", input: {} });
     await world.client.signal("market", uuid, { name: "approval", signalId: "mail-1", data: { by: "the buyer" } });
     await world.client.outcome("market", uuid);
+    await world.run("order", ["invoiced"], { decline: true }, "INV-2041");
     for (const id of ids(3, "gift")) await world.client.start(gated, { id, input: { customer: "customer-7" } });
     await requestPause(world.bus, { target: "provider.free", paused: true, by: "ops", reason: "provider incident" });
     Object.assign(worlds, { market: world, events: await worldOn(shared.broker), shop: await forgetfulShop() });
     await deafEar(worlds.events, 3);
+    worlds.trials = await outdatedTrials(shared.market, { waiting: ids(5, "new"), paid: ids(24, "paid") });
   });
 
   test.each(Object.keys(pages))("%s fits both widths, and axe finds nothing serious in light or dark", async (name) => {

@@ -1,5 +1,6 @@
 // States of a system that several of the console's tests look at.
-import { memory, schedule, subscriber } from "../../../src/index.js";
+import { z } from "zod";
+import { memory, saga, schedule, subscriber } from "../../../src/index.js";
 import { findHeld } from "../../../src/operator/held.js";
 import { Echoed, envelope, Rang } from "../../choreography/fixtures.js";
 import { startBroker, until } from "../../support/index.js";
@@ -36,4 +37,18 @@ export async function forgetfulShop() {
   const after = await serveShop(shop, (await startBroker()).url);
   await until("both partitions to be held", async () => (await findHeld(after.bus)).length === 2);
   return after;
+}
+
+const trialWith = (version) => saga("trial", { version, input: z.any() }).waitFor("paid", z.any(), { timeout: "30d" });
+const renewing = (steps) => steps.waitFor("renewed", z.any(), { timeout: "30d" }).returns();
+export const trialOne = renewing(trialWith(1));
+export const trialTwo = renewing(trialWith(2).sleep("grace", "1d"));
+
+/** Sagas of version 1 under an engine that has only `loaded`. Those in `paid` are past the step that version 2 adds. */
+export async function outdatedTrials(market, { waiting, paid, loaded = [trialOne, trialTwo] }) {
+  const world = await market({ sagas: [trialOne] });
+  for (const id of [...waiting, ...paid]) await world.client.start("trial", { id, input: {} });
+  for (const id of paid) await world.client.signal("trial", id, { name: "paid", signalId: "1", data: {} });
+  await world.engine.stop();
+  return { ...world, engine: await world.startEngine({ sagas: loaded }) };
 }

@@ -2,12 +2,13 @@
 import type { Remedy } from "../../mend.js";
 import type { Answers } from "../api.js";
 import { verbs } from "./actions.js";
-import { type Fields, queryOf, sagaLink } from "./address.js";
+import { type Fields, queryOf } from "./address.js";
 import { post } from "./calls.js";
 import { watch } from "./data.js";
-import { ask, close, type Form, type Outcome, reasonField } from "./dialog.js";
+import { ask, type Form, type Outcome, reasonField } from "./dialog.js";
 import { badge, h } from "./dom.js";
 import { counted, number } from "./format.js";
+import { sagaNames } from "./names.js";
 import { verdictFields, verdictOf } from "./verdict.js";
 
 export function mendMany(type: Remedy["type"], filter: Fields): void {
@@ -42,15 +43,7 @@ export function mendMany(type: Remedy["type"], filter: Fields): void {
 function outcomeOf({ count, failed, groups }: Answers["POST apply"]): Outcome {
   const lines = groups.map((group) => `${number(group.count)} of ${counted(count, "saga")}: ${group.words}.`);
   const details = groups.map(({ tone, sagas, count }, index) =>
-    h(
-      `div.result.${tone}`,
-      h("b.state", lines[index]),
-      h(
-        "div.names",
-        sagas.map(({ saga, id }) => h("a", { href: sagaLink(saga, id), onclick: close }, `${saga}/${id}`)),
-        count > sagas.length && h("span", `and ${number(count - sagas.length)} more`),
-      ),
-    ),
+    h(`div.result.${tone}`, h("b.state", lines[index]), sagaNames(sagas, count)),
   );
   const tone = (["bad", "warn"] as const).find((tone) => groups.some((group) => group.tone === tone)) ?? "good";
   return { tone, text: lines.join(" "), details, again: failed > 0 };

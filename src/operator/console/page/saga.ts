@@ -3,13 +3,15 @@ import type { Advice, SkaldCall } from "../../explanation.js";
 import type { Answers } from "../api.js";
 import { mendOne, sendSignal } from "./actions.js";
 import { type Fields, link, sagaLink } from "./address.js";
-import { button } from "./buttons.js";
+import { button, engineButton } from "./buttons.js";
 import { resume } from "./controls.js";
 import { watch } from "./data.js";
 import { sequence } from "./diagram.js";
 import { badge, type Content, definitions, h, type Markup, toneOf } from "./dom.js";
+import { eraseOne } from "./erasure.js";
 import { shown } from "./feed.js";
 import { clock, counted, relative, span } from "./format.js";
+import { migrateButton } from "./migration.js";
 import { panel } from "./panel.js";
 import { payloadView } from "./payload.js";
 import { revealButton, revealing } from "./reveal.js";
@@ -17,7 +19,7 @@ import { revealButton, revealing } from "./reveal.js";
 type Saga = Answers["GET saga"];
 
 const maxTimeline = 200;
-const hasButton = ["retry", "resolve", "signal", "resume", "cancel", "abandon"];
+const hasButton = ["retry", "resolve", "signal", "resume", "cancel", "abandon", "migrate"];
 const listening = { yes: "good", no: "bad", unknown: "quiet" } as const;
 
 export function sagaPanel(name: string, id: string): Markup {
@@ -43,6 +45,9 @@ function buttons(saga: Saga): Markup {
     pause && button("Resume…", () => resume(pause.target)),
     cancel && button("Cancel…", () => mendOne("cancel", saga)),
     abandon && button("Abandon…", () => mendOne("abandon", saga)),
+    saga.endedAt === undefined
+      ? !saga.lost && migrateButton(saga)
+      : engineButton(saga.erasedAt === undefined ? "Erase…" : "Erase again…", () => eraseOne(saga)),
   );
 }
 
@@ -66,6 +71,7 @@ function facts(saga: Saga): Markup {
     Deadline: deadlineAt && [clock(deadlineAt), `, ${relative(deadlineAt)}`],
     Started: clock(saga.startedAt),
     Ended: endedAt && clock(endedAt),
+    Erased: saga.erasedAt && clock(saga.erasedAt),
     Ref: ref && h("a", { href: link({ ref }) }, ref),
     Version: String(version),
     Engine: next && (engine ?? "none answers, so this was read from the journal, and nothing can be sent"),

@@ -7,9 +7,11 @@ import { mendMany } from "./bulk.js";
 import { engineButton } from "./buttons.js";
 import { watch } from "./data.js";
 import { badge, type Content, empty, h, notice } from "./dom.js";
+import { eraseRef } from "./erasure.js";
 import { shown } from "./feed.js";
 import { filters } from "./filters.js";
 import { counted, number, when } from "./format.js";
+import { migrateButton } from "./migration.js";
 import { type Table, table } from "./table.js";
 
 const sagaTable: Table<Listed> = {
@@ -74,6 +76,7 @@ function list(listing: Answers["GET sagas"], filter: Fields): Content {
 }
 
 function bulkButtons({ groups, rows }: Answers["GET sagas"], filter: Fields): Content {
+  const { saga, ref } = filter;
   const stuck = groups.some(({ status }) => status === "stuck");
   const narrowed = Object.values(filter).some(Boolean);
   const bulk = (type: Remedy["type"], label: string, status?: string): Content =>
@@ -82,9 +85,11 @@ function bulkButtons({ groups, rows }: Answers["GET sagas"], filter: Fields): Co
     "span.end",
     rows.some(({ lost }) => lost) && bulk("abandon", "Abandon matching…"),
     stuck && bulk("retry", "Retry matching…"),
-    stuck && !!filter.saga && !!filter.step && bulk("resolve", "Resolve matching…"),
+    stuck && !!saga && !!filter.step && bulk("resolve", "Resolve matching…"),
     narrowed &&
       groups.length > 0 &&
       bulk("cancel", "Cancel matching…", filter.status === "all" ? undefined : filter.status),
+    !ref && migrateButton({ saga: saga || undefined }),
+    !!ref && rows.length > 0 && engineButton("Erase this ref…", () => eraseRef(ref, saga || undefined)),
   );
 }
