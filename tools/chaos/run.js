@@ -16,6 +16,7 @@ import { gather, heal } from "./evidence.js";
 import { storms, unleash } from "./faults.js";
 import { Fleet } from "./fleet.js";
 import { Operator } from "./operator.js";
+import { pageFaults, readPages } from "./pager.js";
 import { Random } from "./random.js";
 import { chimeFaults, readChimes } from "./schedules.js";
 import { workloads } from "./workloads/index.js";
@@ -119,10 +120,13 @@ async function run() {
   const evidence = { ...(await gather(bus, visits, workloads, shop)), losses };
   for (const violation of [...audit(evidence, workloads), ...parcelFaults(parcels), ...chimeFaults(chimes)])
     violations.push(violation);
+  const pages = await readPages(shop, evidence.letters, losses.length + lostEventLetters.length > 0);
+  for (const violation of pageFaults(pages)) violations.push(violation);
   await skaldAudit();
   if (options.keys) await auditKeys();
   report.erased = visits.filter(({ final }) => final?.erasedAt).length;
   report.ticks = chimes.rung.length;
+  report.paged = pages.paged.length;
   report.parcels = parcels.counter.length;
   report.reportedLosses = {
     partitions: tally(losses, ({ afterRestore }) => (afterRestore ? "held after a restore" : "held otherwise")),

@@ -10,6 +10,7 @@ import { parcelFaults } from "../../../tools/chaos/choreography.js";
 import { Customers } from "../../../tools/chaos/customers.js";
 import { erase } from "../../../tools/chaos/erasures.js";
 import { gather, heal } from "../../../tools/chaos/evidence.js";
+import { pageFaults, readPages } from "../../../tools/chaos/pager.js";
 import { chimeFaults } from "../../../tools/chaos/schedules.js";
 import { workloads } from "../../../tools/chaos/workloads/index.js";
 import { cleanUp, startBroker, tempDir } from "../../support/index.js";
@@ -40,6 +41,7 @@ beforeAll(async () => {
   );
   await erase(createClient(bus), paid);
   run.evidence = await gather(bus, customers.visits, workloads, shop);
+  run.pages = await readPages(shop, run.evidence.letters, false);
 });
 
 test("an honest run, with stuck and timed-out sagas, has no violation", () => {
@@ -112,6 +114,11 @@ test.each([
     "2 entries of kind charge",
   ],
   ["a risky fare that was charged", (s) => Object.assign(s.fallenBack.input, { risky: true }), "failed as risky"],
+  [
+    "a fare that was charged early",
+    (s) => Object.assign(s.fallenBack.input, { dueAt: Date.now() }),
+    "charged before it was due",
+  ],
   ["a migration that did not last", (s) => Object.assign(s.migrated.final, { version: 2 }), "its old version again"],
   [
     "a gained step that never ran",
@@ -172,4 +179,11 @@ test("it finds a tick that ran twice or never, and a delayed saga that began ear
   const ledger = ["open", "pay"].map((kind) => ({ trip: "w", item: "account", kind, at: 1600 }));
   const violations = (delay) => audit(ledger, new Map([["w", { beganAt: 1000, delay }]])).violations;
   expect([violations(600), violations(700)]).toEqual([[], ["w began before it was due"]]);
+});
+
+test("it finds a stuck saga of which a subscriber heard twice or never", () => {
+  const { due, paged } = run.pages;
+  expect(pageFaults(run.pages)).toEqual([]);
+  expect(pageFaults({ due, paged: [...paged, paged[0]] })).toEqual([expect.stringContaining("heard twice")]);
+  expect(pageFaults({ due, paged: paged.slice(1) })).toEqual([expect.stringContaining("never heard")]);
 });

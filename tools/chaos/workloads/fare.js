@@ -8,7 +8,7 @@ import { groupBy } from "../audit.js";
 import { agencyDatabase, enter } from "./trip-services.js";
 
 const moods = ["pays", "pays", "declines", "declines", "silent"];
-const Fare = z.object({ risky: z.boolean(), main: z.enum(moods), spare: z.enum(moods) });
+const Fare = z.object({ risky: z.boolean(), dueAt: z.number(), main: z.enum(moods), spare: z.enum(moods) });
 const Mood = z.object({ mood: z.enum(moods) });
 const Nothing = z.object({});
 const none = () => ({});
@@ -27,6 +27,7 @@ const charged = (version) =>
     .compensable("gate", gate.open, none)
     .failIf("risky", ({ input }) => input.risky)
     .sleep("ride", 300)
+    .sleepUntil("due", ({ input }) => input.dueAt)
     .firstOf("payment", (first) =>
       names.reduce(
         (sofar, name, index) =>
@@ -73,7 +74,7 @@ export const fareWorkload = {
   prepare() {},
   input(random) {
     const mood = () => moods[Math.floor(random.next() * moods.length)];
-    return { risky: random.chance(0.1), main: mood(), spare: mood() };
+    return { risky: random.chance(0.1), dueAt: Date.now() + 700, main: mood(), spare: mood() };
   },
 
   meddler(random, { id }) {
@@ -88,7 +89,7 @@ export const fareWorkload = {
 
   async read({ databases }) {
     const read = (name) =>
-      databases.transaction(databaseOf(name), (tx) => query(tx, "SELECT trip, kind FROM ledger ORDER BY number"));
+      databases.transaction(databaseOf(name), (tx) => query(tx, "SELECT trip, kind, at FROM ledger ORDER BY number"));
     return (await Promise.all(["gate", ...names].map(read))).flat();
   },
 
@@ -105,6 +106,9 @@ export const fareWorkload = {
         violations.push(`${id} has the entries of kind ${story}`);
       }
       if (by && visits.get(id)?.input.risky) violations.push(`${id} was charged, and should have failed as risky`);
+      if (entries.some(({ kind, at }) => kind === by && Number(at) < visits.get(id)?.input.dueAt)) {
+        violations.push(`${id} was charged before it was due`);
+      }
       const output = { by, receipt: kinds.includes("receipt") };
       outcomes.set(id, by ? { status: "completed", output } : { status: "compensated" });
     }

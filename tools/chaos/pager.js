@@ -1,0 +1,31 @@
+// A subscriber that hears of every saga that gets stuck. Its table has no unique key, so a repeat is on record.
+import { setTimeout as sleep } from "node:timers/promises";
+import { query } from "../../dist/bookstore/sql.js";
+import { subscriber } from "../../dist/index.js";
+
+const patienceMs = 30_000;
+const database = { name: "pager", format: 1, create: (tx) => query(tx, "CREATE TABLE pages (letter TEXT NOT NULL)") };
+
+export async function pagerParticipant({ databases }) {
+  const run = async ({ letter, tx }) => void (await query(tx, "INSERT INTO pages VALUES (?)", letter.letterId));
+  return subscriber("pager", await databases.store(database)).onStuck("*", { from: "oldest", run });
+}
+
+/** Waits a while for the pages that these dead letters call for. After a reported loss, any of them may be gone. */
+export async function readPages({ databases }, letters, anyLoss) {
+  const due = letters.filter(({ next, cause }) => !anyLoss && next === "operator" && cause !== "lateEffect");
+  for (const giveUpAt = Date.now() + patienceMs; ; await sleep(250)) {
+    const rows = await databases.transaction(database, (tx) => query(tx, "SELECT letter FROM pages"));
+    const paged = rows.map(({ letter }) => letter);
+    if (due.every(({ letterId }) => paged.includes(letterId)) || Date.now() > giveUpAt) return { due, paged };
+  }
+}
+
+export function pageFaults({ due, paged }) {
+  const twice = paged.filter((letterId, index) => paged.indexOf(letterId) < index);
+  const never = due.filter(({ letterId }) => !paged.includes(letterId));
+  return [
+    ...twice.map((letterId) => `the pager heard twice of letter ${letterId}`),
+    ...never.map(({ id }) => `the pager never heard that ${id} was stuck`),
+  ];
+}
