@@ -7,7 +7,7 @@ import type { Answer, Status } from "../../core/protocol.js";
 import { conversionsOf, type SagaState } from "../../core/state.js";
 import { readPage } from "../../persistence/archive/pages.js";
 import { stateIn } from "../../persistence/journal.js";
-import { entryFrom } from "../../persistence/log/records.js";
+import { entryFrom, Field } from "../../persistence/log/records.js";
 import type { Bus } from "../../transport/bus.js";
 import type { Stored } from "../../transport/jetstream/api.js";
 import { anySaga, type Envelope, eventFormat } from "../event-type.js";
@@ -15,7 +15,7 @@ import { anySaga, type Envelope, eventFormat } from "../event-type.js";
 /** A saga may be archived twice. Its run id is the event's id, so the barrier knows the second for a repeat. */
 export async function endedIn(bus: Bus, page: Stored, saga: string, status: Status | undefined): Promise<Envelope[]> {
   return (await readPage(bus, page))
-    .filter((record) => saga === anySaga || splitSagaKey(record[1]).saga === saga)
+    .filter((record) => saga === anySaga || splitSagaKey(record[Field.key]).saga === saga)
     .map(entryFrom)
     .filter((entry) => entry.status === (status ?? entry.status))
     .map((entry) => endedEnvelope(stateIn(entry), entry.since));
