@@ -19,6 +19,7 @@ import type { Journal } from "./journal.js";
 import { findEngines, findParticipants } from "./processes.js";
 import { leavesOf, type Moment, stepViews } from "./steps.js";
 import { reread } from "./stored.js";
+import { lineOf } from "./timeline.js";
 import { span } from "./words.js";
 
 /** With `seq`, the saga as it was after that event. */
@@ -54,6 +55,8 @@ export async function explain(bus: Bus, journal: Journal, seq?: number): Promise
   });
   const explanation = { ...describe(moment, steps, warnAfterMs), listeners, engine };
   const flow = await explainFlow(bus, state, pauses, explanation, journal.line);
+  const migration = events.findLast((event) => event.type === "migrated");
+  if (migration) explanation.headline += `; migrated ${span(moment.now - migration.at)} ago ${lineOf(migration).note}`;
   const erasure = erasureIn(events);
   if (erasure) {
     const { by, reason, at } = erasure;

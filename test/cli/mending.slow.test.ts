@@ -152,10 +152,11 @@ test("a verdict that may have been meant for a run does not land on an undo", as
   const hopeless = { outcome: "retry", message: "down", final: true };
   const declined = { outcome: "rejected", code: "declined", data: {} };
   w.stand.script = ({ id, op, step }, apply) =>
-    id === "turned" || op === "undo" ? hopeless : apply(step === "pay" ? declined : undefined);
+    id.startsWith("turned") || op === "undo" ? hopeless : apply(step === "pay" ? declined : undefined);
   const cli = (...args) => skald([...args, "--server", w.broker.url]).finished();
   const resolve = (id, ...flags) => cli("resolve", "order", id, "--verdict", "done", "--reason", "by hand", ...flags);
-  for (const id of ["turned", "declined"]) await w.client.run("order", { id, input: {} });
+  // The one that has not turned back is the oldest, so a resolve in bulk would go by it.
+  for (const id of ["turned-not", "turned", "declined"]) await w.client.run("order", { id, input: {} });
   await w.client.cancel("order", "turned");
   await w.reaches("order", "turned", "stuck");
 
@@ -163,6 +164,12 @@ test("a verdict that may have been meant for a run does not land on an undo", as
     expect(await resolve("turned", ...flags)).toMatchObject({ code: 4, stderr: expect.stringContaining("add --undo") });
   }
   expect((await cli("show", "order", "turned")).stdout).toContain("skald resolve order turned --step hold --undo");
+  const inBulk = ["resolve", "order", "--step", "hold", "--verdict", "done", "--undo", "--dry-run", "--json"];
+  expect(
+    JSON.parse((await cli(...inBulk)).stdout)
+      .map(({ id }) => id)
+      .sort(),
+  ).toEqual(["declined", "turned"]);
   // This one has never been stuck at anything else.
   expect((await resolve("declined")).code).toBe(0);
   expect((await resolve("turned", "--undo")).code).toBe(0);

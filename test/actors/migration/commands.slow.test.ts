@@ -45,6 +45,7 @@ test("skald migrate previews, asks, names what it leaves, and refuses what it ca
   expect([code, lines.pop()]).toMatchObject([4, { moved: 2, left: 1, remaining: 1 }]);
   expect(lines).toContainEqual({ saga: "plan", id: "past", result: "left", why: expect.stringContaining("has gift") });
   expect((await cli(w, ["history", "plan", "a"]).finished()).stdout).toMatch(/migrated.*to version 2 by .*: gifts/);
+  expect((await cli(w, ["show", "plan", "a"]).finished()).stdout).toMatch(/migrated .* ago to version 2 by .*: gifts/);
 
   w.stand.heal();
   await renew(w, "sending");
