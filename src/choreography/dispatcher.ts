@@ -6,7 +6,7 @@ import type { EventMeter } from "../telemetry/event-meter.js";
 import { inEventSpan } from "../telemetry/event-span.js";
 import type { Bus } from "../transport/bus.js";
 import { decode } from "../transport/codec.js";
-import type { PulledMessage } from "../transport/jetstream/consumer.js";
+import type { Stored } from "../transport/jetstream/api.js";
 import { MissingKey } from "../transport/keys.js";
 import { traceHeaders } from "../transport/trace-context.js";
 import { ask } from "../transport/wire.js";
@@ -74,7 +74,7 @@ export class Dispatcher {
   }
 
   /** Takes a message of the queue of retries. Resolves with a pause if it is to come again. */
-  async again({ data, seq }: PulledMessage): Promise<number | undefined> {
+  async again({ data, seq }: Stored): Promise<number | undefined> {
     const retry = unpackRetry(this.#bus, data);
     const letterId = this.#letterIdOf(retry);
     const isErased = async (): Promise<boolean> => isEndedTopic(retry.topic) && this.#failures.isErased(letterId);

@@ -10,13 +10,8 @@ export interface Durable {
   readonly subject: string;
 }
 
-export interface PulledMessage extends Stored {
-  /** How often it has been delivered, this time included. */
-  readonly times: number;
-}
-
 /** Resolves with nothing once the message is dealt with, or with the pause after which it should come again. */
-export type Take = (message: PulledMessage) => Promise<number | undefined>;
+export type Take = (message: Stored) => Promise<number | undefined>;
 
 const noConsumer = 10014;
 /** What a killed replica held goes to another after this long. A live one keeps saying that it is at work. */
@@ -78,8 +73,8 @@ export async function consume(
   const consumer = await client.consumers.get(stream, name);
   const inFlight = new Map<JsMsg, Promise<void>>();
   const finish = async (message: JsMsg): Promise<void> => {
-    const { seq, data, info } = message;
-    const pauseMs = await take({ seq, data, times: info.deliveryCount }).catch((error) => {
+    const { seq, data } = message;
+    const pauseMs = await take({ seq, data }).catch((error) => {
       bus.logger.error({ stream, consumer: name, seq, error: messageOf(error) }, "a message stays in its stream");
       return pauseAfterErrorMs;
     });
