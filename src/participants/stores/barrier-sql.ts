@@ -103,7 +103,8 @@ export const barrierSql = {
   markEmptiedIn: (keyCount: number): string =>
     `UPDATE skald_barrier SET ended_at = ?, ${setPosition}, ${setEmpty} ${withKeys(keyCount)}`,
   findHorizon: `SELECT ${position}, ended_at FROM skald_horizon WHERE namespace = ?`,
-  raiseHorizon: `INSERT INTO skald_horizon (namespace, ${position}, ended_at) VALUES (?, ?, ?, ?, ?, ?)
+  raiseHorizon: (logCount: number): string => `INSERT INTO skald_horizon (namespace, ${position}, ended_at)
+    VALUES ${Array(logCount).fill("(?, ?, ?, ?, ?, ?)")}
     ON CONFLICT (namespace, namespace_id, log_partition)
     DO UPDATE SET log_epoch = excluded.log_epoch, log_seq = excluded.log_seq
     WHERE (skald_horizon.log_epoch, skald_horizon.log_seq) < (excluded.log_epoch, excluded.log_seq)`,

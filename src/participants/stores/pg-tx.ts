@@ -1,5 +1,6 @@
 import { AsyncResource } from "node:async_hooks";
 import type { PoolClient } from "pg";
+import { writeAtEndOfTurn } from "./pg-writes.js";
 import type { Guard } from "./transaction-guard.js";
 
 type Method = (...parameters: unknown[]) => unknown;
@@ -53,7 +54,10 @@ export function lendClient(client: PoolClient, guard: Guard): PoolClient {
 
 function query(client: PoolClient, guard: Guard, parameters: unknown[]): unknown {
   const [config] = parameters as [string | { text?: string; submit?: unknown; callback?: Callback } | undefined];
-  const send = (given: unknown[]): unknown => (client.query as Method).apply(client, given);
+  const send = (given: unknown[]): unknown => {
+    writeAtEndOfTurn(client);
+    return (client.query as Method).apply(client, given);
+  };
   const object = typeof config === "object" ? config : undefined;
   if (typeof object?.submit === "function") {
     submit(object as Submittable, guard, () => send(parameters));

@@ -2,6 +2,7 @@ import type { Pool, PoolClient } from "pg";
 import { SkaldError } from "../../core/errors.js";
 import { canPipeline, Pipeline, type Prepared } from "./pg-pipeline.js";
 import { lendClient } from "./pg-tx.js";
+import { writeAtEndOfTurn } from "./pg-writes.js";
 import {
   lostStatement,
   type PipelinedStatement,
@@ -69,6 +70,7 @@ async function send(client: PoolClient, statements: readonly PipelinedStatement[
     }
     return outcomes;
   }
+  writeAtEndOfTurn(client);
   try {
     return await client.query(new Pipeline(client, statements, sessions.get(client))).result;
   } catch (error) {

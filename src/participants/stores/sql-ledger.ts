@@ -65,21 +65,15 @@ export class SqlLedger<Tx> implements Ledger {
 
   async raiseHorizon(namespace: string, { positions, endedAt }: Horizon): Promise<void> {
     for (const position of positions) {
-      await this.#run(barrierSql.raiseHorizon, namespace, ...positionParameters(position), endedAt);
+      await this.#run(barrierSql.raiseHorizon(1), namespace, ...positionParameters(position), endedAt);
       await this.#run(barrierSql.dateHorizon, endedAt, namespace, position.namespaceId, position.partition, endedAt);
     }
   }
 
   async keepWatermarks(namespace: string, positions: readonly LogPosition[]): Promise<void> {
-    await this.#open();
-    await this.#driver.transaction(({ run }) => {
-      const from = (index: number): MaybePromise<void> => {
-        if (index === positions.length) return;
-        const parameters = [watermarksOf(namespace), ...positionParameters(positions[index]), 0];
-        return andThen(run(barrierSql.raiseHorizon, ...parameters), () => from(index + 1));
-      };
-      return from(0);
-    });
+    // PostgreSQL refuses a statement that names one row twice.
+    const rows = newestOf(positions).map((position) => [watermarksOf(namespace), ...positionParameters(position), 0]);
+    if (rows.length > 0) await this.#run(barrierSql.raiseHorizon(rows.length), ...rows.flat());
   }
 
   async watermarks(namespace: string): Promise<LogPosition[]> {

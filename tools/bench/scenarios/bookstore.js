@@ -37,7 +37,7 @@ async function start(scope, postgres) {
   };
   return {
     versions: { ...skald.versions, ...(postgres && { postgres: postgres.version }) },
-    pids: () => skald.pids(),
+    pids: () => ({ ...skald.pids(), ...(postgres && { postgres: postgres.pids() }) }),
     measure: (plan, first) => runLoad(plan, (index) => order(first + index)),
     async check() {
       const found = violations(await shop.state(), { sagas });
