@@ -24,16 +24,29 @@ function changingTables(db: SqliteHandle): string[] {
   return tables.map(({ name }) => name).filter((name) => !constantTables.includes(name));
 }
 
+/** By database, apart from Skald's. To list them costs as much as to read them. */
+const ownTables = new Map<string, string[]>();
+/** How many rows had changed in a database when it was last emptied. */
+const emptiedAt = new WeakMap<SqliteHandle, unknown>();
+
+function changesIn(db: SqliteHandle): unknown {
+  return (db.prepare("SELECT total_changes() AS count").all() as { count: number }[])[0]?.count;
+}
+
 function empty(db: SqliteHandle): void {
   for (const table of changingTables(db)) db.prepare(`DELETE FROM ${table}`).run();
 }
 
 async function recycle(bookstore: Bookstore): Promise<void> {
   for (const name of databases) {
+    const spec = systemDatabase(name);
     // The services' databases are open already, and are found by their names.
-    await bookstore.databases.transaction(systemDatabase(name), async (tx) => empty(tx as SqliteHandle));
+    const db = await bookstore.databases.sqliteHandle(spec);
+    if (emptiedAt.get(db) === changesIn(db)) continue;
+    await bookstore.databases.transaction(spec, async () => empty(db));
+    if (name === "inventory") await bookstore.restock();
+    emptiedAt.set(db, changesIn(db));
   }
-  await bookstore.restock();
   spares.push(bookstore);
 }
 
@@ -42,12 +55,12 @@ const systems: Record<string, string> = { payments: "provider", shipping: "carri
 
 /** Every row of a service's own tables, and of its outside system's. */
 async function stateOf({ databases }: Bookstore, service: string): Promise<unknown> {
-  const rowsIn = (name: string): Promise<unknown> =>
-    databases.transaction(systemDatabase(name), async (tx) =>
-      changingTables(tx as SqliteHandle)
-        .filter((table) => !table.startsWith("skald_"))
-        .map((table) => (tx as SqliteHandle).prepare(`SELECT * FROM ${table} ORDER BY rowid`).all()),
-    );
+  const rowsIn = async (name: string): Promise<unknown> => {
+    const db = await databases.sqliteHandle(systemDatabase(name));
+    const tables = ownTables.get(name) ?? changingTables(db).filter((table) => !table.startsWith("skald_"));
+    ownTables.set(name, tables);
+    return tables.map((table) => db.prepare(`SELECT * FROM ${table} ORDER BY rowid`).all());
+  };
   const system = systems[service];
   return [await rowsIn(service), system ? await rowsIn(system) : null];
 }

@@ -2,7 +2,7 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Pool } from "pg";
-import { postgres, SkaldError, type Store, sqlite } from "../index.js";
+import { postgres, SkaldError, type SqliteHandle, type Store, sqlite } from "../index.js";
 import { isPostgres, query, type Tx } from "./sql.js";
 import { Connection, Handle } from "./sqlite-handles.js";
 
@@ -29,6 +29,7 @@ const connectionsPerDatabase = 4;
 export class Databases {
   readonly #location: Location;
   readonly #stores = new Map<string, Promise<Store<Tx>>>();
+  readonly #handles = new Map<string, SqliteHandle | undefined>();
   readonly #closers: (() => unknown)[] = [];
   #closed = false;
 
@@ -51,6 +52,14 @@ export class Databases {
     return (await this.store(spec)).transaction(work, options);
   }
 
+  /** For reading outside a transaction, while nothing else uses the database. */
+  async sqliteHandle(spec: DatabaseSpec): Promise<SqliteHandle> {
+    await this.store(spec);
+    const handle = this.#handles.get(spec.name);
+    if (!handle) throw new Error(`the ${spec.name} database is not on SQLite`);
+    return handle;
+  }
+
   async close(): Promise<void> {
     this.#closed = true;
     await Promise.allSettled(this.#stores.values());
@@ -70,6 +79,7 @@ export class Databases {
       await opened.store.transaction((tx) => createOnce(tx, spec));
       opened.created?.();
       this.#closers.push(close);
+      this.#handles.set(spec.name, opened.handle);
       return opened.store;
     } catch (error) {
       this.#stores.delete(spec.name);
@@ -81,6 +91,7 @@ export class Databases {
 
 interface Opened {
   readonly store: Store<Tx>;
+  readonly handle?: SqliteHandle;
   readonly close: () => unknown;
   /** Called once the tables are there. */
   readonly created?: () => void;
@@ -99,7 +110,7 @@ async function openSqlite(dataDir: string | undefined, spec: DatabaseSpec): Prom
     if (connection.reset()) spare.push(connection);
     else connection.close();
   };
-  return { store: sqlite(handle), close, created: dataDir ? undefined : () => connection.rememberAsNew() };
+  return { store: sqlite(handle), handle, close, created: dataDir ? undefined : () => connection.rememberAsNew() };
 }
 
 async function connectSqlite(dataDir: string | undefined, { name }: DatabaseSpec): Promise<Connection> {

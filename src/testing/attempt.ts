@@ -1,5 +1,6 @@
 // One attempt of a handler, for a command or an event, with the crashes and freezes that can strike inside it.
 import { inspect } from "node:util";
+import { toStoredText } from "../core/json-form.js";
 import type { Checkpoint, HandleOptions } from "../participants/barrier/barrier.js";
 import type { FaultKind } from "./faults.js";
 import type { Action, Arrival, Stage } from "./stage.js";
@@ -30,6 +31,14 @@ interface Ending<Result> {
   readonly thrown: unknown;
 }
 
+/** The cause of the call from a checkpoint on, if nothing strikes there. */
+const goOn = "go on";
+
+/** The part of an ending that must be the same each time. */
+function gistOf({ result, thrown }: Ending<unknown>): unknown {
+  return [result ?? null, thrown !== undefined, String((thrown as { code?: unknown } | undefined)?.code)];
+}
+
 const moments: Record<Checkpoint, string> = {
   beforeCommit: "after its handler, before the commit",
   beforeCall: "after storing its intent, before the outside call",
@@ -37,9 +46,10 @@ const moments: Record<Checkpoint, string> = {
 };
 
 /** Returns once the participant has answered, crashed or frozen. */
-export async function playAttempt<Result>(stage: Stage, attempt: Attempt<Result>): Promise<unknown> {
+export function playAttempt<Result>(stage: Stage, attempt: Attempt<Result>): unknown {
   const playing = new Playing(stage, attempt);
   if (stage.calls.recalls) return playing.recall();
+  if (playing.mayDefer) return playing.defer();
   return stage.overlap?.take(stage, attempt, (hooks) => playing.handle(hooks)) ?? playing.play();
 }
 
@@ -59,35 +69,71 @@ class Playing<Result> {
     this.#cause = this.#withKeyAge(attempt.content);
   }
 
-  recall(): unknown {
+  /** Whether it is sure to run to an end that is known. */
+  get mayDefer(): boolean {
+    const { calls, faults } = this.#stage;
+    const { place } = this.#attempt;
+    if (!calls.defers || calls.wavered || (place !== undefined && faults.mayStrikeInside(place))) return false;
+    return calls.knows(this.#cause, this.#name, (stop) => (typeof stop === "string" ? goOn : undefined));
+  }
+
+  defer(): unknown {
+    const { calls, story } = this.#stage;
+    const at = story.now;
+    return this.recall((known) => {
+      if (!this.#hasChanged(known)) return;
+      calls.defer(this.#name, async () => {
+        const { now } = story;
+        story.now = at;
+        const ending = await this.#call({ checkpoint() {} });
+        story.now = now;
+        calls.wavered ||= toStoredText(gistOf(ending)) !== toStoredText(gistOf(known));
+      });
+    });
+  }
+
+  recall(onEnding?: (ending: Ending<Result>) => void): unknown {
     for (;;) {
       const stop = this.#stage.calls.recall<Checkpoint | Ending<Result>>(this.#cause, this.#name);
-      if (typeof stop !== "string") return this.#end(stop);
+      if (typeof stop !== "string") {
+        onEnding?.(stop);
+        return this.#end(stop);
+      }
       if (this.#faultAt(stop) === "freeze") return this.#freeze(() => this.recall());
     }
   }
 
   play(): Promise<unknown> {
+    const { calls } = this.#stage;
     let pause = (): void => {};
     const settled = (): Promise<unknown> => Promise.race([handling, new Promise<void>((resolve) => (pause = resolve))]);
     const checkpoint = (point: Checkpoint): Promise<void> | undefined => {
-      this.#stage.calls.record(this.#cause, point, point, true, this.#name);
+      calls.record(this.#cause, point, point, true, this.#name);
       const fault = this.#faultAt(point);
       if (!fault) return;
       if (this.#crashed) throw new Error("crashed");
       return new Promise((thaw) => {
-        this.#freeze(() => {
+        this.#freeze(async () => {
+          await calls.catchUp(this.#name);
           thaw();
           return settled();
         });
         pause();
       });
     };
-    const handling = Promise.resolve().then(() => this.handle({ checkpoint }));
+    const handling = calls.catchUp(this.#name).then(() => this.handle({ checkpoint }));
     return settled();
   }
 
   async handle(hooks: HandleOptions): Promise<unknown> {
+    const { calls } = this.#stage;
+    const ending = await this.#call(hooks);
+    calls.record(this.#cause, ending, gistOf(ending), this.#hasChanged(ending), this.#name);
+    if (calls.isParted && this.#hasChanged(ending)) await calls.askState(this.#name);
+    return this.#end(ending);
+  }
+
+  async #call(hooks: HandleOptions): Promise<Ending<Result>> {
     const { calls, story } = this.#stage;
     let thrown: unknown;
     const result = await this.#attempt.handle({
@@ -99,11 +145,7 @@ class Playing<Result> {
       },
       ...hooks,
     });
-    const ending = { result, thrown };
-    const gist = [result ?? null, thrown !== undefined, String((thrown as { code?: unknown } | undefined)?.code)];
-    calls.record(this.#cause, ending, gist, this.#hasChanged(ending), this.#name);
-    if (calls.isParted && this.#hasChanged(ending)) await calls.askState(this.#name);
-    return this.#end(ending);
+    return { result, thrown };
   }
 
   #hasChanged({ result, thrown }: Ending<Result>): boolean {
@@ -125,7 +167,7 @@ class Playing<Result> {
     const { subject, participant, what, place } = this.#attempt;
     if (!this.#reachedHandler) stage.noteHandling(this.#attempt);
     this.#reachedHandler = true;
-    this.#cause = "go on";
+    this.#cause = goOn;
     if (place === undefined || (point === "beforeCommit" && !stage.coverage.rollsBack(participant))) return;
     const kinds: FaultKind[] = point === "beforeCall" ? ["crashParticipant", "freeze"] : ["crashParticipant"];
     const fault = stage.faults.choose(stage.faults.visit(`${place}, ${point}`), kinds);
@@ -137,7 +179,7 @@ class Playing<Result> {
     return fault;
   }
 
-  #freeze(goOn: Action): void {
+  #freeze(wake: Action): void {
     const [stage, attempt] = [this.#stage, this.#attempt];
     const waking = `wake what froze in ${stage.calls.digestOf(this.#name)}`;
     this.#noteKey();
@@ -148,14 +190,15 @@ class Playing<Result> {
       release: () => {
         stage.tell(attempt.subject, `the frozen ${attempt.what} wakes, and makes its call`);
         this.#cause = this.#withKeyAge(waking);
-        return goOn();
+        return wake();
       },
     });
   }
 
   #withKeyAge(cause: string): string {
     const { key } = this.#attempt;
-    return key ? `${cause} ${this.#stage.keyAges.lastExpired(key.name, this.#stage.story.now)}` : cause;
+    const expired = key && this.#stage.keyAges.lastExpired(key.name, this.#stage.story.now);
+    return expired ? `${cause} ${expired}` : cause;
   }
 
   #noteKey(): void {

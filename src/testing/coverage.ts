@@ -6,6 +6,7 @@ import type { Verdict } from "../core/protocol.js";
 import { checkRejection } from "../participants/barrier/handler-outcome.js";
 import { type Participant, serving } from "../participants/implement.js";
 import type { Store } from "../participants/stores/store.js";
+import type { MaybePromise } from "../runtime/maybe-promise.js";
 import type { Check } from "./check.js";
 import type { Player } from "./player.js";
 
@@ -58,9 +59,11 @@ export class Coverage {
   }
 
   /** The rejections that can be made up for a command: those with sample data, and those that need none. */
-  async rejectionsOf(command: Command): Promise<Rejection[]> {
-    const known = this.#rejections.get(command);
-    if (known) return known;
+  rejectionsOf(command: Command): MaybePromise<Rejection[]> {
+    return this.#rejections.get(command) ?? this.#makeRejections(command);
+  }
+
+  async #makeRejections(command: Command): Promise<Rejection[]> {
     const samples = this.#check.rejections ?? {};
     const rejections: Rejection[] = [];
     for (const code of Object.keys(command.rejects)) {

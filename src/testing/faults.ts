@@ -43,6 +43,11 @@ export abstract class Faults {
   /** Called between the steps of a schedule, with a function that names its state. */
   reach(_state: () => string): void {}
 
+  /** Whether a fault may still strike inside the handler that a message at this place reaches. */
+  mayStrikeInside(_place: string): boolean {
+    return true;
+  }
+
   /** A quick test, since at most places nothing strikes. */
   protected mayStrike(_place: string): boolean {
     return true;
@@ -83,6 +88,10 @@ export class PlannedFaults extends Faults {
 
   get missed(): string[] {
     return this.#planned.filter((fault) => !this.struck.includes(fault));
+  }
+
+  override mayStrikeInside(place: string): boolean {
+    return this.missed.some((fault) => fault.includes(` at ${place}, `));
   }
 
   protected override mayStrike(place: string): boolean {

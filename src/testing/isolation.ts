@@ -51,10 +51,22 @@ export async function playInterleavings(
 export class HandlerPairs {
   /** How many more schedules may try to. */
   readonly #tries = new Map<string, number>();
+  /** By database: the handlers that any case has reached, each with those that it has met. */
+  readonly #met = new Map<string, Map<string, Set<string>>>();
+
+  /** Any two handlers of a database can meet in production, also one with itself. These have not met here. */
+  get unmet(): string[] {
+    return [...this.#met.values()].flatMap((handlers) =>
+      [...handlers].flatMap(([first, met], index) =>
+        [...handlers.keys()].slice(index).flatMap((second) => (met.has(second) ? [] : `${first} with ${second}`)),
+      ),
+    );
+  }
 
   /** The schedules that are still to be tried, each with its `overlap`. Call `onMet` once its handlers have met. */
   *in(schedule: Schedule, handlings: readonly Handling[]): Generator<{ schedule: Schedule; onMet(): void }> {
     for (const [index, first] of handlings.entries()) {
+      const metByFirst = this.#metBy(first);
       for (const second of handlings.slice(index + 1)) {
         const independent = first.subject !== second.subject || first.onTheirWay.includes(second.name);
         if (!independent || first.database !== second.database || first.at !== second.at) continue;
@@ -63,8 +75,20 @@ export class HandlerPairs {
         if (tries === 0) continue;
         this.#tries.set(pair, tries - 1);
         const overlap = [first.place, second.place] as const;
-        yield { schedule: { ...schedule, overlap }, onMet: () => this.#tries.set(pair, 0) };
+        const onMet = (): void => {
+          this.#tries.set(pair, 0);
+          metByFirst.add(second.what);
+          this.#metBy(second).add(first.what);
+        };
+        yield { schedule: { ...schedule, overlap }, onMet };
       }
     }
+  }
+
+  #metBy({ database, what }: Handling): Set<string> {
+    const handlers = this.#met.get(database) ?? new Map<string, Set<string>>();
+    const met = handlers.get(what) ?? new Set();
+    this.#met.set(database, handlers.set(what, met));
+    return met;
   }
 }

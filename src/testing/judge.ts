@@ -1,15 +1,12 @@
 // Judges a schedule once nothing is left to happen.
 import { fullAnswerOf } from "../core/answer.js";
-import { messageOf, SkaldError } from "../core/errors.js";
-import { toStoredText } from "../core/json-form.js";
 import { isQueued } from "../core/key-queue.js";
-import type { Outcome, World } from "./check.js";
+import { brokenInvariants } from "./invariants.js";
 import type { Player } from "./player.js";
 import type { SimulatedEvents } from "./simulated-events.js";
 import type { SimulatedNetwork } from "./simulated-network.js";
 import type { Stage } from "./stage.js";
 import type { Story } from "./story.js";
-import type { WorldCalls } from "./world-memory.js";
 
 export interface Result {
   readonly story: Story;
@@ -53,48 +50,4 @@ export async function judge(stage: Stage, members: readonly Judged[], events: Si
   }
   if (problems.length === 0 && !needsOperator) problems.push(...(await brokenInvariants(stage)));
   return { story, problems, needsOperator };
-}
-
-async function brokenInvariants({ players, world, calls }: Stage): Promise<readonly string[]> {
-  const outcomes: Outcome[] = players.map(({ saga: { state } }) => ({ ...fullAnswerOf(state), input: state.input }));
-  const told = calls.dependence.clock
-    ? outcomes
-    : outcomes.map((outcome) => ({ ...outcome, startedAt: 0, endedAt: 0 }));
-  const cause = `judge ${toStoredText(told)}`;
-  if (calls.recalls) return calls.recall(cause);
-  const problems = await askInvariants(
-    world,
-    outcomes.map((outcome) => watchingTimes(outcome, calls)),
-  );
-  calls.record(cause, problems, problems, false);
-  return problems;
-}
-
-function watchingTimes(outcome: Outcome, { read }: WorldCalls): Outcome {
-  for (const name of ["startedAt", "endedAt"] as const) {
-    const time = outcome[name];
-    const get = (): number | undefined => {
-      read.clock = true;
-      return time;
-    };
-    Object.defineProperty(outcome, name, { get });
-  }
-  return outcome;
-}
-
-async function askInvariants(world: World, outcomes: readonly Outcome[]): Promise<readonly string[]> {
-  let found: unknown;
-  try {
-    found = await world.invariants(outcomes);
-  } catch (error) {
-    return [messageOf(error)];
-  }
-  if (found instanceof Error) return [messageOf(found)];
-  // A set of problems, or a generator's, is as good as a list.
-  if (typeof found === "object" && found !== null && Symbol.iterator in found) {
-    return Array.from(found as Iterable<unknown>, String);
-  }
-  // An assertion library's own object may be returned by accident. A verdict in another form must not pass unread.
-  if (found === undefined || typeof found === "object") return [];
-  throw new SkaldError("invalid", `invariants must throw or return a list of problems, not a ${typeof found}`);
 }

@@ -28,7 +28,12 @@ export function assumptionsOf(pruning: Pruning, wasAsked: boolean, usesStates: b
   ];
 }
 
-export function gapsOf(exhausted: readonly number[], tally: Tally, coverage: Coverage): string[] {
+export function gapsOf(
+  exhausted: readonly number[],
+  tally: Tally,
+  coverage: Coverage,
+  unmet: readonly string[],
+): string[] {
   const { sampled, unrepeatable, needOperator, pairs, stalledPairs } = tally;
   const beyond = `schedules of ${exhausted.length} or more faults`;
   const { onPostgres, notOnPostgres: elsewhere } = coverage;
@@ -45,10 +50,15 @@ export function gapsOf(exhausted: readonly number[], tally: Tally, coverage: Cov
     onPostgres.length > 0 &&
       pairs + stalledPairs === 0 &&
       `lost updates, write skew and deadlocks in ${onPostgres.join(", ")}: no two handlers were ever due at once, so give a case a rival`,
+    pairs + stalledPairs > 0 &&
+      unmet.length > 0 &&
+      `lost updates, write skew and deadlocks in ${counted(unmet.length, "pair")} of handlers that never ran at once: ` +
+        unmet.join(", "),
     stalledPairs > 0 &&
       `some orders of ${counted(stalledPairs, "pair")} of handlers, of which one waited for the other outside ` +
         "PostgreSQL, as it does if their pool has one connection",
-    pairs > 0 && `three handlers at once, and orders of statements with more than ${maxSwitches} switches`,
+    pairs > 0 &&
+      `three handlers at once, overlaps after more than one fault, and orders of statements with more than ${maxSwitches} switches`,
     "other inputs, and a third case at once",
   ].filter((line) => line !== false);
 }

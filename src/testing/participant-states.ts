@@ -18,11 +18,16 @@ export function tellsStates({ stateOf, finishPending, participants }: World): bo
   return stateOf !== undefined && !finishPending && participants.every(standsAlone);
 }
 
-/** Names what the world says of a participant's data, together with its barrier. */
+/** Names what the world says of a participant's data, and after a space its barrier. */
 export async function digestOf(world: World, name: string): Promise<string> {
   const { store } = world.participants.find((participant) => participant.name === name) as Participant;
   await store.rows.open();
   const rows = await store.driver?.transaction(({ all }) => all(barrierRows));
   const data = toPayload(await world.stateOf?.(name), `stateOf(${name})`);
-  return hash("sha256", toStoredText([name, rows, data]), "base64");
+  return [[name, data], rows].map((part) => hash("sha256", toStoredText(part), "base64")).join(" ");
+}
+
+/** The part of a digest that invariants can read. */
+export function withoutBarrier(digest: string): string {
+  return digest.split(" ", 1)[0] as string;
 }

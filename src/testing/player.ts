@@ -1,7 +1,7 @@
 import type { SagaDefinition } from "../core/definition.js";
 import type { Entrant } from "./check.js";
 import type { SimulatedSaga } from "./simulated-saga.js";
-import type { Witness } from "./witness.js";
+import { Witness } from "./witness.js";
 
 /** Whom a line of the story or a fault is about. */
 export interface Subject {
@@ -11,9 +11,17 @@ export interface Subject {
 }
 
 /** One saga of a schedule. */
-export interface Player extends Subject {
-  readonly saga: SimulatedSaga;
-  readonly definition: SagaDefinition;
-  readonly entrant: Entrant;
-  readonly witness: Witness;
+export class Player implements Subject {
+  readonly witness = new Witness();
+
+  constructor(
+    readonly id: string,
+    readonly prefix: string,
+    readonly saga: SimulatedSaga,
+    readonly entrant: Entrant,
+  ) {}
+
+  get definition(): SagaDefinition {
+    return this.saga.definition as SagaDefinition;
+  }
 }

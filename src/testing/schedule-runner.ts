@@ -2,14 +2,15 @@
 // anything new is played from a fresh one. Any other is played against the answers that worlds have given before.
 import type { Check, World } from "./check.js";
 import { Coverage } from "./coverage.js";
-import { type Fork, PlannedFaults } from "./faults.js";
+import { DecisionMemory } from "./decision-memory.js";
+import { type Fork, PlannedFaults, RandomFaults } from "./faults.js";
 import type { Result } from "./judge.js";
 import { type Schedule, type Violation, violationOf } from "./report.js";
 import type { Dependence } from "./saga-key.js";
 import { simulate, simulateIn } from "./simulate.js";
 import type { Handling } from "./stage.js";
 import { Story } from "./story.js";
-import { WorldCalls, WorldMemory } from "./world-memory.js";
+import { type Calling, WorldCalls, WorldMemory } from "./world-memory.js";
 
 /** What tells states apart, or false to play every schedule in a real world. */
 export type Pruning = Dependence | false;
@@ -20,6 +21,11 @@ export interface Round {
   /** Whether schedules of one more fault follow. */
   readonly forks: boolean;
   readonly handlings: boolean;
+}
+
+/** A sample, whose faults are drawn as it is played. */
+export interface Drawn extends Schedule {
+  readonly draw: { readonly seed: string; readonly odds: number; readonly most: number };
 }
 
 export interface Played {
@@ -33,6 +39,8 @@ export interface Played {
   readonly handlings?: readonly Handling[];
   /** How many faults could have struck. */
   readonly chances?: number;
+  /** How many of a sample's did. */
+  readonly struck?: number;
 }
 
 export class ScheduleRunner {
@@ -40,6 +48,7 @@ export class ScheduleRunner {
   /** Whether it has gone by the world's `stateOf`. */
   usesStates = false;
   readonly #check: Check;
+  readonly #decisions = new DecisionMemory();
   #memory: WorldMemory | undefined;
   /** It has been closed, and serves only to say what its participants subscribe to. */
   #lastWorld: World | undefined;
@@ -49,7 +58,8 @@ export class ScheduleRunner {
     this.coverage = new Coverage(check);
   }
 
-  async play(schedule: Schedule, round: Round): Promise<Played> {
+  async play(schedule: Schedule | Drawn, round: Round): Promise<Played> {
+    if ("draw" in schedule) return this.#sample(schedule);
     const { pruning } = round;
     if (pruning && (!this.#memory || this.#memory.isFull)) {
       this.#memory = new WorldMemory(pruning);
@@ -59,11 +69,29 @@ export class ScheduleRunner {
     const recalled = memory && known && (await this.#recall(schedule, round, memory, known));
     if (recalled) return recalled;
 
+    if (!memory?.nextWorldDefers()) return this.#playReally(schedule, round, "real");
+    const played = await this.#playReally(schedule, round, "defer");
+    if (!played.violation) return played;
+    // Only a world that gets every call in its order fails a check. If that passes, its participants share something.
+    const again = await this.#playReally(schedule, round, "real");
+    return again.violation ? again : { pruning: false };
+  }
+
+  async #sample({ draw, ...cast }: Drawn): Promise<Played> {
+    const faults = new RandomFaults(draw.seed, draw.odds, draw.most);
+    const result = await simulate(this.#check, cast, faults, this.coverage);
+    const { struck } = faults;
+    return { violation: violationOf(cast, struck, result), needsOperator: result.needsOperator, struck: struck.length };
+  }
+
+  async #playReally(schedule: Schedule, round: Round, calling: Calling): Promise<Played> {
+    const { pruning } = round;
     const story = new Story();
-    const calls = new WorldCalls(() => story.now, memory);
+    const calls = new WorldCalls(() => story.now, this.#memory, calling);
     const [faults, handlings] = beginning(schedule, round);
     const onWorld = (world: World): unknown => (this.#lastWorld = world);
-    const result = await simulate(this.#check, schedule, faults, this.coverage, { story, calls, handlings, onWorld });
+    const staging = { story, calls, decisions: calls.defers ? this.#decisions : undefined, handlings, onWorld };
+    const result = await simulate(this.#check, schedule, faults, this.coverage, staging);
     this.usesStates ||= calls.isParted;
     const played = playedOf(schedule, faults, handlings, result);
     const mended = pruning && !played.violation ? mend(pruning, calls) : undefined;
@@ -75,10 +103,15 @@ export class ScheduleRunner {
   /** Returns nothing unless the schedule passes. So only a real world ever fails a check. */
   async #recall(schedule: Schedule, round: Round, memory: WorldMemory, world: World): Promise<Played | undefined> {
     const story = new Story();
-    const calls = new WorldCalls(() => story.now, memory, true);
+    const calls = new WorldCalls(() => story.now, memory, "recall");
     const [faults, handlings] = beginning(schedule, round);
     try {
-      const result = await simulateIn(world, this.#check, schedule, faults, this.coverage, { story, calls, handlings });
+      const result = await simulateIn(world, this.#check, schedule, faults, this.coverage, {
+        story,
+        calls,
+        decisions: this.#decisions,
+        handlings,
+      });
       const passes = result.problems.length === 0 && mend(memory.dependence, calls) === undefined;
       return passes ? playedOf(schedule, faults, handlings, result) : undefined;
     } catch {

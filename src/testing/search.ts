@@ -1,14 +1,13 @@
 // Searches a check's schedules, fewest faults first. No fault is added at a state where it has been added before.
-import { setImmediate as nextTurn } from "node:timers/promises";
 import { SkaldError } from "../core/errors.js";
 import { type Check, nameOf, requireCheck } from "./check.js";
 import { Crew, endsRound, type Workers } from "./crew.js";
-import { type Faults, type Fork, PlannedFaults, RandomFaults } from "./faults.js";
+import { type Fork, PlannedFaults } from "./faults.js";
 import { HandlerPairs, playInterleavings } from "./isolation.js";
 import { assumptionsOf, gapsOf, type Tally, unconfirmed } from "./omissions.js";
 import { forReader, type Report, type Schedule, type Violation, violationOf } from "./report.js";
 import { type Branch, lengthened, type ScheduleList } from "./schedule-list.js";
-import type { Played, Pruning } from "./schedule-runner.js";
+import type { Drawn, Played, Pruning, Round } from "./schedule-runner.js";
 import { simulate } from "./simulate.js";
 import type { Cast } from "./simulation.js";
 
@@ -137,7 +136,9 @@ class Search {
       interrupted: this.#interrupted,
       assumes: assumptionsOf(this.#pruning, pruneWasAsked, usesStates),
       // How far the workers had got at a violation is chance.
-      notCovered: violation ? ["whatever follows the violation"] : gapsOf(this.#exhausted, this.#tally, coverage),
+      notCovered: violation
+        ? ["whatever follows the violation"]
+        : gapsOf(this.#exhausted, this.#tally, coverage, this.#pairs.unmet),
       violation,
     };
   }
@@ -220,35 +221,47 @@ class Search {
 
   /** Samples are always played in a real world. */
   async #sample(): Promise<void> {
-    const { faults: covered, samples, seed, onProgress } = this.#settings;
+    const { faults: covered, samples, signal, onProgress } = this.#settings;
+    const round: Round = { pruning: false, forks: false, handlings: false };
     const tally = this.#tally;
     // A draw of too few faults has been played already, and a saga without commands may offer no more.
-    for (let draw = 0; draw < samples * 4 && tally.sampled < samples && !this.#over; draw++) {
-      const { cast, chances } = this.#casts[draw % this.#casts.length] as { cast: Cast; chances: number };
-      const most = covered + extraFaults;
-      const faults = new RandomFaults(`${seed} ${draw}`, Math.min(0.5, most / chances), most);
-      const played = await this.#play(cast, faults);
-      this.#count(played);
-      if (faults.struck.length > covered) tally.sampled++;
-      else tally.schedules--;
-      onProgress?.({ faults: undefined, done: tally.sampled, total: samples });
-      if (played.violation) this.#violation = await this.#shrink(played.violation);
-      await nextTurn();
+    for (let drawn = 0; drawn < samples * 4 && tally.sampled < samples && !this.#over; ) {
+      const [first, length] = [drawn, Math.min(samples - tally.sampled, samples * 4 - drawn)];
+      const isSample = ({ struck = 0 }: Played): boolean => struck > covered;
+      const results: Played[] = [];
+      let done = tally.sampled;
+      drawn += length;
+      await this.#crew.play({ length, at: (index) => this.#draw(first + index) }, round, signal, (index, played) => {
+        results[index] = played;
+        if (isSample(played)) onProgress?.({ faults: undefined, done: ++done, total: samples });
+      });
+      for (const played of results.flat()) {
+        this.#count(played);
+        if (isSample(played)) tally.sampled++;
+        else tally.schedules--;
+        if (!played.violation) continue;
+        this.#violation = await this.#shrink(played.violation);
+        return;
+      }
     }
+  }
+
+  #draw(number: number): Drawn {
+    const { cast, chances } = this.#casts[number % this.#casts.length] as { cast: Cast; chances: number };
+    const most = this.#settings.faults + extraFaults;
+    const draw = { seed: `${this.#settings.seed} ${number}`, odds: Math.min(0.5, most / chances), most };
+    return { ...cast, faults: [], draw };
   }
 
   /** Drops faults, one at a time, for as long as the schedule still fails. */
   async #shrink(violation: Violation): Promise<Violation> {
     const { faults, ...cast } = violation.schedule;
     for (let index = 0; index < faults.length; index++) {
-      const { violation: shorter } = await this.#play(cast, new PlannedFaults(faults.toSpliced(index, 1)));
+      const fewer = new PlannedFaults(faults.toSpliced(index, 1));
+      const result = await simulate(this.#check, cast, fewer, this.#crew.runner.coverage);
+      const shorter = violationOf(cast, fewer.struck, result);
       if (shorter) return this.#shrink(shorter);
     }
     return violation;
-  }
-
-  async #play(cast: Cast, faults: Faults): Promise<Played> {
-    const result = await simulate(this.#check, cast, faults, this.#crew.runner.coverage);
-    return { violation: violationOf(cast, faults.struck, result), needsOperator: result.needsOperator };
   }
 }

@@ -15,14 +15,16 @@ import type { HandlerFailure, Subscription } from "../choreography/subscription.
 import { AttemptError } from "../core/causes.js";
 import type { SagaDefinition } from "../core/definition.js";
 import type { StartTime } from "../core/delayed-start.js";
-import { toMs } from "../core/duration.js";
+import { type Duration, toMs } from "../core/duration.js";
 import { messageOf } from "../core/errors.js";
 import { fromStoredText, toStoredText } from "../core/json-form.js";
 import type { DeadLetter } from "../core/protocol.js";
+import type { SagaState } from "../core/state.js";
 import { type Participant, serving } from "../participants/implement.js";
 import { andThen, type MaybePromise } from "../runtime/maybe-promise.js";
 import { decode, encode } from "../transport/codec.js";
 import { describeException, playAttempt } from "./attempt.js";
+import { onceEach } from "./decision-memory.js";
 import type { FaultKind } from "./faults.js";
 import { Outboxes } from "./outboxes.js";
 import type { Player, Subject } from "./player.js";
@@ -41,7 +43,7 @@ interface InTransit {
   readonly what: string;
   /** Tells it from every other message of a world in the same state. */
   readonly content: string;
-  arrive(place: string | undefined): Promise<unknown>;
+  arrive(place: string | undefined): unknown;
 }
 
 /** One event for one subscriber. */
@@ -60,6 +62,9 @@ const messageFaults: FaultKind[] = ["loseRequest", "loseReply", "repeat", "lateR
 /** A message that nobody has acknowledged comes again after about this long. */
 const redeliverAfterMs = 10_000;
 const maxMessages = 5000;
+
+const keyLifetimeMs = onceEach(({ keyLifetime }: { keyLifetime: Duration }) => toMs(keyLifetime, "keyLifetime"));
+const timelessEnd = onceEach((state: SagaState) => toStoredText(timeless(endedEnvelope(state, 0))));
 
 export class SimulatedEvents {
   readonly #stage: Stage;
@@ -146,7 +151,7 @@ export class SimulatedEvents {
     if (!state.end || this.#announced.has(player)) return;
     this.#announced.add(player);
     const envelope = endedEnvelope(state, story.now);
-    const content = toStoredText(calls.dependence.clock ? envelope : timeless(envelope));
+    const content = calls.dependence.clock ? toStoredText(envelope) : timelessEnd(state);
     for (const topic of endedTopics(state.saga)) this.#fanOut(player, topic, envelope, content, state.end.status);
   }
 
@@ -167,7 +172,7 @@ export class SimulatedEvents {
       const subscription = participant[serving].registry.subscriptions.get(topic);
       if (!subscription || (subscription.handler.status ?? status) !== status) continue;
       const what = `${topic} to ${participant.name}`;
-      const arrive = (place: string | undefined): Promise<unknown> => this.#deliver(transit, place);
+      const arrive = (place: string | undefined): unknown => this.#deliver(transit, place);
       const transit = { subject, what, content, arrive, participant, subscription, envelope, arrivals: 0, failures: 0 };
       this.#send(transit);
       count++;
@@ -219,7 +224,7 @@ export class SimulatedEvents {
     stage.held.push({ isDue: () => false, release: () => arrive(`${place} (late)`), state: () => stateOf(transit) });
   }
 
-  #deliver(transit: EventInTransit, place: string | undefined): Promise<unknown> {
+  #deliver(transit: EventInTransit, place: string | undefined): unknown {
     const { subject, participant, what, subscription, envelope } = transit;
     const arrival = ++transit.arrivals;
     const comeAgain = (): void => this.#repeat(redeliverAfterMs, this.#onItsWay(transit));
@@ -232,7 +237,7 @@ export class SimulatedEvents {
       what,
       place,
       content,
-      key: handler.outside ? { name: content, lifetimeMs: toMs(handler.keyLifetime, "keyLifetime") } : undefined,
+      key: handler.outside ? { name: content, lifetimeMs: keyLifetimeMs(handler) } : undefined,
       state: () => stateOf(transit),
       isRepeat: (failure) => !failure,
       closesKey: (failure) => !failure,

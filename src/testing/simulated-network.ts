@@ -5,9 +5,10 @@ import { type CommandStep, cannotFail, findStep } from "../core/definition.js";
 import { expiresAt, wakeAt } from "../core/delivery.js";
 import { SkaldError } from "../core/errors.js";
 import { toStoredText } from "../core/json-form.js";
-import { commandFor } from "../core/pending.js";
+import { commandFor, type Send } from "../core/pending.js";
 import type { CommandMessage, Op, Reply, RetryReply } from "../core/protocol.js";
 import { type Participant, serving } from "../participants/implement.js";
+import { isPromise } from "../runtime/maybe-promise.js";
 import { decode, encode } from "../transport/codec.js";
 import { describeException, playAttempt } from "./attempt.js";
 import type { FaultKind } from "./faults.js";
@@ -18,6 +19,7 @@ import { describeReply } from "./story.js";
 
 interface CommandInTransit {
   readonly message: CommandMessage;
+  readonly content: string;
   readonly command: Command;
   readonly sending: Sending;
   /** Whether the op's time ends in an undo or a settle, and not with an operator. */
@@ -34,6 +36,17 @@ interface FailedAttempt {
 
 /** The causes that mean a bug in a handler, where the others are ways to wait. */
 const exceptionCodes: readonly RetryReply["code"][] = ["threw", "invalid", "tooLarge"];
+
+const contents = new WeakMap<Send, { readonly failure: unknown; readonly text: string }>();
+
+/** All of a message but the attempt's number. Schedules that share a decision share its sends, and so this text. */
+function contentOf(send: Send, message: CommandMessage): string {
+  const known = contents.get(send);
+  if (known && known.failure === message.failure) return known.text;
+  const text = toStoredText([send.task.command, { ...message, attempt: undefined }]);
+  contents.set(send, { failure: message.failure, text });
+  return text;
+}
 
 function isVerdict({ outcome }: Reply): boolean {
   return outcome !== "retry" && outcome !== "pending";
@@ -104,7 +117,7 @@ export class SimulatedNetwork {
       const { command } = findStep(definition, step) as CommandStep;
       const timed = send.op === "run" && !cannotFail(kind);
       witness.sent(message);
-      this.#stage.queue.push(this.#onItsWay({ message, command, sending, timed }));
+      this.#stage.queue.push(this.#onItsWay({ message, content: contentOf(send, message), command, sending, timed }));
     }
   }
 
@@ -127,12 +140,12 @@ export class SimulatedNetwork {
     return { name, carry: () => this.#carry(transit), state: () => this.#stateOf(transit) };
   }
 
-  #stateOf({ message, sending }: CommandInTransit): unknown {
-    return [this.#contentOf(message), this.#player.saga.sendings.includes(sending)];
+  #stateOf(transit: CommandInTransit): unknown {
+    return [this.#contentOf(transit), this.#player.saga.sendings.includes(transit.sending)];
   }
 
-  #contentOf(message: CommandMessage): string {
-    return toStoredText(this.#stage.calls.dependence.attempt ? message : { ...message, attempt: undefined });
+  #contentOf({ message, content }: CommandInTransit): string {
+    return this.#stage.calls.dependence.attempt ? `${content} ${message.attempt}` : content;
   }
 
   async #carry(transit: CommandInTransit): Promise<void> {
@@ -142,7 +155,8 @@ export class SimulatedNetwork {
     const what = `${op} ${step}`;
     const place = await stage.approach(player, what);
     const fresh = op === "run" && this.#arrivalsOf(key).length === 0;
-    const rejections = fresh ? await stage.coverage.rejectionsOf(command) : [];
+    const known = fresh ? stage.coverage.rejectionsOf(command) : [];
+    const rejections = isPromise(known) ? await known : known;
     const kinds = [...messageFaults, ...rejections.map(({ code }) => `reject ${code}` as const)];
     const fault = stage.faultOf(player, place, kinds, this.#onItsWay(transit));
     if (fault === "reorder") return;
@@ -157,7 +171,7 @@ export class SimulatedNetwork {
       stage.tellFault(player, `${what} is rejected with ${rejection.code}, without its handler`);
       this.#rejections.set(key, rejection);
     }
-    await this.#deliver(transit, place, async (reply) => {
+    await this.#deliver(transit, place, (reply) => {
       if (fault === "loseReply")
         return stage.tellFault(player, `the reply to ${what} is lost (${describeReply(reply)})`);
       if (fault !== "lateReply") return this.#answer(transit, reply);
@@ -179,7 +193,7 @@ export class SimulatedNetwork {
   }
 
   #deliverLater(transit: CommandInTransit, place: string, isDue: () => boolean, what: string): void {
-    const release = (): Promise<unknown> =>
+    const release = (): unknown =>
       this.#deliver(transit, `${place} (late)`, (reply) => {
         this.#stage.tell(this.#player, () => `${what} arrives, and is answered ${describeReply(reply)}`);
         return this.#answer(transit, reply);
@@ -187,7 +201,7 @@ export class SimulatedNetwork {
     this.#stage.held.push({ isDue, release, state: () => [what, this.#stateOf(transit)] });
   }
 
-  #deliver(transit: CommandInTransit, place: string, onReply: (reply: Reply) => Promise<void>): Promise<unknown> {
+  #deliver(transit: CommandInTransit, place: string, onReply: (reply: Reply) => unknown): unknown {
     const { message, command } = transit;
     const participant = this.#participantOf(command);
     const { key, op } = message;
@@ -201,7 +215,7 @@ export class SimulatedNetwork {
       participant,
       what: `${message.op} ${message.step}`,
       place,
-      content: `${participant.name}.${command.name} ${this.#contentOf(message)}`,
+      content: this.#contentOf(transit),
       key: lifetimeMs === undefined ? undefined : { name: key, lifetimeMs },
       state: () => this.#stateOf(transit),
       handle: (options) =>
@@ -218,12 +232,7 @@ export class SimulatedNetwork {
     });
   }
 
-  #onResult(
-    message: CommandMessage,
-    reply: Reply,
-    thrown: unknown,
-    onReply: (reply: Reply) => Promise<void>,
-  ): Promise<void> {
+  #onResult(message: CommandMessage, reply: Reply, thrown: unknown, onReply: (reply: Reply) => unknown): unknown {
     this.#player.witness.answered(message, reply);
     if (reply.outcome === "retry") this.#noteFailure(message, reply, thrown);
     else if (message.op === "run" && reply.outcome !== "fenced") this.#throwing.delete(message.step);
@@ -244,8 +253,8 @@ export class SimulatedNetwork {
   }
 
   /** A reply's subject names the partition, so it reaches whichever engine has taken over since the attempt left. */
-  async #answer({ message }: CommandInTransit, reply: Reply): Promise<void> {
-    await this.#player.saga.answer(message, reply);
+  #answer({ message }: CommandInTransit, reply: Reply): unknown {
+    return this.#player.saga.answer(message, reply);
   }
 
   #beginOutage({ sending, message }: CommandInTransit): void {

@@ -24,6 +24,8 @@ import type { CommandMessage, DeadLetter, Op, Reply } from "../core/protocol.js"
 import { type SagaState, unstarted } from "../core/state.js";
 import { dueAtOf, expiryOf, type Outage } from "../core/timers.js";
 import { eventsIn, packDecision } from "../persistence/journal.js";
+import type { MaybePromise } from "../runtime/maybe-promise.js";
+import type { Decision, DecisionMemory, Question } from "./decision-memory.js";
 import { deliveryKey, type Moment, sagaKey } from "./saga-key.js";
 import { SimulatedLimits } from "./simulated-limits.js";
 import type { Story } from "./story.js";
@@ -74,12 +76,21 @@ export class SimulatedSaga {
   hasRivals = false;
   readonly #story: Story;
   readonly #outages: Outage[] = [];
+  readonly #memory: DecisionMemory | undefined;
   #pauses = noPauses;
 
-  constructor(definition: SagaDefinition, id: string, limits: Limits, story: Story, permits = new SimulatedLimits()) {
+  constructor(
+    definition: SagaDefinition,
+    id: string,
+    limits: Limits,
+    story: Story,
+    permits = new SimulatedLimits(),
+    memory?: DecisionMemory,
+  ) {
     this.permits = permits;
+    this.#memory = memory;
     this.definition = definition;
-    this.state = unstarted(definition.name, id);
+    this.state = memory?.unstarted(definition.name, id) ?? unstarted(definition.name, id);
     this.limits = limits;
     this.#story = story;
   }
@@ -118,7 +129,8 @@ export class SimulatedSaga {
 
   /** Throws what the engine would answer a refused request with. */
   async feed(input: SagaInput): Promise<void> {
-    this.#decide(await admit(this.definition, this.state, input));
+    const question = this.#question(input);
+    this.#follow(this.#memory?.find(question) ?? this.#work(question, await admit(this.definition, this.state, input)));
   }
 
   /** What the saga is told when that timer is due. */
@@ -142,33 +154,35 @@ export class SimulatedSaga {
   }
 
   /** Returns the error if the reply does not fit the contract, which counts as a failed attempt. */
-  answer(message: CommandMessage, reply: Reply): Promise<unknown> {
+  answer(message: CommandMessage, reply: Reply): MaybePromise<unknown> {
     this.permits.answered(message.key, message.op, this.#story.now);
     return this.#take(message, reply);
   }
 
-  async #take(message: CommandMessage, reply: Reply): Promise<unknown> {
+  #take(message: CommandMessage, reply: Reply): MaybePromise<unknown> {
     const { key, op } = message;
     const sending = this.#sendingOf(key, op);
     const input = sending ? this.#advance(sending, { type: "replied", reply }) : lateReply(key, op, reply);
     if (!input) return;
+    const question = this.#question(input);
+    const known = this.#memory?.find(question);
+    return known ? this.#follow(known) : this.#takeNew(message, question);
+  }
+
+  async #takeNew(message: CommandMessage, question: Question): Promise<unknown> {
     let admitted: SagaInput;
     try {
-      admitted = await admit(this.definition, this.state, input);
+      admitted = await admit(this.definition, this.state, question.input);
     } catch (error) {
       await this.#take(message, misfit(error));
       return error;
     }
-    return this.#decide(admitted);
+    return this.#follow(this.#work(question, admitted));
   }
 
   /** Forgets all but the journal, as a crash does. */
   restart(downForMs = 0): void {
-    const journal = this.journal.map((event) => packDecision([event]).toString("latin1")).join("");
-    const state = replay(this.state.saga, this.state.id, eventsIn(journal));
-    if (!isDeepStrictEqual(state, this.state))
-      throw new Error("the journal replays to another state than the live one");
-    this.state = state;
+    this.state = this.#memory?.replayed(this.state, () => this.#replay()) ?? this.#replay();
     this.#outages.push({ from: this.#story.now - downForMs, to: this.#story.now });
     this.permits.crash();
     for (const sending of this.sendings) this.#begin(sending);
@@ -176,12 +190,19 @@ export class SimulatedSaga {
   }
 
   /** Takes a decision's events into the journal. */
-  record(events: readonly SagaEvent[], state: SagaState): void {
+  record(events: readonly SagaEvent[], state: SagaState, effects: readonly Effect[] = pending(state)): void {
     this.journal.push(...events);
     this.state = state;
-    this.effects = pending(state);
+    this.effects = effects;
     this.sendings = this.effects.filter((effect) => effect.type === "send").map((send) => this.#continue(send));
     for (const event of events) this.#story.event(state.id, event);
+  }
+
+  #replay(): SagaState {
+    const journal = this.journal.map((event) => packDecision([event]).toString("latin1")).join("");
+    const state = replay(this.state.saga, this.state.id, eventsIn(journal));
+    if (isDeepStrictEqual(state, this.state)) return state;
+    throw new Error("the journal replays to another state than the live one");
   }
 
   #sendingOf(key: string, op: Op): Sending | undefined {
@@ -196,8 +217,13 @@ export class SimulatedSaga {
 
   #begin(sending: Sending): Sending {
     const { task, op } = sending.send;
-    const terms = { ...this.limits, address: task.command ?? "", warnAfterMs: Infinity, cappedBackoff: false };
-    sending.delivery = beginDelivery(task, op, { ...terms, backAt: this.#outages.at(-1)?.to ?? -Infinity });
+    sending.delivery = beginDelivery(task, op, {
+      address: task.command ?? "",
+      stepTimeoutMs: this.limits.stepTimeoutMs,
+      warnAfterMs: Infinity,
+      backAt: this.#outages.at(-1)?.to ?? -Infinity,
+      cappedBackoff: false,
+    });
     sending.inLine = false;
     this.#applyPauses(sending);
     return sending;
@@ -240,9 +266,25 @@ export class SimulatedSaga {
   }
 
   #decide(input: SagaInput): undefined {
-    const rules = { ...this.limits, definition: this.definition };
-    const { events, state } = decide(rules, this.state, input, this.#story.now);
-    this.record(events, state);
+    const question = this.#question(input);
+    return this.#follow(this.#memory?.find(question) ?? this.#work(question, input));
+  }
+
+  #question(input: SagaInput): Question {
+    return { definition: this.definition, state: this.state, input, now: this.#story.now };
+  }
+
+  #work(question: Question, admitted: SagaInput): Decision {
+    const { stepTimeoutMs, retryForMs } = this.limits;
+    const rules = { stepTimeoutMs, retryForMs, definition: this.definition };
+    const { events, state } = decide(rules, this.state, admitted, this.#story.now);
+    const decision = { events, state, effects: pending(state) };
+    this.#memory?.add(question, decision);
+    return decision;
+  }
+
+  #follow({ events, state, effects }: Decision): undefined {
+    this.record(events, state, effects);
     if (!this.hasRivals && this.effects.some(({ type }) => type === "turn")) return this.#decide({ type: "turnCame" });
     const [letter] = state.unsentLetters;
     if (!letter) return;

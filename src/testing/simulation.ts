@@ -11,16 +11,17 @@ import { toPayload } from "../core/payload.js";
 import { statusOf } from "../core/state.js";
 import { serving } from "../participants/implement.js";
 import { describeException } from "./attempt.js";
-import type { Case, Check, Entrant } from "./check.js";
+import type { Entrant } from "./check.js";
+import { onceEach } from "./decision-memory.js";
+import { type Entering, entrantsOf } from "./entrants.js";
 import { judge, type Result } from "./judge.js";
 import { Outsiders } from "./outsiders.js";
-import type { Player } from "./player.js";
+import { Player } from "./player.js";
 import { SimulatedEvents, type StartRequest } from "./simulated-events.js";
 import { SimulatedNetwork } from "./simulated-network.js";
 import { limitsOf, SimulatedSaga } from "./simulated-saga.js";
 import type { Held, Stage } from "./stage.js";
 import { brief } from "./story.js";
-import { Witness } from "./witness.js";
 
 /** Which sagas a schedule starts. */
 export interface Cast {
@@ -36,6 +37,10 @@ const maxSagas = 100;
 function waitsFor(saga: SagaDefinition | undefined, signal: string): boolean {
   return saga?.paths.get(pathOf(signal))?.kind === "wait";
 }
+
+const sleepsUntil = onceEach(({ paths }: SagaDefinition) =>
+  [...paths.values()].some((node) => node.kind === "sleep" && node.until),
+);
 
 function signalsWhere({ signals = {} }: Entrant, keep: (name: string) => boolean): Record<string, unknown> {
   return Object.fromEntries(Object.entries(signals).filter(([name]) => keep(name)));
@@ -65,12 +70,13 @@ export class Simulation {
 
   async start(): Promise<void> {
     const cast = this.#cast;
-    const { cases, saga } = this.#stage.check;
+    const { check } = this.#stage;
+    const { cases } = check;
     if (!Object.hasOwn(cases, cast.case)) throw new SkaldError("invalid", `the check has no case ${cast.case}`);
-    const { rival, ...first } = cases[cast.case] as Case;
+    const [first, rival] = entrantsOf(check)[cast.case] as [Entering, Entering];
     try {
-      await this.#enter({ saga, ...first }, "");
-      if (cast.rival) await this.#enter({ saga, ...(rival || { ...first, id: undefined }) }, "rival's ");
+      await this.#enter(first, "");
+      if (cast.rival) await this.#enter(rival, "rival's ");
     } catch (error) {
       throw new SkaldError("invalid", `case ${cast.case} cannot start: ${messageOf(error)}`);
     }
@@ -106,13 +112,13 @@ export class Simulation {
   }
 
   /** Starts a case's saga, or calls the service's own code if it has none. */
-  async #enter(entrant: Entrant & Pick<Check, "saga">, prefix: string): Promise<void> {
+  async #enter(entrant: Entering, prefix: string): Promise<void> {
     const stage = this.#stage;
-    const { saga, input } = entrant;
-    const number = this.#entrants.length + 1;
-    const id = checkId(entrant.id ?? `${saga ? "saga" : "flow"}-${number}`);
-    this.#entrants.push({ ...entrant, id });
+    const { saga, input, id } = entrant;
+    checkId(id);
+    this.#entrants.push(entrant);
     stage.entrants.push({ id, prefix });
+    if (saga && !entrant.signals) return this.#addSaga(saga, entrant, prefix);
     const started = stage.world.participants.flatMap((participant) => [
       ...participant[serving].registry.sagas.values(),
     ]);
@@ -120,7 +126,7 @@ export class Simulation {
       entrant,
       (name) => waitsFor(saga, name) || !started.some((other) => waitsFor(other, name)),
     );
-    if (saga) return this.#addSaga(saga, { ...entrant, id, signals }, prefix);
+    if (saga) return this.#addSaga(saga, { ...entrant, signals }, prefix);
     const [stray] = Object.keys(signals);
     if (stray) throw new Error(`no saga that a participant starts waits for signal ${stray}`);
     stage.story.tell(id, () => `begins with${brief(input)}`);
@@ -151,27 +157,16 @@ export class Simulation {
   async #addSaga(definition: SagaDefinition, entrant: Entrant & StartRequest, prefix: string): Promise<void> {
     const stage = this.#stage;
     const { id, input, ref } = entrant;
-    const saga = new SimulatedSaga(definition, id, limitsOf(stage.check), stage.story, stage.limits);
+    const saga = new SimulatedSaga(definition, id, limitsOf(stage.check), stage.story, stage.limits, stage.decisions);
     saga.hasRivals = true;
-    const player = {
-      id,
-      saga,
-      entrant,
-      witness: new Witness(),
-      prefix,
-      get definition(): SagaDefinition {
-        return saga.definition as SagaDefinition;
-      },
-    };
+    const player = new Player(id, prefix, saga, entrant);
     const network = new SimulatedNetwork(stage, player);
     stage.players.push(player);
     this.#members.push(Object.assign(player, { network, outsiders: new Outsiders(stage, player, network) }));
     // How far off a date is depends on the clock.
-    const sleepsUntil = [...definition.paths.values(), ...(stage.check.migrateTo?.paths.values() ?? [])].some(
-      (node) => node.kind === "sleep" && node.until,
-    );
-    const mayGetDeadline = stage.check.migrateTo?.deadlineMs !== undefined;
-    if (sleepsUntil || mayGetDeadline || entrant.startAt !== undefined) stage.calls.read.clock = true;
+    const { migrateTo: next } = stage.check;
+    const mayGetDate = next !== undefined && (sleepsUntil(next) || next.deadlineMs !== undefined);
+    if (sleepsUntil(definition) || mayGetDate || entrant.startAt !== undefined) stage.calls.read.clock = true;
     await saga.start(input, `run${this.#members.length}`, ref, readDelay(entrant));
   }
 
@@ -227,12 +222,8 @@ export class Simulation {
 
   async #passTime(): Promise<boolean> {
     const stage = this.#stage;
-    const at = Math.min(
-      stage.resumeAt,
-      stage.limits.nextAt(stage.story.now),
-      this.#events.nextAt,
-      ...this.#members.flatMap(({ saga, network }) => [network.nextAt, saga.nextTimer?.dueAt ?? Infinity]),
-    );
+    let at = Math.min(stage.resumeAt, stage.limits.nextAt(stage.story.now), this.#events.nextAt);
+    for (const { saga, network } of this.#members) at = Math.min(at, network.nextAt, saga.nextTimer?.dueAt ?? Infinity);
     if (at === Infinity) return false;
     if (at - stage.story.now > maxFreezeMs && (await this.#release(stage.held.find(({ frozen }) => frozen))))
       return true;

@@ -4,6 +4,7 @@ import type { HandleOptions } from "../participants/barrier/barrier.js";
 import type { Participant } from "../participants/implement.js";
 import type { Check, World } from "./check.js";
 import type { Coverage } from "./coverage.js";
+import type { DecisionMemory } from "./decision-memory.js";
 import type { FaultKind, Faults } from "./faults.js";
 import { KeyAges } from "./key-ages.js";
 import { tryMigration } from "./migrating.js";
@@ -28,6 +29,8 @@ export interface Message {
 export interface Handling {
   readonly place: string;
   readonly name: string;
+  /** The same for both sagas, such as "run stock". */
+  readonly what: string;
   readonly subject: string;
   readonly database: string;
   readonly at: number;
@@ -49,6 +52,8 @@ export interface Arrival {
 export interface Staging {
   readonly story: Story;
   readonly calls: WorldCalls;
+  /** Absent if every call is made, for the saga's code then runs anew too. */
+  readonly decisions?: DecisionMemory;
   readonly handlings?: Handling[];
   readonly overlap?: {
     /** Returns nothing unless it takes the attempt over. */
@@ -85,6 +90,7 @@ export class Stage {
   readonly keyAges = new KeyAges();
   readonly story: Story;
   readonly calls: WorldCalls;
+  readonly decisions: DecisionMemory | undefined;
   readonly overlap: Staging["overlap"];
   readonly #handlings: Handling[] | undefined;
   #pauses = noPauses;
@@ -94,11 +100,12 @@ export class Stage {
     readonly world: World,
     readonly faults: Faults,
     readonly coverage: Coverage,
-    { story, calls, overlap, handlings }: Staging,
+    { story, calls, decisions, overlap, handlings }: Staging,
   ) {
     this.story = story;
     story.sensitiveFields = () => sensitiveFieldsIn(check, world);
     this.calls = calls;
+    this.decisions = decisions;
     this.overlap = overlap;
     this.#handlings = handlings;
   }
@@ -127,7 +134,7 @@ export class Stage {
     const database = this.#handlings && this.coverage.databaseOf(participant);
     if (database === undefined || place === undefined) return;
     const [name, onTheirWay] = [subject.prefix + what, this.queue.map(({ name }) => name)];
-    this.#handlings?.push({ place, name, subject: subject.id, database, at: this.story.now, onTheirWay });
+    this.#handlings?.push({ place, name, what, subject: subject.id, database, at: this.story.now, onTheirWay });
   }
 
   tell({ id }: Subject, words: string | (() => string)): void {

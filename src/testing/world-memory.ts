@@ -4,7 +4,7 @@
 import { hash } from "node:crypto";
 import { toStoredText } from "../core/json-form.js";
 import type { World } from "./check.js";
-import { digestOf, tellsStates } from "./participant-states.js";
+import { digestOf, tellsStates, withoutBarrier } from "./participant-states.js";
 import type { Dependence } from "./saga-key.js";
 
 /** One call with its answer. If it has changed the world, it also stands for the state after it. */
@@ -24,9 +24,9 @@ interface Call {
 /** Some 300 MB. */
 const maxCalls = 3_000_000;
 
-/** To confirm all states is costly, so it is done in the first worlds and then now and again. */
-const alwaysConfirmed = 200;
-const confirmEvery = 16;
+/** To make every call and confirm all states is costly, so it is done in the first worlds and then now and again. */
+const alwaysConfirmed = 50;
+const confirmEvery = 32;
 
 /** Thrown when a recalled schedule asks what the world has never been asked. */
 const unknownCall = new Error("the world has not answered this call before");
@@ -35,8 +35,12 @@ const unknownCall = new Error("the world has not answered this call before");
 export class WorldMemory {
   /** Whether each participant has a tree of its own. The first world says. */
   isParted: boolean | undefined;
-  worldCount = 0;
+  /** Whether the invariants have ever read an outcome's failure. */
+  readsFailures = false;
+  #worldCount = 0;
   readonly #states = new Map<string, Call>();
+  /** A named state may have thousands of calls, which are too many for a chain of siblings. */
+  readonly #firstCalls = new Map<Call, Map<string, Call>>();
   readonly #causes = new Map<string, Call["cause"]>();
   readonly #answers = new Map<string, Call["answer"]>();
   #size = 0;
@@ -45,6 +49,12 @@ export class WorldMemory {
 
   get isFull(): boolean {
     return this.#size >= maxCalls;
+  }
+
+  /** Counts one more real world, and says whether it may put off the calls whose answers are known. */
+  nextWorldDefers(): boolean {
+    const count = ++this.#worldCount;
+    return this.isParted === true && count > alwaysConfirmed && count % confirmEvery !== 0;
   }
 
   stateNamed(digest: string): Call {
@@ -60,10 +70,12 @@ export class WorldMemory {
       leadsTo: undefined,
     };
     this.#states.set(digest, state);
+    this.#firstCalls.set(state, new Map());
     return state;
   }
 
   find(before: Call, text: string): Call | undefined {
+    if (!before.before) return this.#firstCalls.get(before)?.get(text);
     const cause = this.#causes.get(text);
     let call = before.next;
     while (call && call.cause !== cause) call = call.sibling;
@@ -81,6 +93,7 @@ export class WorldMemory {
     this.#size++;
     const sibling = before.next;
     before.next = { cause, answer, changes, before, sibling, next: undefined, digest: undefined, leadsTo: undefined };
+    this.#firstCalls.get(before)?.set(text, before.next);
     return before.next;
   }
 }
@@ -88,7 +101,13 @@ export class WorldMemory {
 /** Stands in the place of a participant's name, for a call that may concern any of them. */
 const whole = "";
 
-/** One schedule's calls to its world. They are either made and remembered, or all answered from memory. */
+/**
+ * `real` makes every call. `recall` makes none. `defer` answers a participant's calls from memory until it is asked
+ * something new, and only then makes them. So a participant that has nothing new to say is never called.
+ */
+export type Calling = "real" | "recall" | "defer";
+
+/** One schedule's calls to its world. */
 export class WorldCalls {
   /** What the world has been seen to read. */
   readonly read = { clock: false, attempt: false };
@@ -98,19 +117,29 @@ export class WorldCalls {
   readonly #now: () => number;
   /** The state of the whole, and in a parted world that of each participant. */
   readonly #states = new Map<string, Call>();
+  /** By participant: the calls that have been put off, in their order. */
+  readonly #deferred = new Map<string, (() => Promise<void>)[]>();
   #world: World | undefined;
+  readonly recalls: boolean;
+  readonly defers: boolean;
 
-  constructor(
-    now: () => number,
-    memory?: WorldMemory,
-    readonly recalls = false,
-  ) {
+  constructor(now: () => number, memory?: WorldMemory, calling: Calling = "real") {
     this.#now = now;
     this.#memory = memory;
+    this.recalls = calling === "recall";
+    this.defers = calling === "defer";
   }
 
   get dependence(): Dependence {
     return this.#memory?.dependence ?? this.read;
+  }
+
+  get readsFailures(): boolean {
+    return this.#memory?.readsFailures ?? true;
+  }
+
+  noteFailureRead(): void {
+    if (this.#memory) this.#memory.readsFailures = true;
   }
 
   get isParted(): boolean {
@@ -146,6 +175,27 @@ export class WorldCalls {
     return call.answer.value as T;
   }
 
+  /** Whether a call's answer is known, and that of each call that `follow` names after an answer. */
+  knows(cause: string, participant = whole, follow?: (answer: unknown) => string | undefined): boolean {
+    let call = this.#stateOf(participant);
+    for (let next: string | undefined = cause; call && next !== undefined; next = follow?.(call?.answer.value)) {
+      call = this.#memory?.find(call, this.#inFull(next, participant));
+    }
+    return call !== undefined;
+  }
+
+  defer(participant: string, call: () => Promise<void>): void {
+    this.#deferred.set(participant, [...(this.#deferred.get(participant) ?? []), call]);
+  }
+
+  /** Makes the calls that have been put off, of one participant or of all. */
+  async catchUp(participant?: string): Promise<void> {
+    for (const [name, calls] of this.#deferred) {
+      if (participant !== undefined && name !== participant) continue;
+      for (const call of calls.splice(0)) await call();
+    }
+  }
+
   /** `gist` is the part of the answer that must be the same each time. */
   record(cause: string, answer: unknown, gist: unknown, changes = true, participant = whole): void {
     if (!this.#memory || this.wavered) return;
@@ -165,8 +215,7 @@ export class WorldCalls {
 
   /** At a schedule's end: a state that is not the one remembered shows that `stateOf` leaves something out. */
   async confirmStates(): Promise<void> {
-    const count = this.#memory ? ++this.#memory.worldCount : 0;
-    if (count > alwaysConfirmed && count % confirmEvery !== 0) return;
+    if (this.defers) return;
     for (const [name, { before, digest }] of this.#states) {
       if (name !== whole && !before) this.wavered ||= digest !== (await digestOf(this.#world as World, name));
     }
@@ -185,7 +234,10 @@ export class WorldCalls {
   }
 
   #inFull(cause: string, participant: string): string {
-    const placed = this.isParted && participant === whole ? `${this.digest} ${cause}` : cause;
+    const placed =
+      this.isParted && participant === whole
+        ? `${[...this.#states.values()].map(digestAfter).map(withoutBarrier)} ${cause}`
+        : cause;
     return this.dependence.clock ? `${this.#now()} ${placed}` : placed;
   }
 

@@ -198,6 +198,20 @@ describePostgres("two handlers in one PostgreSQL", () => {
     expect(notCovered.join("\n")).toMatch(/in audit: not tried.*in bank: no two handlers were ever due at once/s);
   });
 
+  test("a pair of handlers that never meets is reported, although another pair has met", async () => {
+    const apart = start()
+      .compensable("x", bank.move, ({ input }) => input)
+      .sleep("nap", "1h")
+      .compensable("y", bank.move, ({ input }) => input)
+      .returns();
+    const { interleaved, notCovered } = await explore(banking(debits(add, add, 2), { saga: apart }), noFault);
+    expect(interleaved.pairs).toBe(2);
+    expect(notCovered).toContainEqual(
+      expect.stringMatching(/1 pair of handlers that never ran at once: run x with run y$/),
+    );
+    expect((await explore(banking(debits(add)), noFault)).notCovered.join()).not.toContain("never ran at once");
+  });
+
   test("a pool of one connection is reported, and passes for no proof", async () => {
     const { interleaved, notCovered } = await explore(banking(lostUpdate, { max: 1 }), noFault);
     expect(interleaved.pairs).toBe(0);

@@ -96,7 +96,7 @@ async function expectSameEnds(checkOf, faults) {
 }
 
 /** A stock and a till that share nothing. `hidden` leaves the provider's calls out of the till's state. */
-function shopping(ends, { entry, hidden = false }) {
+function shopping(ends, { entry, hidden = false, judges = ({ status }) => status, onCall = none }) {
   const [stock, till] = [new Database(":memory:"), new Database(":memory:")];
   stock.exec("CREATE TABLE moves (what TEXT)");
   const stores = [sqlite(stock), sqlite(till)];
@@ -115,8 +115,10 @@ function shopping(ends, { entry, hidden = false }) {
           tx.prepare("INSERT INTO moves VALUES (?)").run(`${what} ${id}`) && {};
       const call =
         (what) =>
-        ({ id }) =>
-          calls.push(`${what} ${id}`) && { count: calls.length };
+        ({ id }) => {
+          if (what === "charge") onCall(moves());
+          return { count: calls.push(`${what} ${id}`) };
+        };
       const moves = () => stock.prepare("SELECT what FROM moves ORDER BY rowid").all();
       return {
         participants: [
@@ -126,8 +128,7 @@ function shopping(ends, { entry, hidden = false }) {
           }),
         ],
         stateOf: (name) => (name === "shop" ? moves() : hidden ? null : calls),
-        invariants: (outcomes) =>
-          void ends.push(JSON.stringify([moves(), calls, outcomes.map(({ status }) => status)])),
+        invariants: (outcomes) => void ends.push(JSON.stringify([moves(), calls, outcomes.map(judges)])),
       };
     },
   });
@@ -135,12 +136,25 @@ function shopping(ends, { entry, hidden = false }) {
 
 test.each([
   { what: "a rival", faults: 2 },
+  { what: "invariants that read failures", faults: 2, judges: ({ failure }) => failure },
   { what: "three faults", faults: 3, entry: alone },
 ])("so it does when the world names its participants' states, with $what", async ({ faults, ...world }) => {
   const { whole, part } = await expectSameEnds((ends) => shopping(ends, world), faults);
   expect(part.assumes.join()).toContain("stateOf");
   expect(part.skipped).toBeGreaterThan(0);
   expect(part.schedules).toBeLessThan(whole.schedules);
+});
+
+test("a participant that is asked nothing new is not called", async () => {
+  const counts = [];
+  await explore(shopping([], { onCall: (moves) => counts.push(moves.length) }), { samples: 0 });
+  expect(counts).toContain(0);
+});
+
+test("participants that share data, against their promise, turn the pruning off and fail no check", async () => {
+  const onCall = (moves) => expect(moves).not.toEqual([]);
+  const { assumes } = await explore(shopping([], { onCall }), { samples: 0 });
+  expect(assumes).toEqual([expect.stringContaining("turned off")]);
 });
 
 test("a stateOf that leaves out what an answer depends on turns the pruning off", async () => {

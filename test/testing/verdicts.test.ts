@@ -19,6 +19,17 @@ test.each([
   await expect(explore(judgedBy(invariants), noFault)).rejects.toThrow("a cent is lost");
 });
 
+test.each([{ ok: false }, {}, null, false, true, 0, "a cent is lost", new Map([["cents", 1]]), new Date(0)])(
+  "invariants that return %o are refused",
+  async (answer) => {
+    const check = judgedBy(async () => answer);
+    await expect(explore(check, noFault)).rejects.toMatchObject({
+      code: "invalid",
+      message: expect.stringContaining("must throw, return a list of problems, or return nothing"),
+    });
+  },
+);
+
 test("a violation that does not come again without the workers is named in the report", async () => {
   let worlds = 0;
   const check = judgedBy(() => (worlds++ === 0 ? ["a cent is lost"] : []));

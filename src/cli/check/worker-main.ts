@@ -4,6 +4,7 @@ import type { Check } from "../../testing/check.js";
 import { type Batch, endsRound } from "../../testing/crew.js";
 import type { Schedule } from "../../testing/report.js";
 import { type Played, type Round, ScheduleRunner } from "../../testing/schedule-runner.js";
+import { tuneYoungCollections } from "../service/heap.js";
 import { loadChecks } from "./load-checks.js";
 
 const [module = "", name] = process.argv.slice(2);
@@ -13,6 +14,7 @@ process.on("SIGINT", () => {});
 process.on("disconnect", () => void playing.finally(() => process.exit()));
 if (!process.connected) process.exit();
 
+tuneYoungCollections();
 const [check] = [...(await loadChecks(module))].find(([, exported]) => exported === name) ?? [];
 const runner = new ScheduleRunner(check as Check);
 

@@ -40,6 +40,7 @@ async function check(module: string, flags: Flags): Promise<void> {
   const { nameOf } = await import("../../testing/check.js");
   const { search } = await import("../../testing/search.js");
   const { describeReport } = await import("../../testing/report.js");
+  (await import("../service/heap.js")).tuneYoungCollections();
   const checks = await loadChecks(module);
   const count = (flags.workers ?? Math.min(availableParallelism(), maxDefaultWorkers)) - 1;
   const afterMs = flags.workers === undefined ? aloneForMs : 0;

@@ -24,6 +24,8 @@ export class SqliteConnection<Db extends SqliteHandle> {
   readonly #statements = new Map<string, SqliteStatement>();
   #restoreBusyTimeout: string | undefined;
   #setQueryOnly = "PRAGMA query_only";
+  /** No other connection can hold its lock then. */
+  #inMemory = false;
   #begun = false;
   #shut = false;
 
@@ -39,10 +41,10 @@ export class SqliteConnection<Db extends SqliteHandle> {
     try {
       this.#restoreBusyTimeout ??= this.#configure();
       try {
-        this.db.exec("PRAGMA busy_timeout = 0; BEGIN IMMEDIATE");
+        this.db.exec(this.#inMemory ? "BEGIN IMMEDIATE" : "PRAGMA busy_timeout = 0; BEGIN IMMEDIATE");
         this.#begun = true;
       } finally {
-        this.db.exec(this.#restoreBusyTimeout);
+        if (!this.#inMemory) this.db.exec(this.#restoreBusyTimeout);
       }
     } catch (error) {
       if (String((error as { code?: unknown }).code).startsWith("SQLITE_BUSY")) return false;
@@ -110,6 +112,7 @@ export class SqliteConnection<Db extends SqliteHandle> {
     const [{ query_only: after }] = db.prepare("PRAGMA query_only").all() as [Columns];
     db.exec(`PRAGMA query_only = ${before}`);
     if (after !== before) this.#setQueryOnly = "EXPLAIN QUERY PLAN PRAGMA query_only";
+    this.#inMemory = (db.prepare("PRAGMA database_list").all() as Columns[]).every(({ file }) => file === "");
     return setBusyTimeout;
   }
 
