@@ -1,30 +1,54 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "../client/client.js";
+import type { CauseCode } from "../core/causes.js";
+import { replay } from "../core/evolve.js";
+import { pending } from "../core/pending.js";
+import type { SagaState, Task } from "../core/state.js";
 import { readJournal } from "../operator/journal.js";
 import type { Bus } from "../transport/bus.js";
 import { printable } from "./render/output.js";
 
 const firstPauseMs = 200;
 const maxPauseMs = 2000;
+/** Several attempts fit in this time, so an exception that outlasts it is no passing one. */
+const lastingMs = 2000;
+/** An op whose time is up this soon is worth waiting for. */
+const soonMs = 10_000;
+/** The causes that mean a bug in a handler, where the others are ways to wait. */
+const bugCodes: readonly (CauseCode | undefined)[] = ["threw", "invalid", "tooLarge"];
 
 /**
  * Tells of each failed attempt while `skald start` waits, since the step is tried again until its time is up.
- * Returns a function that ends this.
+ * `onLasting` hears of a step whose handler keeps failing, with that time far off. Returns a function that ends this.
  */
-export function tellOfErrors(bus: Bus, client: Client, saga: string, id: string): () => void {
+export function tellOfErrors(
+  bus: Bus,
+  client: Client,
+  saga: string,
+  id: string,
+  onLasting?: (step: string) => void,
+): () => void {
   const stopping = new AbortController();
   const { signal } = stopping;
   let told = 0;
+  /** When this command first saw each op fail. An older error may be of code that has been mended since. */
+  const seenAt = new Map<string, number>();
   const look = async (): Promise<void> => {
     const { history = [] } = await client.get(saga, id, { history: true });
     const failures = history.filter(({ type }) => type === "attemptFailed");
-    if (failures.length <= told) return;
+    if (failures.length <= (onLasting ? 0 : told)) return;
     // A caller who may not read journals learns only the cause's code.
     const { events } = await readJournal(bus, saga, id).catch(() => ({ events: [] }));
     const messages = events.flatMap((event) => (event.type === "attemptFailed" ? [event.message] : []));
     for (; told < failures.length && !signal.aborted; told++) {
       const { step, code } = failures[told] ?? {};
       console.error(printable(`${step} failed, and is tried again until its time is up: ${messages[told] ?? code}`));
+    }
+    if (!onLasting) return;
+    for (const { step, phase } of failingIn(replay(saga, id, events))) {
+      const since = seenAt.get(`${phase} ${step}`) ?? performance.now();
+      seenAt.set(`${phase} ${step}`, since);
+      if (performance.now() - since >= lastingMs && !signal.aborted) return onLasting(step);
     }
   };
   const watch = async (): Promise<void> => {
@@ -36,4 +60,11 @@ export function tellOfErrors(bus: Bus, client: Client, saga: string, id: string)
   };
   watch().catch(() => {});
   return () => stopping.abort();
+}
+
+function failingIn(state: SagaState): Task[] {
+  return pending(state).flatMap((effect) => {
+    if (effect.type !== "send" || effect.dueAt < Date.now() + soonMs) return [];
+    return bugCodes.includes(effect.task.lastError?.code) && !effect.task.deferred ? effect.task : [];
+  });
 }

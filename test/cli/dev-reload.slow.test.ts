@@ -71,9 +71,15 @@ test("a save of any imported file reloads, a broken one does not, and data and c
 test("an exception is shown at once with its place, and a changed step is told in one line", async () => {
   const { dev, cli, save, reload } = await project();
   await reload("lib/greet.ts", greet('throw new RangeError("no words");'));
-  const waiting = cli("start", "hello", "--id", "a", "--input", "{}", "--wait");
+  const waiting = cli("start", "hello", "--id", "a", "--input", "{}", "--timeout", "1m");
   await waiting.printed(/^ask failed.*RangeError: no words \(at \S+lib\/greet\.ts:4:/m);
   await dev.printed(/^hello\/a at ask: the run handler threw RangeError: no words \(at \S+greet\.ts:4:/m);
+  // With no time of its own, a wait ends long before the step's two minutes.
+  expect(await cli("start", "hello", "--id", "a", "--input", "{}", "--wait").finished()).toMatchObject({
+    code: 7,
+    stdout: "hello/a (started earlier) running at ask\n",
+    stderr: expect.stringMatching(/no words \(at .*\nask keeps failing.*with --id a\n$/),
+  });
   await reload("lib/greet.ts", greet('return "mended";'));
   expect(await waiting.finished()).toMatchObject({ code: 0, stdout: 'hello/a completed "mended."\n' });
   expect(dev.stderr.match(/no words/g)).toHaveLength(1);

@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { type Command, Option } from "commander";
 import { SkaldError } from "../../core/errors.js";
-import type { Answer } from "../../core/protocol.js";
+import { type Answer, hasEnded } from "../../core/protocol.js";
 import { type ConnectionFlags, withBus, withConnection } from "../connection.js";
+import { isUnderDev } from "../dev/server-name.js";
 import { exitCodes } from "../exit.js";
 import { adviseFlag, readJson, readPipedJson } from "../input.js";
 import { date, duration, type JsonFlag, jsonOption } from "../options.js";
@@ -56,13 +57,30 @@ async function start(saga: string, flags: StartFlags): Promise<void> {
       });
     if (!waits) return handle.started;
     if (process.stderr.isTTY) console.error(printable(`waiting for ${saga}/${id}, which goes on if you press Ctrl-C`));
-    const stopTelling = (await import("../start-errors.js")).tellOfErrors(bus, client, saga, id);
-    return { ...(await handle.outcome({ wait: timeout }).finally(stopTelling)), created: handle.started.created };
+    const { tellOfErrors } = await import("../start-errors.js");
+    const givingUp = new AbortController();
+    const { signal } = givingUp;
+    // In production an exception may pass with an outage, and a script must get the saga's real end.
+    const onLasting = timeout === undefined && isUnderDev(bus) ? (step: string) => givingUp.abort(step) : undefined;
+    const stopTelling = tellOfErrors(bus, client, saga, id, onLasting);
+    const outcome = await handle
+      .outcome({ wait: timeout, signal })
+      .finally(stopTelling)
+      .catch((error) => (signal.aborted ? client.get(saga, id) : Promise.reject(error)));
+    if (signal.aborted && !hasEnded(outcome.status)) console.error(printable(mendingAdvice(signal.reason, id)));
+    return { ...outcome, created: handle.started.created };
   });
   print(flags, answer, describe);
   if (waits && answer.status !== "completed") {
     process.exitCode = answer.status === "compensated" ? exitCodes.compensated : exitCodes.unfinished;
   }
+}
+
+function mendingAdvice(step: string, id: string): string {
+  return (
+    `${step} keeps failing, so the wait ends here. Mend its handler and save: the saga goes on by itself, ` +
+    `if the step's time is not up. To wait for it again, repeat this command with --id ${shellWord(id)}`
+  );
 }
 
 function describe(answer: Answer): string {

@@ -20,6 +20,7 @@ import { loadDevApp } from "./dev-app.js";
 import { type DevFlags, namespaceOf } from "./flags.js";
 import { lockFolder } from "./folder-lock.js";
 import { createDevLogger } from "./logger.js";
+import { devServerName } from "./server-name.js";
 
 const usualPort = 4222;
 
@@ -67,13 +68,14 @@ export async function startDevBroker(
   port: number | undefined,
   preferredPort: number = usualPort,
 ): Promise<Broker> {
+  const named = { ...options, config: `server_name: ${devServerName()}` };
   try {
-    return await Broker.start({ ...options, port: port ?? preferredPort });
+    return await Broker.start({ ...named, port: port ?? preferredPort });
   } catch (error) {
     if (!isPortTaken(error)) throw error;
     if (port !== undefined) throw new SkaldError("conflict", `port ${port} is taken`);
     console.error(`Port ${preferredPort} is taken, so other commands need the --server that is printed below.`);
-    return Broker.start(options);
+    return Broker.start(named);
   }
 }
 
