@@ -4,6 +4,7 @@ import { SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
 import type { Payload } from "../core/payload.js";
 import type { Answer, CommandMessage } from "../core/protocol.js";
+import { isSchedule, type Schedule } from "../core/schedule.js";
 import type { Participant } from "../participants/implement.js";
 import type { MaybePromise } from "../runtime/maybe-promise.js";
 import type { TimeOptions } from "./simulated-saga.js";
@@ -22,6 +23,13 @@ export interface Entrant<Input = unknown> extends StartTime {
 export interface Case<Input = unknown> extends Entrant<Input> {
   /** The saga that competes with this one. Default: a second one like it. `false` tries this case alone only. */
   readonly rival?: Entrant<Input> | (Entrant & { readonly saga: SagaDefinition }) | false;
+  readonly schedule?: undefined;
+}
+
+/** A case that a schedule's first tick starts. The next tick is its default rival, if the schedule allows overlaps. */
+export interface ScheduledCase<Input = unknown> extends Pick<Case<Input>, "signals" | "mayTimeOut" | "rival"> {
+  readonly schedule: Schedule<Input>;
+  readonly input?: undefined;
 }
 
 /** How a saga ended, and what it was started with. */
@@ -59,7 +67,7 @@ export interface CheckSpec<Input = unknown> extends TimeOptions {
   /** What reports call it. Default: the saga's name. */
   readonly name?: string;
   /** The inputs to try, by name. */
-  readonly cases: Readonly<Record<string, Case<NoInfer<Input>>>>;
+  readonly cases: Readonly<Record<string, Case<NoInfer<Input>> | ScheduledCase<NoInfer<Input>>>>;
   /** Sample data by rejection code, for rejections whose schema needs some. */
   readonly rejections?: Readonly<Record<string, unknown>>;
   /** The participants' setting: a longer chain of events is taken for a loop. Default 16. */
@@ -110,9 +118,14 @@ export function defineCheck<Input>(spec: CheckSpec<Input>): Check {
   const cases = Object.entries(spec.cases ?? {});
   if (cases.length === 0) throw refuse("needs at least one case");
   for (const [name, entry] of cases) {
-    if (entry?.input === undefined) throw refuse(`needs an input in case ${name}`);
+    const { schedule, input } = entry ?? {};
+    if (schedule === undefined && input === undefined) throw refuse(`needs an input in case ${name}, or a schedule`);
+    if (schedule !== undefined && !(isSchedule(schedule) && schedule.terms.saga === saga?.name)) {
+      throw refuse(`needs a schedule that starts its own saga in case ${name}`);
+    }
     if (entry.rival && entry.rival.input === undefined) throw refuse(`needs an input for the rival in case ${name}`);
-    checkOptions(`${label}: case ${name}`, entry, { ...entrantOptions, rival: true });
+    const options = { schedule: true, signals: true, mayTimeOut: true, rival: true } as const;
+    checkOptions<object>(`${label}: case ${name}`, entry, schedule ? options : { ...entrantOptions, ...options });
     checkOptions(`${label}: the rival in case ${name}`, entry.rival || undefined, { ...entrantOptions, saga: true });
   }
   return { ...spec, type: "skald.check" } as Check;

@@ -6,6 +6,7 @@ export {
   type Entrant,
   type Outcome,
   type PendingCommand,
+  type ScheduledCase,
   type World,
 } from "./check.js";
 export { CheckFailed, explore, faultScenario } from "./explore.js";

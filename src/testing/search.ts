@@ -1,7 +1,8 @@
 // Searches a check's schedules, fewest faults first. No fault is added at a state where it has been added before.
 import { SkaldError } from "../core/errors.js";
-import { type Check, nameOf, requireCheck } from "./check.js";
+import { type Case, type Check, nameOf, requireCheck } from "./check.js";
 import { Crew, endsRound, type Workers } from "./crew.js";
+import { hasRival } from "./entrants.js";
 import { type Fork, PlannedFaults } from "./faults.js";
 import { HandlerPairs, playInterleavings } from "./isolation.js";
 import { assumptionsOf, gapsOf, type Tally, unconfirmed } from "./omissions.js";
@@ -108,7 +109,7 @@ class Search {
     this.#pruning = pruning;
     this.#crew = crew;
     const names = Object.keys(check.cases);
-    const contested = names.filter((name) => check.cases[name]?.rival !== false);
+    const contested = names.filter((name) => hasRival(check.cases[name] as Case));
     const casts = [...names.map((name) => ({ case: name })), ...contested.map((name) => ({ case: name, rival: true }))];
     this.#casts = casts.map((cast) => ({ cast, chances: 1 }));
   }

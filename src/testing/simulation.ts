@@ -59,7 +59,7 @@ export class Simulation {
   readonly #members: Member[] = [];
   readonly #events: SimulatedEvents;
   /** The case and its rival. A saga that an outbox starts takes its signals from them. */
-  readonly #entrants: Entrant[] = [];
+  readonly #entrants: Entering[] = [];
   #releaseCount = 0;
 
   constructor(stage: Stage, cast: Cast) {
@@ -70,10 +70,14 @@ export class Simulation {
 
   async start(): Promise<void> {
     const cast = this.#cast;
-    const { check } = this.#stage;
-    const { cases } = check;
-    if (!Object.hasOwn(cases, cast.case)) throw new SkaldError("invalid", `the check has no case ${cast.case}`);
-    const [first, rival] = entrantsOf(check)[cast.case] as [Entering, Entering];
+    const stage = this.#stage;
+    const entrants = await entrantsOf(stage.check, cast.case);
+    if (typeof entrants === "string") {
+      stage.story.tell(cast.case, "its schedule's ticks are tried, before any is played");
+      return stage.fail(entrants);
+    }
+    const [first, rival] = entrants;
+    stage.story.now = (cast.rival ? rival.tick : undefined) ?? first.tick ?? stage.story.now;
     try {
       await this.#enter(first, "");
       if (cast.rival) await this.#enter(rival, "rival's ");
@@ -144,11 +148,11 @@ export class Simulation {
       return requireSameDelay(known.saga.state, readDelay(request));
     }
     if (this.#members.length >= maxSagas) throw new Error(`${maxSagas} sagas have been started, so this is a loop`);
-    const entrant = this.#entrants.find(({ id }) => id === request.id) ?? (this.#entrants[0] as Entrant);
+    const entrant = this.#entrants.find(({ id }) => id === request.id) ?? (this.#entrants[0] as Entering);
     const signals = signalsWhere(entrant, (name) => waitsFor(definition, name));
     await this.#addSaga(
       definition,
-      { ...entrant, startAt: undefined, delay: undefined, ...request, signals },
+      { ...entrant, ref: undefined, startAt: undefined, delay: undefined, ...request, signals },
       `${definition.name}'s `,
     );
     await this.#members.at(-1)?.outsiders.offerEarlySignals();

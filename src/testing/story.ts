@@ -6,7 +6,7 @@ import { Redactor } from "../core/redaction.js";
 import { lineOf } from "../operator/timeline.js";
 
 /** Virtual time begins here, so that every run of a test sees the same clock. */
-const epoch = Date.UTC(2030, 0, 1);
+export const epoch = Date.UTC(2030, 0, 1);
 const maxValueLength = 120;
 
 /** What `brief` makes of a payload. It is changed only while a story is being masked, which takes no turn of the event loop. */
