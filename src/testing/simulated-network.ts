@@ -37,15 +37,21 @@ interface FailedAttempt {
 /** The causes that mean a bug in a handler, where the others are ways to wait. */
 const exceptionCodes: readonly RetryReply["code"][] = ["threw", "invalid", "tooLarge"];
 
-const contents = new WeakMap<Send, { readonly failure: unknown; readonly text: string }>();
+const contents = new WeakMap<Send, { readonly message: CommandMessage; readonly text: string }>();
 
 /** All of a message but the attempt's number. Schedules that share a decision share its sends, and so this text. */
 function contentOf(send: Send, message: CommandMessage): string {
   const known = contents.get(send);
-  if (known && known.failure === message.failure) return known.text;
+  if (known && differsInAttemptOnly(known.message, message)) return known.text;
   const text = toStoredText([send.task.command, { ...message, attempt: undefined }]);
-  contents.set(send, { failure: message.failure, text });
+  contents.set(send, { message, text });
   return text;
+}
+
+function differsInAttemptOnly(one: CommandMessage, other: CommandMessage): boolean {
+  let field: keyof CommandMessage;
+  for (field in one) if (field !== "attempt" && one[field] !== other[field]) return false;
+  return true;
 }
 
 function isVerdict({ outcome }: Reply): boolean {
