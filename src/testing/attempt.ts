@@ -157,7 +157,7 @@ class Playing<Result> {
     if (this.#hasChanged(ending)) {
       attempt.onChange?.(ending.result);
       if (attempt.key && attempt.closesKey(ending.result)) this.#stage.keyAges.forget(attempt.key.name);
-      else this.#noteKey();
+      else this.#recordKey();
     }
     return this.#crashed ? attempt.onCrash?.() : attempt.onResult(ending.result, ending.thrown);
   }
@@ -165,7 +165,7 @@ class Playing<Result> {
   #faultAt(point: Checkpoint): FaultKind | undefined {
     const stage = this.#stage;
     const { subject, participant, what, place } = this.#attempt;
-    if (!this.#reachedHandler) stage.noteHandling(this.#attempt);
+    if (!this.#reachedHandler) stage.recordHandling(this.#attempt);
     this.#reachedHandler = true;
     this.#cause = goOn;
     if (place === undefined || (point === "beforeCommit" && !stage.coverage.rollsBack(participant))) return;
@@ -182,8 +182,8 @@ class Playing<Result> {
   #freeze(wake: Action): void {
     const [stage, attempt] = [this.#stage, this.#attempt];
     const waking = `wake what froze in ${stage.calls.digestOf(this.#name)}`;
-    this.#noteKey();
-    stage.held.push({
+    this.#recordKey();
+    stage.delayed.push({
       frozen: true,
       isDue: attempt.onFreeze(),
       state: () => [waking, attempt.state()],
@@ -201,10 +201,10 @@ class Playing<Result> {
     return expired ? `${cause} ${expired}` : cause;
   }
 
-  #noteKey(): void {
+  #recordKey(): void {
     const { key } = this.#attempt;
     const { keyAges, story, calls } = this.#stage;
-    if (key) keyAges.note(key.name, { expiresAt: story.now + key.lifetimeMs, state: calls.digestOf(this.#name) });
+    if (key) keyAges.record(key.name, { expiresAt: story.now + key.lifetimeMs, state: calls.digestOf(this.#name) });
   }
 }
 

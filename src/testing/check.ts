@@ -4,7 +4,7 @@ import { SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
 import type { Payload } from "../core/payload.js";
 import type { Answer, CommandMessage } from "../core/protocol.js";
-import { isSchedule, type Schedule } from "../core/schedule.js";
+import { type Schedule as CronSchedule, isSchedule } from "../core/schedule.js";
 import type { Participant } from "../participants/implement.js";
 import type { MaybePromise } from "../runtime/maybe-promise.js";
 import type { TimeOptions } from "./simulated-saga.js";
@@ -28,7 +28,7 @@ export interface Case<Input = unknown> extends Entrant<Input> {
 
 /** A case that a schedule's first tick starts. The next tick is its default rival, if the schedule allows overlaps. */
 export interface ScheduledCase<Input = unknown> extends Pick<Case<Input>, "signals" | "mayTimeOut" | "rival"> {
-  readonly schedule: Schedule<Input>;
+  readonly schedule: CronSchedule<Input>;
   readonly input?: undefined;
 }
 
@@ -41,7 +41,7 @@ export interface PendingCommand extends Pick<CommandMessage, "key" | "saga" | "i
   readonly command: string;
 }
 
-/** The participants, with fresh databases and stand-ins for outside systems, for one schedule. */
+/** The participants, with fresh databases and stand-ins for outside systems, for one fault schedule. */
 export interface World<Input = unknown> {
   readonly participants: readonly Participant[];
   /** In a check without a saga: the service's own code that sets a case going, through a participant's outbox. */
@@ -72,7 +72,7 @@ export interface CheckSpec<Input = unknown> extends TimeOptions {
   readonly rejections?: Readonly<Record<string, unknown>>;
   /** The participants' setting: a longer chain of events is taken for a loop. Default 16. */
   readonly maxHops?: number;
-  /** Called before every schedule. `now` is the virtual clock. */
+  /** Called before every fault schedule. `now` is the virtual clock. */
   setUp(context: { readonly now: () => number }): MaybePromise<World<NoInfer<Input>>>;
 }
 

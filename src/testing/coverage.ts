@@ -117,14 +117,14 @@ export class Coverage {
     for (const gap of gaps) this.#gaps.add(gap);
   }
 
-  note({ definition, saga, witness }: Player): void {
+  record({ definition, saga, oracle }: Player): void {
     const reached = this.#sagas.get(definition.name);
     if (!reached) return;
     for (const event of saga.journal) {
       const isDone = event.type === "stepDone" || (event.type === "stepStarted" && event.kind === "failIf");
       if (isDone) reached.done.add(pathOf(event.step));
     }
-    for (const [step, { verdict, undoneAt }] of witness.trails) {
+    for (const [step, { verdict, undoneAt }] of oracle.trails) {
       if (verdict === "done" && undoneAt) reached.undone.add(pathOf(step));
     }
   }

@@ -2,19 +2,19 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Check } from "./check.js";
 import type { Reached } from "./coverage.js";
-import type { Schedule } from "./report.js";
-import type { ScheduleList } from "./schedule-list.js";
-import { type Played, type Round, ScheduleRunner } from "./schedule-runner.js";
+import type { FaultScheduleList } from "./fault-schedule-list.js";
+import { FaultScheduleRunner, type Played, type Round } from "./fault-schedule-runner.js";
+import type { FaultSchedule } from "./report.js";
 
 /** Another process, which loads the same check. */
 export interface Worker {
   readonly ready: Promise<unknown>;
-  play(schedules: readonly Schedule[], round: Round): Promise<Batch>;
+  play(schedules: readonly FaultSchedule[], round: Round): Promise<PlayedShare>;
   /** Resolves once it has finished its schedule, closed that world and gone. */
   stop(): Promise<void>;
 }
 
-export interface Batch {
+export interface PlayedShare {
   /** It ends early with the first that ends the round. */
   readonly played: readonly Played[];
   readonly reached: Reached;
@@ -35,7 +35,7 @@ interface Stretch {
 }
 
 const turnMs = 10;
-const batchMs = 250;
+const shareMs = 250;
 
 export function endsRound({ violation, pruning }: Played): boolean {
   return violation !== undefined || pruning !== undefined;
@@ -44,7 +44,7 @@ export function endsRound({ violation, pruning }: Played): boolean {
 export class Crew {
   /** Whether another process has been at work beside this one. */
   hasShared = false;
-  readonly runner: ScheduleRunner;
+  readonly runner: FaultScheduleRunner;
   readonly #workers: Workers | undefined;
   readonly #startsAt: number;
   readonly #started: Worker[] = [];
@@ -53,26 +53,26 @@ export class Crew {
   #failure: { error: unknown } | undefined;
 
   constructor(check: Check, workers: Workers | undefined) {
-    this.runner = new ScheduleRunner(check);
+    this.runner = new FaultScheduleRunner(check);
     this.#workers = workers;
     this.#startsAt = performance.now() + (workers?.afterMs ?? 0);
   }
 
   /** Plays at least every schedule before the first that ends the round, unless the signal stops it. */
   async play(
-    schedules: ScheduleList,
+    schedules: FaultScheduleList,
     round: Round,
     signal: AbortSignal | undefined,
     onPlayed: (index: number, played: Played) => void,
   ): Promise<void> {
     const own = { from: 0, to: schedules.length };
     const stretches = [own];
-    const take = (stretch: Stretch, count: number): [number, Schedule[]] => {
+    const take = (stretch: Stretch, count: number): [number, FaultSchedule[]] => {
       if (stretch.from >= stretch.to) takeHalf(stretch, stretches);
       const { from } = stretch;
       const length = signal?.aborted || this.#failure ? 0 : Math.max(0, Math.min(count, stretch.to - from));
       stretch.from += length;
-      return [from, Array.from({ length }, (_, offset) => schedules.at(from + offset) as Schedule)];
+      return [from, Array.from({ length }, (_, offset) => schedules.at(from + offset) as FaultSchedule)];
     };
     const report = (index: number, played: Played): void => {
       if (endsRound(played)) for (const stretch of stretches) stretch.to = Math.min(stretch.to, index);
@@ -82,11 +82,11 @@ export class Crew {
       const stretch = { from: 0, to: 0 };
       stretches.push(stretch);
       for (let size = 1; ; ) {
-        const [from, batch] = take(stretch, Math.min(size, Math.ceil(Math.max(1, stretch.to - stretch.from) / 2)));
-        if (batch.length === 0) return;
+        const [from, share] = take(stretch, Math.min(size, Math.ceil(Math.max(1, stretch.to - stretch.from) / 2)));
+        if (share.length === 0) return;
         const began = performance.now();
-        const { played, reached } = await worker.play(batch, round);
-        size = Math.ceil(batch.length * Math.min(2, batchMs / (performance.now() - began)));
+        const { played, reached } = await worker.play(share, round);
+        size = Math.ceil(share.length * Math.min(2, shareMs / (performance.now() - began)));
         this.runner.coverage.merge(reached);
         for (const [offset, each] of played.entries()) report(from + offset, each);
       }
@@ -105,7 +105,7 @@ export class Crew {
   }
 
   async #playHere(
-    take: () => [number, Schedule[]],
+    take: () => [number, FaultSchedule[]],
     round: Round,
     report: (index: number, played: Played) => void,
   ): Promise<void> {

@@ -3,7 +3,7 @@ import { SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
 import { type Check, requireCheck } from "./check.js";
 import { playInterleavings } from "./isolation.js";
-import { describeReport, describeViolation, type Report, type Schedule } from "./report.js";
+import { describeReport, describeViolation, type FaultSchedule, type Report } from "./report.js";
 import { type ExploreOptions, search } from "./search.js";
 
 const exploreOptions: OptionNames<ExploreOptions> = {
@@ -45,7 +45,7 @@ export async function explore(check: Check, options: ExploreOptions = {}): Promi
  * Plays one schedule as `explore` does, and returns its story. Throws if it fails, or if one of its faults cannot strike.
  * With `overlap` it plays each order of the two handlers' statements, so the test outlives a change to their SQL.
  */
-export async function faultScenario(check: Check, schedule: Schedule): Promise<string> {
+export async function faultScenario(check: Check, schedule: FaultSchedule): Promise<string> {
   requireCheck(check);
   checkOptions("the schedule", schedule, { faults: true, case: true, rival: true, overlap: true });
   const { overlap } = schedule;

@@ -11,7 +11,7 @@ export {
 } from "./check.js";
 export { CheckFailed, explore, faultScenario } from "./explore.js";
 export type { HistorySource } from "./history.js";
-export type { Report, Schedule, Violation } from "./report.js";
+export type { FaultSchedule as Schedule, Report, Violation } from "./report.js";
 export { type Played, type RestartOptions, type Scenario, type ScenarioOptions, scenario } from "./scenario.js";
 export type { ExploreOptions, Progress } from "./search.js";
 export type { TimeOptions } from "./simulated-saga.js";

@@ -49,7 +49,7 @@ function watched(outcome: Outcome, calls: WorldCalls): Outcome {
   for (const name of ["startedAt", "endedAt", "failure"] as const) {
     if (name === "failure" && !plain.failure) continue;
     const get = (): unknown => {
-      if (name === "failure") calls.noteFailureRead();
+      if (name === "failure") calls.recordFailureRead();
       else calls.read.clock = true;
       return plain[name];
     };

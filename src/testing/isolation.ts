@@ -4,7 +4,7 @@ import { Coverage } from "./coverage.js";
 import { PlannedFaults } from "./faults.js";
 import type { Result } from "./judge.js";
 import { Overlap } from "./overlap.js";
-import type { Schedule } from "./report.js";
+import type { FaultSchedule } from "./report.js";
 import { simulate } from "./simulate.js";
 import type { Handling } from "./stage.js";
 
@@ -26,7 +26,7 @@ export interface Interleavings {
 /** Plays a schedule once for each order of its two overlapping handlers' statements, with the fewest switches first. */
 export async function playInterleavings(
   check: Check,
-  schedule: Schedule,
+  schedule: FaultSchedule,
   signal?: AbortSignal,
 ): Promise<Interleavings> {
   const coverage = new Coverage(check);
@@ -64,7 +64,7 @@ export class HandlerPairs {
   }
 
   /** The schedules that are still to be tried, each with its `overlap`. Call `onMet` once its handlers have met. */
-  *in(schedule: Schedule, handlings: readonly Handling[]): Generator<{ schedule: Schedule; onMet(): void }> {
+  *in(schedule: FaultSchedule, handlings: readonly Handling[]): Generator<{ schedule: FaultSchedule; onMet(): void }> {
     for (const [index, first] of handlings.entries()) {
       const metByFirst = this.#metBy(first);
       for (const second of handlings.slice(index + 1)) {

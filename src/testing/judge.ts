@@ -23,10 +23,10 @@ export async function judge(stage: Stage, members: readonly Judged[], events: Si
   const problems = events.problems;
   let needsOperator = events.hasLetters && problems.length === 0;
   for (const member of members) {
-    const { saga, definition, entrant, witness, network } = member;
+    const { saga, definition, entrant, oracle, network } = member;
     const { id, status, step = "", reason, failure } = fullAnswerOf(saga.state);
-    coverage.note(member);
-    problems.push(...witness.breaches(definition, saga.state).map((breach) => `${id} breaks the promise: ${breach}`));
+    coverage.record(member);
+    problems.push(...oracle.breaches(definition, saga.state).map((breach) => `${id} breaks the promise: ${breach}`));
     if (saga.state.end) problems.push(...network.lastingExceptions);
     if (failure?.code === "timedOut" && isCalm && !entrant.mayTimeOut) {
       const advice = saga.letters.some(({ reasonCode }) => reasonCode === "queued")

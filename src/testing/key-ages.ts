@@ -24,7 +24,7 @@ export class KeyAges {
     return this.#changes.get(key)?.findLast(({ expiresAt }) => expiresAt <= now)?.state ?? "";
   }
 
-  note(key: string, change: Change): void {
+  record(key: string, change: Change): void {
     this.#changes.set(key, [...(this.#changes.get(key) ?? []), change]);
   }
 

@@ -1,8 +1,8 @@
 // What a report says about the limits of its search.
 import type { Coverage } from "./coverage.js";
+import type { Pruning } from "./fault-schedule-runner.js";
 import { maxSwitches } from "./isolation.js";
 import { counted, type Violation } from "./report.js";
-import type { Pruning } from "./schedule-runner.js";
 
 export interface Tally {
   schedules: number;

@@ -47,7 +47,7 @@ export class Outboxes {
       const rows: OutboxRow[] = [];
       for (const kind of kinds) {
         const scope = { source: participant.name, namespace: "skald", kind };
-        // One at a time, since a batch comes in the order of its random ids and a schedule must be repeatable.
+        // One at a time, since leased rows come in the order of their random ids and a schedule must be repeatable.
         const next = async (): Promise<OutboxRow | undefined> =>
           (await events.lease(scope, lease.now, lease.forMs, 1))[0];
         for (let row = await next(); row; row = await next()) rows.push(row);

@@ -77,7 +77,7 @@ export class Outsiders {
     if (!fault) return;
     stage.tellFault(player, `signal ${name} ${fault === "repeat" ? "is sent twice" : "comes after its time is up"}`);
     const isDue = (): boolean => !player.saga.effects.some((due) => due.type === "timer" && due.task?.step === name);
-    stage.held.push({ isDue, release: () => this.#signal(name), state: () => ["signal", task.key] });
+    stage.delayed.push({ isDue, release: () => this.#signal(name), state: () => ["signal", task.key] });
   }
 
   async #signal(name: string): Promise<void> {
@@ -103,14 +103,14 @@ export class Outsiders {
     const isDue = this.#network.untilOtherOp(key, "run");
     if (fault === "lateVerdict") {
       stage.tellFault(player, `the provider does not decide ${step} until its time is up`);
-      stage.held.push({ isDue, release: async () => (await this.#decide(task))(), state: () => ["verdict", key] });
+      stage.delayed.push({ isDue, release: async () => (await this.#decide(task))(), state: () => ["verdict", key] });
       return;
     }
     const webhook = await this.#decide(task);
     if (fault !== "lateRequest") await webhook();
     if (!fault) return;
     stage.tellFault(player, `${what} ${fault === "repeat" ? "is copied, and the copy is" : "is"} delayed`);
-    stage.held.push({ isDue, release: webhook, state: () => ["webhook", key] });
+    stage.delayed.push({ isDue, release: webhook, state: () => ["webhook", key] });
   }
 
   /** Has the provider decide, and returns its webhook. */

@@ -1,7 +1,7 @@
 import type { SagaDefinition } from "../core/definition.js";
 import type { Entrant } from "./check.js";
+import { Oracle } from "./oracle.js";
 import type { SimulatedSaga } from "./simulated-saga.js";
-import { Witness } from "./witness.js";
 
 /** Whom a line of the story or a fault is about. */
 export interface Subject {
@@ -12,7 +12,7 @@ export interface Subject {
 
 /** One saga of a schedule. */
 export class Player implements Subject {
-  readonly witness = new Witness();
+  readonly oracle = new Oracle();
 
   constructor(
     readonly id: string,

@@ -2,14 +2,14 @@ import type { Result } from "./judge.js";
 import type { Cast } from "./simulation.js";
 
 /** Everything needed to play one schedule again. */
-export interface Schedule extends Cast {
+export interface FaultSchedule extends Cast {
   readonly faults: readonly string[];
   /** Two messages whose handlers run at once on PostgreSQL, in each order of their statements. */
   readonly overlap?: readonly [string, string];
 }
 
 export interface Violation {
-  readonly schedule: Schedule;
+  readonly schedule: FaultSchedule;
   readonly problems: readonly string[];
   readonly story: string;
   /** @internal The same with its sensitive fields. */
@@ -110,7 +110,11 @@ export function describeReport(report: Report, source: CheckSource = { imports: 
   ].join("\n");
 }
 
-function testFor(saga: string, { faults, overlap, ...cast }: Schedule, { imports, expression }: CheckSource): string {
+function testFor(
+  saga: string,
+  { faults, overlap, ...cast }: FaultSchedule,
+  { imports, expression }: CheckSource,
+): string {
   const troubles = overlap ? [...faults, `${overlap.join(" and ")} at once`] : faults;
   const list = (items: readonly string[]): string => `[${items.map((item) => JSON.stringify(item)).join(", ")}]`;
   return [

@@ -3,12 +3,12 @@ import { SkaldError } from "../core/errors.js";
 import { type Case, type Check, nameOf, requireCheck } from "./check.js";
 import { Crew, endsRound, type Workers } from "./crew.js";
 import { hasRival } from "./entrants.js";
+import { type Branch, type FaultScheduleList, lengthened } from "./fault-schedule-list.js";
+import type { Drawn, Played, Pruning, Round } from "./fault-schedule-runner.js";
 import { type Fork, PlannedFaults } from "./faults.js";
 import { HandlerPairs, playInterleavings } from "./isolation.js";
 import { assumptionsOf, gapsOf, type Tally, unconfirmed } from "./omissions.js";
-import { forReader, type Report, type Schedule, type Violation, violationOf } from "./report.js";
-import { type Branch, lengthened, type ScheduleList } from "./schedule-list.js";
-import type { Drawn, Played, Pruning, Round } from "./schedule-runner.js";
+import { type FaultSchedule, forReader, type Report, type Violation, violationOf } from "./report.js";
 import { simulate } from "./simulate.js";
 import type { Cast } from "./simulation.js";
 
@@ -116,7 +116,7 @@ class Search {
 
   /** Returns another pruning if the search must begin again with that. */
   async run(): Promise<Report | Pruning> {
-    let schedules: ScheduleList = this.#casts.map(({ cast }) => ({ ...cast, faults: [] }));
+    let schedules: FaultScheduleList = this.#casts.map(({ cast }) => ({ ...cast, faults: [] }));
     for (let count = 0; count <= this.#settings.faults && !this.#over; count++)
       schedules = await this.#exhaust(count, schedules);
     await this.#sample();
@@ -151,12 +151,12 @@ class Search {
   }
 
   /** Plays the schedules of `count` faults, and returns those of one more. */
-  async #exhaust(count: number, schedules: ScheduleList): Promise<ScheduleList> {
+  async #exhaust(count: number, schedules: FaultScheduleList): Promise<FaultScheduleList> {
     const { faults, signal, onProgress } = this.#settings;
     const round = { pruning: this.#pruning, forks: count < faults, handlings: count <= maxFaultsWithOverlap };
     const total = schedules.length;
     const branches: Branch[] = [];
-    const withHandlings: [Schedule, Played][] = [];
+    const withHandlings: [FaultSchedule, Played][] = [];
     const early = new Map<number, Played>();
     const plain: Played = {};
     let [done, taken] = [0, 0];
@@ -168,9 +168,9 @@ class Search {
         early.delete(taken);
         this.#count(played);
         if (count === 0) (this.#casts[taken] as { chances: number }).chances = played.chances ?? 1;
-        if (played.handlings?.length) withHandlings.push([schedules.at(taken) as Schedule, played]);
+        if (played.handlings?.length) withHandlings.push([schedules.at(taken) as FaultSchedule, played]);
         const next = this.#unseen(played.forks ?? []);
-        if (next.length > 0) branches.push({ schedule: schedules.at(taken) as Schedule, next });
+        if (next.length > 0) branches.push({ schedule: schedules.at(taken) as FaultSchedule, next });
       }
       onProgress?.({ faults: count, done: ++done, total });
     });
@@ -202,7 +202,7 @@ class Search {
     });
   }
 
-  async #interleave(count: number, played: readonly [Schedule, Played][]): Promise<void> {
+  async #interleave(count: number, played: readonly [FaultSchedule, Played][]): Promise<void> {
     const tally = this.#tally;
     for (const [done, [base, { handlings = [] }]] of played.entries()) {
       for (const { schedule, onMet } of this.#pairs.in(base, handlings)) {

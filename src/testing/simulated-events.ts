@@ -221,7 +221,7 @@ export class SimulatedEvents {
     }
     const late = fault === "repeat" ? `${what} is copied, and the copy is` : `${what} is`;
     stage.tellFault(subject, `${late} delayed until nothing else is left`);
-    stage.held.push({ isDue: () => false, release: () => arrive(`${place} (late)`), state: () => stateOf(transit) });
+    stage.delayed.push({ isDue: () => false, release: () => arrive(`${place} (late)`), state: () => stateOf(transit) });
   }
 
   #deliver(transit: EventInTransit, place: string | undefined): unknown {

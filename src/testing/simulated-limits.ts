@@ -11,7 +11,7 @@ export interface Applicant {
   send(): void;
 }
 
-interface Ledger {
+interface Quota {
   readonly limit: CommandLimit;
   /** `awaited` names the reply that frees one, until it has come or its engine has gone. */
   permits: (Permit & { awaited: string | undefined })[];
@@ -21,12 +21,12 @@ interface Ledger {
 }
 
 export class SimulatedLimits {
-  readonly #ledgers = new Map<string, Ledger>();
+  readonly #quotas = new Map<string, Quota>();
 
   /** When a permit that somebody waits for comes back by itself. */
   nextAt(now: number): number {
     let next = Infinity;
-    for (const { limit, permits, line } of this.#ledgers.values()) {
+    for (const { limit, permits, line } of this.#quotas.values()) {
       if (!line.some(({ isWaiting }) => isWaiting())) continue;
       next = Math.min(next, ...permits.flatMap((permit) => endsOf(limit, permit)).filter((at) => at > now));
     }
@@ -34,7 +34,7 @@ export class SimulatedLimits {
   }
 
   state(now: number): unknown {
-    return [...this.#ledgers].map(([command, { limit, permits, line, sentRunLast }]) => [
+    return [...this.#quotas].map(([command, { limit, permits, line, sentRunLast }]) => [
       command,
       sentRunLast,
       line.flatMap(({ key, op, isWaiting }) => (isWaiting() ? [key, op] : [])),
@@ -45,25 +45,25 @@ export class SimulatedLimits {
   }
 
   join(command: string, limit: CommandLimit, applicant: Applicant): void {
-    const ledger = this.#ledgers.get(command) ?? { limit, permits: [], line: [], sentRunLast: undefined };
-    this.#ledgers.set(command, ledger);
-    const others = ledger.line.filter(({ key, op }) => key !== applicant.key || op !== applicant.op);
-    ledger.line = [...others, applicant];
+    const quota = this.#quotas.get(command) ?? { limit, permits: [], line: [], sentRunLast: undefined };
+    this.#quotas.set(command, quota);
+    const others = quota.line.filter(({ key, op }) => key !== applicant.key || op !== applicant.op);
+    quota.line = [...others, applicant];
   }
 
   /** Sends as many of the waiting attempts as may go now, and returns them. */
   grant(now: number): Applicant[] {
     const granted: Applicant[] = [];
-    for (const ledger of this.#ledgers.values()) {
-      const { limit } = ledger;
-      ledger.permits = ledger.permits.filter((permit) => !isSpent(limit, permit, now));
-      ledger.line = ledger.line.filter(({ isWaiting }) => isWaiting());
-      const { permits, line } = ledger;
+    for (const quota of this.#quotas.values()) {
+      const { limit } = quota;
+      quota.permits = quota.permits.filter((permit) => !isSpent(limit, permit, now));
+      quota.line = quota.line.filter(({ isWaiting }) => isWaiting());
+      const { permits, line } = quota;
       let free = freePermits(limit, { engine: "", ...holdingsOf(limit, permits, now) }, []);
       for (; free > 0 && line.length > 0; free--) {
-        const index = line.findIndex(({ op }) => (op === "run") !== ledger.sentRunLast);
+        const index = line.findIndex(({ op }) => (op === "run") !== quota.sentRunLast);
         const [applicant] = line.splice(Math.max(index, 0), 1) as [Applicant];
-        ledger.sentRunLast = applicant.op === "run";
+        quota.sentRunLast = applicant.op === "run";
         permits.push({ sentAt: now, answeredAt: undefined, awaited: `${applicant.op} ${applicant.key}` });
         applicant.send();
         granted.push(applicant);
@@ -74,7 +74,7 @@ export class SimulatedLimits {
 
   /** A reply does not say which attempt it answers, so it frees the oldest. */
   answered(key: string, op: Op, now: number): void {
-    for (const { permits } of this.#ledgers.values()) {
+    for (const { permits } of this.#quotas.values()) {
       const permit = permits.find(({ awaited }) => awaited === `${op} ${key}`);
       if (permit) Object.assign(permit, { answeredAt: now, awaited: undefined });
     }
@@ -82,6 +82,6 @@ export class SimulatedLimits {
 
   /** A dead engine's permits come back only with time. */
   crash(): void {
-    for (const { permits } of this.#ledgers.values()) for (const permit of permits) permit.awaited = undefined;
+    for (const { permits } of this.#quotas.values()) for (const permit of permits) permit.awaited = undefined;
   }
 }

@@ -114,7 +114,7 @@ export class SimulatedNetwork {
 
   /** Puts the attempts that the deliveries have asked for on their way. */
   sendDue(): void {
-    const { saga, definition, witness } = this.#player;
+    const { saga, definition, oracle } = this.#player;
     for (const sending of saga.sendings) {
       const { attempt: message, send } = sending;
       sending.attempt = undefined;
@@ -122,7 +122,7 @@ export class SimulatedNetwork {
       const { step, kind } = send.task;
       const { command } = findStep(definition, step) as CommandStep;
       const timed = send.op === "run" && !cannotFail(kind);
-      witness.sent(message);
+      oracle.sent(message);
       this.#stage.queue.push(this.#onItsWay({ message, content: contentOf(send, message), command, sending, timed }));
     }
   }
@@ -183,7 +183,7 @@ export class SimulatedNetwork {
       if (fault !== "lateReply") return this.#answer(transit, reply);
       stage.tellFault(player, `the reply to ${what} is delayed until after its time is up (${describeReply(reply)})`);
       this.#beginOutage(transit);
-      stage.held.push({
+      stage.delayed.push({
         isDue: () => !player.saga.sendings.includes(sending),
         state: () => [key, op, reply],
         release: () => {
@@ -204,7 +204,7 @@ export class SimulatedNetwork {
         this.#stage.tell(this.#player, () => `${what} arrives, and is answered ${describeReply(reply)}`);
         return this.#answer(transit, reply);
       });
-    this.#stage.held.push({ isDue, release, state: () => [what, this.#stateOf(transit)] });
+    this.#stage.delayed.push({ isDue, release, state: () => [what, this.#stateOf(transit)] });
   }
 
   #deliver(transit: CommandInTransit, place: string, onReply: (reply: Reply) => unknown): unknown {
@@ -239,13 +239,13 @@ export class SimulatedNetwork {
   }
 
   #onResult(message: CommandMessage, reply: Reply, thrown: unknown, onReply: (reply: Reply) => unknown): unknown {
-    this.#player.witness.answered(message, reply);
-    if (reply.outcome === "retry") this.#noteFailure(message, reply, thrown);
+    this.#player.oracle.answered(message, reply);
+    if (reply.outcome === "retry") this.#recordFailure(message, reply, thrown);
     else if (message.op === "run" && reply.outcome !== "fenced") this.#throwing.delete(message.step);
     return onReply(reply);
   }
 
-  #noteFailure({ op, key, step, id }: CommandMessage, { code, message }: RetryReply, thrown: unknown): void {
+  #recordFailure({ op, key, step, id }: CommandMessage, { code, message }: RetryReply, thrown: unknown): void {
     const last = { code, describe: () => (code === "threw" ? describeException(thrown) : message) };
     this.errors.set(step, [...(this.errors.get(step) ?? []), last]);
     if (!exceptionCodes.includes(code)) return;

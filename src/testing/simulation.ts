@@ -20,7 +20,7 @@ import { Player } from "./player.js";
 import { SimulatedEvents, type StartRequest } from "./simulated-events.js";
 import { SimulatedNetwork } from "./simulated-network.js";
 import { limitsOf, SimulatedSaga } from "./simulated-saga.js";
-import type { Held, Stage } from "./stage.js";
+import type { Delayed, Stage } from "./stage.js";
 import { brief } from "./story.js";
 
 /** Which sagas a schedule starts. */
@@ -99,9 +99,9 @@ export class Simulation {
   #state(): string {
     const stage = this.#stage;
     const moment = { now: stage.story.now, dependence: stage.calls.dependence };
-    const members = this.#members.map(({ saga, witness, network, outsiders, retriedAt }) => [
+    const members = this.#members.map(({ saga, oracle, network, outsiders, retriedAt }) => [
       saga.key(moment),
-      witness.state,
+      oracle.state,
       network.state,
       outsiders.state,
       retriedAt === this.#news,
@@ -176,7 +176,7 @@ export class Simulation {
 
   /** Makes the next thing happen, if there is one. Time passes only when no message is on its way. */
   async #step(): Promise<boolean> {
-    const { queue, held, limits, story } = this.#stage;
+    const { queue, delayed, limits, story } = this.#stage;
     const turn = this.#nextTurn();
     if (turn) return this.#giveTurn(turn);
     limits.grant(story.now);
@@ -186,10 +186,10 @@ export class Simulation {
     }
     const sending = this.#events.sendDue();
     if (sending) await sending;
-    const due = held.find(({ isDue }) => isDue());
+    const due = delayed.find(({ isDue }) => isDue());
     if (due) return this.#release(due);
     const next = queue.shift();
-    if (!next) return (await this.#passTime()) || (await this.#retryStuck()) || this.#release(held[0]);
+    if (!next) return (await this.#passTime()) || (await this.#retryStuck()) || this.#release(delayed[0]);
     await next.carry();
     return true;
   }
@@ -215,10 +215,10 @@ export class Simulation {
     return true;
   }
 
-  async #release(item: Held | undefined): Promise<boolean> {
+  async #release(item: Delayed | undefined): Promise<boolean> {
     if (!item) return false;
-    const { held } = this.#stage;
-    held.splice(held.indexOf(item), 1);
+    const { delayed } = this.#stage;
+    delayed.splice(delayed.indexOf(item), 1);
     this.#releaseCount++;
     await item.release();
     return true;
@@ -229,7 +229,7 @@ export class Simulation {
     let at = Math.min(stage.resumeAt, stage.limits.nextAt(stage.story.now), this.#events.nextAt);
     for (const { saga, network } of this.#members) at = Math.min(at, network.nextAt, saga.nextTimer?.dueAt ?? Infinity);
     if (at === Infinity) return false;
-    if (at - stage.story.now > maxFreezeMs && (await this.#release(stage.held.find(({ frozen }) => frozen))))
+    if (at - stage.story.now > maxFreezeMs && (await this.#release(stage.delayed.find(({ frozen }) => frozen))))
       return true;
     stage.story.now = Math.max(stage.story.now, at);
     if (at === stage.resumeAt) stage.resume();

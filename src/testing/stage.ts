@@ -62,7 +62,7 @@ export interface Staging {
 }
 
 /** Something that a fault keeps back until its worst moment, or until nothing else is left to happen. */
-export interface Held {
+export interface Delayed {
   readonly isDue: () => boolean;
   readonly release: Action;
   /** As a message's. */
@@ -81,7 +81,7 @@ export class Stage {
   readonly entrants: Subject[] = [];
   /** In the order that they arrive. */
   readonly queue: Message[] = [];
-  readonly held: Held[] = [];
+  readonly delayed: Delayed[] = [];
   /** When the operator ends the pause, if there is one. */
   resumeAt = Infinity;
   /** Set once the schedule has failed in a way that nothing later could mend. */
@@ -122,7 +122,7 @@ export class Stage {
       this.calls.digest,
       this.calls.dependence.clock && now,
       this.queue.map(({ name, state }) => [name, state()]),
-      this.held.map(({ state, isDue }) => [state(), isDue()]),
+      this.delayed.map(({ state, isDue }) => [state(), isDue()]),
       [...this.#pauses.keys()],
       this.resumeAt - now,
       this.limits.state(now),
@@ -130,7 +130,7 @@ export class Stage {
     ];
   }
 
-  noteHandling({ subject, participant, what, place }: Arrival): void {
+  recordHandling({ subject, participant, what, place }: Arrival): void {
     const database = this.#handlings && this.coverage.databaseOf(participant);
     if (database === undefined || place === undefined) return;
     const [name, onTheirWay] = [subject.prefix + what, this.queue.map(({ name }) => name)];

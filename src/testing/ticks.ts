@@ -4,7 +4,7 @@ import type { SagaDefinition } from "../core/definition.js";
 import { isoOf } from "../core/instant.js";
 import { type Payload, toPayload } from "../core/payload.js";
 import { atOnce } from "../core/remaking.js";
-import { type Schedule, tickId } from "../core/schedule.js";
+import { type Schedule as CronSchedule, tickId } from "../core/schedule.js";
 import { describeThrown } from "../core/thrown.js";
 import { limitsOf, SimulatedSaga } from "./simulated-saga.js";
 import { epoch, Story } from "./story.js";
@@ -39,7 +39,7 @@ function* timesOf(ticks: Ticks): Generator<number> {
 }
 
 /** The first two ticks, or why one of many cannot start its saga. An engine would skip that one. */
-export async function tryTicks(schedule: Schedule, saga: SagaDefinition): Promise<TickStart[] | string> {
+export async function tryTicks(schedule: CronSchedule, saga: SagaDefinition): Promise<TickStart[] | string> {
   const { name, cron, timeZone } = schedule.terms;
   const ticks = new Ticks(cron, timeZone);
   const starts: TickStart[] = [];

@@ -138,7 +138,7 @@ export class WorldCalls {
     return this.#memory?.readsFailures ?? true;
   }
 
-  noteFailureRead(): void {
+  recordFailureRead(): void {
     if (this.#memory) this.#memory.readsFailures = true;
   }
 

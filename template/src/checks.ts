@@ -2,7 +2,7 @@ import { defineCheck } from "skald-sagas/testing";
 import { openBank } from "./bank.js";
 import { transfer } from "./transfer.js";
 
-// `skald check` plays each case through every schedule of two faults, alone and beside a second transfer.
+// `skald check` plays each case through every combination of two faults, alone and beside a second transfer.
 export const transferCheck = defineCheck({
   saga: transfer,
   cases: { "to savings": { input: { from: "checking", to: "savings", cents: 2500 } } },

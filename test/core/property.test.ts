@@ -11,9 +11,9 @@ import { commandFor } from "../../src/core/pending.js";
 import { plan } from "../../src/core/plan.js";
 import { payloadsOf, statusOf } from "../../src/core/state.js";
 import { activeDeadline } from "../../src/core/timeouts.js";
+import { Witness } from "../../src/testing/oracle.js";
 import { SimulatedSaga } from "../../src/testing/simulated-saga.js";
 import { Story } from "../../src/testing/story.js";
-import { Witness } from "../../src/testing/witness.js";
 import { Any, begin, none, paid, shop } from "./shop.js";
 
 function nodes(kinds, depth) {

@@ -1,6 +1,6 @@
 import { fork } from "node:child_process";
 import { join } from "node:path";
-import type { Batch, Worker } from "../../testing/crew.js";
+import type { PlayedShare, Worker } from "../../testing/crew.js";
 
 /** Starts a process that loads the module for itself, and plays the schedules of one of its checks. */
 export function startWorker(module: string, name: string): Worker {
@@ -16,7 +16,7 @@ export function startWorker(module: string, name: string): Worker {
     async play(schedules, round) {
       if (!child.connected) throw new Error("a worker of the check has ended");
       child.send({ schedules, round });
-      return (await answer()) as Batch;
+      return (await answer()) as PlayedShare;
     },
     async stop() {
       if (child.connected) child.disconnect();

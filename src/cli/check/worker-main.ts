@@ -1,9 +1,9 @@
 // A worker of `skald check`. It ends when its parent lets go of it or dies, but never inside a schedule, whose world
 // may have a schema to drop.
 import type { Check } from "../../testing/check.js";
-import { type Batch, endsRound } from "../../testing/crew.js";
-import type { Schedule } from "../../testing/report.js";
-import { type Played, type Round, ScheduleRunner } from "../../testing/schedule-runner.js";
+import { endsRound, type PlayedShare } from "../../testing/crew.js";
+import { FaultScheduleRunner, type Played, type Round } from "../../testing/fault-schedule-runner.js";
+import type { FaultSchedule } from "../../testing/report.js";
 import { tuneYoungCollections } from "../service/heap.js";
 import { loadChecks } from "./load-checks.js";
 
@@ -16,9 +16,9 @@ if (!process.connected) process.exit();
 
 tuneYoungCollections();
 const [check] = [...(await loadChecks(module))].find(([, exported]) => exported === name) ?? [];
-const runner = new ScheduleRunner(check as Check);
+const runner = new FaultScheduleRunner(check as Check);
 
-async function play(schedules: readonly Schedule[], round: Round): Promise<Batch> {
+async function play(schedules: readonly FaultSchedule[], round: Round): Promise<PlayedShare> {
   const played: Played[] = [];
   for (const schedule of schedules) {
     const result = await runner.play(schedule, round);
@@ -28,9 +28,9 @@ async function play(schedules: readonly Schedule[], round: Round): Promise<Batch
   return { played, reached: runner.coverage.reached };
 }
 
-process.on("message", ({ schedules, round }: { schedules: Schedule[]; round: Round }) => {
+process.on("message", ({ schedules, round }: { schedules: FaultSchedule[]; round: Round }) => {
   playing = play(schedules, round).then(
-    (batch) => process.connected && process.send?.(batch),
+    (share) => process.connected && process.send?.(share),
     () => process.exit(1),
   );
 });

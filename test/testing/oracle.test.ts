@@ -1,7 +1,7 @@
-// The witness must be able to fail: each case tells it of a broken engine.
+// The oracle must be able to fail: each case tells it of a broken engine.
 import { expect, test } from "vitest";
 import { replay } from "../../src/core/evolve.js";
-import { Witness } from "../../src/testing/witness.js";
+import { Oracle } from "../../src/testing/oracle.js";
 import { atPay, atShip, order } from "../core/shop.js";
 
 const completed = () => atShip().done();
@@ -22,11 +22,11 @@ test.each([
     `${held}, settle pay fenced, run pay done, undo b done, undo a done`,
     ["pay was first fenced and then done"],
   ],
-])("the witness judges a saga by its participants' answers (%#)", async (chain, log, breaches) => {
-  const witness = new Witness();
+])("the oracle judges a saga by its participants' answers (%#)", async (chain, log, breaches) => {
+  const oracle = new Oracle();
   for (const [op, step, outcome] of log.split(", ").map((line) => line.split(" "))) {
-    witness.sent({ op, step });
-    witness.answered({ op, step }, { outcome });
+    oracle.sent({ op, step });
+    oracle.answered({ op, step }, { outcome });
   }
-  expect(witness.breaches(order, replay("order", "saga-1", (await chain()).history))).toEqual(breaches);
+  expect(oracle.breaches(order, replay("order", "saga-1", (await chain()).history))).toEqual(breaches);
 });

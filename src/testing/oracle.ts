@@ -3,7 +3,7 @@ import { type CommandStep, type FirstOfStep, itemPrefix, type Node, type SagaDef
 import type { CommandMessage, Op, Reply } from "../core/protocol.js";
 import type { SagaState } from "../core/state.js";
 
-/** Moments are counts of the witness's own observations. */
+/** Moments are counts of the oracle's own observations. */
 export interface Trail {
   readonly sentAt: Partial<Record<Op, number>>;
   /** The participant's first verdict on the step's `run`. */
@@ -12,7 +12,7 @@ export interface Trail {
   undoneAt?: number;
 }
 
-export class Witness {
+export class Oracle {
   readonly trails = new Map<string, Trail>();
   readonly #contradictions: string[] = [];
   #moment = 0;

@@ -5,7 +5,7 @@ import { Coverage } from "./coverage.js";
 import { DecisionMemory } from "./decision-memory.js";
 import { type Fork, PlannedFaults, RandomFaults } from "./faults.js";
 import type { Result } from "./judge.js";
-import { type Schedule, type Violation, violationOf } from "./report.js";
+import { type FaultSchedule, type Violation, violationOf } from "./report.js";
 import type { Dependence } from "./saga-key.js";
 import { simulate, simulateIn } from "./simulate.js";
 import type { Handling } from "./stage.js";
@@ -24,7 +24,7 @@ export interface Round {
 }
 
 /** A sample, whose faults are drawn as it is played. */
-export interface Drawn extends Schedule {
+export interface Drawn extends FaultSchedule {
   readonly draw: { readonly seed: string; readonly odds: number; readonly most: number };
 }
 
@@ -43,7 +43,7 @@ export interface Played {
   readonly struck?: number;
 }
 
-export class ScheduleRunner {
+export class FaultScheduleRunner {
   readonly coverage: Coverage;
   /** Whether it has gone by the world's `stateOf`. */
   usesStates = false;
@@ -58,7 +58,7 @@ export class ScheduleRunner {
     this.coverage = new Coverage(check);
   }
 
-  async play(schedule: Schedule | Drawn, round: Round): Promise<Played> {
+  async play(schedule: FaultSchedule | Drawn, round: Round): Promise<Played> {
     if ("draw" in schedule) return this.#sample(schedule);
     const { pruning } = round;
     if (pruning && (!this.#memory || this.#memory.isFull)) {
@@ -84,7 +84,7 @@ export class ScheduleRunner {
     return { violation: violationOf(cast, struck, result), needsOperator: result.needsOperator, struck: struck.length };
   }
 
-  async #playReally(schedule: Schedule, round: Round, calling: Calling): Promise<Played> {
+  async #playReally(schedule: FaultSchedule, round: Round, calling: Calling): Promise<Played> {
     const { pruning } = round;
     const story = new Story();
     const calls = new WorldCalls(() => story.now, this.#memory, calling);
@@ -101,7 +101,7 @@ export class ScheduleRunner {
   }
 
   /** Returns nothing unless the schedule passes. So only a real world ever fails a check. */
-  async #recall(schedule: Schedule, round: Round, memory: WorldMemory, world: World): Promise<Played | undefined> {
+  async #recall(schedule: FaultSchedule, round: Round, memory: WorldMemory, world: World): Promise<Played | undefined> {
     const story = new Story();
     const calls = new WorldCalls(() => story.now, memory, "recall");
     const [faults, handlings] = beginning(schedule, round);
@@ -120,13 +120,13 @@ export class ScheduleRunner {
   }
 }
 
-function beginning({ faults }: Schedule, round: Round): [PlannedFaults, Handling[] | undefined] {
+function beginning({ faults }: FaultSchedule, round: Round): [PlannedFaults, Handling[] | undefined] {
   const keeps = round.forks && (round.pruning ? "faultsByState" : "faults");
   return [new PlannedFaults(faults, keeps || "nothing"), round.handlings ? [] : undefined];
 }
 
 function playedOf(
-  schedule: Schedule,
+  schedule: FaultSchedule,
   faults: PlannedFaults,
   handlings: Handling[] | undefined,
   result: Result,
