@@ -22,9 +22,11 @@ const fairErrors = {
 const neverExcused =
   /entries of kind|undone past|\(Paid\) holds|shows .*(hold.*hold|issue.*issue)|is paid, and .*release|has [2-9] confirm/;
 
-/** Whether Skald reported a loss in this saga's partition, at a time when the saga had not been told to have ended. */
-export function mayBeLost({ saga, id, told, beganAt }, losses) {
-  const endedAt = told.find(hasEnded)?.at ?? Infinity;
+/** Whether Skald reported a loss in this saga's partition, at a time when the saga is not known to have ended. */
+export function mayBeLost({ saga, id, told, beganAt, final }, losses) {
+  // A customer who gave up waiting never saw the end. Its saga must not be excused by every later loss.
+  const survivedAt = final?.status === "abandoned" ? undefined : final?.endedAt;
+  const endedAt = Math.min(told.find(hasEnded)?.at ?? Infinity, survivedAt ?? Infinity);
   return losses.some(
     ({ partition, from, to }) =>
       endedAt >= from && beganAt <= to && partitionOf(`${saga}/${id}`, partitions) === partition,
@@ -91,6 +93,10 @@ function* faultsOf(visit, loss, booked, letters) {
     // A start, a signal or a cancel that had led to no command may be gone. An end that was told is not.
     yield* fateFaults(visit, booked);
     yield* [...toldFaults({ ...visit, told: visit.told.filter(hasEnded), errors: [] })];
+    // The journal and the letters go back together, so what the history still calls for is there or was sent again.
+    const sent = letters.map(({ step, next }) => `${step} ${next}`);
+    const missing = visit.erasure ? [] : visit.final.lettersDue.filter((due) => !sent.includes(due));
+    if (missing.length > 0) yield `went on after a loss, and lacks the dead letters [${missing}]`;
   } else {
     yield* [...fateFaults(visit, booked), ...toldFaults(visit)];
     // An erasure deletes the saga's dead letters.

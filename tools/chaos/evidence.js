@@ -48,12 +48,13 @@ export async function gather(bus, visits, workloads, shop) {
   await pLimit(requestsAtOnce).map(visits, async (visit) => {
     const answer = await lookUp(client, visit, { history: true });
     if (!answer) return;
-    const { status, version, step, startedAt, erasedAt, reasonCode, output, failure, history } = answer;
+    const { status, version, step, startedAt, endedAt, erasedAt, reasonCode, output, failure, history } = answer;
     visit.final = {
       status,
       version,
       step,
       startedAt,
+      endedAt,
       erasedAt,
       reasonCode,
       output,

@@ -37,7 +37,10 @@ class Member {
     const child = await this.#launch();
     this.child = child;
     appendFileSync(this.#logFile, child.stderr);
-    child.process.stderr.on("data", (text) => appendFileSync(this.#logFile, text));
+    child.process.stderr.on("data", (text) => {
+      appendFileSync(this.#logFile, text);
+      if (this.link && !this.#served.has(child) && child.stderr.includes('"serving"')) this.#served.add(child);
+    });
     child.exited.then(({ code, signal }) => {
       if (this.#doomed.has(child)) return;
       this.#violations.push(`${this.name} ended by itself with ${code ?? signal}: ${child.lastWords}`);
@@ -63,8 +66,7 @@ class Member {
 
   async serving() {
     const { child } = this;
-    if (!this.#served.has(child)) await child.until(`${this.name} to serve`, () => child.stderr.includes('"serving"'));
-    this.#served.add(child);
+    await child.until(`${this.name} to serve`, () => this.#served.has(child));
   }
 }
 

@@ -17,13 +17,15 @@ export async function readPages({ databases }, letters, anyLoss) {
   for (const giveUpAt = Date.now() + patienceMs; ; await sleep(250)) {
     const rows = await databases.transaction(database, (tx) => query(tx, "SELECT letter FROM pages"));
     const paged = rows.map(({ letter }) => letter);
-    if (due.every(({ letterId }) => paged.includes(letterId)) || Date.now() > giveUpAt) return { due, paged };
+    const heard = new Set(paged);
+    if (due.every(({ letterId }) => heard.has(letterId)) || Date.now() > giveUpAt) return { due, paged };
   }
 }
 
 export function pageFaults({ due, paged }) {
-  const twice = paged.filter((letterId, index) => paged.indexOf(letterId) < index);
-  const never = due.filter(({ letterId }) => !paged.includes(letterId));
+  const lastHeardAt = new Map(paged.map((letterId, index) => [letterId, index]));
+  const twice = paged.filter((letterId, index) => lastHeardAt.get(letterId) > index);
+  const never = due.filter(({ letterId }) => !lastHeardAt.has(letterId));
   return [
     ...twice.map((letterId) => `the pager heard twice of letter ${letterId}`),
     ...never.map(({ id }) => `the pager never heard that ${id} was stuck`),

@@ -116,14 +116,14 @@ async function run() {
   await untilServed();
   report.operatorRetries += await heal(bus, visits, operator.losses);
   const parcels = await readParcels(shop);
+  // First, since this process carries the brokers' routes, and reading a long run's books stalls it for seconds.
+  await skaldAudit().catch((error) => violations.push(error.message));
+  if (options.keys) await auditKeys().catch((error) => violations.push(error.message));
   const { losses, lostEventLetters } = operator;
   const evidence = { ...(await gather(bus, visits, workloads, shop)), losses };
-  for (const violation of [...audit(evidence, workloads), ...parcelFaults(parcels), ...chimeFaults(chimes)])
-    violations.push(violation);
   const pages = await readPages(shop, evidence.letters, losses.length + lostEventLetters.length > 0);
-  for (const violation of pageFaults(pages)) violations.push(violation);
-  await skaldAudit();
-  if (options.keys) await auditKeys();
+  const found = [...audit(evidence, workloads), ...parcelFaults(parcels), ...chimeFaults(chimes), ...pageFaults(pages)];
+  for (const violation of found) violations.push(violation);
   report.erased = visits.filter(({ final }) => final?.erasedAt).length;
   report.ticks = chimes.rung.length;
   report.paged = pages.paged.length;

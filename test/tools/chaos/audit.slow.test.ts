@@ -165,6 +165,19 @@ test("a reported loss excuses a saga that is left half done, and never a double 
   expect(found().join()).toContain("2 entries of kind charge");
 });
 
+test("a reported loss excuses no missing dead letter, and nothing in a saga that had ended unseen before it", () => {
+  const { evidence, sold } = scene();
+  const found = () => audit(evidence, workloads).filter((violation) => violation.includes(sold.id));
+  const lossFrom = (from) => [{ partition: partitionOf(`checkout/${sold.id}`, partitions), from, to: Infinity }];
+  sold.told = [{ verb: "start", status: "running", startedAt: sold.final.startedAt - 1 }];
+  evidence.losses = lossFrom(sold.final.endedAt + 1);
+  expect(found().join()).toContain("ran twice");
+  evidence.losses = lossFrom(sold.final.endedAt);
+  expect(found()).toEqual([]);
+  evidence.letters = evidence.letters.filter(({ id }) => id !== sold.id);
+  expect(found().join()).toContain("lacks the dead letters");
+});
+
 test("it finds a parcel that was dropped, doubled or never posted", () => {
   expect([...parcelFaults({ counter: [1, 2, 3], van: [1, 3, 3, 4] })]).toEqual([
     "parcel 2 reached the van 0 times",
