@@ -4,68 +4,13 @@
 import prettyMs from "pretty-ms";
 import { Misfit } from "./admit.js";
 import { attemptMs, backoffMs, pollMs } from "./backoff.js";
-import type { CauseCode } from "./causes.js";
 import { cannotFail } from "./definition.js";
+import { type Delivery, movedTo } from "./delivery-state.js";
 import { messageOf } from "./errors.js";
 import type { Expired, Failed, Replied } from "./inputs.js";
 import type { Op, Reply, RetryReply } from "./protocol.js";
 import { maxErrorsPerOp } from "./replies.js";
 import type { Task } from "./state.js";
-
-export type Stage =
-  /** It waits for its turn to be sent. */
-  | "queued"
-  /** An attempt is on its way, and counts as lost at `nextAt`. */
-  | "sent"
-  /** The last attempt failed, and the next is due at `nextAt`. */
-  | "backingOff"
-  /** The participant answered `pending`, and is asked again at `nextAt`. */
-  | "polling"
-  /** The saga has been told of a verdict, or that the time is up. Should it not act on that, the op goes on at `nextAt`. */
-  | "reported"
-  /** An operator has paused its saga or its command. Nothing is sent and no time runs, but replies are taken. */
-  | "paused";
-
-/** Time that Skald itself lost is not held against a participant. */
-export type Standing =
-  /** Nothing has been sent yet. The op's time runs all the same. */
-  | "untried"
-  | "tried"
-  /** Skald was away, or behind with its timers. The op's time cannot be up until one more attempt has had its chance, or has queued until `owedUntil`. */
-  | "owedAnAttempt";
-
-export interface Delivery {
-  readonly step: string;
-  readonly key: string;
-  readonly op: Op;
-  /** Where attempts go, for the wording of errors. */
-  readonly address: string;
-  readonly since: number;
-  readonly limitMs: number;
-  readonly halts: Task["halts"];
-  /** How long it has stood still in pauses that have ended. */
-  readonly pausedMs: number;
-  /** How long one attempt may stay silent. */
-  readonly attemptMs: number;
-  readonly cappedBackoff: boolean;
-  readonly stage: Stage;
-  readonly standing: Standing;
-  readonly attempts: number;
-  readonly nextAt: number;
-  /** The first attempt, or one that was owed, has until then, even past its limit. */
-  readonly graceUntil: number;
-  /** An attempt that is owed waits for its turn until then: the op's whole time again, from when the debt arose. */
-  readonly owedUntil: number;
-  /** Late timers earn one attempt and no more, or an overloaded engine would never time anything out. */
-  readonly excusedLateness: boolean;
-  /** When the op counts as stalled. Infinity once that has been said, or while it is pending on purpose. */
-  readonly warnAt: number;
-  /** Whether the participant has answered `pending` to this run. */
-  readonly deferred: boolean;
-  readonly lastError: { readonly message: string; readonly code?: CauseCode; readonly at: number } | undefined;
-  /** How many errors the saga has been told of. */
-  readonly errorsRecorded: number;
-}
 
 export interface DeliveryTerms {
   readonly address: string;
@@ -214,7 +159,10 @@ function send(before: Delivery, now: number): Transition {
   const nextAt = now + before.attemptMs;
   const attempts = before.attempts + 1;
   const graceUntil = before.standing === "tried" ? before.graceUntil : nextAt;
-  const delivery: Delivery = { ...before, stage: "sent", standing: "tried", attempts, nextAt, graceUntil };
+  const delivery = movedTo("sent", nextAt, before);
+  delivery.standing = "tried";
+  delivery.attempts = attempts;
+  delivery.graceUntil = graceUntil;
   return { delivery, actions: [{ type: "send", attempt: attempts }] };
 }
 
@@ -264,7 +212,7 @@ function onReply(before: Delivery, reply: Reply, now: number, random: number): T
   }
   const actions: DeliveryAction[] = [{ type: "tell", input: { type: "replied", key, op, reply } }];
   if (reply.outcome !== "pending") {
-    return { delivery: { ...before, stage: "reported", nextAt: now + before.attemptMs }, actions };
+    return { delivery: movedTo("reported", now + before.attemptMs, before), actions };
   }
   const deferred = op === "run";
   const nextAt = now + pollMs(ageMs(before, now), before.attemptMs, random, cappedBackoff);

@@ -1,6 +1,6 @@
 // A saga's part of a state's key. It holds every field that is not named here, so a new field tells states apart.
 // Times that have passed are left out, and the others count from now.
-import type { Delivery } from "../core/delivery.js";
+import type { Delivery } from "../core/delivery-state.js";
 import { deadlinePausedMs, type Pauses, pausedMs } from "../core/pauses.js";
 import { isOpen, type SagaState, type Task } from "../core/state.js";
 import { expiryOf, type Outage } from "../core/timers.js";

@@ -4,15 +4,8 @@ import { decide } from "../core/decide.js";
 import { defaultLimits, type Limits } from "../core/decision.js";
 import { type CommandStep, findStep, type SagaDefinition } from "../core/definition.js";
 import type { Delay } from "../core/delayed-start.js";
-import {
-  advance,
-  beginDelivery,
-  type Delivery,
-  type DeliveryEvent,
-  expiresAt,
-  lateReply,
-  misfit,
-} from "../core/delivery.js";
+import { advance, beginDelivery, type DeliveryEvent, expiresAt, lateReply, misfit } from "../core/delivery.js";
+import type { Delivery } from "../core/delivery-state.js";
 import { type Duration, toPositiveMs } from "../core/duration.js";
 import type { SagaEvent } from "../core/events.js";
 import { replay } from "../core/evolve.js";

@@ -1,6 +1,6 @@
 import type { CauseCode } from "../../core/causes.js";
 import type { Encoding } from "../../core/contract.js";
-import type { Delivery } from "../../core/delivery.js";
+import type { Delivery } from "../../core/delivery-state.js";
 import type { Draft } from "../../core/drafts.js";
 import type { CommandMessage, Op } from "../../core/protocol.js";
 import { sizeOf } from "../../core/size.js";
