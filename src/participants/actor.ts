@@ -14,8 +14,8 @@ import { registeredTracer } from "../telemetry/tracer.js";
 import type { Bus } from "../transport/bus.js";
 import { readCommand } from "../transport/wire.js";
 import { Witness } from "./barrier/witness.js";
+import { GatheredReplies } from "./gathered-replies.js";
 import { HandlerAbort } from "./handler-abort.js";
-import { HeldReplies } from "./held-replies.js";
 import { type Participant, serving } from "./implement.js";
 import { type CommandRequest, Intake } from "./intake.js";
 import type { Replica } from "./replicas.js";
@@ -48,7 +48,7 @@ export class ParticipantActor {
   readonly #logger: Logger;
   readonly #worker: Worker<CommandRequest>;
   readonly #intake: Intake;
-  readonly #replies: HeldReplies;
+  readonly #replies: GatheredReplies;
   readonly #unwatch: () => void;
   readonly #sweeper: NodeJS.Timeout;
   readonly #jobs = new Map<string, Job>();
@@ -79,7 +79,7 @@ export class ParticipantActor {
     this.#logger = bus.logger.child({ participant: name });
     this.#worker = new Worker(parent, `participant-${name}`, this.#logger, (request) => this.#handle(request));
     this.#intake = new Intake(bus, participant, this.#logger, (request) => this.#take(request));
-    this.#replies = HeldReplies.of(bus);
+    this.#replies = GatheredReplies.of(bus);
     this.#unwatch = this.#replies.watch(participant.store);
     this.#sweeper = setInterval(() => this.#sweep(), sweepEveryMs);
     participant[serving].buses.push(bus);

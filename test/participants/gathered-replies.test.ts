@@ -1,26 +1,26 @@
 import { afterEach, describe, expect, test, vi } from "vitest";
-import { HeldReplies } from "../../src/participants/held-replies.js";
+import { GatheredReplies } from "../../src/participants/gathered-replies.js";
 
-describe("held replies", () => {
+describe("gathered replies", () => {
   afterEach(() => vi.useRealTimers());
 
-  function holding(backlog: number) {
+  function gathering(backlog: number) {
     vi.useFakeTimers();
-    const replies = new HeldReplies();
+    const replies = new GatheredReplies();
     const driver = { backlog };
     const unwatch = replies.watch({ driver });
     const sent = [];
     return { driver, unwatch, sent, add: (name, tookMs = 1000) => replies.add(tookMs, () => sent.push(name)) };
   }
 
-  test("under a light load none is held", () => {
-    const { add, sent } = holding(7);
+  test("under a light load none waits", () => {
+    const { add, sent } = gathering(7);
     add("a");
     expect(sent).toEqual(["a"]);
   });
 
-  test("none is held for more than 50 ms, or for longer than its command took", () => {
-    const { add, sent } = holding(100);
+  test("none waits for more than 50 ms, or for longer than its command took", () => {
+    const { add, sent } = gathering(100);
     add("a");
     vi.advanceTimersByTime(49);
     add("b");
@@ -34,7 +34,7 @@ describe("held replies", () => {
   });
 
   test("they leave once they outnumber the commands that wait, or once few do", () => {
-    const { add, sent, unwatch } = holding(8);
+    const { add, sent, unwatch } = gathering(8);
     for (const name of "abcdefgh") add(name);
     expect(sent).toEqual([]);
     add("i");
