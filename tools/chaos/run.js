@@ -22,8 +22,8 @@ import { chimeFaults, readChimes } from "./schedules.js";
 import { workloads } from "./workloads/index.js";
 
 const recoverWithinMs = 90_000;
-/** A held partition waits for the operator, whose audit reads every row. */
-const releaseWithinMs = 300_000;
+/** A held partition waits for the operator, whose audit reads every row, and so takes longer as the run goes on. */
+const releaseWithinMs = () => 300_000 + 3 * customers.accepted;
 const violationsShown = 20;
 
 const command = new Command("npm run chaos --")
@@ -146,7 +146,7 @@ async function run() {
 /** Waits until the operator has seen to every hold. */
 async function untilServed() {
   operator.storm = { ...operator.storm };
-  for (const end = Date.now() + releaseWithinMs; Date.now() < end; await sleep(100)) if (operator.idle) return;
+  for (const end = Date.now() + releaseWithinMs(); Date.now() < end; await sleep(100)) if (operator.idle) return;
   throw new Error("some partition is still not served");
 }
 
@@ -176,7 +176,8 @@ async function rage(systems, isOver) {
   };
   const flow = async (condition) => {
     for (let before = customers.served; !(await until(condition, recoverWithinMs)); before = customers.served) {
-      if (customers.served - before >= options.concurrency || Date.now() - operator.heldAt < releaseWithinMs) continue;
+      if (customers.served - before >= options.concurrency || Date.now() - operator.heldAt < releaseWithinMs())
+        continue;
       violations.push(`sagas did not flow for ${recoverWithinMs} ms, with every fault mended`);
     }
   };
