@@ -11,8 +11,11 @@ import { applyVerdict, giveUp } from "./replies.js";
 import { presentTask, type SagaState, statusOf, type Task } from "./state.js";
 import { settleOrCompensate } from "./timeouts.js";
 
-/** Whether a cancel would change anything. Throws `tooLate` past the point of no return. */
+/** Whether a cancel would change anything. Throws `tooLate` if the saga can no longer be undone. */
 export function mayCancel(state: SagaState): boolean {
+  if (state.end?.status === "abandoned") {
+    throw new SkaldError("tooLate", "the saga was abandoned, so it cannot be cancelled");
+  }
   if (state.committed || state.end?.status === "completed") {
     const where = state.end ? "has completed" : "is past its point of no return";
     throw new SkaldError("tooLate", `the saga ${where}, so it cannot be cancelled`);

@@ -36,10 +36,11 @@ export function firstRecordOf(state: SagaState, input: SagaInput): KeptIntervent
   throw new SkaldError("conflict", `this requestId has been used for another request to the saga, ${difference}`);
 }
 
-function otherResolve({ tasks }: SagaState, first: KeptIntervention, input: Resolve): string | undefined {
+function otherResolve({ tasks, end }: SagaState, first: KeptIntervention, input: Resolve): string | undefined {
   const { step = "", undoing, verdict } = first;
   if (undoing !== (input.undoing ?? undoing)) return `a resolve of the ${undoing ? "undo" : "run"} of ${step}`;
-  if (undoing || verdict !== "done") return undefined;
+  // An erasure has left no output to compare with.
+  if (undoing || verdict !== "done" || end?.erasedAt !== undefined) return undefined;
   const { output, parsing } = findByStep(tasks, step) ?? {};
   const sent = parsing?.opaque ? parsing.sent : (parsing?.sent ?? output);
   return samePayload(sent ?? {}, input.output ?? {}) ? undefined : "a resolve with another output";

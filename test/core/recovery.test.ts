@@ -6,7 +6,9 @@ import { answerOf, hasArrived, isStalled, summaryOf } from "../../src/core/answe
 import { attemptMs, backoffMs } from "../../src/core/backoff.js";
 import { decide } from "../../src/core/decide.js";
 import { defaultLimits } from "../../src/core/decision.js";
+import { withoutPayloads } from "../../src/core/erasure.js";
 import { replay } from "../../src/core/evolve.js";
+import { lostEvents } from "../../src/core/lost.js";
 import { commandFor, pending } from "../../src/core/pending.js";
 import { unstarted } from "../../src/core/state.js";
 import { atB, atPay, atShip, begin, none, order, paid, play, shop } from "./shop.js";
@@ -208,4 +210,30 @@ test("only an unplanned wait counts as stalled", async () => {
   };
   const napping = play(begin().sleep("nap", "1h").returns());
   expect(await Promise.all([atPay(), atPay().pending(), napping].map(stalled))).toEqual([true, false, false]);
+});
+
+describe("a saga that has ended", () => {
+  test.each([
+    ["before its pivot", atB],
+    ["at its pivot", atPay],
+    ["past its pivot", atShip],
+    ["while it was being undone", () => atB().rejected("no").expectUndo("a")],
+  ])("takes no cancel if it was abandoned %s", async (_, chain) => {
+    const lost = replay("order", "saga-1", [...(await chain()).history, ...lostEvents("", "the log is behind", 0)]);
+    const { state } = step(lost, { type: "abandon" });
+    expect(() => step(state, { type: "cancel" })).toThrow(
+      expect.objectContaining({ code: "tooLate", message: "the saga was abandoned, so it cannot be cancelled" }),
+    );
+  });
+
+  test("knows the repeat of a resolve after its output has been erased", async () => {
+    const { history } = await atShip().advance("1d").expectDeadLetter();
+    const resolve = { type: "resolve", verdict: "done", output: { parcel: 7 }, requestId: "r" };
+    const { events, state } = step(replay("order", "saga-1", history), resolve);
+    expect(state.end.status).toBe("completed");
+    const left = [...history, ...events].map(withoutPayloads);
+    const erased = replay("order", "saga-1", [...left, { type: "erased", by: "ops", reason: "asked", at: 0 }]);
+    expect(step(erased, resolve).events).toEqual([]);
+    expect(() => step(erased, { ...resolve, undoing: true })).toThrow("a resolve of the run of ship");
+  });
 });

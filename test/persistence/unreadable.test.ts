@@ -44,6 +44,7 @@ test.each([
 
   const { code } = await skald(["abandon", "nap", "bad", "--reason", "by hand", "--server", w.broker.url]).finished();
   expect(code).toBe(0);
+  await expect(w.client.cancel(nap, "bad")).rejects.toMatchObject({ code: "tooLate" });
   await second.stop();
   await w.engine({ partitions: 1 });
   expect((await w.client.get(nap, "bad")).status).toBe("abandoned");
