@@ -11,9 +11,10 @@ import { SkaldError } from "../core/errors.js";
 import { checkId } from "../core/names.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encodingOf } from "../transport/codec.js";
+import { isCauseAmong, readJournalsWithId } from "./flow-sagas.js";
 import { maskFlow } from "./mask-flow.js";
 import { type ChartPart, label } from "./mermaid.js";
-import type { RevealOptions } from "./sensitive.js";
+import { type RevealOptions, readAllMarks } from "./sensitive.js";
 import { reread } from "./stored.js";
 
 export interface TimelineEvent extends Omit<Envelope, "format"> {
@@ -28,6 +29,8 @@ export interface EventTimeline {
   readonly retrying: readonly { readonly participant: string; readonly topic: Topic; readonly eventId?: string }[];
   readonly letters: readonly EventLetter[];
   readonly actions: readonly LetterAction[];
+  /** The types of the events whose cause is neither an event nor a saga with this id. Absent if there are none. */
+  readonly orphans?: readonly string[];
   /** Present if sensitive fields have been hidden. */
   readonly masked?: true;
 }
@@ -46,7 +49,9 @@ export async function readEventTimeline(bus: Bus, id: string, { reveal }: Reveal
     const problem = `no stored event has the correlation id ${JSON.stringify(id)}; for a saga, give its name and its id`;
     throw new SkaldError("notFound", problem);
   }
-  const timeline = { correlationId, events: inCausalOrder(found), retrying, letters, actions };
+  const events = inCausalOrder(found);
+  const orphans = await orphansAmong(bus, correlationId, events);
+  const timeline = { correlationId, events, retrying, letters, actions, ...(orphans.length > 0 && { orphans }) };
   return reveal ? timeline : { ...timeline, ...(await maskFlow(bus, timeline)) };
 }
 
@@ -87,6 +92,15 @@ function inCausalOrder(found: ReadonlyMap<string, Envelope>): TimelineEvent[] {
       .sort((a, b) => a.at - b.at)
       .flatMap(({ format: _, ...event }) => [{ ...event, depth }, ...under(event.eventId, depth + 1)]);
   return under(undefined, 0);
+}
+
+/** A saga's end or its getting stuck is one hop before the events that its subscribers publish, and is in no stream of events. */
+async function orphansAmong(bus: Bus, correlationId: string, events: readonly TimelineEvent[]): Promise<string[]> {
+  const roots = events.filter(({ depth, hops }) => depth === 0 && hops > 0);
+  const sagas = roots.some(({ hops }) => hops === 1) ? [...(await readAllMarks(bus)).keys()] : [];
+  const journals = await readJournalsWithId(bus, sagas, correlationId);
+  const orphans = roots.filter(({ causationId = "" }) => !isCauseAmong(journals, causationId));
+  return [...new Set(orphans.map(({ type }) => type))];
 }
 
 /** Oldest first. A letter is open for as long as it exists. */

@@ -1,11 +1,9 @@
 // Hides the sensitive fields of one flow of events. A handler may copy a value from an event or a saga into any event.
 import type { Envelope, EventLetter } from "../choreography/event-type.js";
 import type { LetterAction } from "../choreography/streams/letter-actions.js";
-import { SkaldError } from "../core/errors.js";
-import type { SagaEvent } from "../core/events.js";
 import { hidden, learnEvent, Redactor } from "../core/redaction.js";
 import type { Bus } from "../transport/bus.js";
-import { readJournal } from "./journal.js";
+import { isCauseAmong, readJournalsWithId } from "./flow-sagas.js";
 import { readAllMarks } from "./sensitive.js";
 
 type FlowEvent = Omit<Envelope, "format">;
@@ -28,13 +26,15 @@ export async function maskFlow<Event extends FlowEvent>(bus: Bus, flow: Flow<Eve
   const ofSagas = [...marks.values()].flat();
   const redactor = new Redactor([...new Set([...ofSagas, ...flow.events.flatMap(({ sensitive = [] }) => sensitive)])]);
   const sagas = ofSagas.length > 0 ? [...marks.keys()] : [];
-  const journals = (await Promise.all(sagas.map((saga) => wholeJournal(bus, saga, correlationId)))).flat();
-  for (const event of journals) learnEvent(redactor, event);
+  // The values of an erased saga cannot be learned.
+  const journals = (await readJournalsWithId(bus, sagas, correlationId)).filter(
+    (events) => events.at(-1)?.type !== "erased",
+  );
+  for (const event of journals.flat()) learnEvent(redactor, event);
 
   const eventIds = new Set(flow.events.map(({ eventId }) => eventId));
-  const runIds = journals.flatMap((event) => (event.type === "started" ? event.runId : []));
   const isInDoubt = ({ causationId: cause, hops }: Event): boolean => {
-    if (cause === undefined || eventIds.has(cause) || runIds.some((runId) => cause.startsWith(runId))) return false;
+    if (cause === undefined || eventIds.has(cause) || isCauseAmong(journals, cause)) return false;
     // With no hops its cause is a command, so there is a saga that the catalog has lost.
     return ofSagas.length > 0 || (marks.size === 0 && hops === 0);
   };
@@ -50,15 +50,4 @@ export async function maskFlow<Event extends FlowEvent>(bus: Bus, flow: Flow<Eve
   const letters = flow.letters.map(maskLetter);
   const actions = flow.actions.map((action) => ({ ...action, letter: maskLetter(action.letter) }));
   return { correlationId, events, letters, actions, ...((redactor.hasHidden || inDoubt.size > 0) && { masked: true }) };
-}
-
-/** Empty if the saga's values cannot be learned. */
-async function wholeJournal(bus: Bus, saga: string, id: string): Promise<readonly SagaEvent[]> {
-  try {
-    const { events } = await readJournal(bus, saga, id, { reveal: true });
-    return events.at(-1)?.type === "erased" ? [] : events;
-  } catch (error) {
-    if (!(error instanceof SkaldError)) throw error;
-    return [];
-  }
 }

@@ -124,7 +124,10 @@ test("a value that only its saga marks is hidden in the events that handlers mak
   expect(await shown("f")).toEqual(["north", "south"].map((shop) => ({ note: "***", shop })));
   expect(await shown("elsewhere")).toEqual(["***"]);
   expect(await shown("elsewhere", { reveal: true })).toEqual([{ note: card, shop: "north" }]);
+  // The saga's end is in no stream of events, and is no gap.
+  expect((await readEventTimeline(bus, "f")).orphans).toBeUndefined();
   await client.erase("filing", "f", { by: "ops", reason: "asked" });
+  expect((await readEventTimeline(bus, "f", { reveal: true })).orphans).toBeUndefined();
   expect(await shown("f")).toEqual(["***", "***"]);
   await api(bus, `STREAM.DELETE.${world.namespace}_catalog`);
   expect(showsCard(JSON.stringify(await shown("f")))).toBe(false);

@@ -12,7 +12,7 @@ const done = { retry: "Retried", discard: "Discarded" };
 
 /** A flow's events, each indented under its cause. */
 export function timelineLines(timeline: EventTimeline, flags: ConnectionFlags): string[] {
-  const { correlationId, events, retrying, letters, actions } = timeline;
+  const { correlationId, events, retrying, letters, actions, orphans = [] } = timeline;
   const startedAt = events[0]?.at ?? 0;
   const rows = events.map(({ at, type, source, depth, data }) => [
     paint(prettyMs(Math.max(0, at - startedAt)).padStart(7), "quiet"),
@@ -20,8 +20,7 @@ export function timelineLines(timeline: EventTimeline, flags: ConnectionFlags): 
     source,
     paint(shorten(jsonLine(data), maxMessageLength), "quiet"),
   ]);
-  const orphans = events.filter(({ depth, hops }) => depth === 0 && hops > 0).map(({ type }) => type);
-  const gap = `what led to ${[...new Set(orphans)].join(", ")} is no longer stored, or has another correlation id`;
+  const gap = `what led to ${orphans.join(", ")} is no longer stored, or has another correlation id`;
   const troubles = [
     ...(orphans.length > 0 ? [`${paint("Incomplete", "warn")}   ${gap}`] : []),
     ...actions.map(({ action, by, reason, letter: { participant, topic } }) =>

@@ -81,7 +81,7 @@ export function eventsPage(): Content {
 
 export function flowPanel(id: string): Markup {
   const feed = watch("flow", { id, ...revealing() });
-  const content = shown(feed, ({ events, letters, retrying, actions }) => [
+  const content = shown(feed, ({ events, letters, retrying, actions, orphans }) => [
     letters.map((letter) =>
       h(
         "p.notice.bad",
@@ -99,8 +99,7 @@ export function flowPanel(id: string): Markup {
         reason && `: ${reason}`,
       ),
     ),
-    events.some(({ depth, hops }) => depth === 0 && hops > 0) &&
-      notice("warn", "What led to some of these events is no longer stored, or has another correlation id."),
+    orphans && notice("warn", "What led to some of these events is no longer stored, or has another correlation id."),
     h("h3", `${counted(events.length, "event")}, each under its cause`),
     h(
       "ol.timeline",
