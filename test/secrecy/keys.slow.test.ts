@@ -48,6 +48,16 @@ test("what was stored before there was a key opens, and live journals are writte
   expect(again.heard.undone).toEqual([[card, card]]);
 });
 
+test("a resolve needs no key, also while it waits for an engine", async () => {
+  const { world, stop } = await running(old);
+  await stop();
+  const args = ["resolve", "sale", "waiting", "--verdict", "done", "--reason", "by hand"];
+  expect(await skald([...args, "--server", broker.url, "--namespace", world.namespace]).finished()).toMatchObject({
+    code: 5,
+    stderr: expect.stringContaining("this needs a running engine"),
+  });
+});
+
 test("with no key or a wrong one, each part refuses and names the key, and nothing is lost", async () => {
   const { world, app, client, stop } = await running(old);
   const stranger = newTill();

@@ -70,14 +70,18 @@ export async function applyRemedy(
   process.exitCode = exitCodeFor(mended);
 }
 
+/** The journal is read only once an engine has answered: reading it from the streams needs the keys, and waits for no takeover. */
 async function singly(bus: Bus, saga: string, id: string, remedy: Remedy): Promise<Answer> {
   if (remedy.type !== "resolve" || remedy.undoing) return mendOne(bus, saga, id, remedy);
-  const undoing = await canOnlyMeanUndo(bus, saga, id, remedy.step);
-  return mendOne(bus, saga, id, { ...remedy, undoing }).catch((error) => {
-    if (error instanceof SkaldError && error.message.includes("is now being undone"))
+  try {
+    return await mendOne(bus, saga, id, { ...remedy, undoing: false });
+  } catch (error) {
+    if (!(error instanceof SkaldError && error.code === "conflict")) throw error;
+    if (await canOnlyMeanUndo(bus, saga, id, remedy.step)) return mendOne(bus, saga, id, { ...remedy, undoing: true });
+    if (error.message.includes("is now being undone"))
       error.message += ". Look at it again, and add --undo if you mean the undo";
     throw error;
-  });
+  }
 }
 
 async function inBulk(bus: Bus, filter: Filter, flags: RemedyFlags, remedy: Remedy): Promise<void> {
