@@ -4,7 +4,7 @@ import type { Decision } from "./decision.js";
 import { type Duration, toMs } from "./duration.js";
 import { SkaldError } from "./errors.js";
 import { type Instant, isoOf, toTime } from "./instant.js";
-import { isMap, samePayload } from "./payload.js";
+import { samePayload } from "./payload.js";
 import type { SagaState, Task } from "./state.js";
 
 /** No step of a definition can have this name. */
@@ -69,8 +69,7 @@ export function delayedMs(state: SagaState): number {
 /** A caller who asks for another time must not believe that the saga has been moved. */
 export function requireSameDelay(state: SagaState, delay: Delay | undefined): void {
   const task = delayOf(state);
-  // The archive leaves out the payloads of an oversized journal.
-  if (task ? !isMap(task.input) || samePayload(task.input, delay ?? null) : !delay) return;
+  if (task ? samePayload(task.input, delay ?? null) : !delay) return;
   const time = task ? `for ${isoOf(startAtOf(state) as number)}` : "with no delay";
   throw new SkaldError(
     "conflict",

@@ -42,7 +42,7 @@ export function readHistory(source: HistorySource, name: string): { id: string; 
     if (seq !== index + 1) throw refuse(`lacks event ${index + 1}`);
     if (index === 0 && event.type !== "started") throw refuse("does not begin with the saga's start");
     if ((event.type === "started" || "command" in event) && event.input === undefined) {
-      throw refuse(`lacks the payload of event ${seq}, as an oversized one does once it is archived`);
+      throw refuse(`lacks the payload of event ${seq}, as that of an erased saga does`);
     }
     return event;
   });

@@ -83,7 +83,10 @@ export class Partition implements Supervised {
     this.#timers = new SagaTimers(context, store, (key) => this.wakeLater(key, 0));
     this.#letters = new DeadLetterActor(this.#system.root, context.bus, signal, ({ saga, id, letterId }) => {
       const forget = (): void => this.#letters.forget(letterId);
-      this.sagas.send(sagaKey(saga, id), { input: { type: "letterSent", letterId }, done: forget, refused: forget });
+      const key = sagaKey(saga, id);
+      // An unreadable saga does not wait for its letter, and may have been abandoned meanwhile.
+      if (!this.#mayWake(key)) return forget();
+      this.sagas.send(key, { input: { type: "letterSent", letterId }, done: forget, refused: forget });
     });
     store.log.onWritableAgain = () => context.outages.ended("journal", store.log.trouble?.since ?? performance.now());
     store.log.onStorageFull = (error) => this.sagas.dismissCallers(error);
@@ -144,10 +147,8 @@ export class Partition implements Supervised {
   }
 
   wakeLater(key: string, time: number): boolean {
-    const entry = this.store.entries.get(key);
-    // An actor for an archived saga could find its journal gone, and take a repeated start for a new one.
-    if (!entry || entry.archivable) return false;
-    this.#timeouts.set(entry, time);
+    if (!this.#mayWake(key)) return false;
+    this.#timeouts.set(this.storedSaga(key) as StoredSaga, time);
     return true;
   }
 
@@ -185,6 +186,11 @@ export class Partition implements Supervised {
         this.sagas.report(entries.size - archive.backlog, only),
       ],
     };
+  }
+
+  /** An actor for an archived saga could find its journal gone, and take a repeated start for a new one. */
+  #mayWake(key: string): boolean {
+    return this.storedSaga(key)?.archivable === false;
   }
 
   #recover(entry: StoredSaga): void {
