@@ -149,6 +149,42 @@ test("a copy that is made while the log forgets an archived saga does not bring 
   expect([[...next.entries.keys()], next.outputs("live")]).toEqual([["s/live"], [1, 2]]);
 });
 
+/** An owner with sagas that have ended, and that `end` gives to the archive one by one. */
+async function withEnded(count) {
+  const owner = await (await partition()).own();
+  await Promise.all(ids(count).map((id) => owner.write(id, 1)));
+  const left = [...owner.entries.values()];
+  const end = (output = "") => {
+    const entry = left.pop();
+    entry?.append(Buffer.from(output));
+    entry?.summarize({ ...summary, status: "completed", since: Date.now(), wakeAt: Infinity });
+    if (entry) owner.archive.add(entry);
+    return entry?.key;
+  };
+  return { owner, left, end };
+}
+
+test("a flush of the archive ends though sagas keep ending", async () => {
+  const { owner, left, end } = await withEnded(20);
+  const append = owner.log.append.bind(owner.log);
+  owner.log.append = (record) => {
+    if (record?.[0] === Kind.forget) end();
+    return append(record);
+  };
+  const key = end();
+  await owner.archive.flush();
+  expect([owner.entries.has(key), left.length]).toEqual([false, 18]);
+});
+
+test("a flush of the archive does not take a full page's write for its own", async () => {
+  const { owner, end } = await withEnded(2);
+  const key = end();
+  const flushed = owner.archive.flush();
+  end("x".repeat(70_000));
+  await flushed;
+  expect(owner.entries.has(key)).toBe(false);
+});
+
 test("an owner does not trim a log that has been restored from a backup under it", async () => {
   const { bus, own, size } = await partition();
   const owner = await own();

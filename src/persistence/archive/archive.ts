@@ -37,6 +37,8 @@ export class Archive {
   #paged: StoredSaga[] = [];
   #draft: ManifestDraft | undefined;
   #forgetting = new Set<StoredSaga>();
+  /** How many of the backlog, oldest first, a flush waits for. */
+  #flushing = 0;
   #pagedSince = 0;
   #provenAt = -Infinity;
   #timer: NodeJS.Timeout | undefined;
@@ -65,14 +67,15 @@ export class Archive {
     this.#provenAt = performance.now();
     this.#ended.push(entry);
     this.#endedBytes += entry.journalBytes + recordOverheadBytes;
-    if (this.#endedBytes >= pageBytes) void this.#write(false);
+    if (this.#endedBytes >= pageBytes) void this.#write();
     else this.#arm();
   }
 
-  /** Writes all that is waiting, so that the next owner need not write it again. */
+  /** Has the log forget all that waits now. Sagas that end meanwhile are not waited for, since under load some always do. */
   async flush(): Promise<void> {
-    await this.#writing;
-    await this.#write(true);
+    this.#flushing = this.backlog;
+    // A write that is under way may just have ended its last round.
+    while (this.#flushing > 0 && !this.#log.signal.aborted) await this.#write();
   }
 
   get #head(): ArchiveHead {
@@ -81,13 +84,13 @@ export class Archive {
 
   #arm(): void {
     if (this.backlog === 0 || this.#log.signal.aborted) return;
-    this.#timer ??= setTimeout(() => void this.#write(false), pageLingerMs);
+    this.#timer ??= setTimeout(() => void this.#write(), pageLingerMs);
   }
 
-  #write(everything: boolean): Promise<void> {
+  #write(): Promise<void> {
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    this.#writing ??= this.#drain(everything)
+    this.#writing ??= this.#drain()
       .catch((error) => this.#log.close(error))
       .finally(() => {
         this.#writing = undefined;
@@ -96,15 +99,15 @@ export class Archive {
     return this.#writing;
   }
 
-  async #drain(everything: boolean): Promise<void> {
+  async #drain(): Promise<void> {
     do {
       if (this.#ended.length > 0) await this.#writePage();
       const due =
-        everything ||
+        this.#flushing > 0 ||
         this.#paged.length >= sagasPerManifest ||
         performance.now() - this.#pagedSince >= this.#manifestLingerMs;
       if (due && this.#draft) await this.#writeManifest(this.#draft);
-    } while (this.#endedBytes >= (everything ? 1 : pageBytes));
+    } while (this.#flushing > 0 || this.#endedBytes >= pageBytes);
   }
 
   async #writePage(): Promise<void> {
@@ -142,6 +145,7 @@ export class Archive {
     await Promise.all(new Set([named, ...entries.map(({ key }) => this.#log.append([Kind.forget, key]))]));
     this.#forgetting.clear();
     for (const entry of entries) this.#onForgotten(entry);
+    this.#flushing = Math.max(0, this.#flushing - entries.length);
     this.#paged = [];
     this.#draft = undefined;
   }
