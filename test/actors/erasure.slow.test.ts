@@ -7,6 +7,8 @@ import { readJournal } from "../../src/operator/journal.js";
 import { listSagas } from "../../src/operator/list.js";
 import { findStored } from "../../src/operator/stored.js";
 import { Eraser } from "../../src/persistence/archive/eraser.js";
+import { ArchiveWindow } from "../../src/persistence/archive/retention.js";
+import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { api, fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { updateStream } from "../../src/transport/jetstream/streams.js";
 import { worldOn } from "../choreography/fixtures.js";
@@ -292,43 +294,56 @@ test("an erasure by ref does not take a lost page for one without that ref", asy
   });
 });
 
+const minutes = 60_000;
+
+/** Stops the archive's clock at a time, and waits until the owner has acted on it. The stream itself drops nothing. */
+async function moveClockTo(time) {
+  const clock = vi.spyOn(ArchiveWindow.prototype, "now", "get").mockReturnValue(time);
+  const upkeep = vi.spyOn(PartitionStore.prototype, "maintain").mockClear();
+  cleanUp(() => [clock.mockRestore(), upkeep.mockRestore()]);
+  await until("a whole round of upkeep", () => upkeep.mock.settledResults.some(({ type }) => type === "fulfilled"));
+}
+
 test("a page's other sagas expire when they would have without the erasure", async () => {
-  const s = await shop({ retention: "6s" });
+  const s = await shop({ retention: "60m" });
   await Promise.all([s.sell("a", card), s.sell("b")]);
   await s.archived("b");
   const { at } = (await s.messages()).find(({ role }) => role === "archive");
-  await until("half of the retention", () => Date.now() > at + 3000);
   await s.client.erase(sale, "a", why);
+  await moveClockTo(at + 60 * minutes - 1);
+  expect(await s.holding("other-b")).toContain("archive");
+  await moveClockTo(at + 60 * minutes);
   await until("b to expire", async () => !(await s.holding("other-b")).includes("archive"));
-  expect(Date.now()).toBeGreaterThanOrEqual(at + 6000);
   // The amendment is younger than the copy, so the stream has not dropped the copy by its own age.
   expect((await s.messages()).some(({ subject }) => subject.endsWith("amended-1"))).toBe(true);
-  expect((await s.sell("b")).created).toBe(true);
+  await until("its id to be free", async () => (await s.sell("b")).created);
 });
 
 test("the ids on a rewritten page stay taken to the end of the retention, though the stream begins behind it", async () => {
-  const s = await shop({ retention: "8s" });
+  const s = await shop({ retention: "60m" });
   await s.sell("a", card);
   await s.archived("a");
   const { at } = (await s.messages()).find(({ role }) => role === "archive");
   await s.client.erase(sale, "a", why);
+  await moveClockTo(at + 60 * minutes - 1);
+  await expect(s.sell("a")).rejects.toMatchObject({ code: "conflict" });
+  await moveClockTo(at + 60 * minutes);
   await until("the id to be free", () => s.sell("a").catch(() => false));
-  expect(Date.now()).toBeGreaterThanOrEqual(at + 8000);
 });
 
 test("a rebuilt index does not take a lost page for expired because an older one is", async () => {
-  const s = await shop({ retention: "16s" });
+  const s = await shop({ retention: "60m" });
   const pageOf = async (id) => {
     await s.sell(id);
     await s.archived(id);
     return (await s.messages()).find(({ role, data }) => role === "archive" && data.includes(`sale/${id}`));
   };
   const old = await pageOf("old");
-  await until("half of the retention", () => Date.now() > old.at + 8000);
+  await moveClockTo(old.at + 30 * minutes);
   const { seq } = await pageOf("young");
   await s.restart(() => manage(s.bus, ({ streams }) => streams.delete(s.stream("index"))));
-  await s.client.get(sale, "old").catch(() => {});
-  await until("the old page's last quarter", () => Date.now() > old.at + 12_500);
+  await s.client.get(sale, "old");
+  await moveClockTo(old.at + 55 * minutes);
   await manage(s.bus, ({ streams }) => streams.deleteMessage(s.stream("archive"), seq, false));
   const once = createClient(s.bus, { retryFor: 0, timeout: "10s" });
   await expect(once.run(sale, { id: "young", input: { card } })).rejects.toThrow("has lost page");

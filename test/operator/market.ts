@@ -28,11 +28,14 @@ export const orderWith = (retryFor) =>
 
 export const order = orderWith("150ms");
 
-/** Its pivot gets stuck at once when the bank is away. */
-export const charge = saga("charge", { version: 1, input: Any })
-  .compensable("stock", depot.hold, pass)
-  .pivot("payment", bank.pay, pass, { timeout: "150ms", ...briefly })
-  .returns();
+export const chargeWith = (limit) =>
+  saga("charge", { version: 1, input: Any })
+    .compensable("stock", depot.hold, pass)
+    .pivot("payment", bank.pay, pass, { timeout: limit, retryFor: limit })
+    .returns();
+
+/** Its pivot gets stuck at once when the bank is away. On a busy machine it may also do so when the bank is there. */
+export const charge = chargeWith("150ms");
 
 const insure = saga("insure", { version: 1, input: Any }).compensable("policy", depot.hold, pass).returns();
 
@@ -113,6 +116,13 @@ export async function openMarket({
     },
     /** Starts sagas, and waits until each has ended or is stuck. */
     run: (name, ids, input = {}, ref = undefined) => Promise.all(ids.map((id) => client.run(name, { id, input, ref }))),
+    /** Retries a saga until it has completed, since on a busy machine a brief step gets stuck with its participant there. */
+    complete: (name, id) =>
+      until(`${id} to complete`, async () => {
+        const { status } = await client.get(name, id);
+        if (status === "stuck") await client.retry(name, id);
+        return status === "completed";
+      }),
     reach: (name, id, step) => until(`${id} to reach ${step}`, async () => (await client.get(name, id)).step === step),
     spawn: (...args) => skald(args, { env: { NATS_URL: broker.url, SKALD_NAMESPACE: namespace } }),
     cli: (...args) => world.spawn(...args).finished(),

@@ -3,7 +3,7 @@ import { contract, saga } from "skald-sagas";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { readJournal } from "../../../src/operator/journal.js";
-import { ids } from "../market.js";
+import { chargeWith, ids, order } from "../market.js";
 import { describeBrowser } from "./browser.js";
 import { outdatedTrials, trialTwo } from "./scenes.js";
 
@@ -93,7 +93,7 @@ describeBrowser("a saga's life in the console", ({ market, open }) => {
   });
 
   test("an ended saga is erased with who and why, and a live one has no such button", async () => {
-    const world = await market();
+    const world = await market({ sagas: [order, chargeWith("1m")] });
     await world.run("charge", ["sold"], { card: "4000056655665556" });
     await world.run("order", ["stuck"]);
     const { page, panel, press, sees, buttons } = await open(world, "#status=all&of=order&id=stuck");
@@ -111,7 +111,7 @@ describeBrowser("a saga's life in the console", ({ market, open }) => {
   });
 
   test("an erasure by ref says what it could not reach, and a repeat finishes it", async () => {
-    const world = await market();
+    const world = await market({ sagas: [order, chargeWith("1m")] });
     await world.run("charge", ["one", "two"], {}, "customer-7");
     await world.run("charge", ["bystander"], {}, "customer-8");
     await world.run("order", ["stuck"], {}, "customer-7");
@@ -123,8 +123,7 @@ describeBrowser("a saga's life in the console", ({ market, open }) => {
     await sees("Not reached: order/stuck: it is stuck", dialog);
     if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/remnants.png` });
     await world.serve("carrier");
-    await world.client.retry("order", "stuck");
-    await world.client.outcome("order", "stuck");
+    await world.complete("order", "stuck");
     await press("Erase 2 sagas");
     await sees("Erased 3 sagas. Backups");
     expect(await lastEvent(world, "order", "stuck", "erased")).toMatchObject({ reason: "request 882" });

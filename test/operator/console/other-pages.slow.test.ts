@@ -8,6 +8,7 @@ import { manage } from "../../../src/transport/jetstream/api.js";
 import { gated } from "../../actors/flow/sagas.js";
 import { envelope, worldOn } from "../../choreography/fixtures.js";
 import { until } from "../../support/index.js";
+import { orderWith } from "../market.js";
 import { describeBrowser } from "./browser.js";
 import { deafEar, forgetfulShop, stocktaking } from "./scenes.js";
 
@@ -104,7 +105,11 @@ describeBrowser("the pages beside the sagas", (shared) => {
   });
 
   test("a schedule is paused, triggered and resumed", async () => {
-    const world = await market({ schedules: [stocktaking], serve: ["depot", "bank", "carrier"] });
+    const world = await market({
+      sagas: [orderWith("1m")],
+      schedules: [stocktaking],
+      serve: ["depot", "bank", "carrier"],
+    });
     const { page, panel, press, sees } = await open(world, "#view=schedules");
     await press("Pause…");
     await page.getByLabel("Reason").fill("the warehouse is moving");

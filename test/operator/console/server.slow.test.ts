@@ -78,6 +78,7 @@ test("the charts count each ended saga once, also those from before the page was
   }
   await world.serve("carrier");
   await world.run("order", ["last"]);
+  await world.complete("order", "last");
   await until("the last saga", () => total("completed"));
   await until("the others", async () => (await total("compensated")) >= 30);
   const { startedAt, endedAt } = await world.client.get("order", "last");
