@@ -39,7 +39,7 @@ export async function readLabels(bus: Bus): Promise<string[]> {
   return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(bus.subjects.catalog("").length));
 }
 
-/** Notes the definitions of an engine that has passed the checks on a deploy. */
+/** Records the definitions of an engine that has passed the checks on a deploy. */
 export async function recordDeploy(bus: Bus, definitions: readonly SagaDefinition[]): Promise<void> {
   await Promise.all(definitions.map((definition) => addToCatalog(bus, definition)));
   const labels = definitions.map(({ label }) => label);
@@ -50,7 +50,7 @@ export async function recordDeploy(bus: Bus, definitions: readonly SagaDefinitio
   );
 }
 
-/** The labels that `recordDeploy` last noted, if it ever has. */
+/** The labels that `recordDeploy` last stored, if it ever has. */
 export async function readLastDeploy(bus: Bus): Promise<string[] | undefined> {
   return (await readEntry(bus, "deploy"))?.labels as string[] | undefined;
 }

@@ -22,7 +22,7 @@ export interface Checkpoint {
   readonly epochs: readonly (readonly [epoch: number, lastSeq: number])[];
   readonly archive: ArchiveHead;
   readonly release?: Release;
-  /** When an owner last noted that it was serving. */
+  /** When an owner last recorded that it was serving. */
   readonly servedAt?: number;
   /** Outages before then for which a wait may still be owed time. */
   readonly outages?: readonly Outage[];

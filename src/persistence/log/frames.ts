@@ -38,7 +38,7 @@ export interface Block {
   readonly records: readonly LogRecord[];
 }
 
-/** Joins frames into blocks, and notes where a message is missing. */
+/** Joins frames into blocks, and remembers where a message is missing. */
 export class FrameReader {
   /** The last sequence at which something is missing. Before the log's floor, that is only a trim. */
   missingSeq = 0;

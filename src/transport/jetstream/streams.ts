@@ -73,7 +73,7 @@ async function createStream(bus: Bus, plan: StreamPlan, account: JetStreamAccoun
     const doesNotFit = error.storageFull && max_bytes !== plan.max_bytes && max_bytes !== -1;
     if (!doesNotFit && !finalCodes.includes(error.apiCode)) throw error;
     const needs =
-      "Skald needs one for each partition, five more for the engines, one for pauses, queues and limits, and five for events";
+      "Skald needs one for each partition, five more for the engines, one for queues and limits, and five for events";
     const detail = doesNotFit ? `the account requires a size, and ${max_bytes} bytes do not fit` : undefined;
     const reasons = [error.message, error.apiCode === tooManyStreams ? needs : detail];
     throw new StorageFault(`stream ${plan.name} cannot be made: ${reasons.filter(Boolean).join("; ")}`);
