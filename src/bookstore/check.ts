@@ -24,8 +24,6 @@ function changingTables(db: SqliteHandle): string[] {
   return tables.map(({ name }) => name).filter((name) => !constantTables.includes(name));
 }
 
-/** By database, apart from Skald's. To list them costs as much as to read them. */
-const ownTables = new Map<string, string[]>();
 /** How many rows had changed in a database when it was last emptied. */
 const emptiedAt = new WeakMap<SqliteHandle, unknown>();
 
@@ -53,13 +51,25 @@ async function recycle(bookstore: Bookstore): Promise<void> {
 /** The outside system that each service alone calls. */
 const systems: Record<string, string> = { payments: "provider", shipping: "carrier", notification: "mailer" };
 
+/** By database. A statement costs more than these few rows do, so one reads all its tables. */
+const dumps = new Map<string, string>();
+
+function dumpOf(db: SqliteHandle): string {
+  const tables = changingTables(db).filter((table) => !table.startsWith("skald_"));
+  const parts = tables.map((table) => {
+    const columns = db.prepare(`SELECT name FROM pragma_table_info('${table}')`).all() as { name: string }[];
+    const row = `json_array(${columns.map(({ name }) => `"${name}"`)})`;
+    return `(SELECT json_group_array(${row}) FROM (SELECT * FROM ${table} ORDER BY rowid))`;
+  });
+  return `SELECT json_array(${parts}) AS tables`;
+}
+
 /** Every row of a service's own tables, and of its outside system's. */
 async function stateOf({ databases }: Bookstore, service: string): Promise<unknown> {
   const rowsIn = async (name: string): Promise<unknown> => {
     const db = await databases.sqliteHandle(systemDatabase(name));
-    const tables = ownTables.get(name) ?? changingTables(db).filter((table) => !table.startsWith("skald_"));
-    ownTables.set(name, tables);
-    return tables.map((table) => db.prepare(`SELECT * FROM ${table} ORDER BY rowid`).all());
+    dumps.set(name, dumps.get(name) ?? dumpOf(db));
+    return db.prepare(dumps.get(name) as string).all();
   };
   const system = systems[service];
   return [await rowsIn(service), system ? await rowsIn(system) : null];

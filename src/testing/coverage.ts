@@ -6,7 +6,6 @@ import type { Verdict } from "../core/protocol.js";
 import { checkRejection } from "../participants/barrier/handler-outcome.js";
 import { type Participant, serving } from "../participants/implement.js";
 import type { Store } from "../participants/stores/store.js";
-import type { MaybePromise } from "../runtime/maybe-promise.js";
 import type { Check } from "./check.js";
 import type { Player } from "./player.js";
 
@@ -58,12 +57,15 @@ export class Coverage {
     this.#gaps.add(`what follows from event ${event}, to which no participant of the check subscribes`);
   }
 
-  /** The rejections that can be made up for a command: those with sample data, and those that need none. */
-  rejectionsOf(command: Command): MaybePromise<Rejection[]> {
-    return this.#rejections.get(command) ?? this.#makeRejections(command);
+  /** Whether it has tried to make up a command's rejections, and so has noted those that it cannot. */
+  hasTried(command: Command): boolean {
+    return this.#rejections.has(command);
   }
 
-  async #makeRejections(command: Command): Promise<Rejection[]> {
+  /** The rejections that can be made up for a command: those with sample data, and those that need none. */
+  async rejectionsOf(command: Command): Promise<Rejection[]> {
+    const known = this.#rejections.get(command);
+    if (known) return known;
     const samples = this.#check.rejections ?? {};
     const rejections: Rejection[] = [];
     for (const code of Object.keys(command.rejects)) {

@@ -48,6 +48,11 @@ export abstract class Faults {
     return true;
   }
 
+  /** Whether a place may be passed without asking what could strike there. */
+  spares(_place: string): boolean {
+    return false;
+  }
+
   /** A quick test, since at most places nothing strikes. */
   protected mayStrike(_place: string): boolean {
     return true;
@@ -88,6 +93,11 @@ export class PlannedFaults extends Faults {
 
   get missed(): string[] {
     return this.#planned.filter((fault) => !this.struck.includes(fault));
+  }
+
+  /** A run with no fault counts its `chances`, so it asks everywhere. */
+  override spares(place: string): boolean {
+    return this.#planned.length > 0 && !this.mayStrike(place);
   }
 
   override mayStrikeInside(place: string): boolean {

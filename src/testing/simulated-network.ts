@@ -4,13 +4,12 @@ import type { Command } from "../core/contract.js";
 import { type CommandStep, cannotFail, findStep } from "../core/definition.js";
 import { expiresAt, wakeAt } from "../core/delivery.js";
 import { SkaldError } from "../core/errors.js";
-import { toStoredText } from "../core/json-form.js";
-import { commandFor, type Send } from "../core/pending.js";
+import { commandFor } from "../core/pending.js";
 import type { CommandMessage, Op, Reply, RetryReply } from "../core/protocol.js";
 import { type Participant, serving } from "../participants/implement.js";
-import { isPromise } from "../runtime/maybe-promise.js";
 import { decode, encode } from "../transport/codec.js";
 import { describeException, playAttempt } from "./attempt.js";
+import { contentOf } from "./command-content.js";
 import type { FaultKind } from "./faults.js";
 import type { Player } from "./player.js";
 import type { Sending } from "./simulated-saga.js";
@@ -36,23 +35,6 @@ interface FailedAttempt {
 
 /** The causes that mean a bug in a handler, where the others are ways to wait. */
 const exceptionCodes: readonly RetryReply["code"][] = ["threw", "invalid", "tooLarge"];
-
-const contents = new WeakMap<Send, { readonly message: CommandMessage; readonly text: string }>();
-
-/** All of a message but the attempt's number. Schedules that share a decision share its sends, and so this text. */
-function contentOf(send: Send, message: CommandMessage): string {
-  const known = contents.get(send);
-  if (known && differsInAttemptOnly(known.message, message)) return known.text;
-  const text = toStoredText([send.task.command, { ...message, attempt: undefined }]);
-  contents.set(send, { message, text });
-  return text;
-}
-
-function differsInAttemptOnly(one: CommandMessage, other: CommandMessage): boolean {
-  let field: keyof CommandMessage;
-  for (field in one) if (field !== "attempt" && one[field] !== other[field]) return false;
-  return true;
-}
 
 function isVerdict({ outcome }: Reply): boolean {
   return outcome !== "retry" && outcome !== "pending";
@@ -154,15 +136,22 @@ export class SimulatedNetwork {
     return this.#stage.calls.dependence.attempt ? `${content} ${message.attempt}` : content;
   }
 
-  async #carry(transit: CommandInTransit): Promise<void> {
+  /** Most messages meet no fault, and then cost no promise. */
+  #carry(transit: CommandInTransit): unknown {
+    const { faults, coverage } = this.#stage;
+    const place = faults.visit(`${this.#player.prefix}${transit.message.op} ${transit.message.step}`);
+    if (!faults.spares(place) || !coverage.hasTried(transit.command)) return this.#carryThroughFaults(transit, place);
+    return this.#deliver(transit, place, (reply) => this.#answer(transit, reply));
+  }
+
+  async #carryThroughFaults(transit: CommandInTransit, place: string): Promise<void> {
     const { message, command, sending } = transit;
     const { key, op, step } = message;
     const [stage, player] = [this.#stage, this.#player];
     const what = `${op} ${step}`;
-    const place = await stage.approach(player, what);
+    await stage.approach(player, what, place);
     const fresh = op === "run" && this.#arrivalsOf(key).length === 0;
-    const known = fresh ? stage.coverage.rejectionsOf(command) : [];
-    const rejections = isPromise(known) ? await known : known;
+    const rejections = fresh ? await stage.coverage.rejectionsOf(command) : [];
     const kinds = [...messageFaults, ...rejections.map(({ code }) => `reject ${code}` as const)];
     const fault = stage.faultOf(player, place, kinds, this.#onItsWay(transit));
     if (fault === "reorder") return;

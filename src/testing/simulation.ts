@@ -10,6 +10,7 @@ import { checkId } from "../core/names.js";
 import { toPayload } from "../core/payload.js";
 import { statusOf } from "../core/state.js";
 import { serving } from "../participants/implement.js";
+import { isPromise } from "../runtime/maybe-promise.js";
 import { describeException } from "./attempt.js";
 import type { Entrant } from "./check.js";
 import { onceEach } from "./decision-memory.js";
@@ -190,7 +191,8 @@ export class Simulation {
     if (due) return this.#release(due);
     const next = queue.shift();
     if (!next) return (await this.#passTime()) || (await this.#retryStuck()) || this.#release(delayed[0]);
-    await next.carry();
+    const carrying = next.carry();
+    if (isPromise(carrying)) await carrying;
     return true;
   }
 

@@ -155,8 +155,7 @@ export class Stage {
   }
 
   /** Comes to the moment before something happens to a saga, when a cancel, a pause or a crash may strike. Returns its name. */
-  async approach(player: Player, what: string): Promise<string> {
-    const place = this.faults.visit(player.prefix + what);
+  async approach(player: Player, what: string, place = this.faults.visit(player.prefix + what)): Promise<string> {
     const { state } = player.saga;
     if (!state.committed && !state.end && mayCancel(state) && this.faults.choose(place, ["cancel"])) {
       this.tellFault(player, `a cancel comes just before ${what}`);
