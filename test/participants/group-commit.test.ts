@@ -17,6 +17,17 @@ const Rang = event("Rang", z.object({}));
 describeSqlStores((open, _, { dialect, write }) => {
   const onPostgres = dialect === "postgres";
 
+  test.runIf(onPostgres)("work that waits for a connection counts as the store's backlog", async () => {
+    const { store } = (await open()).connect({}, 1);
+    const { pass, reached, open: release } = gate();
+    const transactions = Array.from({ length: 4 }, () => store.transaction(pass));
+    await reached;
+    const { backlog } = store.driver;
+    release();
+    await Promise.all(transactions);
+    expect([backlog, store.driver.backlog]).toEqual([3, 0]);
+  });
+
   /** A shop whose handler writes its key, and then does what `special` has for that key. */
   async function sharing(special = {}, options = {}) {
     // On a busy machine, a SQLite store would take quick work for slow.

@@ -79,6 +79,9 @@ function throughDrizzle<Client>(driver: Driver<Client>, wrap: (lent: Client, gua
       work({ ...transaction, tx: wrap(transaction.tx, transaction.guard) });
   return {
     forUpdate: driver.forUpdate,
+    get backlog() {
+      return driver.backlog;
+    },
     transaction: (work, sharing) => driver.transaction(wrapping(work), sharing),
     changeTables: (work) => driver.changeTables(wrapping(work)),
     connectionOf: (tx): Connection<unknown> => ({ ...driver.connectionOf(clientOf(tx)), tx }),
