@@ -38,6 +38,15 @@ describeSqlStores((open) => {
     expect(await store.cipher.count()).toEqual({ [store.cipher.keys.current]: 1 });
   });
 
+  test("an input that looks like the reply of an empty output is encrypted", async () => {
+    const store = (await open()).replica({ keys: randomBytes(32).toString("hex") });
+    const echo = contract("echo", { say: { input: z.any(), output: z.any(), undoable: true } });
+    const participant = implement(echo, store, { say: { run: () => ({}), undo() {} } });
+    await participant.handle("say", message("run", "a", { input: { outcome: "done", output: {} } }));
+    await store.events.open();
+    expect(await store.cipher.count()).toEqual({ [store.cipher.keys.current]: 1 });
+  });
+
   test("replicas that start at once make the tables once", async () => {
     const database = await open();
     await Promise.all(Array.from({ length: 6 }, () => database.replica().rows.open()));

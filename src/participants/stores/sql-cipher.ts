@@ -71,7 +71,8 @@ export class SqlCipher<Tx> implements StoreCipher {
   /** One column of a barrier row as it is stored. It opens in no other row or column. */
   pack<Column extends PayloadColumn>(row: Row, column: Column): string {
     const text = toStoredText(row[column]);
-    const encrypts = this.keys.current !== undefined && text !== emptyOutput && holdsPayload[column](row[column]);
+    const saysOnlyDone = column === "reply" && text === emptyOutput;
+    const encrypts = this.keys.current !== undefined && !saysOnlyDone && holdsPayload[column](row[column]);
     return encrypts ? this.keys.encryptText(text, placeOf(row, column)) : text;
   }
 
