@@ -29,6 +29,15 @@ async function engine(ended, more = () => ({})) {
 }
 
 describeSqlStores((open) => {
+  test("the watermarks of several logs are kept at once, and none goes back", async () => {
+    const { ledger } = (await open()).store;
+    const at = (partition, seq) => ({ namespaceId: "n", partition, epoch: 1, seq });
+    await ledger.keepWatermarks("skald", [at(0, 5), at(1, 2 ** 40), at(0, 7)]);
+    await ledger.keepWatermarks("skald", [at(0, 8), at(1, 3), at(2, 1)]);
+    const kept = (await ledger.watermarks("skald")).toSorted((a, b) => a.partition - b.partition);
+    expect(kept).toEqual([at(0, 8), at(1, 2 ** 40), at(2, 1)]);
+  });
+
   test("a row has a payload only while something can need it, and an emptied row gives no wrong answer", async () => {
     const { store } = await open();
     const payload = { input: z.string(), output: z.string(), rejects: { no: z.object({}) } };
