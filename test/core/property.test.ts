@@ -11,7 +11,7 @@ import { commandFor } from "../../src/core/pending.js";
 import { plan } from "../../src/core/plan.js";
 import { payloadsOf, statusOf } from "../../src/core/state.js";
 import { activeDeadline } from "../../src/core/timeouts.js";
-import { Witness } from "../../src/testing/oracle.js";
+import { Oracle } from "../../src/testing/oracle.js";
 import { SimulatedSaga } from "../../src/testing/simulated-saga.js";
 import { Story } from "../../src/testing/story.js";
 import { Any, begin, none, paid, shop } from "./shop.js";
@@ -132,7 +132,7 @@ const actions = fc.array(fc.tuple(fc.constantFrom(...calm, ...rough), fc.nat(50)
 
 class Trial {
   story = new Story();
-  witness = new Witness();
+  oracle = new Oracle();
   rows = new Map();
   sent = [];
 
@@ -175,7 +175,7 @@ class Trial {
     const row = this.rows.get(key) ?? fresh;
     this.rows.set(key, op === "undo" && row.outcome === "done" ? { outcome: "fenced" } : row);
     const reply = op === "undo" ? { outcome: "done" } : row;
-    this.witness.answered(message, reply);
+    this.oracle.answered(message, reply);
     return reply;
   }
 
@@ -227,15 +227,15 @@ class Trial {
   }
 
   observe() {
-    const { saga, witness } = this;
+    const { saga, oracle } = this;
     // Throws unless the journal replays to the live state.
     saga.restart();
     for (const { task, op } of saga.sends) {
       this.sent.push(commandFor(saga.state, task, op, 1));
-      witness.sent({ step: task.step, op });
+      oracle.sent({ step: task.step, op });
     }
     const { state } = saga;
-    expect(witness.breaches(this.definition, state)).toEqual([]);
+    expect(oracle.breaches(this.definition, state)).toEqual([]);
     expect(state.committed && state.failure !== undefined).toBe(false);
     const { startAt = 0 } = answerOf(state);
     // Only an undo-only step may run before the saga is due, and its deadline cannot pass before it has had its time.
