@@ -36,10 +36,12 @@ function onSqlite(path) {
 async function onPostgres(connectionString) {
   const pool = new pg.Pool({ connectionString, max: poolSize });
   await pool.query(createKeys);
+  // Prepared, as Skald's own statements are.
+  const addKey = { name: "add_key", text: "INSERT INTO step_key VALUES ($1) ON CONFLICT DO NOTHING" };
   return async (key, update, parameters) => {
     const client = await pool.connect();
     await client.query("BEGIN");
-    const added = await client.query("INSERT INTO step_key VALUES ($1) ON CONFLICT DO NOTHING", [key]);
+    const added = await client.query(addKey, [key]);
     const changed = added.rowCount === 0 || (await client.query(postgresUpdates[update], parameters)).rowCount > 0;
     await client.query(changed ? "COMMIT" : "ROLLBACK");
     client.release();
