@@ -69,7 +69,7 @@ export class FaultScheduleRunner {
     const recalled = memory && known && (await this.#recall(schedule, round, memory, known));
     if (recalled) return recalled;
 
-    if (!memory?.nextWorldDefers()) return this.#playReally(schedule, round, "real");
+    if (!memory?.nextWorldDefers(schedule.faults.length)) return this.#playReally(schedule, round, "real");
     const played = await this.#playReally(schedule, round, "defer");
     if (!played.violation) return played;
     // Only a world that gets every call in its order fails a check. If that passes, its participants share something.

@@ -3,7 +3,7 @@ import { inspect, types } from "node:util";
 import { fullAnswerOf } from "../core/answer.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { toStoredText } from "../core/json-form.js";
-import { isMap } from "../core/payload.js";
+import { clonePayload, isMap, type Payload } from "../core/payload.js";
 import type { SagaState } from "../core/state.js";
 import type { Outcome, World } from "./check.js";
 import { onceEach } from "./decision-memory.js";
@@ -15,9 +15,11 @@ export async function brokenInvariants({ players, world, calls }: Stage): Promis
   const known = causeOf(states, calls);
   if (calls.recalls || (calls.defers && calls.knows(known))) return calls.recall(known);
   await calls.catchUp();
+  // Schedules share their states, and invariants may sort or empty what they are given.
+  const outcomes = states.map((state) => clonePayload(outcomeOf(state) as Outcome & Payload));
   const problems = await ask(
     world,
-    states.map((state) => watched(outcomeOf(state), calls)),
+    outcomes.map((outcome) => watched(outcome, calls)),
   );
   calls.record(causeOf(states, calls), problems, problems, false);
   return problems;

@@ -23,7 +23,10 @@ export function assumptionsOf(pruning: Pruning, wasAsked: boolean, usesStates: b
   }
   return [
     "that setUp always makes the same world, and that the same calls in the same order leave it in the same state",
-    ...(usesStates ? ["that participants share no data, and that stateOf returns all of each one's"] : []),
+    ...(usesStates
+      ? ["that participants share no data, that stateOf returns all of each one's, and that invariants read no more"]
+      : []),
+    "that saga code and schemas give the same results for the same arguments",
     "that no outcome depends on the real clock, on chance, or on the id or the times in an event",
   ];
 }

@@ -27,6 +27,8 @@ const maxCalls = 3_000_000;
 /** To make every call and confirm all states is costly, so it is done in the first worlds and then now and again. */
 const alwaysConfirmed = 50;
 const confirmEvery = 32;
+/** Schedules this short are few, and show most bugs. So their worlds must not pass on the word of a `stateOf` with a gap. */
+const maxFaultsAlwaysConfirmed = 1;
 
 /** Thrown when a recalled schedule asks what the world has never been asked. */
 const unknownCall = new Error("the world has not answered this call before");
@@ -52,9 +54,10 @@ export class WorldMemory {
   }
 
   /** Counts one more real world, and says whether it may put off the calls whose answers are known. */
-  nextWorldDefers(): boolean {
+  nextWorldDefers(faultCount: number): boolean {
     const count = ++this.#worldCount;
-    return this.isParted === true && count > alwaysConfirmed && count % confirmEvery !== 0;
+    const confirms = faultCount <= maxFaultsAlwaysConfirmed || count <= alwaysConfirmed || count % confirmEvery === 0;
+    return this.isParted === true && !confirms;
   }
 
   stateNamed(digest: string): Call {

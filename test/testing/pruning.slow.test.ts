@@ -162,6 +162,44 @@ test("a stateOf that leaves out what an answer depends on turns the pruning off"
   expect(assumes).toEqual([expect.stringContaining("turned off")]);
 });
 
+/** Many cases of one outside call. `stateOf` forgets the provider, whose keys only the last case leaves out. */
+function mailing() {
+  const db = new Database(":memory:");
+  const store = sqlite(db);
+  const cases = Array.from({ length: 16 }, (_, n) => [n, { input: { n, keyless: n === 15 }, rival: false }]);
+  return defineCheck({
+    saga: begin()
+      .retryable("t", shop.tell, ({ input }) => input)
+      .returns(),
+    cases: Object.fromEntries(cases),
+    async setUp() {
+      await store.rows.open();
+      db.exec("DELETE FROM skald_barrier");
+      const mails = new Set();
+      const run = ({ key, input }) => mails.add(input.keyless ? mails.size : key) && {};
+      return {
+        participants: [implement({ tell: shop.tell }, store, { tell: { outside: true, keyLifetime: "30d", run } })],
+        stateOf: () => null,
+        invariants: () => (mails.size > 1 ? ["two mails"] : []),
+      };
+    },
+  });
+}
+
+test("a bug of one fault is found although stateOf leaves out the stand-in that shows it", async () => {
+  await expect(explore(mailing(), { faults: 1, samples: 0 })).rejects.toThrow("two mails");
+});
+
+test("invariants that change their outcomes change nothing for other schedules", async () => {
+  const lengths = new Set();
+  const check = shopping([], {
+    entry: { input: { to: [1] } },
+    judges: ({ input }) => void lengths.add(input.to.splice(0).length),
+  });
+  await explore(check, { samples: 0 });
+  expect([...lengths]).toEqual([1]);
+});
+
 function answering(run, invariants = () => []) {
   return defineCheck({
     saga: hold()
