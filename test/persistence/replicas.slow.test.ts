@@ -1,6 +1,8 @@
 import { rmSync } from "node:fs";
 import { expect, test } from "vitest";
-import { streamInfo } from "../../src/transport/jetstream/api.js";
+import { standInFor } from "../../src/persistence/archive/amendments.js";
+import { fetchPage } from "../../src/persistence/archive/pages.js";
+import { fetchMessage, streamInfo } from "../../src/transport/jetstream/api.js";
 import { stepDown } from "../../src/transport/jetstream/streams.js";
 import { approval, order } from "../actors/sagas.js";
 import { ids, world } from "../actors/world.js";
@@ -41,4 +43,29 @@ test.each([
     for (const id of ended) expect((await w.client.start(order, { id, input: {} })).started.created).toBe(false);
     await engine.stop();
   }
+});
+
+test("a page that an erasure has rewritten is not lost when a damaged leader lacks its amendment", async () => {
+  const cluster = await startCluster();
+  const w = await world({}, cluster);
+  const engine = await w.engine({ partitions: 1 });
+  for (const id of ["erased", "kept"]) await w.client.run(order, { id, input: {} });
+  await w.client.erase(order, "erased", { by: "test", reason: "asked for" });
+  await engine.stop();
+  const amendmentOnLeader = () => fetchMessage(w.bus, "skald_archive", { last_by_subj: w.bus.subjects.amendment(1) });
+  expect(await amendmentOnLeader()).toBeDefined();
+
+  const victim = cluster.nodes[2];
+  await victim.stop();
+  expect(damage(victim.dataDir, "archive", "empty")).toBeGreaterThan(0);
+  await victim.restart();
+  await cluster.ready();
+  const leads = async () =>
+    (await streamInfo(w.bus, "skald_archive")).cluster.leader === "n2" || stepDown(w.bus, "skald_archive");
+  await until("n2 to lead the archive", leads);
+  expect(await amendmentOnLeader()).toBeUndefined();
+
+  // Each read meets the replicas in a random order.
+  await until("the page", async () => (await fetchPage(w.bus, 1))?.records.length > 0);
+  await until("its stand-in", () => standInFor(w.bus, 1));
 });

@@ -3,9 +3,9 @@
 import type { Erasure } from "../../core/erasure.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
-import { fetchMessage, replaceOnSubject, type StoredMessage } from "../../transport/jetstream/api.js";
+import { fetchMessage, replaceOnSubject, type Stored, type StoredMessage } from "../../transport/jetstream/api.js";
 import { streamName } from "../namespace.js";
-import { fetchFromAnyReplica } from "../replicas.js";
+import { fetchFromAnyReplica, fetchLaterFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
 import type { PageLink } from "./links.js";
 
@@ -43,10 +43,28 @@ export function unpackTagged<Tag extends keyof Tagged>(bus: Bus, tag: Tag, data:
   return found === tag ? (value as Tagged[Tag]) : undefined;
 }
 
-/** `revision` is the sequence of the last message on the amendment's subject, or 0. */
-export async function fetchAmendment(bus: Bus, seq: number): Promise<{ revision: number; amendment?: Amendment }> {
-  const stored = await fetchMessage(bus, streamName(bus, "archive"), { last_by_subj: bus.subjects.amendment(seq) });
+interface Revision {
+  /** The sequence of the last message on the amendment's subject, or 0. */
+  readonly revision: number;
+  readonly amendment?: Amendment;
+}
+
+function revisionIn(bus: Bus, stored: Stored | undefined): Revision {
   return { revision: stored?.seq ?? 0, amendment: stored && unpackTagged(bus, "amendment", stored.data) };
+}
+
+/** As the stream's leader has it. */
+export async function fetchAmendment(bus: Bus, seq: number): Promise<Revision> {
+  const subject = bus.subjects.amendment(seq);
+  return revisionIn(bus, await fetchMessage(bus, streamName(bus, "archive"), { last_by_subj: subject }));
+}
+
+/** Before a message is called lost: the leader may be the one damaged replica, and lack what explains the gap. */
+export async function fetchLaterAmendment(bus: Bus, seq: number, known: number): Promise<Revision | undefined> {
+  const found = await fetchAmendment(bus, seq);
+  if (found.revision > known) return found;
+  const stored = await fetchLaterFromAnyReplica(bus, streamName(bus, "archive"), bus.subjects.amendment(seq), known);
+  return stored && revisionIn(bus, stored);
 }
 
 /** Says whether it was stored, which it is only if nobody has amended the message since that revision. */
@@ -68,11 +86,15 @@ export async function fetchCopy(bus: Bus, page: number, { copy }: Amendment): Pr
 
 /** For a reader of every sequence: an empty message in the place of one that was deleted on purpose, and is not lost. */
 export async function standInFor(bus: Bus, seq: number): Promise<StoredMessage | undefined> {
-  const { revision, amendment } = await fetchAmendment(bus, seq);
-  if (!amendment?.replaced.includes(seq)) return undefined;
-  if (await fetchCopy(bus, seq, amendment)) {
-    return { seq, at: amendment.storedAt, subject: bus.subjects.amendment(seq), data: new Uint8Array() };
+  // Another erasure may replace the copy meanwhile.
+  for (
+    let found = await fetchLaterAmendment(bus, seq, 0);
+    found;
+    found = await fetchLaterAmendment(bus, seq, found.revision)
+  ) {
+    const { amendment } = found;
+    if (amendment?.replaced.includes(seq) && (await fetchCopy(bus, seq, amendment)))
+      return { seq, at: amendment.storedAt, subject: bus.subjects.amendment(seq), data: new Uint8Array() };
   }
-  // Another erasure may have replaced the copy meanwhile.
-  return (await fetchAmendment(bus, seq)).revision === revision ? undefined : standInFor(bus, seq);
+  return undefined;
 }

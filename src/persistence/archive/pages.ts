@@ -9,7 +9,7 @@ import { Field, type WholeRecord } from "../log/records.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
-import { type Amendment, fetchAmendment, fetchCopy } from "./amendments.js";
+import { type Amendment, fetchAmendment, fetchCopy, fetchLaterAmendment } from "./amendments.js";
 import { erasedRecord } from "./erased-record.js";
 import type { PageLink } from "./links.js";
 import { ArchiveWindow } from "./retention.js";
@@ -101,8 +101,9 @@ async function amendedPage(
     const page = await (amendment?.copy.length ? copyOf(bus, seq, amendment) : original());
     if (page) return amendment?.overlays.length ? overlaid(page, amendment) : page;
     // What was being read may have been replaced and deleted meanwhile.
-    found = await fetchAmendment(bus, seq);
-    if (found.revision === revision) return undefined;
+    const later = await fetchLaterAmendment(bus, seq, revision);
+    if (!later) return undefined;
+    found = later;
   }
 }
 

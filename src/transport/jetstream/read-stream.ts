@@ -13,6 +13,8 @@ export interface Range {
   readonly to: number;
   readonly subject?: string;
   readonly signal?: AbortSignal;
+  /** Reading also ends when the replica has nothing more, which proves nothing of the others. */
+  readonly untilCaughtUp?: boolean;
   /** Told the name of the server whose replica is read, before the first message. */
   readonly onServer?: (name: string) => void;
 }
@@ -54,7 +56,7 @@ export async function* readStream(bus: Bus, stream: string, range: Range): Async
     range.onServer?.(server);
     const inTurn = pullQueueOf(bus);
     let [delivered, next, pending] = [0, from, consumer.num_pending];
-    for (let emptyPulls = 0; ; ) {
+    for (let emptyPulls = 0; pending > 0 || !range.untilCaughtUp; ) {
       const request = (): Promise<PulledMessage[]> => {
         signal?.throwIfAborted();
         return pull(bus, consumer, to);
