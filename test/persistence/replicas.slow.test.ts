@@ -2,6 +2,7 @@ import { rmSync } from "node:fs";
 import { expect, test } from "vitest";
 import { standInFor } from "../../src/persistence/archive/amendments.js";
 import { fetchPage } from "../../src/persistence/archive/pages.js";
+import { msgpack } from "../../src/transport/codec.js";
 import { fetchMessage, streamInfo } from "../../src/transport/jetstream/api.js";
 import { stepDown } from "../../src/transport/jetstream/streams.js";
 import { approval, order } from "../actors/sagas.js";
@@ -49,7 +50,7 @@ test("a page that an erasure has rewritten is not lost when a damaged leader lac
   const cluster = await startCluster();
   const w = await world({}, cluster);
   const engine = await w.engine({ partitions: 1 });
-  for (const id of ["erased", "kept"]) await w.client.run(order, { id, input: {} });
+  await w.client.run(order, { id: "erased", input: { card: "4111-planted" } });
   await w.client.erase(order, "erased", { by: "test", reason: "asked for" });
   await engine.stop();
   const amendmentOnLeader = () => fetchMessage(w.bus, "skald_archive", { last_by_subj: w.bus.subjects.amendment(1) });
@@ -66,6 +67,8 @@ test("a page that an erasure has rewritten is not lost when a damaged leader lac
   expect(await amendmentOnLeader()).toBeUndefined();
 
   // Each read meets the replicas in a random order.
-  await until("the page", async () => (await fetchPage(w.bus, 1))?.records.length > 0);
+  const { records } = await until("the page", () => fetchPage(w.bus, 1));
+  expect(records).toHaveLength(1);
+  expect(Buffer.from(msgpack.pack(records)).includes("4111-planted")).toBe(false);
   await until("its stand-in", () => standInFor(w.bus, 1));
 });

@@ -1,4 +1,4 @@
-import { standInFor } from "../../persistence/archive/amendments.js";
+import { fetchAmendment, standInFor } from "../../persistence/archive/amendments.js";
 import type { Bus } from "../../transport/bus.js";
 import { fetchMessage, type StoredMessage } from "../../transport/jetstream/api.js";
 import { deleteConsumer, ensureConsumer, handledUpTo } from "../../transport/jetstream/consumer.js";
@@ -81,7 +81,9 @@ export class Verifier {
 
   async #read(info: StreamInfo, from: number, to: number): Promise<StoredMessage[]> {
     // Asked first, since a search of every replica for a deleted message is slow, and again, since it may go meanwhile.
-    let standIn = await this.#standIn(from);
+    // The first time the leader's word is enough, since most messages have no amendment and will simply be read.
+    const isAmended = this.#feed.subscription.source.saga && (await fetchAmendment(this.#parts.bus, from)).amendment;
+    let standIn = isAmended ? await this.#standIn(from) : undefined;
     const run = standIn ? [] : await readRun(this.#parts.bus, info, from, to);
     if (run.length === 0) standIn ??= await this.#standIn(from);
     return standIn ? [standIn] : run;

@@ -138,7 +138,7 @@ export async function readPage(bus: Bus, message: Stored): Promise<WholeRecord[]
   };
   const page = await amendedPage(bus, message.seq, () => pageEndingWith(bus, message, fetchPart));
   if (page) return page.records;
-  const { amendment } = await fetchAmendment(bus, message.seq);
+  const amendment = (await fetchLaterAmendment(bus, message.seq, 0))?.amendment;
   const info = await streamInfo(bus, stream);
   if (amendment?.copy.length && new ArchiveWindow(info).mustKeep(amendment.storedAt)) missing = amendment.copy[0];
   else if (amendment || missing === undefined || info.state.first_seq > missing) return [];
