@@ -118,6 +118,12 @@ export const holdsCard = (bytes: Buffer | string): boolean => spellings.some((sp
 export function filesWithCard(folder: string): string[] {
   return readdirSync(folder, { recursive: true, encoding: "utf8" }).filter((name) => {
     const path = join(folder, name);
-    return statSync(path).isFile() && holdsCard(readFileSync(path));
+    try {
+      return statSync(path).isFile() && holdsCard(readFileSync(path));
+    } catch (error) {
+      // A running server renames its temporary files.
+      if (error.code === "ENOENT") return false;
+      throw error;
+    }
   });
 }

@@ -3,6 +3,7 @@ import { contract, saga } from "skald-sagas";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { readJournal } from "../../../src/operator/journal.js";
+import { until } from "../../support/index.js";
 import { chargeWith, ids, order } from "../market.js";
 import { describeBrowser } from "./browser.js";
 import { outdatedTrials, trialTwo } from "./scenes.js";
@@ -74,7 +75,12 @@ describeBrowser("a saga's life in the console", ({ market, open }) => {
     await page.getByRole("link", { name: "b", exact: true }).click();
     await sees(/to version 2 by .*: a day of grace/, panel);
     await page.keyboard.press("Escape");
-    await press("Migrate…");
+    await until("the page to hear of version 2's sagas", async () => {
+      await press("Migrate…");
+      if ((await dialog.textContent()).includes("between which versions")) return true;
+      await page.keyboard.press("Escape");
+      await dialog.waitFor({ state: "hidden" });
+    });
     await page.getByLabel("Versions", { exact: false }).last().selectOption("trial: version 2 to version 1");
     await press("Preview");
     await sees("2 sagas would move", dialog);
