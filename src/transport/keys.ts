@@ -1,5 +1,13 @@
 // Encryption of what Skald stores. docs/internals/storage.md gives the layout of a ciphertext.
-import { createCipheriv, createDecipheriv, createSecretKey, hkdfSync, type KeyObject, randomBytes } from "node:crypto";
+import {
+  type CipherGCM,
+  createCipheriv,
+  createDecipheriv,
+  createSecretKey,
+  hkdfSync,
+  type KeyObject,
+  randomBytes,
+} from "node:crypto";
 import { shareAcrossCopies } from "../core/copies.js";
 import { StorageFault } from "./storage-fault.js";
 
@@ -22,7 +30,8 @@ export const keyIdLength = 2 * (saltAt - idAt);
  * from a random salt, and a subkey is dropped long before that.
  */
 const usesPerSubkey = 2 ** 24;
-const noncesAtOnce = 256;
+/** Making a cipher is half the cost of a short message, and takes a third as long in a row as between other work. */
+const ciphersAtOnce = 64;
 const maxKeptSubkeys = 4096;
 
 /** Like a format of a later release, it is neither damage nor a verdict: the same work succeeds once the key is there. */
@@ -72,6 +81,14 @@ function derive(key: Uint8Array, salt: Uint8Array, purpose: string, length: numb
   return Buffer.from(hkdfSync("sha256", key, salt, `skald ${purpose}`, length));
 }
 
+/** A cipher that has its own nonce, for one message. */
+interface Prepared {
+  /** All of a ciphertext before its nonce. */
+  readonly head: Buffer;
+  readonly nonce: Buffer;
+  readonly cipher: CipherGCM;
+}
+
 /**
  * A process's keys. The first encrypts, and all decrypt. With none, both directions pass clear data through. A `place`
  * says where the data is stored, such as "archive": it opens under no other, and errors name it.
@@ -88,7 +105,7 @@ export class Keys {
   readonly #keys: ReadonlyMap<string, Uint8Array>;
   readonly #subkeys = new Map<string, KeyObject>();
   #writing: { readonly head: Buffer; readonly subkey: KeyObject; uses: number } | undefined;
-  #nonces: Buffer = Buffer.alloc(0);
+  readonly #prepared: Prepared[] = [];
 
   constructor(keys: readonly Uint8Array[], optedOut = false) {
     const idOf = (key: Uint8Array): string => derive(key, Buffer.alloc(0), "key id", saltAt - idAt).toString("hex");
@@ -128,21 +145,29 @@ export class Keys {
   }
 
   #encrypt(clear: Uint8Array | string, place: string, keyId: string): Buffer {
-    if (!this.#writing || this.#writing.uses++ >= usesPerSubkey) {
+    if (this.#prepared.length === 0) this.#prepare(place, keyId);
+    const { head, nonce, cipher } = this.#prepared.pop() as Prepared;
+    cipher.setAAD(Buffer.from(place));
+    return Buffer.concat([head, nonce, cipher.update(clear), cipher.final(), cipher.getAuthTag()]);
+  }
+
+  #prepare(place: string, keyId: string): void {
+    if (!this.#writing || this.#writing.uses >= usesPerSubkey) {
       const head = Buffer.concat([
         Buffer.of(mark, cipherFormat),
         Buffer.from(keyId, "hex"),
         randomBytes(nonceAt - saltAt),
       ]);
-      this.#writing = { head, subkey: this.#subkey(head, place), uses: 1 };
+      this.#writing = { head, subkey: this.#subkey(head, place), uses: 0 };
     }
     const { head, subkey } = this.#writing;
     const nonceBytes = bodyAt - nonceAt;
-    if (this.#nonces.length === 0) this.#nonces = randomBytes(noncesAtOnce * nonceBytes);
-    const nonce = this.#nonces.subarray(0, nonceBytes);
-    this.#nonces = this.#nonces.subarray(nonceBytes);
-    const cipher = createCipheriv("aes-256-gcm", subkey, nonce).setAAD(Buffer.from(place));
-    return Buffer.concat([head, nonce, cipher.update(clear), cipher.final(), cipher.getAuthTag()]);
+    const nonces = randomBytes(ciphersAtOnce * nonceBytes);
+    this.#writing.uses += ciphersAtOnce;
+    for (let at = 0; at < nonces.length; at += nonceBytes) {
+      const nonce = nonces.subarray(at, at + nonceBytes);
+      this.#prepared.push({ head, nonce, cipher: createCipheriv("aes-256-gcm", subkey, nonce) });
+    }
   }
 
   #decrypt(stored: Uint8Array, place: string): Buffer {
