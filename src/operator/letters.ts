@@ -2,6 +2,7 @@ import pLimit from "p-limit";
 import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
 import { replay } from "../core/evolve.js";
+import { asPublished } from "../core/letters.js";
 import { checkName, sagaKey } from "../core/names.js";
 import { type DeadLetter, isNotice, type Status } from "../core/protocol.js";
 import { readLetters } from "../persistence/dead-letters.js";
@@ -105,5 +106,7 @@ async function missingLetters(
       events.filter(({ type }) => type !== "letterSent"),
     ).unsentLetters;
   });
-  return raised.flat().filter(({ letterId }) => !known.has(letterId));
+  // Releases up to 0.4 published a letter under the journal's own id for it.
+  const unknown = raised.flat().filter(({ letterId }) => !known.has(letterId));
+  return unknown.map(asPublished).filter(({ letterId }) => !known.has(letterId));
 }

@@ -1,5 +1,5 @@
 // Sagas whose journals are lost, behind or unreadable. Each shows as stuck, and keeps its id.
-import { randomBytes } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
 import { summaryOf } from "../core/answer.js";
 import { definitionLabel } from "../core/definition.js";
 import { messageOf } from "../core/errors.js";
@@ -31,13 +31,18 @@ export function unreadable(entry: Journaled): string | undefined {
   }
 }
 
+/** Stands for the run id that an unreadable journal does not give. Subscribers tell one saga's end from another's by it. */
+export function unreadableRunId({ key, startedAt }: Journaled): string {
+  return `unreadable-${hash("sha256", `${key}\n${startedAt}`).slice(0, 24)}`;
+}
+
 /** A live saga's decisions, or for an unreadable one a stand-in, which is stuck and says why. */
 export function readableDecisions(entry: Journaled): SagaEvent[][] {
   const problem = unreadable(entry);
   if (problem === undefined) return unpackDecisions(entry.journal);
   const { startedAt: at, step } = entry;
   const message = `the saga's journal cannot be replayed: ${problem}`;
-  return [[...standInEvents("unreadable", at), { type: "halted", step, cause: "lost", message, at }]];
+  return [[...standInEvents(unreadableRunId(entry), at), { type: "halted", step, cause: "lost", message, at }]];
 }
 
 export function readableState(entry: Journaled): SagaState {

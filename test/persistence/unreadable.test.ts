@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { memory, startParticipants, subscriber } from "../../src/index.js";
 import { explain } from "../../src/operator/explain.js";
 import { readJournal } from "../../src/operator/journal.js";
 import { listLetters } from "../../src/operator/letters.js";
@@ -9,7 +10,7 @@ import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { msgpack } from "../../src/transport/codec.js";
 import { nap } from "../actors/sagas.js";
 import { world } from "../actors/world.js";
-import { skald, until } from "../support/index.js";
+import { cleanUp, skald, until } from "../support/index.js";
 
 test.each([
   ["an unknown event", msgpack.pack([1, [99]])],
@@ -51,4 +52,36 @@ test.each([
   const { events } = await readJournal(w.bus, "nap", "bad");
   expect(events.at(-2)).toMatchObject({ type: "intervened", action: "abandon", reason: "by hand" });
   expect(Buffer.from(events[0].input.unreadableJournal, "base64").includes(bytes)).toBe(true);
+});
+
+test("a subscriber hears once of each time that a journal turns out unreadable, and of each such saga's end", async () => {
+  const w = await world({ timings: { surveyParticipantsMs: 50 } });
+  const [stuck, ended] = [[], []];
+  const first = await w.engine({ partitions: 1 });
+  for (const id of ["a", "b"]) await w.client.start(nap, { id, input: "1h" });
+  await first.stop();
+  const watcher = subscriber("watcher", memory())
+    .onStuck("*", { run: ({ letter }) => stuck.push(letter.id) })
+    .onEnded("*", { run: ({ answer }) => ended.push(answer.id) });
+  const running = await startParticipants(w.bus, [watcher]);
+  cleanUp(() => running.stop());
+  const spoil = async (...ids) => {
+    const store = new PartitionStore(w.bus, await readNamespace(w.bus), 0);
+    await store.open();
+    for (const id of ids)
+      await store.log.append(decisionRecord(store.entries.get(`nap/${id}`), msgpack.pack([1, [99]])));
+    store.log.close();
+    return w.engine({ partitions: 1 });
+  };
+
+  const second = await spoil("a", "b");
+  await until("both letters", () => stuck.length === 2);
+  await second.stop();
+  // The new owner raises the letter of b again, and the journal of a has grown.
+  await spoil("a");
+  await until("the second letter of a", () => stuck.length >= 3);
+  for (const id of ["a", "b"]) await w.client.abandon(nap, id, { reason: "by hand" });
+  await until("both ends", () => ended.length === 2);
+  expect(stuck.sort()).toEqual(["a", "a", "b"]);
+  expect(ended.sort()).toEqual(["a", "b"]);
 });

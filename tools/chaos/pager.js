@@ -1,6 +1,7 @@
 // A subscriber that hears of every saga that gets stuck. Its table has no unique key, so a repeat is on record.
 import { setTimeout as sleep } from "node:timers/promises";
 import { query } from "../../dist/bookstore/sql.js";
+import { isNotice } from "../../dist/core/protocol.js";
 import { subscriber } from "../../dist/index.js";
 
 const patienceMs = 30_000;
@@ -11,9 +12,9 @@ export async function pagerParticipant({ databases }) {
   return subscriber("pager", await databases.store(database)).onStuck("*", { from: "oldest", run });
 }
 
-/** Waits a while for the pages that these dead letters call for. After a reported loss, any of them may be gone. */
-export async function readPages({ databases }, letters, anyLoss) {
-  const due = letters.filter(({ next, cause }) => !anyLoss && next === "operator" && cause !== "lateEffect");
+/** Waits a while for the pages that these dead letters call for. A restore excuses none: it takes all streams back together. */
+export async function readPages({ databases }, letters) {
+  const due = letters.filter((letter) => letter.next === "operator" && !isNotice(letter));
   for (const giveUpAt = Date.now() + patienceMs; ; await sleep(250)) {
     const rows = await databases.transaction(database, (tx) => query(tx, "SELECT letter FROM pages"));
     const paged = rows.map(({ letter }) => letter);

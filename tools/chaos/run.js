@@ -121,7 +121,7 @@ async function run() {
   if (options.keys) await auditKeys().catch((error) => violations.push(error.message));
   const { losses, lostEventLetters } = operator;
   const evidence = { ...(await gather(bus, visits, workloads, shop)), losses };
-  const pages = await readPages(shop, evidence.letters, losses.length + lostEventLetters.length > 0);
+  const pages = await readPages(shop, evidence.letters);
   const found = [...audit(evidence, workloads), ...parcelFaults(parcels), ...chimeFaults(chimes), ...pageFaults(pages)];
   for (const violation of found) violations.push(violation);
   report.erased = visits.filter(({ final }) => final?.erasedAt).length;

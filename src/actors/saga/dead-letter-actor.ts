@@ -1,6 +1,7 @@
 import type { Ref } from "nact";
 import pLimit from "p-limit";
 import { messageOf } from "../../core/errors.js";
+import { asPublished } from "../../core/letters.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import { storeStuck } from "../../persistence/archive/stuck.js";
 import { storeLetter } from "../../persistence/dead-letters.js";
@@ -10,14 +11,20 @@ import { retryWhileUnavailable } from "../../transport/jetstream/api.js";
 
 const retryAfterRefusalMs = 5000;
 
+interface Posting {
+  /** As its saga knows it. */
+  readonly raised: DeadLetter;
+  readonly letter: DeadLetter;
+}
+
 /** Publishes one partition's dead letters until the stream has them. The saga's journal keeps each until then. */
 export class DeadLetterActor {
-  readonly #actor: Worker<DeadLetter>;
+  readonly #actor: Worker<Posting>;
   readonly #underway = new Set<string>();
 
   constructor(parent: Ref<unknown>, bus: Bus, signal: AbortSignal, onStored: (letter: DeadLetter) => void) {
     const fewAtOnce = pLimit(32);
-    const publish = async (letter: DeadLetter): Promise<void> => {
+    const publish = async ({ raised, letter }: Posting): Promise<void> => {
       const { saga, id, step, cause, next } = letter;
       try {
         await retryWhileUnavailable(signal, () => storeLetter(bus, letter));
@@ -26,21 +33,26 @@ export class DeadLetterActor {
           { saga, id, step, cause, next },
           next === "operator" ? "stuck: dead letter" : "timed out: dead letter",
         );
-        onStored(letter);
+        onStored(raised);
       } catch (error) {
         if (signal.aborted) return;
         bus.logger.error({ saga, id, step, error: messageOf(error) }, "a dead letter could not be stored");
-        setTimeout(() => this.#actor.send(letter), retryAfterRefusalMs).unref();
+        setTimeout(() => this.#actor.send({ raised, letter }), retryAfterRefusalMs).unref();
       }
     };
-    this.#actor = new Worker(parent, "dead-letters", bus.logger, (letter) => void fewAtOnce(publish, letter));
+    this.#actor = new Worker(parent, "dead-letters", bus.logger, (posting) => void fewAtOnce(publish, posting));
   }
 
   /** A letter that is already under way is ignored. */
-  post(letter: DeadLetter): void {
-    if (this.#underway.has(letter.letterId)) return;
-    this.#underway.add(letter.letterId);
-    this.#actor.send(letter);
+  post(raised: DeadLetter, letter = asPublished(raised)): void {
+    if (this.#underway.has(raised.letterId)) return;
+    this.#underway.add(raised.letterId);
+    this.#actor.send({ raised, letter });
+  }
+
+  /** For a letter that no journal has. Each owner raises it at another time, so its id is left as it is. */
+  postUnjournaled(letter: DeadLetter): void {
+    this.post(letter, letter);
   }
 
   /** The saga has journaled that the letter is stored, and will not post it again. */

@@ -7,9 +7,9 @@ import type { SagaInput } from "../../core/inputs.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import type { Effect } from "../../core/pending.js";
 import type { SagaState } from "../../core/state.js";
-import { hashOf } from "../../persistence/archive/manifests.js";
 import { PartitionLost } from "../../persistence/log/log.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
+import { unreadableRunId } from "../../persistence/lost-sagas.js";
 import { JournalEngine } from "../../persistence/nact-engine.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
 import type { Timings } from "../../runtime/timings.js";
@@ -156,13 +156,14 @@ export class Partition implements Supervised {
   quarantine(key: string, error: string): void {
     const entry = this.store.entries.get(key);
     if (!entry || entry.ended) return;
-    const { step, startedAt } = entry;
+    const { step, journalBytes } = entry;
     const at = Date.now();
-    const letterId = `${hashOf(key).toString(36)}-${startedAt.toString(36)}-unreadable`;
+    // The same for each owner, and another if the saga has been mended and has gone on since.
+    const letterId = `${unreadableRunId(entry)}-${journalBytes}`;
     const message = "the saga's journal cannot be replayed";
     this.logger.error({ ...splitSagaKey(key), step, error }, message);
     entry.summarize({ status: "stuck", step, since: at, planned: false, wakeAt: 0 });
-    this.#letters.post({
+    this.#letters.postUnjournaled({
       letterId,
       ...splitSagaKey(key),
       step,

@@ -41,7 +41,7 @@ beforeAll(async () => {
   );
   await erase(createClient(bus), paid);
   run.evidence = await gather(bus, customers.visits, workloads, shop);
-  run.pages = await readPages(shop, run.evidence.letters, false);
+  run.pages = await readPages(shop, run.evidence.letters);
 });
 
 test("an honest run, with stuck and timed-out sagas, has no violation", () => {
