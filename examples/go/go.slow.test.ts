@@ -21,8 +21,8 @@ describe.skipIf(!hasGo)("a participant in Go", () => {
     await promisify(execFile)("/usr/bin/go", build, { cwd: projectRoot, env });
   }, 600_000);
 
-  async function serve(url, file) {
-    const child = new SkaldProcess(program, ["-server", url, "-db", file], { cwd: projectRoot });
+  async function serve(url, file, ...more) {
+    const child = new SkaldProcess(program, ["-server", url, "-db", file, ...more], { cwd: projectRoot });
     cleanUp(() => child.kill());
     await child.printed("serving");
     return child;
@@ -51,8 +51,39 @@ describe.skipIf(!hasGo)("a participant in Go", () => {
       ...Array(9).fill("kept"),
       "skipped",
       "kept",
+      ...Array(4).fill("skipped"),
     ]);
     expect(stockIn(file)).toEqual([3, 5]);
+  });
+
+  const quickPruning = ["-keep-rows", "100ms", "-prune-every", "50ms"];
+
+  test("it keeps the rules of pruning", async () => {
+    const { url } = await startBroker();
+    const file = join(tempDir(), "inventory.db");
+    await serve(url, file, "-namespace", "skald-verify", ...quickPruning);
+    const flags = ["--server", url, "--namespace", "skald-verify", "--encoding", "json", "--prunes-within", "3s"];
+    const input = JSON.stringify({ books: [dune] });
+    const args = ["verify-participant", "inventory.reserve", "--json", "--input", input, ...flags];
+    const { code, stdout } = await skald(args).finished();
+    const results = JSON.parse(stdout).findings.map(({ result }) => result);
+    expect([code, results.slice(-4), stockIn(file)]).toEqual([0, Array(4).fill("kept"), [3, 5]]);
+  });
+
+  test("it prunes on an engine's word, and is still a witness and passes an audit", async () => {
+    const file = join(tempDir(), "inventory.db");
+    const before = await stageExample("go", open);
+    const first = await serve(before.url, file, ...quickPruning);
+    await before.client.run(checkout, { id: "sold", input: { books: [dune] } });
+    await until("the pruning", () => new Database(file).prepare("SELECT key FROM skald_barrier").all().length === 0);
+    const audited = await skald(["audit", "--server", before.url, "--json"]).finished();
+    expect(JSON.parse(audited.stdout)).toMatchObject({ clean: true, checked: expect.arrayContaining(["inventory"]) });
+    await first.kill();
+    const { url, client } = await stageExample("go", open);
+    await client.start(checkout, { id: "sold", input: { books: [dune] } });
+    await serve(url, file);
+    await until("the hold", async () => (await skald(["audit", "-s", url]).finished()).stdout.includes("is held"));
+    expect(stockIn(file)).toEqual([2, 5]);
   });
 
   test("a replica with a database of its own is refused", async () => {

@@ -19,20 +19,42 @@ type RowSummary struct {
 	Position      *Position `json:"position,omitempty"`
 }
 
-// Positions returns the newest position of each log. This program never prunes, so it has no horizon to add.
+// Positions returns the newest position of each log among the rows, and among those that were pruned.
 func (b *Barrier) Positions() ([]Position, error) {
 	positions := []Position{}
 	row := b.db.QueryRow(b.sql["lastPosition"], b.namespace)
 	for {
 		var p Position
 		if err := row.Scan(&p.NamespaceID, &p.Partition, &p.Epoch, &p.Seq); errors.Is(err, sql.ErrNoRows) {
-			return positions, nil
+			// Read last, since a row that is pruned meanwhile moves to the horizon.
+			horizon, _, err := b.Horizon()
+			return append(positions, horizon...), err
 		} else if err != nil {
 			return nil, err
 		}
 		positions = append(positions, p)
 		row = b.db.QueryRow(b.sql["previousPosition"], b.namespace, p.NamespaceID, p.Partition)
 	}
+}
+
+// Horizon returns the newest position of each log among the pruned rows, and when the last of those was marked.
+func (b *Barrier) Horizon() (positions []Position, prunedUpTo int64, err error) {
+	found, err := b.db.Query(b.sql["findHorizon"], b.namespace)
+	if err != nil {
+		return
+	}
+	defer found.Close()
+	for found.Next() {
+		var p Position
+		var endedAt int64
+		if err = found.Scan(&p.NamespaceID, &p.Partition, &p.Epoch, &p.Seq, &endedAt); err != nil {
+			return
+		}
+		if positions = append(positions, p); endedAt > prunedUpTo {
+			prunedUpTo = endedAt
+		}
+	}
+	return positions, prunedUpTo, found.Err()
 }
 
 // Rows returns the rows of some keys, or without keys the page after a key.

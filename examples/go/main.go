@@ -8,6 +8,7 @@ import (
 	"flag"
 	"log"
 	"strings"
+	"time"
 
 	_ "github.com/mattn/go-sqlite3"
 	"github.com/nats-io/nats.go"
@@ -74,6 +75,8 @@ func main() {
 	namespace := flag.String("namespace", "skald", "the first token of every subject")
 	file := flag.String("db", "inventory.db", "the SQLite database")
 	sqlFile := flag.String("sql", "protocol/barrier.sql", "the barrier's SQL")
+	keepRows := flag.Duration("keep-rows", 30*24*time.Hour, "how long a row is kept after its saga has ended")
+	pruneEvery := flag.Duration("prune-every", 10*time.Minute, "the pause between passes of pruning")
 	flag.Parse()
 
 	db := must(sql.Open("sqlite3", *file+"?_txlock=immediate&_journal_mode=WAL&_synchronous=FULL&_busy_timeout=5000"))
@@ -95,5 +98,5 @@ func main() {
 	}))
 	must(0, connection.Flush())
 	log.Print("serving inventory.reserve")
-	select {}
+	witness.KeepPruning("inventory.reserve", *keepRows, *pruneEvery)
 }

@@ -51,7 +51,11 @@ func (p *Process) AnswerSurveys() {
 			return nil, err
 		}
 		rows, err := p.barrier.Rows(question.Command, question.Keys, question.After)
-		return object{"rows": rows, "prunedUpTo": 0}, err
+		if err != nil {
+			return nil, err
+		}
+		_, prunedUpTo, err := p.barrier.Horizon()
+		return object{"rows": rows, "prunedUpTo": prunedUpTo}, err
 	})
 }
 

@@ -59,22 +59,40 @@ func (w *Witness) check(c Command, sent Position) (owner Position, err error) {
 	if witnessed == nil {
 		return sent, nil
 	}
-	question := must(json.Marshal(map[string]any{"ids": []string{c.ID}, "witnessed": witnessed}))
-	reply, err := w.connection.Request(w.barrier.namespace+".ended."+c.Saga, question, 5*time.Second)
-	if err != nil {
-		return
-	}
-	var answer struct {
-		Positions []Position
-		Error     *struct{ Message string }
-	}
-	if err = json.Unmarshal(reply.Data, &answer); err == nil && answer.Error != nil {
-		err = fmt.Errorf("the log is not known to contain what this database has seen: %s", answer.Error.Message)
-	}
+	answer, err := w.askEnded(c.Saga, []string{c.ID}, witnessed)
 	for _, head := range answer.Positions {
 		if head.Partition == sent.Partition {
 			owner = head
 		}
+	}
+	return
+}
+
+// EndedAnswer has the ids whose sagas are not live, and the heads of their logs.
+type EndedAnswer struct {
+	Ended     []string
+	Positions []Position
+	Error     *struct{ Message string }
+}
+
+func (a EndedAnswer) hasEnded(id string) bool {
+	for _, ended := range a.Ended {
+		if ended == id {
+			return true
+		}
+	}
+	return false
+}
+
+// askEnded gets an answer only from an owner whose log contains what was witnessed.
+func (w *Witness) askEnded(saga string, ids []string, witnessed []Position) (answer EndedAnswer, err error) {
+	question := must(json.Marshal(object{"ids": ids, "witnessed": witnessed}))
+	reply, err := w.connection.Request(w.barrier.namespace+".ended."+saga, question, 5*time.Second)
+	if err != nil {
+		return
+	}
+	if err = json.Unmarshal(reply.Data, &answer); err == nil && answer.Error != nil {
+		err = fmt.Errorf("the log is not known to contain what this database has seen: %s", answer.Error.Message)
 	}
 	return
 }

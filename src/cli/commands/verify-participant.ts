@@ -21,6 +21,7 @@ interface VerifyFlags extends ConnectionFlags, JsonFlag {
   readonly encoding: Encoding;
   readonly state?: string;
   readonly timeout?: number;
+  readonly prunesWithin?: number;
 }
 
 export function registerVerifyParticipant(program: Command): void {
@@ -38,6 +39,11 @@ export function registerVerifyParticipant(program: Command): void {
       )
       .addOption(new Option("--encoding <name>", "as in its contract").choices(["msgpack", "json"]).default("msgpack"))
       .option("--timeout <duration>", "how long to wait for each verdict (default 10s)", duration)
+      .option(
+        "--prunes-within <duration>",
+        "try its pruning, which it has been set to do this soon after a saga's end",
+        duration,
+      )
       .addOption(jsonOption()),
   ).action(verify);
   const server = command.options.find((option) => option.long === "--server") as Option;
@@ -52,18 +58,25 @@ async function verify(name: string, flags: VerifyFlags): Promise<void> {
   if (flags.server.trim() === "") throw new SkaldError("invalid", "--server is empty");
   const { encoding, state, rejectedInput, undo: undoable } = flags;
   const timeoutMs = toPositiveMs(flags.timeout ?? "10s", "--timeout");
+  const prunesWithinMs =
+    flags.prunesWithin === undefined ? undefined : toPositiveMs(flags.prunesWithin, "--prunes-within");
   const accepted = await readJson(flags.input, "input");
   const rejected = rejectedInput === undefined ? undefined : await readJson(rejectedInput, "rejected-input");
   const readState = state === undefined ? undefined : await stateReader(state, timeoutMs);
   const { Verification } = await import("../verify/verify.js");
+  const { StandInEngine } = await import("../verify/stand-in.js");
   await withBus(flags, async (bus) => {
-    const target = { bus, subject: bus.subjects.command(participant, command), encoding, timeoutMs, readState };
+    const signal = stopSignal();
+    const engine = prunesWithinMs ? await StandInEngine.start(bus, prunesWithinMs, signal) : undefined;
+    const subject = bus.subjects.command(participant, command);
+    const target = { bus, subject, encoding, timeoutMs, readState, engine };
     const verification = new Verification(target, { accepted, rejected, undoable });
     const { left } = verification;
     const findings: Finding[] = [];
     try {
-      for await (const finding of verification.findings(stopSignal())) findings.push(finding);
+      for await (const finding of verification.findings(signal)) findings.push(finding);
     } finally {
+      engine?.stop();
       // Not sooner: a closed pipe ends the process, which must not happen between a run and its undo.
       if (!flags.json) for (const finding of findings) console.log(describe(finding));
       if (left.length > 0) console.error(`Not undone, so their effects may remain: the keys ${left.join(", ")}`);

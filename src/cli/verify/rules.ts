@@ -17,7 +17,7 @@ export interface Rule {
 export const skipped = Symbol("skipped");
 
 const done: Firm = { outcome: "done" };
-const fenced: Firm = { outcome: "fenced" };
+export const fenced: Firm = { outcome: "fenced" };
 
 /** The engine takes an absent output for an empty map. */
 function comparable(reply: Firm): Payload {
@@ -25,7 +25,7 @@ function comparable(reply: Firm): Payload {
   return reply.outcome === "rejected" ? ["rejected", reply.code, reply.data ?? {}] : [reply.outcome];
 }
 
-function requireSame(what: string, reply: Firm, wanted: Firm): void {
+export function requireSame(what: string, reply: Firm, wanted: Firm): void {
   if (wanted === done ? reply.outcome === "done" : samePayload(comparable(reply), comparable(wanted))) return;
   throw new Broken(`${what} was answered ${describe(reply)}, and must be answered ${describe(wanted)}`);
 }

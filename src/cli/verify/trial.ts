@@ -12,6 +12,7 @@ import type { Bus } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
 import { NoAnswer } from "../../transport/requester.js";
 import { readReply } from "../../transport/wire.js";
+import type { StandInEngine } from "./stand-in.js";
 
 export interface Target {
   readonly bus: Bus;
@@ -21,6 +22,8 @@ export interface Target {
   readonly timeoutMs: number;
   /** Describes the participant's own data. Replies alone cannot show that a handler ran twice. */
   readonly readState?: () => Promise<string>;
+  /** Without it, pruning is not tried. */
+  readonly engine?: StandInEngine;
 }
 
 /** The participant broke the rule under trial. */
@@ -51,6 +54,10 @@ export class Trial {
     this.#input = fromJsonText(toJsonText(sample).replaceAll("{id}", this.id)) as Payload;
   }
 
+  get engine(): StandInEngine | undefined {
+    return this.#target.engine;
+  }
+
   /** Sends an op until it has a reply other than `retry`, as the engine would. */
   async send(op: Op, evidence: Evidence = {}): Promise<Firm> {
     const { timeoutMs } = this.#target;
@@ -72,11 +79,16 @@ export class Trial {
     }
   }
 
-  /** Sends an op once, and requires that it is answered `retry`. */
-  async refused(op: Op, evidence: Evidence, what: string): Promise<void> {
+  async sendOnce(op: Op, evidence: Evidence): Promise<Reply> {
     if (op === "run") this.mayHaveLanded = true;
     const reply = await this.#attempt(op, evidence, this.#target.timeoutMs);
     this.transcript.push(`${op} → ${reply.outcome === "retry" ? "retry" : describe(reply)}`);
+    return reply;
+  }
+
+  /** Sends an op once, and requires that it is answered `retry`. */
+  async refused(op: Op, evidence: Evidence, what: string): Promise<void> {
+    const reply = await this.sendOnce(op, evidence);
     if (reply.outcome !== "retry")
       throw new Broken(`${what} was answered ${describe(reply)}, and must be answered retry`);
   }

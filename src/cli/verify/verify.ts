@@ -1,4 +1,5 @@
 import type { Payload } from "../../core/payload.js";
+import { pruningRules } from "./pruning-rules.js";
 import { type Rule, rules, skipped } from "./rules.js";
 import { Broken, type Target, Trial } from "./trial.js";
 
@@ -31,7 +32,7 @@ export class Verification {
 
   /** The signal ends it between trials, each of which is undone first. */
   async *findings(signal: AbortSignal): AsyncGenerator<Finding> {
-    for (const rule of rules) {
+    for (const rule of [...rules, ...pruningRules]) {
       const finding = await this.#try(rule, signal);
       yield { rule: rule.name, text: rule.text, ...finding };
       // Not even a plain run got a verdict. More trials would only wait, and leave more in doubt.
