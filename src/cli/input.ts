@@ -1,6 +1,6 @@
 import { createReadStream } from "node:fs";
 import type { Readable } from "node:stream";
-import { messageOf, SkaldError } from "../core/errors.js";
+import { messageOf, type RefusedField, SkaldError } from "../core/errors.js";
 import { fromJsonText } from "../core/json-form.js";
 import { type Payload, toPayload } from "../core/payload.js";
 
@@ -48,9 +48,9 @@ function parse(text: string, name: string, label: string): Payload {
 }
 
 /** When a payload that the user left out fails its schema, the error also names the flag that gives it. */
-export function adviseFlag(field: "input" | "data" | "output", given: unknown): (error: unknown) => never {
+export function adviseFlag(field: RefusedField, given: unknown): (error: unknown) => never {
   return (error) => {
-    const refused = error instanceof SkaldError && error.code === "invalid" && error.message.startsWith(field);
+    const refused = error instanceof SkaldError && error.field === field;
     if (!refused || given !== undefined) throw error;
     throw new SkaldError("invalid", `${error.message} (give it with --${field} '<JSON>')`);
   };

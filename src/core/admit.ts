@@ -1,7 +1,7 @@
 // Runs payloads through their schemas before `decide` sees them. A schema may be asynchronous, and `decide` is not.
 import { checkInput, ownDefinition } from "./decide.js";
 import { findStep, type SagaDefinition } from "./definition.js";
-import { SkaldError } from "./errors.js";
+import { type RefusedField, SkaldError } from "./errors.js";
 import type { Migrate, Replied, SagaInput } from "./inputs.js";
 import { taskToResolve } from "./interventions.js";
 import type { Kept } from "./kept.js";
@@ -22,10 +22,10 @@ export class Misfit extends SkaldError {
   readonly detail: string;
   readonly threw: boolean;
 
-  constructor(error: unknown, label: string, payload: Payload | undefined) {
+  constructor(error: unknown, label: string, payload: Payload | undefined, field?: RefusedField) {
     const threw = !(error instanceof SkaldError);
     if (threw) super("invalid", `the schema of ${label} threw; the engine's log has the error`);
-    else super(error.code, error.message);
+    else super(error.code, error.message, field);
     this.threw = threw;
     this.detail = (threw ? `the schema of ${label} threw ` : "") + describeThrown(error, [payload]);
   }
@@ -120,9 +120,14 @@ function outputSchema(definition: SagaDefinition, task: Task): Schema | undefine
   return task.phase === "undoing" ? undefined : resultSchema(findStep(definition, task.step));
 }
 
-function check(schema: Schema, sent: Payload | undefined, label: string, build: (kept: Kept) => SagaInput): Admitted {
+function check(
+  schema: Schema,
+  sent: Payload | undefined,
+  label: RefusedField,
+  build: (kept: Kept) => SagaInput,
+): Admitted {
   const refuse = (error: unknown): never => {
-    throw new Misfit(error, label, sent);
+    throw new Misfit(error, label, sent, label);
   };
   try {
     const reading = sent === undefined ? readAbsent(schema, label) : read(schema, sent, label);

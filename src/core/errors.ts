@@ -2,7 +2,10 @@ import { shareAcrossCopies } from "./copies.js";
 
 export type ErrorCode = "invalid" | "notFound" | "conflict" | "tooLate" | "tooLarge" | "busy" | "unavailable";
 
-/** A refusal that a caller can act on. Its code and message travel over the wire. */
+/** A payload of a request that its schema has refused, or the `undoing` of a resolve that the saga contradicts. */
+export type RefusedField = "input" | "data" | "output" | "undoing";
+
+/** A refusal that a caller can act on. Its code, message and field travel over the wire. */
 export class SkaldError extends Error {
   static {
     shareAcrossCopies(SkaldError, "SkaldError");
@@ -10,10 +13,12 @@ export class SkaldError extends Error {
 
   override readonly name = "SkaldError";
   readonly code: ErrorCode;
+  declare readonly field?: RefusedField;
 
-  constructor(code: ErrorCode, message: string) {
+  constructor(code: ErrorCode, message: string, field?: RefusedField) {
     super(message);
     this.code = code;
+    if (field) this.field = field;
   }
 
   /** Whether the same request may succeed later. */

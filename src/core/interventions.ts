@@ -77,6 +77,7 @@ export function onResolve(decision: Decision, definition: SagaDefinition, input:
     throw new SkaldError(
       "conflict",
       `the saga is ${undoing ? "now" : "not"} being undone, so this verdict on ${step} would mean the opposite`,
+      "undoing",
     );
   }
   const mayFail = task.kind === "pivot" || (task.phase !== "undoing" && hasFallback(definition, step));

@@ -1,5 +1,5 @@
 import { toCauseCode } from "../core/causes.js";
-import { clip, type ErrorCode, messageOf, SkaldError } from "../core/errors.js";
+import { clip, type ErrorCode, messageOf, type RefusedField, SkaldError } from "../core/errors.js";
 import { checkId, checkName } from "../core/names.js";
 import { isMap, toPayload } from "../core/payload.js";
 import type { CommandMessage, Failure, LogPosition, Reply } from "../core/protocol.js";
@@ -32,7 +32,8 @@ export function answer(bus: Bus, request: Message, body: object): void {
 export function refuse(bus: Bus, request: Message, error: unknown): void {
   const code = error instanceof SkaldError ? error.code : "unavailable";
   const message = messageOf(error);
-  bus.respond(request, encode({ error: { code, message } }, encodingOf(request.data)), {
+  const field = error instanceof SkaldError && error.field;
+  bus.respond(request, encode({ error: { code, message, ...(field && { field }) } }, encodingOf(request.data)), {
     "Nats-Service-Error": message,
     "Nats-Service-Error-Code": String(httpCodes[code]),
   });
@@ -53,8 +54,9 @@ export async function ask<T>(
   isAnswer: IsAnswer = isMessagePack,
 ): Promise<T> {
   const reply = decode((await bus.request(subject, encode(body), timeoutMs, headers, isAnswer)).data);
-  if (isMap(reply.error)) throw new SkaldError(reply.error.code as ErrorCode, String(reply.error.message));
-  return reply as T;
+  if (!isMap(reply.error)) return reply as T;
+  const { code, message, field } = reply.error;
+  throw new SkaldError(code as ErrorCode, String(message), field as RefusedField | undefined);
 }
 
 /** Checks the shape of a participant's reply. Its payloads are checked against the contract later. */

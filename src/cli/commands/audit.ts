@@ -40,7 +40,7 @@ function* auditLines(report: Audit, flags: ConnectionFlags): Generator<string> {
     yield* [`${"What to do".padEnd(13)}  ${advice}`, ""];
   }
   for (const { partition, message } of held) yield `Partition ${partition} is ${paint("held")}: ${printable(message)}`;
-  for (const loss of losses) if (!held.some(({ message }) => message.includes(loss))) yield printable(loss);
+  for (const loss of losses) if (!held.some(({ message }) => message === loss)) yield printable(loss);
   for (const { participant, reason } of notChecked) {
     yield `${paint("Not checked", "warn")}: ${printable(`${participant}, since ${reason}`)}`;
   }

@@ -78,8 +78,7 @@ async function singly(bus: Bus, saga: string, id: string, remedy: Remedy): Promi
   } catch (error) {
     if (!(error instanceof SkaldError && error.code === "conflict")) throw error;
     if (await canOnlyMeanUndo(bus, saga, id, remedy.step)) return mendOne(bus, saga, id, { ...remedy, undoing: true });
-    if (error.message.includes("is now being undone"))
-      error.message += ". Look at it again, and add --undo if you mean the undo";
+    if (error.field === "undoing") error.message += ". Look at it again, and add --undo if you mean the undo";
     throw error;
   }
 }

@@ -15,7 +15,7 @@ describeBrowser("finding and reading sagas", ({ market, open }) => {
     await sees("1,000 order sagas stuck at shipment");
     await sees("50 of 1,000 shown");
     await page.locator("tbody tr").first().click();
-    await sees("start the carrier participant, then retry");
+    await sees("start the carrier participant, then: retry");
     expect(await page.locator("[aria-current=step]").getAttribute("data-step")).toBe("shipment");
     expect(await page.locator(".no-return + li [data-step]").getAttribute("data-step")).toBe("payment");
 

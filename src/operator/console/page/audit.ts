@@ -92,7 +92,7 @@ function verdict({
       clock(at),
       ` it compared ${compared}: ${total > 0 ? counted(total, "finding") + part : none}.`,
     ),
-    losses.map((loss) => !held.some(({ message }) => message.includes(loss)) && notice("bad", loss)),
+    losses.map((loss) => !held.some(({ message }) => message === loss) && notice("bad", loss)),
     notChecked.map(({ participant, reason }) => notice("warn", `Not checked: ${participant}, since ${reason}`)),
   ];
 }

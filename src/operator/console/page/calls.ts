@@ -11,6 +11,8 @@ const pingWithinMs = 4000;
 
 export const silence = "The console's server gives no answer.";
 
+class Unanswered extends Error {}
+
 /** Aborts when the server falls silent. A connection that has gone quiet may never fail by itself. */
 let connection = new AbortController();
 let answering = true;
@@ -23,7 +25,7 @@ async function call<Answer>(path: string, options: RequestInit, unanswered: stri
   const signal = AbortSignal.any([connection.signal, ...(options.signal ? [options.signal] : [])]);
   const [response, body] = await fetch(`api/${path}`, { ...options, signal })
     .then(async (response) => [response, await response.text()] as const)
-    .catch(() => Promise.reject(new Error(unanswered)));
+    .catch(() => Promise.reject(new Unanswered(unanswered)));
   if (!response.headers.get("Content-Type")?.includes("json")) throw new Error(body);
   const answer = JSON.parse(body) as Answer & { error: { message: string } };
   if (!response.ok) throw new Error(answer.error.message);
@@ -48,7 +50,7 @@ export async function keepPinging(onChange: () => void): Promise<never> {
     const answered = await get("ping", {}, AbortSignal.timeout(pingWithinMs)).then(
       () => true,
       // A refusal, such as a restarted server's of an old token, is an answer, and each feed shows it.
-      (error) => messageOf(error) !== silence,
+      (error) => !(error instanceof Unanswered),
     );
     if (!answered) {
       connection.abort();

@@ -79,7 +79,7 @@ function facts(saga: Saga): Markup {
 }
 
 function advice({ text, command }: Advice): Content {
-  return [text, command && [text.endsWith("then") || text.endsWith("so") ? " " : ": ", action(command)]];
+  return [text, command && [": ", action(command)]];
 }
 
 function action({ verb, operands: [saga = "", id = ""] }: SkaldCall): Content {
