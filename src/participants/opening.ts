@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
+import { retry } from "../runtime/retry.js";
 import type { Participant } from "./implement.js";
 
 const retryEveryMs = 1000;
@@ -18,32 +18,31 @@ export class StoreOpening {
 
   /** An unknown format stops the start. A database that is away, or a missing grant, can be mended from outside. */
   async begin(): Promise<void> {
-    const error = await this.#try();
-    if (error instanceof SkaldError) throw error;
+    await this.#try().catch((error) => {
+      if (error instanceof SkaldError) throw error;
+    });
   }
 
   /** A process that is not ready may get no command, so nothing else would try again. */
   async persist(signal: AbortSignal): Promise<void> {
-    while (this.problem) {
-      await sleep(retryEveryMs, undefined, { ref: false });
-      if (signal.aborted) return;
-      await this.#try();
-    }
+    if (!this.problem) return;
+    const pauses = { firstPauseMs: retryEveryMs, maxPauseMs: retryEveryMs, ref: false };
+    // Only the signal ends it without success.
+    await retry(() => this.#try(), { mayRepeat: () => true, signal, ...pauses }).catch(() => {});
   }
 
-  async #try(): Promise<unknown> {
+  async #try(): Promise<void> {
     const { name, store } = this.#participant;
     try {
       await store.rows.open();
       await store.events.open();
       this.problem = undefined;
-      return undefined;
     } catch (error) {
       const problem = `cannot use its database: ${messageOf(error)}`;
       const news = problem !== this.problem && (this.problem !== undefined || !(error instanceof SkaldError));
       if (news) this.#logger.warn({ participant: name, error: messageOf(error) }, "the database cannot be used yet");
       this.problem = problem;
-      return error;
+      throw error;
     }
   }
 }

@@ -27,3 +27,9 @@ test("an abort ends a pause at once, with its own reason", async () => {
   await expect(retrying).rejects.toThrow("stopping");
   expect(attempt).toHaveBeenCalledTimes(1);
 });
+
+test("it counts the failures, and skips the pause when told to", async () => {
+  const heard = vi.fn(() => "atOnce");
+  expect(await retry(failing("a", "b"), { mayRepeat: heard, firstPauseMs: 3_600_000 })).toBe("answered");
+  expect(heard.mock.calls.map(([, failures]) => failures)).toEqual([1, 2]);
+});
