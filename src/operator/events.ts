@@ -8,13 +8,14 @@ import { envelopeIn, readEventLetters, readRetries, type StoredEventLetter } fro
 import { decryptEvent, typeOf } from "../choreography/streams/stored-events.js";
 import { readEventStream } from "../choreography/streams/streams.js";
 import { SkaldError } from "../core/errors.js";
+import { getOrMake } from "../core/memo.js";
 import { checkId } from "../core/names.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encodingOf } from "../transport/codec.js";
-import { isCauseAmong, readJournalsWithId } from "./flow-sagas.js";
+import { type FlowSagas, flowSagas, isCauseAmong } from "./flow-sagas.js";
 import { maskFlow } from "./mask-flow.js";
 import { type ChartPart, label } from "./mermaid.js";
-import { type RevealOptions, readAllMarks } from "./sensitive.js";
+import type { RevealOptions } from "./sensitive.js";
 import { reread } from "./stored.js";
 
 export interface TimelineEvent extends Omit<Envelope, "format"> {
@@ -50,9 +51,10 @@ export async function readEventTimeline(bus: Bus, id: string, { reveal }: Reveal
     throw new SkaldError("notFound", problem);
   }
   const events = inCausalOrder(found);
-  const orphans = await orphansAmong(bus, correlationId, events);
+  const sagas = flowSagas(bus, correlationId);
+  const orphans = await orphansAmong(sagas, events);
   const timeline = { correlationId, events, retrying, letters, actions, ...(orphans.length > 0 && { orphans }) };
-  return reveal ? timeline : { ...timeline, ...(await maskFlow(bus, timeline)) };
+  return reveal ? timeline : { ...timeline, ...(await maskFlow(sagas, timeline)) };
 }
 
 async function eventsOf(bus: Bus, correlationId: string): Promise<Map<string, Envelope>> {
@@ -84,8 +86,7 @@ function inCausalOrder(found: ReadonlyMap<string, Envelope>): TimelineEvent[] {
     const cause = found.get(envelope.causationId ?? "");
     // A cause has fewer hops than its effect, which rules out a ring of forged ids.
     const parent = cause && cause.hops < envelope.hops ? cause.eventId : undefined;
-    effects.set(parent, effects.get(parent) ?? []);
-    effects.get(parent)?.push(envelope);
+    getOrMake(effects, parent, () => []).push(envelope);
   }
   const under = (parent: string | undefined, depth: number): TimelineEvent[] =>
     (effects.get(parent) ?? [])
@@ -95,10 +96,9 @@ function inCausalOrder(found: ReadonlyMap<string, Envelope>): TimelineEvent[] {
 }
 
 /** A saga's end or its getting stuck is one hop before the events that its subscribers publish, and is in no stream of events. */
-async function orphansAmong(bus: Bus, correlationId: string, events: readonly TimelineEvent[]): Promise<string[]> {
+async function orphansAmong(sagas: FlowSagas, events: readonly TimelineEvent[]): Promise<string[]> {
   const roots = events.filter(({ depth, hops }) => depth === 0 && hops > 0);
-  const sagas = roots.some(({ hops }) => hops === 1) ? [...(await readAllMarks(bus)).keys()] : [];
-  const journals = await readJournalsWithId(bus, sagas, correlationId);
+  const journals = roots.some(({ hops }) => hops === 1) ? await sagas.journals() : [];
   const orphans = roots.filter(({ causationId = "" }) => !isCauseAmong(journals, causationId));
   return [...new Set(orphans.map(({ type }) => type))];
 }

@@ -2,9 +2,7 @@
 import type { Envelope, EventLetter } from "../choreography/event-type.js";
 import type { LetterAction } from "../choreography/streams/letter-actions.js";
 import { hidden, learnEvent, Redactor } from "../core/redaction.js";
-import type { Bus } from "../transport/bus.js";
-import { isCauseAmong, readJournalsWithId } from "./flow-sagas.js";
-import { readAllMarks } from "./sensitive.js";
+import { type FlowSagas, isCauseAmong } from "./flow-sagas.js";
 
 type FlowEvent = Omit<Envelope, "format">;
 
@@ -20,14 +18,13 @@ interface Flow<Event extends FlowEvent> {
  * The marks are those of the flow's events and of all sagas, and the values also those of the sagas with the flow's id.
  * An event whose cause cannot be read may hold a saga's value under any name, so it is hidden whole.
  */
-export async function maskFlow<Event extends FlowEvent>(bus: Bus, flow: Flow<Event>): Promise<Flow<Event>> {
+export async function maskFlow<Event extends FlowEvent>(sagas: FlowSagas, flow: Flow<Event>): Promise<Flow<Event>> {
   const { correlationId } = flow;
-  const marks = await readAllMarks(bus);
+  const marks = await sagas.marks();
   const ofSagas = [...marks.values()].flat();
   const redactor = new Redactor([...new Set([...ofSagas, ...flow.events.flatMap(({ sensitive = [] }) => sensitive)])]);
-  const sagas = ofSagas.length > 0 ? [...marks.keys()] : [];
   // The values of an erased saga cannot be learned.
-  const journals = (await readJournalsWithId(bus, sagas, correlationId)).filter(
+  const journals = (ofSagas.length > 0 ? await sagas.journals() : []).filter(
     (events) => events.at(-1)?.type !== "erased",
   );
   for (const event of journals.flat()) learnEvent(redactor, event);

@@ -3,6 +3,7 @@
 import type { Decided } from "../core/decide.js";
 import type { SagaDefinition } from "../core/definition.js";
 import type { SagaInput } from "../core/inputs.js";
+import { getOrMake } from "../core/memo.js";
 import { type Payload, samePayload } from "../core/payload.js";
 import type { Effect } from "../core/pending.js";
 import { type SagaState, unstarted } from "../core/state.js";
@@ -29,8 +30,7 @@ export class DecisionMemory {
   #size = 0;
 
   unstarted(saga: string, id: string): SagaState {
-    const name = `${saga}/${id}`;
-    return this.#unstarted.get(name) ?? (this.#unstarted.set(name, unstarted(saga, id)).get(name) as SagaState);
+    return getOrMake(this.#unstarted, `${saga}/${id}`, () => unstarted(saga, id));
   }
 
   find({ definition, state, input, now }: Question): Decision | undefined {
@@ -48,19 +48,17 @@ export class DecisionMemory {
     // It holds definitions, which cannot be compared as payloads.
     if (question.input.type === "migrate") return;
     if (++this.#size % maxDecisions === 0) for (const map of [this.#decisions, this.#replayed]) map.clear();
-    const known = this.#decisions.get(question.state);
-    if (known) known.push({ question, decision });
-    else this.#decisions.set(question.state, [{ question, decision }]);
+    getOrMake(this.#decisions, question.state, () => []).push({ question, decision });
   }
 
   /** The state that the journal behind this one replays to. */
   replayed(state: SagaState, replay: () => SagaState): SagaState {
-    return this.#replayed.get(state) ?? (this.#replayed.set(state, replay()).get(state) as SagaState);
+    return getOrMake(this.#replayed, state, replay);
   }
 }
 
 /** Derives a value once for each object, which must never change. */
 export function onceEach<Source extends object, T>(derive: (source: Source) => T): (source: Source) => T {
   const derived = new WeakMap<Source, T>();
-  return (source) => derived.get(source) ?? (derived.set(source, derive(source)).get(source) as T);
+  return (source) => getOrMake(derived, source, derive);
 }

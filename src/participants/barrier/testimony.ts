@@ -58,7 +58,7 @@ async function compare(
   const watermarks = await ledger.watermarks(namespace);
   // An owner's first watermark was kept only once its log was known to contain all that the rows had seen.
   const isKnown = ({ position }: Head): boolean => !position || watermarks.some((each) => isSameOwner(each, position));
-  const seen = brief && heads.every(isKnown) ? [] : await ledger.positions(namespace);
+  const seen = brief && heads.every(isKnown) ? [] : await ledger.positions(namespace, watermarks);
   const hasWatermark = (position: LogPosition): boolean =>
     watermarks.some((watermark) => logOf(watermark) === logOf(position) && !isBefore(watermark, position));
   const owed = heads.flatMap(({ issued }) => Object.entries(issued).filter(([name]) => commands.includes(name)));

@@ -53,8 +53,8 @@ export interface Ledger {
   /** Keeps how far these logs have come, on their owners' word. */
   keepWatermarks(namespace: string, positions: readonly LogPosition[]): Promise<void>;
   watermarks(namespace: string): Promise<LogPosition[]>;
-  /** The newest position of each log under this namespace's name, among rows, pruned rows and watermarks. */
-  positions(namespace: string): Promise<LogPosition[]>;
+  /** The newest position of each log under this namespace's name, among rows, pruned rows and watermarks. A caller may have read those already. */
+  positions(namespace: string, watermarks?: readonly LogPosition[]): Promise<LogPosition[]>;
   /** Commits a random token, and takes it away again after the work. Whoever finds it meanwhile shares this database. */
   withProbe<T>(work: (token: string) => Promise<T>): Promise<T>;
   hasProbe(token: string): Promise<boolean>;

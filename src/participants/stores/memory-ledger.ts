@@ -74,9 +74,13 @@ export class MemoryLedger implements Ledger {
     return this.#watermarks.get(namespace) ?? [];
   }
 
-  async positions(namespace: string): Promise<LogPosition[]> {
+  async positions(namespace: string, watermarks?: readonly LogPosition[]): Promise<LogPosition[]> {
     const seen = [...(this.#newest.get(namespace)?.values() ?? [])].flat();
-    return newestOf([...seen, ...(await this.horizon(namespace)).positions, ...(await this.watermarks(namespace))]);
+    return newestOf([
+      ...seen,
+      ...(await this.horizon(namespace)).positions,
+      ...(watermarks ?? (await this.watermarks(namespace))),
+    ]);
   }
 
   /** Told of each row that is stored, so that a survey need not read them all. */

@@ -81,7 +81,7 @@ export class SqlLedger<Tx> implements Ledger {
   }
 
   /** One step down the index for each log, since neither database skips through it by itself. */
-  async positions(namespace: string): Promise<LogPosition[]> {
+  async positions(namespace: string, watermarks?: readonly LogPosition[]): Promise<LogPosition[]> {
     await this.#open();
     const found = await this.#driver.transaction(({ all }) => {
       const from = ([columns]: Columns[]): MaybePromise<LogPosition[]> => {
@@ -93,7 +93,11 @@ export class SqlLedger<Tx> implements Ledger {
       return andThen(all(barrierSql.lastPosition, namespace), from);
     });
     // The horizon is read last, because it is raised before a row is deleted.
-    return newestOf([...found, ...(await this.horizon(namespace)).positions, ...(await this.watermarks(namespace))]);
+    return newestOf([
+      ...found,
+      ...(await this.horizon(namespace)).positions,
+      ...(watermarks ?? (await this.watermarks(namespace))),
+    ]);
   }
 
   async withProbe<T>(work: (token: string) => Promise<T>): Promise<T> {
