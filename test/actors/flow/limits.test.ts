@@ -36,6 +36,7 @@ test("two engines together keep a concurrency, and use it, also while one of the
   let [atWork, most] = [0, 0];
   w.stand.script = async (_command, apply) => {
     most = Math.max(most, ++atWork);
+    await until("a second call beside the first", () => most > 1);
     await sleep(100);
     atWork--;
     return apply();
