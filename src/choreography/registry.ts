@@ -75,7 +75,7 @@ export class EventRegistry {
   ): RowChanger {
     const { events } = this.store;
     return {
-      change: (claim, decide, unwanted) => {
+      change: (claim, decide, hints) => {
         let draft: OutboxDraft | undefined;
         const stored = andThen(events.open(), () =>
           rows.change(
@@ -95,7 +95,7 @@ export class EventRegistry {
                 andThen(own.write(events, tx, conversions ?? conversionsIn(changed)), () => changed),
               );
             },
-            unwanted,
+            hints,
           ),
         );
         return andThen(stored, (row) => this.#committed(draft, row));

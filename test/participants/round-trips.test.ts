@@ -1,12 +1,12 @@
 // How the barrier speaks to PostgreSQL through pg.
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
-import { event, postgres, postgresStore } from "../../src/index.js";
+import { event, implement, postgres, postgresStore } from "../../src/index.js";
 import { pgAdapter } from "../../src/participants/stores/postgres.js";
 import { findPgBouncer, startPgBouncer } from "../../tools/servers/pgbouncer.js";
 import { cleanUp, describePostgres, type Postgres, startPostgres } from "../support/index.js";
 import { openPool, postgresDatabase } from "./backends.js";
-import { done, shopOn, short, undone } from "./fixtures.js";
+import { done, gate, message, shop, shopOn, short, undone } from "./fixtures.js";
 
 const prepared = "SELECT count(*)::int AS count FROM pg_prepared_statements";
 
@@ -26,6 +26,127 @@ describePostgres("the barrier on pg", () => {
     await send("run", "first");
     trips = 0;
     expect([await send("run"), trips]).toEqual([done, 3]);
+  });
+
+  test("an outside call takes two round trips for its intent, and two for its verdict", async () => {
+    const pool = openPool(await server.createDatabase(), { max: 1 });
+    let trips = 0;
+    pool.on("connect", (client) => client.connection.on("readyForQuery", () => trips++));
+    const take = { outside: true, keyLifetime: "1h", run: () => done.output, undo() {} };
+    const caller = implement(shop, postgres(pool), { take });
+    await caller.handle("take", message("run", "first"));
+    trips = 0;
+    expect([await caller.handle("take", message("run")), trips]).toEqual([done, 4]);
+  });
+
+  describe("a command that waits for the pool", () => {
+    const retry = expect.objectContaining({ outcome: "retry" });
+
+    /** The handler of a key runs `first[key]` before it notes its effect. */
+    async function queue(first = {}, settings = { max: 1 }, options = {}) {
+      const database = await open();
+      const pool = openPool(database.place, settings);
+      const seen = { connections: 0, checkOuts: 0, runs: [] };
+      pool.on("connect", () => seen.connections++).on("acquire", () => seen.checkOuts++);
+      const run = async ({ key, tx }) => {
+        seen.runs.push(key);
+        await database.write(tx, key);
+        await first[key]?.(tx);
+        return done.output;
+      };
+      const { send } = shopOn(database, { run }, postgres(pool, options));
+      await send("run", "warm");
+      Object.assign(seen, { connections: 0, checkOuts: 0, runs: [] });
+      const all = (...keys) => Promise.all(keys.map((key) => send("run", key)));
+      const effects = async () => (await database.effects()).slice(1);
+      return { db: database.db, pool, seen, all, effects };
+    }
+
+    /** Holds up the COMMIT of the command "slow" until the function that it gives is called. */
+    async function holdCommit(db) {
+      await db.query(`CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql
+          AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';
+        CREATE CONSTRAINT TRIGGER wait AFTER INSERT ON effects INITIALLY DEFERRED
+          FOR EACH ROW WHEN (NEW.what = 'slow') EXECUTE FUNCTION wait()`);
+      const holder = await db.connect();
+      await holder.query("SELECT pg_advisory_lock(7)");
+      return () => holder.release(true);
+    }
+
+    test("follows on the same connection, in a transaction of its own", async () => {
+      const found = [];
+      const look = async (tx) => {
+        const { rows } = await tx.query("SELECT txid_current() AS id, current_setting('app.tenant', true) AS tenant");
+        await tx.query("SET LOCAL app.tenant = 'mine'");
+        found.push(rows[0]);
+      };
+      const keys = Array.from({ length: 40 }, (_, index) => `k${index}`);
+      const { all, seen, effects, pool } = await queue(Object.fromEntries(keys.map((key) => [key, look])));
+      expect(await all(...keys)).toEqual(keys.map(() => done));
+      expect([await effects(), seen.checkOuts, pool.idleCount]).toEqual([keys, 2, 1]);
+      expect([new Set(found.map(({ id }) => id)).size, found.filter(({ tenant }) => tenant)]).toEqual([40, []]);
+    });
+
+    test.each([
+      ["a failed query that it caught", (tx) => tx.query("SELECT 1 / 0").catch(() => {})],
+      ["a deferred constraint", (tx) => tx.query("INSERT INTO pairs VALUES (1), (1)")],
+      ["a row that is gone", (tx) => tx.query("DELETE FROM skald_barrier WHERE key = 'bad'")],
+    ])("is not harmed when the commit before it fails on %s", async (_, bad) => {
+      const { all, seen, effects, db } = await queue({ bad });
+      await db.query("CREATE TABLE pairs (id int UNIQUE INITIALLY DEFERRED)");
+      expect(await all("a", "bad", "b", "c")).toEqual([done, retry, done, done]);
+      expect([await effects(), seen.runs, seen.connections]).toEqual([[..."abc"], ["a", "bad", "b", "c"], 0]);
+    });
+
+    test("is not harmed when the connection dies in the commit before it", async () => {
+      const { all, effects, db } = await queue();
+      await db.query(`CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql
+          AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); PERFORM pg_sleep(5); RETURN NEW; END';
+        CREATE CONSTRAINT TRIGGER die AFTER INSERT ON effects INITIALLY DEFERRED
+          FOR EACH ROW WHEN (NEW.what = 'bad') EXECUTE FUNCTION die()`);
+      expect([await all("bad", "a"), await effects()]).toEqual([[retry, done], ["a"]]);
+    });
+
+    test("leaves a commit that stalls, and still leaves the pool its spare connection", async () => {
+      const [slow, other] = [gate(), gate()];
+      const { all, effects, db, pool } = await queue({ slow: slow.pass, other: other.pass }, { max: 3 });
+      const letCommit = await holdCommit(db);
+      const [stalled, beside] = [all("slow"), all("other")];
+      await Promise.all([slow.reached, other.reached]);
+      const follower = all("a");
+      slow.open();
+      await vi.waitFor(async () => expect((await db.query("SELECT FROM pg_locks WHERE NOT granted")).rowCount).toBe(1));
+      await db.query("SELECT pg_sleep(0.7)");
+      expect(pool.totalCount).toBe(2);
+      other.open();
+      expect([await follower, await beside]).toEqual([[done], [done]]);
+      letCommit();
+      expect([await stalled, (await effects()).sort()]).toEqual([[done], ["a", "other", "slow"]]);
+      await vi.waitFor(() => expect(pool.idleCount).toBe(pool.totalCount));
+      expect((await db.query("SELECT FROM pg_stat_activity WHERE state = 'idle in transaction'")).rowCount).toBe(0);
+    });
+
+    test("does not hold up the reply before it while it waits for a lock", async () => {
+      const { all, effects, db } = await queue();
+      const rival = await db.connect();
+      await rival.query(`BEGIN; INSERT INTO skald_barrier (command, key, namespace, saga, saga_id, step, state, input, started_at)
+        VALUES ('shop.take', 'b', '', '', '', '', 'claimed', '', 0)`);
+      const [first, second] = [all("a"), all("b")];
+      expect([await first, await effects()]).toEqual([[done], ["a"]]);
+      rival.release(true);
+      expect([await second, await effects()]).toEqual([[done], [..."ab"]]);
+    });
+
+    test("lets the application's own query have the connection first", async () => {
+      const held = gate();
+      const { all, seen, pool } = await queue({ a: held.pass });
+      const replies = all("a", "b");
+      await held.reached;
+      const own = pool.query("SELECT 1").then(() => seen.runs.push("own"));
+      held.open();
+      await Promise.all([replies, own]);
+      expect(seen.runs).toEqual(["a", "own", "b"]);
+    });
   });
 
   test("a session that has lost its prepared statements costs no attempt", async () => {

@@ -56,7 +56,7 @@ export class OutsideBarrier implements Barrier {
       // An input that does not parse must leave no intent behind, or nothing could ever resolve it.
       return andThen(seeInput(this.#command, found), ({ row }): Row => ({ ...row, state: "intent" }));
     };
-    const row = await this.#rows.change(claim, decide, options.unwanted);
+    const row = await this.#rows.change(claim, decide, { unwanted: options.unwanted, hasRow: request.ran });
     return this.#finish(request, { ...row, position: claim.position }, options);
   }
 
@@ -200,10 +200,14 @@ export class OutsideBarrier implements Barrier {
   /** Changes a row that must exist. */
   async #change(of: Row, decide: Parameters<RowChanger["change"]>[1]): Promise<Row> {
     await this.#reports?.open();
-    return this.#rows.change({ ...of, state: "claimed" }, (found, session) => {
-      if (found.state === "claimed") throw new SkaldError("notFound", `${of.command} has no command with this key`);
-      return decide(found, session);
-    });
+    return this.#rows.change(
+      { ...of, state: "claimed" },
+      (found, session) => {
+        if (found.state === "claimed") throw new SkaldError("notFound", `${of.command} has no command with this key`);
+        return decide(found, session);
+      },
+      { hasRow: true },
+    );
   }
 }
 

@@ -16,14 +16,14 @@ export function withoutSpent(rows: RowChanger, { undoable, outside }: Needs): Ro
     return { ...row, input: undefined, seen: undefined, reply: row.state === "undone" ? undefined : row.reply };
   };
   return {
-    change: (claim, decide, unwanted) =>
+    change: (claim, decide, hints) =>
       rows.change(
         undoable || outside ? claim : { ...claim, input: undefined },
         (found, session) => {
           const row = found.state === "claimed" && found.input === undefined ? claim : found;
           return andThen(decide(row, session), (next) => (next === row ? found : keep(next)));
         },
-        unwanted,
+        hints,
       ),
   };
 }

@@ -7,7 +7,16 @@ export type Columns = Record<string, unknown>;
 export interface Statement {
   readonly sql: string;
   readonly parameters: Parameter[];
+  readonly wantsRows?: boolean;
 }
+
+export interface StatementResult {
+  readonly rows: Columns[];
+  /** Of the rows that it changed. */
+  readonly count: number;
+}
+
+export const noResult: StatementResult = Object.freeze({ rows: [], count: 0 });
 
 export const endedByHandler = "the handler ended the barrier's transaction; it must not COMMIT or ROLLBACK";
 
@@ -18,7 +27,7 @@ export type Unwanted = () => Error | undefined;
 export interface Sharing {
   /** Work of one kind is expected to take about as long each time. */
   readonly kind: string;
-  /** Names the row that `first` claims. */
+  /** Names the row that `first` claims or locks. */
   readonly key?: string;
   /** Is run before the work, so that a driver can send it along with BEGIN. */
   readonly first?: Statement;
@@ -38,8 +47,8 @@ export interface Connection<Tx> {
 /** A transaction that the driver began. The user's code gets its `tx` only through `guard.call`. */
 export interface Transaction<Tx> extends Connection<Tx> {
   readonly guard: TransactionGuard;
-  /** The number of rows that the work's `first` statement changed. */
-  firstChanged: number;
+  /** The result of the work's `first` statement. */
+  first: StatementResult;
   /** Whether the driver has taken the barrier's savepoint already. */
   readonly hasSavepoint: boolean;
   /** Runs the work's last statement, perhaps only along with COMMIT. Unless it changes a row, the transaction fails. */

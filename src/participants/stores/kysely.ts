@@ -11,7 +11,8 @@ import {
 import type { Pool, PoolClient } from "pg";
 import { SkaldError } from "../../core/errors.js";
 import type { Columns, Parameter } from "./driver.js";
-import { describePool, ignoreError, watchClients } from "./postgres.js";
+import { ignoreError } from "./pg-lease.js";
+import { describePool, watchClients } from "./postgres.js";
 import type { PostgresOptions } from "./postgres-adapter.js";
 import { postgresStore } from "./postgres-driver.js";
 import type { Store } from "./store.js";

@@ -1,7 +1,6 @@
 import { createHash } from "node:crypto";
 import type { Connection, FieldDef, PoolClient } from "pg";
-import type { Columns } from "./driver.js";
-import type { PipelinedStatement, StatementResult } from "./postgres-adapter.js";
+import type { Columns, Statement, StatementResult } from "./driver.js";
 
 /**
  * A plan that was made for a small table is bad for a large one, and the server may keep it until the next ANALYZE.
@@ -34,13 +33,14 @@ export class Pipeline {
   /** pg replaces it, if the pool has a `query_timeout`. */
   callback!: (error?: Error) => void;
   readonly #client: PoolClient;
-  readonly #statements: readonly PipelinedStatement[];
+  readonly #statements: readonly Statement[];
   readonly #prepared: Prepared | undefined;
   readonly #outcomes: StatementResult[] = [];
   #fields: FieldDef[] = [];
   #rows: Columns[] = [];
+  #written = false;
 
-  constructor(client: PoolClient, statements: readonly PipelinedStatement[], prepared: Prepared | undefined) {
+  constructor(client: PoolClient, statements: readonly Statement[], prepared: Prepared | undefined) {
     this.#client = client;
     this.#statements = statements;
     this.#prepared = prepared;
@@ -49,7 +49,19 @@ export class Pipeline {
     });
   }
 
+  get isWritten(): boolean {
+    return this.#written;
+  }
+
+  /** Sends it without waiting for the answer to the client's present query, which must be the only one, and written. */
+  sendAhead(): void {
+    this.#client.query(this);
+    this.submit((this.#client as PoolClient & { connection: Connection }).connection);
+  }
+
   submit(connection: Connection): void {
+    if (this.#written) return;
+    this.#written = true;
     connection.stream.cork();
     try {
       for (const { sql, parameters, wantsRows } of this.#statements) {

@@ -4,6 +4,8 @@ import type { Connection, PoolClient } from "pg";
 import { outsideScopes } from "../../runtime/handler-scope.js";
 
 let corked: Writable[] = [];
+let uncorksDue = 0;
+let turning: Promise<void> | undefined;
 
 /**
  * Keeps what a client sends until the end of this turn of the event loop, when all clients write one after another.
@@ -13,11 +15,36 @@ export function writeAtEndOfTurn(client: PoolClient): void {
   const stream = (client as { connection?: Connection }).connection?.stream;
   if (typeof stream?.cork !== "function") return;
   stream.cork();
-  if (corked.push(stream) === 1) outsideScopes(() => setImmediate(uncork));
+  corked.push(stream);
+  if (uncorksDue === 0) outsideScopes(uncorkSoon);
+}
+
+/**
+ * Resolves at the end of this turn, in time to join its writes. After a plain `setImmediate` a COMMIT would leave one
+ * turn later, and its transaction would hold its locks for that much longer.
+ */
+export function beforeWrites(): Promise<void> {
+  turning ??= outsideScopes(
+    () =>
+      new Promise((resolve) => {
+        setImmediate(() => {
+          turning = undefined;
+          resolve();
+        });
+        uncorkSoon();
+      }),
+  );
+  return turning;
+}
+
+function uncorkSoon(): void {
+  uncorksDue++;
+  setImmediate(uncork);
 }
 
 function uncork(): void {
   const streams = corked;
   corked = [];
+  uncorksDue--;
   for (const stream of streams) stream.uncork();
 }

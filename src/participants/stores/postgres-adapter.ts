@@ -1,17 +1,14 @@
 import type { KeyOptions } from "../../transport/key-settings.js";
-import type { Columns, Parameter, Statement } from "./driver.js";
+import type { Columns, Parameter, Statement, StatementResult } from "./driver.js";
+import type { Turn } from "./postgres-turn.js";
 import type { StoreOptions } from "./store.js";
 import type { Guard } from "./transaction-guard.js";
 
-/** A statement with the parameters `$1`, `$2` and so on. */
-export interface PipelinedStatement extends Statement {
-  readonly wantsRows?: boolean;
-}
-
-export interface StatementResult {
-  readonly rows: Columns[];
-  /** Of the rows that it changed. */
-  readonly count: number;
+/** What lets an adapter that pipelines begin a transaction on a connection that is still committing the one before. */
+export interface Queued {
+  readonly turn: Turn;
+  /** The statements of the transaction's first `pipeline`. */
+  readonly opening: readonly Statement[];
 }
 
 /** What Skald needs of a PostgreSQL library. `Tx` is that library's transaction. */
@@ -20,16 +17,16 @@ export interface PostgresAdapter<Tx extends object> {
   readonly pool: object;
   /** How many connections the pool opens at most. */
   readonly poolSize: number;
-  /** Begins a transaction, commits it if `work` resolves, and rolls it back if `work` rejects. */
-  transaction<T>(work: (tx: Tx) => Promise<T>): Promise<T>;
+  /** Begins a transaction, commits it if `work` resolves, and rolls it back if `work` rejects. `queued` is for Skald's own use. */
+  transaction<T>(work: (tx: Tx) => Promise<T>, queued?: Queued): Promise<T>;
   /** Runs one statement with the parameters `$1`, `$2` and so on, and returns its rows with their names unchanged. */
   all(tx: Tx, sql: string, parameters: Parameter[]): PromiseLike<Columns[]>;
   /** The same, but returns the number of rows changed. */
   run(tx: Tx, sql: string, parameters: Parameter[]): PromiseLike<number>;
   /** Returns what a handler gets in place of `tx`. It must send every statement through the guard. */
   lend(tx: Tx, guard: Guard): Tx;
-  /** For Skald's own use. Sends statements in one round trip, and with `commit` ends the transaction in that one too. */
-  pipeline?(tx: Tx, statements: readonly PipelinedStatement[], commit: boolean): Promise<StatementResult[]>;
+  /** For Skald's own use. Sends statements with `$1` parameters in one round trip, and with `commit` ends the transaction in that one too. */
+  pipeline?(tx: Tx, statements: readonly Statement[], commit: boolean): Promise<StatementResult[]>;
   /** Closes the transaction's connection at once. Without this, Skald asks the server to close it. */
   drop?(tx: Tx): void;
   /** Whether every connection of the pool is taken, if the library can tell. */

@@ -3,7 +3,7 @@ import pLimit, { type LimitFunction } from "p-limit";
 import { toPositiveMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
 import { checkOptions } from "../../core/options.js";
-import type { Connection, Driver, Sharing, Transaction, Work } from "./driver.js";
+import type { Connection, Driver, Sharing, Statement, Transaction, Work } from "./driver.js";
 import { Job } from "./job.js";
 import {
   isolationLevels,
@@ -18,9 +18,11 @@ import {
   connectionOn,
   isConflict,
   NeedsOwnTransaction,
+  openingOf,
   PostgresTransaction,
   ReadOnly,
 } from "./postgres-transaction.js";
+import { Turn } from "./postgres-turn.js";
 import { sqlStore } from "./sql-store.js";
 import { defaultStoreTimeout, type Store } from "./store.js";
 import { TransactionGuard } from "./transaction-guard.js";
@@ -151,6 +153,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     onOpen?: (transaction: PostgresTransaction<Tx>) => void,
   ): Promise<void> {
     let jobs = given;
+    const turn = new Turn(this.#inTurn);
     const settings = { adapter: this.#adapter, timeoutMs: this.#timeoutMs, isolation, lent: this.#lent };
     let open: { tx: Tx; transaction: PostgresTransaction<Tx> } | undefined;
     /** A library whose ROLLBACK fails too may throw that in its place. */
@@ -167,13 +170,13 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       if (open) this.#adapter.drop?.(open.tx);
       stopWaiting(late);
     }, this.#timeoutMs);
-    const inside = async (tx: Tx): Promise<unknown[]> => {
+    const inside = async (tx: Tx, opening: readonly Statement[]): Promise<unknown[]> => {
       if (late) throw late;
       timer.refresh();
       const transaction = new PostgresTransaction(settings, tx, jobs);
       open = { tx, transaction };
       onOpen?.(transaction);
-      return Promise.race([transaction.carryOut(), expiry]).catch((error) => {
+      return Promise.race([transaction.carryOut(opening), expiry]).catch((error) => {
         failed = { error };
         throw error;
       });
@@ -182,10 +185,16 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       queued = false;
       if (late) return expiry;
       jobs = given.filter((job) => !job.shed());
-      return jobs.length === 0 ? Promise.resolve([]) : Promise.race([this.#adapter.transaction(inside), expiry]);
+      if (jobs.length === 0) return Promise.resolve([]);
+      const opening = openingOf(settings, jobs);
+      const work = (tx: Tx): Promise<unknown[]> => inside(tx, opening);
+      // Another adapter may be a library's own method, to which a second argument means something else.
+      return this.#adapter.pipeline
+        ? this.#adapter.transaction(work, { turn, opening })
+        : this.#adapter.transaction(work);
     };
     try {
-      const values = await Promise.race([this.#inTurn(begin), expiry]);
+      const values = await Promise.race([turn.wait().then(begin), expiry]);
       open?.transaction.end("committed");
       if (open) this.#serverIsReadOnly = false;
       for (const [index, job] of jobs.entries()) job.resolve(values[index]);
@@ -195,6 +204,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       throw !open && !late && this.#adapter.usedUp?.() ? this.#noConnection(true, error) : error;
     } finally {
       clearTimeout(timer);
+      turn.end();
       // Settled, or a handler that began this transaction on another database would seem to have left work running.
       stopWaiting();
     }

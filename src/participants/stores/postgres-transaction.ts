@@ -1,9 +1,17 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import { within } from "../../runtime/maybe-promise.js";
 import { barrierSql } from "./barrier-sql.js";
-import { type Connection, endedByHandler, type Parameter, type Statement, type Transaction } from "./driver.js";
+import {
+  type Connection,
+  endedByHandler,
+  noResult,
+  type Parameter,
+  type Statement,
+  type StatementResult,
+  type Transaction,
+} from "./driver.js";
 import type { Job } from "./job.js";
-import { type PipelinedStatement, type PostgresAdapter, type StatementResult, sqlStateOf } from "./postgres-adapter.js";
+import { beforeWrites } from "./pg-writes.js";
+import { type PostgresAdapter, sqlStateOf } from "./postgres-adapter.js";
 import { TransactionGuard } from "./transaction-guard.js";
 
 export interface TransactionSettings<Tx extends object> {
@@ -42,6 +50,24 @@ export function isConflict(error: unknown): boolean {
   return ["40001", "40P01"].includes(sqlStateOf(error) ?? "");
 }
 
+/** The statements that set a transaction up, and then each job's first. */
+export function openingOf<Tx extends object>(settings: TransactionSettings<Tx>, jobs: readonly Job<Tx>[]): Statement[] {
+  const { adapter, isolation, timeoutMs } = settings;
+  const opening = isolation ? [plainSql(`SET TRANSACTION ISOLATION LEVEL ${isolation}`)] : [];
+  // The server keeps time too, so that a frozen or cut-off replica does not hold its locks for ever.
+  const perStatementMs = jobs.length > 1 ? Math.min(graceMs, timeoutMs) : timeoutMs;
+  // A write or a lock in the same round trip fails on a read-only server, which says as much.
+  const wantsRows = !adapter.pipeline || !jobs[0]?.sharing?.first;
+  opening.push({ sql: setLimits, parameters: [String(perStatementMs), String(timeoutMs)], wantsRows });
+  for (const { sharing } of jobs) if (sharing?.first) opening.push(pipelined(sharing.first));
+  if (savesAtOnce(settings, jobs)) opening.push(plainSql(barrierSql.savepoint));
+  return opening;
+}
+
+function savesAtOnce<Tx extends object>({ adapter }: TransactionSettings<Tx>, jobs: readonly Job<Tx>[]): boolean {
+  return adapter.pipeline !== undefined && jobs.length === 1 && jobs[0]?.sharing?.mayRollBack === true;
+}
+
 /** Runs one job, or several one after another, in a transaction that the adapter has begun. */
 export class PostgresTransaction<Tx extends object> {
   /** The job that made it fail, if one did. */
@@ -50,7 +76,7 @@ export class PostgresTransaction<Tx extends object> {
   readonly #tx: Tx;
   readonly #jobs: readonly Job<Tx>[];
   readonly #guards: TransactionGuard[] = [];
-  readonly #lasts: PipelinedStatement[] = [];
+  readonly #lasts: Statement[] = [];
   readonly #lent: Tx[] = [];
   #ended = false;
 
@@ -61,21 +87,24 @@ export class PostgresTransaction<Tx extends object> {
   }
 
   /** Gives each job's value. With an adapter that pipelines it has committed by then. */
-  async carryOut(): Promise<unknown[]> {
+  async carryOut(opening: readonly Statement[]): Promise<unknown[]> {
     const jobs = this.#jobs;
     const values: unknown[] = [];
     try {
-      const firstChanged = await this.#open();
+      const firsts = await this.#open(opening);
       for (const [index, job] of jobs.entries()) {
         this.culprit = job;
-        const transaction = this.#lend(job, firstChanged[index] ?? 0);
+        const transaction = this.#lend(job, firsts[index] ?? noResult);
         values.push(await (jobs.length > 1 ? this.#runShared(job, transaction) : this.#run(job, transaction)));
       }
       // Node tells of a rejection that a handler left unhandled only between turns.
-      await nextTurn();
+      await beforeWrites();
       this.#confirm();
       const closing = this.#lasts.length > 0 ? this.#lasts : [makeDurable];
-      await this.#send(closing, true);
+      const committing = this.#send(closing, true);
+      // Behind that COMMIT, the connection may be in another's transaction.
+      this.#ended ||= this.#pipelines;
+      await committing;
       if (!this.#pipelines) this.#confirm();
       return values;
     } catch (error) {
@@ -93,21 +122,13 @@ export class PostgresTransaction<Tx extends object> {
     return this.#settings.adapter.pipeline !== undefined;
   }
 
-  /** Sets the transaction up, and runs each job's first statement. */
-  async #open(): Promise<number[]> {
-    const { adapter, isolation, timeoutMs } = this.#settings;
+  async #open(opening: readonly Statement[]): Promise<StatementResult[]> {
+    const { adapter } = this.#settings;
     const jobs = this.#jobs;
-    const setUp = isolation ? [plainSql(`SET TRANSACTION ISOLATION LEVEL ${isolation}`)] : [];
-    // The server keeps time too, so that a frozen or cut-off replica does not hold its locks for ever.
-    const perStatementMs = jobs.length > 1 ? Math.min(graceMs, timeoutMs) : timeoutMs;
-    // A write in the same round trip fails on a read-only server, which says as much.
-    const wantsRows = !this.#pipelines || !jobs[0]?.sharing?.first;
-    setUp.push({ sql: setLimits, parameters: [String(perStatementMs), String(timeoutMs)], wantsRows });
-    const firsts = jobs.flatMap(({ sharing }) => (sharing?.first ? [pipelined(sharing.first)] : []));
-    if (this.#savesAtOnce) firsts.push(plainSql(barrierSql.savepoint));
+    const setUp = opening.slice(0, opening.findIndex(({ sql }) => sql === setLimits) + 1);
     let outcomes: StatementResult[] | undefined;
     try {
-      outcomes = await this.#send(this.#pipelines ? [...setUp, ...firsts] : setUp);
+      outcomes = await this.#send(this.#pipelines ? opening : setUp);
     } catch (error) {
       if (sqlStateOf(error) !== "25006") throw error;
     }
@@ -116,12 +137,8 @@ export class PostgresTransaction<Tx extends object> {
       else await this.#send([plainSql("SELECT pg_terminate_backend(pg_backend_pid())")]).catch(() => {});
       throw new ReadOnly("the database is read-only, as a standby or a demoted primary is");
     }
-    const changes = this.#pipelines ? outcomes.slice(setUp.length) : await this.#send(firsts);
-    return jobs.map(({ sharing }) => (sharing?.first ? (changes.shift() as StatementResult).count : 0));
-  }
-
-  get #savesAtOnce(): boolean {
-    return this.#pipelines && this.#jobs.length === 1 && this.#jobs[0]?.sharing?.mayRollBack === true;
+    const results = this.#pipelines ? outcomes.slice(setUp.length) : await this.#send(opening.slice(setUp.length));
+    return jobs.map(({ sharing }) => (sharing?.first ? (results.shift() as StatementResult) : noResult));
   }
 
   async #run(job: Job<Tx>, transaction: Transaction<Tx>): Promise<unknown> {
@@ -150,21 +167,26 @@ export class PostgresTransaction<Tx extends object> {
     return value;
   }
 
-  #lend({ sharing }: Job<Tx>, firstChanged: number): Transaction<Tx> {
+  #lend({ sharing }: Job<Tx>, first: StatementResult): Transaction<Tx> {
     const { adapter, lent } = this.#settings;
     const tx = this.#tx;
     this.#requireOpen();
     const guard = new TransactionGuard(adapter.pool, "postgres", (sql) => adapter.run(tx, sql, []));
     this.#guards.push(guard);
+    const whileOpen = <R>(send: () => R): R =>
+      guard.sendOwn(() => {
+        this.#requireOpen();
+        return send();
+      });
     // Only the barrier's statements are few and frequent enough to be worth preparing.
-    const own = sharing?.first ? this.#prepared(guard) : connectionOn(adapter, tx, (send) => guard.sendOwn(send));
+    const own = sharing?.first ? this.#prepared(guard) : connectionOn(adapter, tx, whileOpen);
     const transaction: Transaction<Tx> = {
       all: own.all,
       run: own.run,
       guard,
       tx: adapter.lend(tx, guard),
-      firstChanged,
-      hasSavepoint: this.#savesAtOnce,
+      first,
+      hasSavepoint: savesAtOnce(this.#settings, this.#jobs),
       runLast: ({ sql, parameters }) => void this.#lasts.push(pipelined({ sql: asLast(sql), parameters })),
     };
     lent.set(transaction.tx, transaction);
@@ -183,7 +205,7 @@ export class PostgresTransaction<Tx extends object> {
     };
   }
 
-  async #send(statements: readonly PipelinedStatement[], commit = false): Promise<StatementResult[]> {
+  async #send(statements: readonly Statement[], commit = false): Promise<StatementResult[]> {
     const { adapter } = this.#settings;
     this.#requireOpen();
     if (adapter.pipeline) return adapter.pipeline(this.#tx, statements, commit);
@@ -195,7 +217,7 @@ export class PostgresTransaction<Tx extends object> {
     return outcomes;
   }
 
-  /** After a timeout, the connection may serve someone else. */
+  /** After a timeout or the COMMIT, the connection may serve someone else. */
   #requireOpen(): void {
     if (this.#ended) throw new Error("this transaction has ended");
   }
@@ -236,7 +258,7 @@ export function connectionOn<Tx extends object>(
 async function sendAlone<Tx extends object>(
   adapter: PostgresAdapter<Tx>,
   tx: Tx,
-  { sql, parameters, wantsRows }: PipelinedStatement,
+  { sql, parameters, wantsRows }: Statement,
 ): Promise<StatementResult> {
   if (wantsRows) return { rows: await adapter.all(tx, sql, parameters), count: 0 };
   return { rows: [], count: await adapter.run(tx, sql, parameters) };
@@ -247,12 +269,12 @@ function isCutShort(error: unknown): boolean {
   return sqlStateOf(error) === "57014";
 }
 
-function plainSql(sql: string): PipelinedStatement {
+function plainSql(sql: string): Statement {
   return { sql, parameters: [] };
 }
 
-function pipelined({ sql, parameters }: Statement): PipelinedStatement {
-  return { sql: numberedOnce(sql), parameters };
+function pipelined({ sql, parameters, wantsRows }: Statement): Statement {
+  return { sql: numberedOnce(sql), parameters, wantsRows };
 }
 
 function numbered(sql: string): string {

@@ -8,17 +8,10 @@ import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { KeyOptions } from "../../transport/key-settings.js";
 import { behindHorizon, type Row, type RowState } from "../barrier/row.js";
 import { barrierSql } from "./barrier-sql.js";
-import {
-  type Columns,
-  type Driver,
-  endedByHandler,
-  type Statement,
-  type Transaction,
-  type Unwanted,
-} from "./driver.js";
+import { type Columns, type Driver, endedByHandler, type Statement, type Transaction } from "./driver.js";
 import { SqlCipher } from "./sql-cipher.js";
 import { positionIn, positionParameters, SqlLedger } from "./sql-ledger.js";
-import { type Rows, type Session, type Store, wrappedWork } from "./store.js";
+import { type ChangeHints, type Rows, type Session, type Store, wrappedWork } from "./store.js";
 import { ensureTables, tableGroups, untilDone } from "./tables.js";
 
 export function sqlStore<Tx>(driver: Driver<Tx>, keys: KeyOptions = {}): Store<Tx> {
@@ -49,6 +42,7 @@ function warn(thrown: unknown): void {
 class SqlRows<Tx> implements Rows<Tx> {
   readonly #driver: Driver<Tx>;
   readonly #cipher: SqlCipher<Tx>;
+  readonly #find: string;
   /** The commands whose handlers have taken a savepoint. */
   readonly #mayRollBack = new Set<string>();
   readonly open: () => MaybePromise<void>;
@@ -56,6 +50,7 @@ class SqlRows<Tx> implements Rows<Tx> {
   constructor(driver: Driver<Tx>, cipher: SqlCipher<Tx>) {
     this.#driver = driver;
     this.#cipher = cipher;
+    this.#find = barrierSql.find + driver.forUpdate;
     const makeTables = untilDone(() => ensureTables(driver, tableGroups.barrier));
     this.open = () => andThen(makeTables(), cipher.admit);
   }
@@ -63,41 +58,46 @@ class SqlRows<Tx> implements Rows<Tx> {
   change(
     claim: Row,
     decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>,
-    unwanted?: Unwanted,
+    { unwanted, hasRow = false }: ChangeHints = {},
   ): MaybePromise<Row> {
     const { command, key } = claim;
     const work = (transaction: Transaction<Tx>): MaybePromise<Row> =>
-      andThen(this.#locked(transaction, claim), (found) => {
-        let row = found;
-        const session: Session<Tx> = {
-          context: { tx: transaction.tx, ...nothingOutgoing },
-          guard: transaction.guard,
-          reclaim: () => {
-            row = { ...found, state: "claimed" };
-            const { sql, parameters } = update(this.#cipher, found, row);
-            return andThen(transaction.run(sql, ...parameters), (changed) => {
-              if (!changed) throw new Error(endedByHandler);
-            });
-          },
-          savepoint: () => {
-            this.#mayRollBack.add(command);
-            return transaction.hasSavepoint || transaction.run(barrierSql.savepoint);
-          },
-          rollBack() {
-            transaction.guard.discard();
-            return transaction.run(barrierSql.rollBack);
-          },
-        };
-        return andThen(decide(found, session), (next) => {
-          if (next === row) return row;
-          const position = laterOf(found.position, claim.position);
-          transaction.runLast(update(this.#cipher, row, next, position === found.position ? undefined : position));
-          return next;
-        });
-      });
+      andThen(
+        hasRow ? this.#found(transaction, claim) : this.#locked(transaction, claim, transaction.first.count),
+        (found) => {
+          let row = found;
+          const session: Session<Tx> = {
+            context: { tx: transaction.tx, ...nothingOutgoing },
+            guard: transaction.guard,
+            reclaim: () => {
+              row = { ...found, state: "claimed" };
+              const { sql, parameters } = update(this.#cipher, found, row);
+              return andThen(transaction.run(sql, ...parameters), (changed) => {
+                if (!changed) throw new Error(endedByHandler);
+              });
+            },
+            savepoint: () => {
+              this.#mayRollBack.add(command);
+              return transaction.hasSavepoint || transaction.run(barrierSql.savepoint);
+            },
+            rollBack() {
+              transaction.guard.discard();
+              return transaction.run(barrierSql.rollBack);
+            },
+          };
+          return andThen(decide(found, session), (next) => {
+            if (next === row) return row;
+            const position = laterOf(found.position, claim.position);
+            transaction.runLast(update(this.#cipher, row, next, position === found.position ? undefined : position));
+            return next;
+          });
+        },
+      );
     return andThen(this.open(), () => {
-      const first = insert(this.#cipher, claim);
-      const mayRollBack = this.#mayRollBack.has(command);
+      const first = hasRow
+        ? { sql: this.#find, parameters: [command, key], wantsRows: true }
+        : insert(this.#cipher, claim);
+      const mayRollBack = !hasRow && this.#mayRollBack.has(command);
       return this.#driver.transaction(work, { kind: command, key: `${command} ${key}`, first, mayRollBack, unwanted });
     });
   }
@@ -108,9 +108,16 @@ class SqlRows<Tx> implements Rows<Tx> {
     );
   }
 
-  #locked({ all, firstChanged }: Transaction<Tx>, claim: Row): MaybePromise<Row> {
-    if (firstChanged) return claim;
-    const finding = all(barrierSql.find + this.#driver.forUpdate, claim.command, claim.key);
+  #found(transaction: Transaction<Tx>, claim: Row): MaybePromise<Row> {
+    const [found] = transaction.first.rows;
+    if (found) return readRow(this.#cipher, claim, found);
+    const { sql, parameters } = insert(this.#cipher, claim);
+    return andThen(transaction.run(sql, ...parameters), (inserted) => this.#locked(transaction, claim, inserted));
+  }
+
+  #locked({ all }: Transaction<Tx>, claim: Row, inserted: number): MaybePromise<Row> {
+    if (inserted) return claim;
+    const finding = all(this.#find, claim.command, claim.key);
     return andThen(finding, ([found]) => readRow(this.#cipher, claim, found));
   }
 }

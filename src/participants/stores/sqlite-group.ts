@@ -1,6 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { andThen, isPromise, within } from "../../runtime/maybe-promise.js";
-import { type Columns, endedByHandler, type Parameter, type Statement, type Transaction } from "./driver.js";
+import {
+  type Columns,
+  endedByHandler,
+  noResult,
+  type Parameter,
+  type Statement,
+  type StatementResult,
+  type Transaction,
+} from "./driver.js";
 import type { Job } from "./job.js";
 import type { Pace } from "./pace.js";
 import type { SqliteConnection, SqliteHandle } from "./sqlite-connection.js";
@@ -85,7 +93,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     try {
       this.#connection.setShut(false);
       if (this.#done.length > 0) this.#connection.exec("SAVEPOINT skald_member");
-      if (first) transaction.firstChanged = this.#run(first.sql, first.parameters);
+      if (first) transaction.first = this.#resultOf(first);
       const result = andThen(turn.job.run(transaction), (value) => {
         member.value = value;
         member.returned = true;
@@ -213,19 +221,26 @@ export class SqliteGroup<Db extends SqliteHandle> {
   }
 
   #lend(lasts: Statement[]): Transaction<Db> {
-    const connection = this.#connection;
-    const { db, use } = connection;
+    const { db, use } = this.#connection;
     const guard = new SqliteGuard(db, use);
     const run = (sql: string, ...parameters: Parameter[]): number => guard.sendOwn(() => this.#run(sql, parameters));
     return {
       guard,
       tx: lendDatabase(db, guard),
-      firstChanged: 0,
+      first: noResult,
       hasSavepoint: false,
       run,
-      all: (sql, ...parameters) => guard.sendOwn(() => use(() => connection.prepare(sql).all(parameters) as Columns[])),
+      all: (sql, ...parameters) => guard.sendOwn(() => this.#all(sql, parameters)),
       runLast: (statement) => void lasts.push(statement),
     };
+  }
+
+  #resultOf({ sql, parameters, wantsRows }: Statement): StatementResult {
+    return wantsRows ? { rows: this.#all(sql, parameters), count: 0 } : { rows: [], count: this.#run(sql, parameters) };
+  }
+
+  #all(sql: string, parameters: readonly Parameter[]): Columns[] {
+    return this.#connection.use(() => this.#connection.prepare(sql).all(parameters) as Columns[]);
   }
 
   #run(sql: string, parameters: readonly Parameter[]): number {

@@ -55,6 +55,13 @@ export interface Session<Tx> {
   rollBack(): MaybePromise<unknown>;
 }
 
+/** What can make a change cheaper. A store may ignore it. */
+export interface ChangeHints {
+  readonly unwanted?: Unwanted;
+  /** The key is likely to have a row. */
+  readonly hasRow?: boolean;
+}
+
 export interface Rows<Tx> {
   /** Makes or upgrades the tables, and refuses a format that it does not know. */
   open(): MaybePromise<void>;
@@ -66,7 +73,7 @@ export interface Rows<Tx> {
   change(
     claim: Row,
     decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>,
-    unwanted?: Unwanted,
+    hints?: ChangeHints,
   ): MaybePromise<Row>;
   /** Deletes up to `limit` rows that were marked at or before a time, and returns how many. */
   deleteEnded(command: string, namespace: string, before: number, limit: number): MaybePromise<number>;
