@@ -68,6 +68,22 @@ test("a save of any imported file reloads, a broken one does not, and data and c
   expect((await dev.kill("SIGINT")).code).toBe(0);
 }, 60_000);
 
+test("a wait outlasts a single exception, however long the next attempt takes", async () => {
+  const once = `let calls = 0;
+const slow = contract("slow", { ask: { input: z.any(), output: z.any() } });
+const run = () => (calls++ ? new Promise((resolve) => setTimeout(resolve, 4000, "late")) : Promise.reject(new Error("once")));
+export const sloth = implement(slow, memory(), { ask: { run } });
+export const patient = saga("patient", { version: 1, input: z.any() })
+  .check("ask", slow.ask, () => ({}))
+  .returns(({ results }) => results.ask);`;
+  const { cli } = await project(once);
+  expect(await cli("start", "patient", "--id", "a", "--input", "{}", "--wait").finished()).toMatchObject({
+    code: 0,
+    stdout: 'patient/a completed "late"\n',
+    stderr: expect.stringMatching(/^ask failed.*once.*\n$/),
+  });
+}, 60_000);
+
 test("an exception is shown at once with its place, and a changed step is told in one line", async () => {
   const { dev, cli, save, reload } = await project();
   await reload("lib/greet.ts", greet('throw new RangeError("no words");'));
