@@ -17,5 +17,7 @@ COPY --from=build /app/dist dist
 COPY template template
 COPY protocol protocol
 COPY src/operator/console/assets src/operator/console/assets
+# A volume that is mounted here takes the folder's owner.
+RUN install -d -o node /data
 USER node
 ENTRYPOINT ["node", "dist/cli/main.js"]

@@ -58,7 +58,9 @@ x-server: &server
 
 x-engine: &engine
   <<: *server
-  command: serve bookstore --role engine --metrics 0.0.0.0:9464
+  command: serve bookstore --role engine --data /data --metrics 0.0.0.0:9464
+  # How far the logs have come, by which an engine notices a restore of the brokers. Never restore it with them.
+  volumes: ["engines:/data"]
   depends_on: [nats-1, nats-2, nats-3]
   environment:
     <<: [*skald-environment, *keys]
@@ -169,4 +171,5 @@ volumes:
   nats-1:
   nats-2:
   nats-3:
+  engines:
   postgres:

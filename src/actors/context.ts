@@ -5,6 +5,7 @@ import type { SagaState } from "../core/state.js";
 import type { CommitRounds } from "../persistence/log/commit-rounds.js";
 import type { StoredSaga } from "../persistence/log/records.js";
 import type { Namespace } from "../persistence/namespace.js";
+import type { PositionFiles } from "../persistence/position-files.js";
 import type { Bus } from "../transport/bus.js";
 import type { Outages } from "./cluster/outages.js";
 import type { Definitions } from "./definitions.js";
@@ -24,6 +25,7 @@ export interface EngineContext {
   readonly warnAfterMs: number;
   readonly definitions: Definitions;
   readonly schedules: readonly Schedule[];
+  readonly positionFiles: PositionFiles;
   readonly rounds: CommitRounds;
   readonly sendQueues: SendQueues;
   readonly batches: CommandBatches;

@@ -9,6 +9,7 @@ import { recordDeploy } from "../persistence/catalog.js";
 import { pruneLetters } from "../persistence/dead-letters.js";
 import { CommitRounds } from "../persistence/log/commit-rounds.js";
 import type { Namespace } from "../persistence/namespace.js";
+import { PositionFiles } from "../persistence/position-files.js";
 import { applyRetention, type NamespaceOptions, provision } from "../persistence/provision.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { announce } from "../telemetry/discovery.js";
@@ -52,6 +53,8 @@ export interface EngineOptions {
   readonly replicas?: number;
   /** How many commands this engine has in flight to each participant. Default 256. */
   readonly maxInFlight?: number;
+  /** Where it keeps how far its logs have come, by which it notices a restore of the broker. Default `.skald/app`. */
+  readonly dataDir?: string;
   /** Where its metrics and its readiness show. One monitor watches one engine at a time. */
   readonly monitor?: Monitor;
   /** Ends a start that is still waiting for the broker. */
@@ -69,6 +72,7 @@ const engineOptions: OptionNames<EngineOptions> = {
   partitions: true,
   replicas: true,
   maxInFlight: true,
+  dataDir: true,
   monitor: true,
   signal: true,
 };
@@ -80,7 +84,7 @@ const maxPruneIntervalMs = 3_600_000;
 export async function startEngine(bus: Bus, options: EngineOptions): Promise<Engine> {
   checkOptions("startEngine()", options, engineOptions);
   const { stepTimeout = defaultLimits.stepTimeoutMs, retryFor = defaultLimits.retryForMs, retention } = options;
-  const { warnAfter = defaultWarnAfterMs, signal = new AbortController().signal } = options;
+  const { warnAfter = defaultWarnAfterMs, dataDir = ".skald/app", signal = new AbortController().signal } = options;
   const limits = {
     stepTimeoutMs: toPositiveMs(stepTimeout, "the step timeout"),
     retryForMs: toPositiveMs(retryFor, "retryFor"),
@@ -93,6 +97,7 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
   const retentionMs = retention === undefined ? undefined : toPositiveMs(retention, "the retention");
   if (retentionMs !== undefined && retentionMs < 1000)
     throw new SkaldError("invalid", "the retention must be at least 1s");
+  if (typeof dataDir !== "string" || dataDir === "") throw new SkaldError("invalid", "dataDir must be a folder's path");
   const partitions = count(options.partitions, "partitions", 256);
   const replicas = count(options.replicas, "replicas", 5);
   options.monitor?.require("the engine", bus, () => "is waiting for JetStream");
@@ -117,6 +122,7 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
     sendQueues: new SendQueues(bus, flow, maxInFlight),
     batches: new CommandBatches(bus),
     flow,
+    positionFiles: new PositionFiles(bus, namespace.id, dataDir),
     rounds: new CommitRounds(bus),
     outages,
     observers,
@@ -177,7 +183,7 @@ export class Engine {
   constructor(context: EngineContext) {
     this.context = context;
     this.ownership = new Ownership(context);
-    this.scheduler = new Scheduler(context, this.ownership.membership);
+    this.scheduler = new Scheduler(context, this.ownership);
     this.#gateway = new Gateway(context, this.ownership);
     const stopAnswering = answerSurveys(context, this.ownership, () => this.report());
     this.#lifetime.signal.addEventListener("abort", stopAnswering);

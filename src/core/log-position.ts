@@ -25,6 +25,16 @@ export function laterOf(stored: LogPosition | undefined, sent: LogPosition | und
   return !sent || (stored && isBefore(sent, stored)) ? stored : sent;
 }
 
+/** The newest position of each owner. After a restore, a later owner's does not show that the log has an earlier one's. */
+export function newestOfEachOwner(positions: readonly LogPosition[]): LogPosition[] {
+  const newest = new Map<string, LogPosition>();
+  for (const position of positions) {
+    const owner = `${logOf(position)} ${position.epoch}`;
+    if ((newest.get(owner)?.seq ?? -1) < position.seq) newest.set(owner, position);
+  }
+  return [...newest.values()];
+}
+
 /** The newest position of each log. */
 export function newestOf(positions: Iterable<LogPosition | undefined>): LogPosition[] {
   const newest = new Map<string, LogPosition>();

@@ -157,7 +157,7 @@ export class PartitionStore {
     await archive.flush();
     await archive.index.review(log.checkpoint.archive.newest);
     // With nothing to drop, a write still has to show that no other owner knows better.
-    await (erased.records.length > 0 ? this.#trimmer.dropAll(this.entries) : log.append());
+    await (erased.records.length > 0 ? Promise.all([log.attest(), this.#trimmer.dropAll(this.entries)]) : log.append());
     return erased;
   }
 

@@ -14,6 +14,7 @@ export type Headers = Readonly<Record<string, string>>;
 
 export interface BusOptions {
   readonly namespace: string;
+  readonly servers: string;
   readonly logger: Logger;
   readonly inboxPrefix?: string;
   readonly jsDomain?: string;
@@ -26,6 +27,8 @@ const flushOnCloseMs = 2000;
 export class Bus {
   /** The client itself, for JetStream. */
   readonly nats: NatsConnection;
+  /** @internal The hosts that it was told to connect to. */
+  readonly servers: string;
   readonly subjects: Subjects;
   readonly logger: Logger;
   readonly inboxPrefix: string | undefined;
@@ -42,8 +45,12 @@ export class Bus {
   #connected = true;
   #maxPayload: number;
 
-  constructor(nats: NatsConnection, { namespace, logger, inboxPrefix, jsDomain, keys = Keys.none }: BusOptions) {
+  constructor(
+    nats: NatsConnection,
+    { namespace, servers, logger, inboxPrefix, jsDomain, keys = Keys.none }: BusOptions,
+  ) {
     this.nats = nats;
+    this.servers = servers;
     this.subjects = new Subjects(namespace);
     this.logger = logger;
     this.keys = keys;

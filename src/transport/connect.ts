@@ -118,7 +118,8 @@ export async function connect(options: ConnectOptions = {}): Promise<Bus> {
       const nats = await connectNats(settings);
       // From here on a refusal may be a server that is still loading its accounts, so keep trying.
       Object.assign((nats as unknown as { options: ConnectionOptions }).options, { ignoreAuthErrorAbort: true });
-      return new Bus(nats, { namespace, logger, inboxPrefix: settings.inboxPrefix, jsDomain, keys });
+      const servers = [settings.servers].flat().sort().join();
+      return new Bus(nats, { namespace, servers, logger, inboxPrefix: settings.inboxPrefix, jsDomain, keys });
     } catch (error) {
       const final = isRefusal(error);
       // The client drops the TLS alert that says so, and reports silence.

@@ -4,7 +4,7 @@ import { vi } from "vitest";
 import { readLetters } from "../../src/persistence/dead-letters.js";
 import { decode, encode } from "../../src/transport/codec.js";
 import { streamInfo } from "../../src/transport/jetstream/api.js";
-import { cleanUp, skald, startBroker, until } from "../support/index.js";
+import { cleanUp, skald, startBroker, tempDir, until } from "../support/index.js";
 import { approval, basket, nap, order } from "./sagas.js";
 
 export const down = { outcome: "retry", message: "down" };
@@ -76,11 +76,16 @@ export async function world({ timings, stand: standsIn = true, ...brokerOptions 
     processClock,
     once: createClient(bus, { retryFor: 0, timeout: "20s" }),
 
-    /** An engine in this process, on a connection of its own that `prepare` may tamper with. */
+    /** An engine in this process, with a folder of its own, and a connection that `prepare` may tamper with. */
     async engine(options = {}, prepare = (_bus) => {}) {
       const own = await open(broker.url, logs, timings);
       prepare(own);
-      const engine = await startEngine(own, { sagas: [order, approval, nap, basket], partitions: 2, ...options });
+      const engine = await startEngine(own, {
+        sagas: [order, approval, nap, basket],
+        partitions: 2,
+        dataDir: tempDir(),
+        ...options,
+      });
       cleanUp(() => engine.stop());
       return engine;
     },

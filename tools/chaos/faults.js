@@ -48,16 +48,17 @@ const harms = {
     await sleep(forMs);
     await whileDown(member, 0, () => member.disk.makeRoom());
   },
-  /** Every broker goes back to one moment. With `others`, no engine is left that remembers a later one. */
-  async restore({ fleet, others }, forMs) {
+  /** Every broker goes back to one moment. The `others` are killed with them, and the `absent` never saw a later one. */
+  async restore({ fleet, others, absent }, forMs) {
     const { brokers } = fleet;
+    await Promise.all(absent.map((member) => member.kill()));
     const backupAt = Date.now();
     await whileFrozen(brokers, () => brokers.map(({ disk }) => disk.backUp()));
     await sleep(forMs);
     await Promise.all([...brokers, ...others].map((member) => member.kill()));
     for (const { disk } of brokers) disk.restore();
     fleet.backupAt = backupAt;
-    await Promise.all([...brokers, ...others].map((member) => member.start()));
+    await Promise.all([...brokers, ...others, ...absent].map((member) => member.start()));
   },
   pause: ({ name, fleet }, forMs) =>
     during(
@@ -117,7 +118,7 @@ async function retryWhileUnavailable(action) {
 }
 
 /** Every kind of fault: its harm, the targets that it takes one or all of, and its shortest and longest time. */
-function deckOf(fleet, systems, deal) {
+function deckOf(fleet, systems, deal, firstRestore) {
   const { brokers, engines, replicas, members, links, routes, postgres } = fleet;
   const one = (harm, noun, among, ms) => ({ kind: `${harm} ${noun}`, harm, among, ms });
   const all = (harm, noun, among, ms) => ({ ...one(harm, noun, among, ms), all: true });
@@ -128,11 +129,15 @@ function deckOf(fleet, systems, deal) {
   // Always the same broker, since a disk that is damaged stays so. The other two keep every copy that matters.
   const weak = brokers.slice(-1);
   const pausable = ["trip", "vault.pay", "payments.capture"].map((name) => ({ name, fleet }));
-  const restoring = (noun, others) => ({
-    ...one("restore", noun, [{ name: noun, fleet, others }], [1000, 5000]),
-    takes: [...brokers, ...others, ...pausable],
+  const restoring = (noun, others = [], absent = []) => ({
+    ...one("restore", noun, [{ name: noun, fleet, others, absent }], [1000, 5000]),
+    takes: [...brokers, ...others, ...absent, ...pausable],
   });
-  const restores = [restoring("every broker", []), restoring("every broker, with no engine left", engines)];
+  const restores = [
+    restoring("every broker, with no other process left", engines, replicas),
+    restoring("every broker"),
+    restoring("every broker, with no engine left", engines),
+  ];
   return [
     { ...one("split", "one broker off", cutOff, [1000, 10_000]), takes: routes },
     { ...one("split", "two brokers apart", opposite, [1000, 10_000]), takes: routes },
@@ -143,7 +148,7 @@ function deckOf(fleet, systems, deal) {
     ...(canFill
       ? [one("fill", "a broker's disk", brokers, [1000, 5000]), all("fill", "every disk", brokers, [1000, 4000])]
       : []),
-    ...(deal % dealsPerRestore === 0 ? [restores[(deal / dealsPerRestore) % 2]] : []),
+    ...(deal % dealsPerRestore === 0 ? [restores[(firstRestore + deal / dealsPerRestore) % restores.length]] : []),
     // A restore would bring back a pause that has been ended, so it takes these too.
     one("pause", "a saga or a command", pausable, [1000, 6000]),
     ...Object.entries(groups).flatMap(([noun, group]) => [
@@ -165,8 +170,9 @@ function deckOf(fleet, systems, deal) {
 
 /** Yields storms without end. Kinds are dealt from a shuffled deck, so every kind comes before any comes twice. */
 export function* storms(fleet, systems, random) {
+  const firstRestore = random.between(0, 2);
   for (let [hand, deal] = [[], 0]; ; ) {
-    if (hand.length === 0) hand = random.shuffled(deckOf(fleet, systems, deal++));
+    if (hand.length === 0) hand = random.shuffled(deckOf(fleet, systems, deal++, firstRestore));
     const size = random.between(2, maxFaultsPerStorm);
     const taken = new Set();
     const storm = [];

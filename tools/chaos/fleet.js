@@ -106,15 +106,18 @@ export class Fleet {
     if (shareTransactions) env.BOOKSTORE_SHARE_TRANSACTIONS = "1";
     const serve = async (group, name, flags) => {
       const own = await link(name);
-      const args = [skald, "serve", app, "--server", own.url, "--data", this.dataDir, ...flags];
+      const args = [skald, "serve", app, "--server", own.url, ...flags];
       const member = new Member(name, () => new Child(process.execPath, args, { env }), this);
       member.link = own;
       await member.start();
       group.push(member);
     };
     const limits = ["--step-timeout", stepTimeout, "--retry-for", retryFor];
-    for (const number of [1, 2, 3]) await serve(this.engines, `engine-${number}`, ["--role", "engine", ...limits]);
-    for (const number of [1, 2]) await serve(this.replicas, `replica-${number}`, ["--role", "participants"]);
+    // Each has a folder of its own, as on a machine of its own.
+    for (const name of ["engine-1", "engine-2", "engine-3"])
+      await serve(this.engines, name, ["--role", "engine", "--data", join(this.folder, name), ...limits]);
+    for (const number of [1, 2])
+      await serve(this.replicas, `replica-${number}`, ["--role", "participants", "--data", this.dataDir]);
     await this.serving();
   }
 

@@ -31,14 +31,14 @@ export class Hearing {
   /** By process. */
   readonly #checked = new Map<string, readonly LogPosition[]>();
   #lastDecision: LogPosition | undefined;
-  #recordsTold: number;
+  #newsTold: number;
   #changed = false;
 
   constructor(store: PartitionStore) {
     this.#store = store;
     this.#witnesses = new Map(store.log.checkpoint.witnesses);
     this.#unheard = new Set(this.#witnesses.keys());
-    this.#recordsTold = store.log.recordsAppended;
+    this.#newsTold = store.log.newsAppended;
     for (const { startedAt } of store.entries.values()) this.#lastStartedAt = Math.max(this.#lastStartedAt, startedAt);
   }
 
@@ -48,7 +48,7 @@ export class Hearing {
 
   /** Whether the log has decisions of which the participants have not been told. */
   get hasNews(): boolean {
-    return this.#store.log.recordsAppended !== this.#recordsTold;
+    return this.#store.log.newsAppended !== this.#newsTold;
   }
 
   /** The unheard witnesses that could contradict what this saga does next. */
@@ -74,8 +74,8 @@ export class Hearing {
   /** What the next question says of this log. */
   tell(brief: boolean): Head {
     const { log } = this.#store;
-    if (log.recordsAppended !== this.#recordsTold) this.#lastDecision = log.position;
-    if (log.idle) this.#recordsTold = log.recordsAppended;
+    if (log.newsAppended !== this.#newsTold) this.#lastDecision = log.position;
+    if (log.idle) this.#newsTold = log.newsAppended;
     const issued = [...this.#witnesses].filter((entry): entry is [string, LogPosition] => entry[1] !== null);
     const checked = [...this.#checked.values()].flat();
     if (!brief) this.#checked.clear();

@@ -1,3 +1,4 @@
+import type { LogPosition } from "../../core/protocol.js";
 import { watchdogOf } from "../../runtime/watchdog.js";
 import type { Subscription } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
@@ -19,6 +20,8 @@ export interface Heartbeat {
   readonly format: number;
   /** The id of the key with which it encrypts. */
   readonly key?: string;
+  /** How far it has seen the logs reach that are others' now. */
+  readonly witnessed?: readonly LogPosition[];
   /** Asks the others to answer at once. */
   readonly hello?: boolean;
   /** It may be silent for this much longer: it has so little of the processor that judging a saga's code takes long. */
@@ -34,7 +37,7 @@ export class Membership {
   readonly #timer: NodeJS.Timeout;
   readonly #unwatch: () => void;
 
-  constructor(context: EngineContext, own: () => Heartbeat, onHeard: () => void) {
+  constructor(context: EngineContext, own: () => Heartbeat, onHeard: (heartbeat: Heartbeat) => void) {
     const { bus, outages, id } = context;
     this.#context = context;
     this.#own = own;
@@ -44,7 +47,7 @@ export class Membership {
       if (heartbeat.engine === id || !Array.isArray(heartbeat.claimed) || !Array.isArray(heartbeat.definitions)) return;
       this.#peers.set(heartbeat.engine, { heartbeat, heardAt: performance.now() });
       if (heartbeat.hello) this.beat();
-      onHeard();
+      onHeard(heartbeat);
     });
     // We were the ones away, so the others' silence says nothing about them.
     this.#unwatch = outages.onEnd(() => {

@@ -121,13 +121,17 @@ export class OwnedPartition {
   }
 
   #tryOpening(): void {
-    this.#open((store) => store.open(this.#witnesses.ask())).catch(() => {});
+    // The last owner may have shared this engine's folder.
+    const filed = this.#context.positionFiles.read(this.number);
+    const witnessed = this.#witnesses.ask().then((heard) => [...filed, ...heard]);
+    this.#open((store) => store.open(witnessed)).catch(() => {});
   }
 
   async #open(opening: Opening): Promise<void> {
-    const { bus, namespace, rounds } = this.#context;
+    const { bus, namespace, rounds, positionFiles } = this.#context;
     const store = new PartitionStore(bus, namespace, this.number, rounds);
     const { log } = store;
+    positionFiles.follow(store);
     const began = performance.now();
     const earlier = this.store;
     this.store = store;

@@ -34,11 +34,16 @@ export class Ownership {
 
   constructor(context: EngineContext) {
     this.#context = context;
-    this.#witnesses = new Witnesses(context.bus, this.owned);
+    this.#witnesses = new Witnesses(context.bus, this.owned, context.positionFiles.read());
+    context.flow.pauses.onChange(() => this.attest());
     this.membership = new Membership(
       context,
       () => this.heartbeat(),
-      () => this.#review(),
+      ({ engine, witnessed = [] }) => {
+        const positions = witnessed.filter(({ namespaceId }) => namespaceId === context.namespace.id);
+        this.#witnesses.hear({ id: engine, brief: true, positions });
+        this.#review();
+      },
     );
   }
 
@@ -82,7 +87,13 @@ export class Ownership {
       startedAt: this.#startedAt,
       format: namespaceFormat,
       key: bus.keys.current,
+      witnessed: this.#witnesses.remembered.filter(({ partition }) => !this.owned.has(partition)),
     };
+  }
+
+  /** Lets the witnesses show a restore that takes back what an operator has just changed in the catalog. */
+  attest(): void {
+    for (const { partition } of this.owned.values()) partition?.store.log.attest().catch(() => {});
   }
 
   async stop(): Promise<void> {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../core/errors.js";
-import { isBefore, logOf } from "../../core/log-position.js";
+import { isBefore, newestOfEachOwner } from "../../core/log-position.js";
 import type { LogPosition } from "../../core/protocol.js";
 import { storeNotice } from "../../persistence/notices.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
@@ -9,6 +9,9 @@ import { isNoResponders } from "../../transport/requester.js";
 import type { DatabaseReport, Head, Testimony } from "../../transport/testimony.js";
 import { readPosition } from "../../transport/wire.js";
 import type { Hearing } from "./hearing.js";
+
+/** A witness says again at every question what it still knows, so only those long gone are forgotten. */
+const maxHeard = 2048;
 
 /** A partition that this engine owns. It has a hearing while it is served. */
 interface Listener {
@@ -26,27 +29,41 @@ export class Witnesses {
   readonly #inbox: string;
   readonly #subscription: Subscription;
   readonly #timer: NodeJS.Timeout;
-  /** The newest of each partition of each namespace, whoever saw it. */
-  readonly #newest = new Map<string, LogPosition>();
+  /** What this engine has seen itself, and what it has heard from others. */
+  #remembered: readonly LogPosition[];
+  #heard: readonly LogPosition[] = [];
   #round: { readonly heard: Promise<unknown>; readonly end: AbortController } | undefined;
   #askedAt = performance.now();
   #toldAt = performance.now();
 
-  constructor(bus: Bus, listeners: ReadonlyMap<number, Listener>) {
+  constructor(bus: Bus, listeners: ReadonlyMap<number, Listener>, remembered: readonly LogPosition[]) {
+    this.#remembered = remembered;
     this.#bus = bus;
     this.#listeners = listeners;
     this.#inbox = bus.newInbox();
     this.#subscription = bus.subscribe(this.#inbox, (message) => {
       if (isNoResponders(message)) this.#round?.end.abort();
-      else this.#hear(decode(message.data) as unknown as Testimony);
+      else this.hear(decode(message.data) as unknown as Testimony);
     });
     this.#timer = setInterval(() => this.#askIfDue(), bus.timings.hearWitnessesMs);
   }
 
-  /** An engine is a witness too, of the logs that it has owned. */
+  get remembered(): readonly LogPosition[] {
+    return this.#remembered;
+  }
+
+  /** An engine is a witness too, of the logs that it has owned. Each was checked against all that it remembered before. */
   remember(position: LogPosition): void {
-    const known = this.#newest.get(logOf(position));
-    if (!known || isBefore(known, position)) this.#newest.set(logOf(position), position);
+    this.#remembered = [...this.#remembered.filter((earlier) => !isBefore(earlier, position)), position];
+  }
+
+  hear({ id, brief, positions: sent, databases }: Testimony): void {
+    if (!Array.isArray(sent)) return;
+    const positions = sent.map(readPosition);
+    if (positions.length > 0) this.#heard = newestOfEachOwner([...this.#heard, ...positions]).slice(-maxHeard);
+    for (const listener of this.#listeners.values()) listener.hear({ id, brief, positions, databases });
+    // If the letter cannot be stored, the database says the same at the next question.
+    for (const database of databases ?? []) this.#reportRestore(database).catch(() => {});
   }
 
   /** All that is known once the participants have had a moment to answer. */
@@ -63,7 +80,7 @@ export class Witnesses {
       this.#publish(false);
     }
     await this.#round.heard;
-    return [...this.#newest.values()];
+    return [...this.#remembered, ...this.#heard];
   }
 
   stop(): void {
@@ -108,15 +125,6 @@ export class Witnesses {
     }
     const half = heads.length >> 1;
     for (const part of [heads.slice(0, half), heads.slice(half)]) this.#publishInParts(part, brief);
-  }
-
-  #hear({ id, brief, positions: sent, databases }: Testimony): void {
-    if (!Array.isArray(sent)) return;
-    const positions = sent.map(readPosition);
-    for (const position of positions) this.remember(position);
-    for (const listener of this.#listeners.values()) listener.hear({ id, brief, positions, databases });
-    // If the letter cannot be stored, the database says the same at the next question.
-    for (const database of databases ?? []) this.#reportRestore(database).catch(() => {});
   }
 
   async #reportRestore({ commands, forgotten: [position] }: DatabaseReport): Promise<void> {

@@ -85,7 +85,12 @@ export class Stage {
   async orchestrate({ without, ...flags }: EngineFlags & { without?: string } = {}): Promise<Variants> {
     const variants = await withVariants(this.shop);
     const participants = variants.participants.filter(({ name }) => name !== without);
-    await startService(this.bus, { sagas, participants }, { partitions: 1, ...flags }, this.stack.lifetime);
+    await startService(
+      this.bus,
+      { sagas, participants },
+      { partitions: 1, data: this.stack.dataDir, ...flags },
+      this.stack.lifetime,
+    );
     return variants;
   }
 

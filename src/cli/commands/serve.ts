@@ -45,11 +45,12 @@ async function serve(module: string, flags: ServeFlags, lifetime: Lifetime): Pro
   ]);
   const logger = await createLogger(flags.logLevel);
   const monitor = flags.metrics === undefined ? undefined : await openMonitor(flags.metrics, logger, lifetime);
-  const app = await unlessAborted(signal, loadApp(module, { dataDir: dataDirOf(module, flags), role, only, logger }));
+  const dataDir = dataDirOf(module, flags);
+  const app = await unlessAborted(signal, loadApp(module, { dataDir, role, only, logger }));
   defer(app.close);
   const bus = await openBus(flags, { wait: true, signal, logger });
   defer(() => bus.close());
-  await startService(bus, app, flags, lifetime, monitor);
+  await startService(bus, app, { ...flags, data: dataDir }, lifetime, monitor);
   await aborted(signal);
   logger.info("stopping");
 }

@@ -20,15 +20,13 @@ export interface DevApp {
 export async function loadDevApp(module: string, flags: DevFlags, logger: Logger, lifetime: Lifetime): Promise<DevApp> {
   const { signal, defer } = lifetime;
   if (flags.once || !flags.reload || module === "bookstore") {
-    const app = await unlessAborted(
-      signal,
-      loadApp(module, { dataDir: dataDirOf(module, flags), role: "all", logger }),
-    );
+    const dataDir = dataDirOf(module, flags);
+    const app = await unlessAborted(signal, loadApp(module, { dataDir, role: "all", logger }));
     defer(app.close);
     const labels = app.sagas.map(({ label }) => label);
     const serve = async (bus: Bus): Promise<void> => {
       await requireSameSteps(bus, labels, module, flags);
-      await startService(bus, app, flags, lifetime);
+      await startService(bus, app, { ...flags, data: dataDir }, lifetime);
     };
     return { labels, reloads: false, serve };
   }

@@ -30,7 +30,10 @@ const engineOptions = [
 export function withService(command: Command): Command {
   command
     .argument("<module>", "a TypeScript or JavaScript file with sagas and participants, or bookstore")
-    .option("--data <folder>", "where embedded databases live (default .skald/app, or .skald/bookstore)");
+    .option(
+      "--data <folder>",
+      "for embedded databases and the engine's own files (default .skald/app, or .skald/bookstore)",
+    );
   for (const [flags, description, parse] of engineOptions) {
     command.addOption(new Option(flags, description).argParser(parse).helpGroup("Engine:"));
   }

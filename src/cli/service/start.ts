@@ -31,7 +31,14 @@ export async function startService(
   }
   if (sagas.length + schedules.length > 0) {
     defer(keepLargeHeapTight());
-    const engine = await startEngine(bus, { sagas, schedules, ...engineOptionsOf(flags), signal, monitor });
+    const engine = await startEngine(bus, {
+      sagas,
+      schedules,
+      ...engineOptionsOf(flags),
+      dataDir: flags.data,
+      signal,
+      monitor,
+    });
     defer(() => engine.stop());
     service.engine = engine;
   }

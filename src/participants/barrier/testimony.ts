@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { commandName } from "../../core/contract.js";
 import { messageOf } from "../../core/errors.js";
-import { concerns, isBefore, isSameOwner, logOf, newestOf } from "../../core/log-position.js";
+import { concerns, isBefore, isSameOwner, logOf, newestOf, newestOfEachOwner } from "../../core/log-position.js";
 import type { LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import type { DatabaseReport, Head, PositionsQuestion, Testimony } from "../../transport/testimony.js";
@@ -39,13 +39,8 @@ export async function testify(
     }),
   );
   const read = reports.flat();
-  // One database's later owner must not hide what another has seen of an earlier one.
-  const byOwner = new Map<string, LogPosition>();
-  for (const position of read.flatMap(({ seen }) => seen)) {
-    const owner = `${logOf(position)} ${position.epoch}`;
-    if ((byOwner.get(owner)?.seq ?? -1) < position.seq) byOwner.set(owner, position);
-  }
-  return { brief, positions: [...byOwner.values()], databases: read.map(({ seen: _, ...report }) => report) };
+  const positions = newestOfEachOwner(read.flatMap(({ seen }) => seen));
+  return { brief, positions, databases: read.map(({ seen: _, ...report }) => report) };
 }
 
 async function compare(

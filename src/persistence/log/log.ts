@@ -38,6 +38,7 @@ export interface Trouble {
 class OpenBlock {
   readonly records: LogRecord[] = [];
   bytes = 0;
+  hasNews = false;
   resolve!: () => void;
   reject!: (error: unknown) => void;
   readonly acknowledged = new Promise<void>((resolve, reject) => {
@@ -62,8 +63,10 @@ export class Log implements Committer {
   /** Blocks are acknowledged in the order that they were begun. */
   blocksBegun = 0;
   blocksAcknowledged = 0;
-  /** Not counting checkpoints. */
-  recordsAppended = 0;
+  /** Counts what a restore must not take away unnoticed: every record but a checkpoint, and every `attest`. */
+  newsAppended = 0;
+  /** Called when news is durable, before anyone else learns of that. */
+  onNews: ((position: LogPosition) => void) | undefined;
   /** The broker's time of the last message before this owner's fence, if there was one. */
   previousWriteAt: number | undefined;
   /** The floor of the last checkpoint that was acknowledged. */
@@ -183,12 +186,20 @@ export class Log implements Committer {
     if (record) {
       const bytes = sizeOf(record);
       block.records.push(record);
-      if (record[0] !== Kind.checkpoint) this.recordsAppended++;
+      if (record[0] !== Kind.checkpoint) this.#countNews(block);
       block.bytes += bytes;
       this.#queuedBytes += bytes;
     }
     this.#rounds.review();
     return block.acknowledged;
+  }
+
+  /** A write that the witnesses hear of. It follows a change in another stream, whose loss by a restore then shows too. */
+  attest(): Promise<void> {
+    const written = this.append();
+    const block = this.#queue.at(-1);
+    if (block) this.#countNews(block);
+    return written;
   }
 
   close(cause: unknown = new PartitionLost(this.partition)): void {
@@ -210,6 +221,8 @@ export class Log implements Committer {
       }
       this.#headSeq = firstSeq;
       this.#blockEndSeq = this.#lastSeq;
+      const position = block.hasNews && !this.signal.aborted && this.position;
+      if (position) this.onNews?.(position);
     } catch (error) {
       this.close(error);
     }
@@ -246,6 +259,11 @@ export class Log implements Committer {
     this.trouble = undefined;
     this.#behindSince = undefined;
     return result;
+  }
+
+  #countNews(block: OpenBlock): void {
+    block.hasNews = true;
+    this.newsAppended++;
   }
 
   #store(frame: Uint8Array, after?: number): Promise<number> {

@@ -19,7 +19,7 @@ export class Trimmer {
   readonly #log: Log;
   readonly #isForgetting: (entry: StoredSaga) => boolean;
   readonly #inTurn = pLimit(1);
-  #trimmedAtRecord = -1;
+  #trimmedAtNews = -1;
   #damaged = false;
 
   constructor(bus: Bus, log: Log, isForgetting: (entry: StoredSaga) => boolean) {
@@ -66,15 +66,15 @@ export class Trimmer {
       await this.copyForward(entries);
       await this.#purge(entries, 0);
       this.#damaged = false;
-    } else if (log.recordsAppended !== this.#trimmedAtRecord) {
-      const appended = log.recordsAppended;
+    } else if (log.newsAppended !== this.#trimmedAtNews) {
+      const appended = log.newsAppended;
       const liveBytes = await this.#purge(entries, first_seq);
       const { bytes } = (await streamInfo(this.#bus, log.stream)).state;
       if (bytes > 2 * liveBytes + slackBytes && !log.trouble) {
         await this.copyForward(entries);
         await this.#purge(entries, 0);
       }
-      this.#trimmedAtRecord = appended;
+      this.#trimmedAtNews = appended;
     }
   }
 

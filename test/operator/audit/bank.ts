@@ -48,7 +48,7 @@ export async function serveShop(shop, server, { namespace = "skald", only = ["st
     running[name] = await startParticipants(bus, [shop.participants[name]]);
   };
   for (const name of only) await start(name);
-  const engine = await startEngine(bus, { sagas: [order], partitions: 2, ...options });
+  const engine = await startEngine(bus, { sagas: [order], partitions: 2, dataDir: tempDir(), ...options });
   const stop = async () => {
     await engine.stop();
     await Promise.all(Object.values(running).map((each) => each.stop()));

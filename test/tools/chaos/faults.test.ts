@@ -26,7 +26,11 @@ test("the seed decides the storms, every kind comes in turn, and no target has t
   const kinds = plan(1).flatMap((storm) => storm.map(({ kind }) => kind));
   const count = new Set(kinds).size;
   expect(kinds).toEqual(
-    expect.arrayContaining(["split one broker off", "damage a broker's files", "restore every broker"]),
+    expect.arrayContaining([
+      "split one broker off",
+      "damage a broker's files",
+      expect.stringContaining("restore every broker"),
+    ]),
   );
   expect(new Set(kinds.slice(0, count)).size).toBe(count);
   for (const storm of plan(1)) {
