@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { fetchMessage } from "../transport/jetstream/api.js";
+import { readMessage } from "../transport/jetstream/checked-reads.js";
 import type { Feed, FeedParts } from "./feed.js";
 import type { Notes } from "./witness/notes.js";
 import type { StreamPosition } from "./witness/position.js";
@@ -23,7 +23,7 @@ export async function pruneEventRows(
   const { command } = feed.subscription;
   const verified = async (): Promise<number> => (await positions.find(feed.topic))?.value.seq ?? 0;
   const now = Date.now();
-  const next = await fetchMessage(bus, feed.durable.stream, { seq: (await verified()) + 1, next_by_subj: ">" });
+  const next = await readMessage(bus, feed.durable.stream, { seq: (await verified()) + 1, next_by_subj: ">" });
   const horizon = await store.events.raiseHorizon(command, namespace, (next?.at ?? now) - keepMs);
   if (horizon === 0) return;
   // The verifier takes an event without a row for one that was skipped, so it must have passed all that were handled.

@@ -1,4 +1,5 @@
 // Which keys the stored data needs. It reads the ids that ciphertexts carry, and so needs no key itself.
+
 import { readFlows } from "../choreography/streams/flows.js";
 import { readEventStream, walkEventStream } from "../choreography/streams/streams.js";
 import type { Outline } from "../core/definition.js";
@@ -9,7 +10,8 @@ import { partIn } from "../persistence/archive/pages.js";
 import { streamName } from "../persistence/namespace.js";
 import { unseal } from "../persistence/stored-message.js";
 import type { Bus } from "../transport/bus.js";
-import { fetchMessage, type Stored } from "../transport/jetstream/api.js";
+import type { Stored } from "../transport/jetstream/api.js";
+import { readMessage } from "../transport/jetstream/checked-reads.js";
 import { readStream } from "../transport/jetstream/read-stream.js";
 import { findStream } from "../transport/jetstream/streams.js";
 import { countKey, type KeyCounts, keyIdOf } from "../transport/keys.js";
@@ -134,7 +136,7 @@ function streamReaders(bus: Bus, partitions: number): Record<string, () => Async
 async function* messagesIn(bus: Bus, stream: string): AsyncGenerator<Stored> {
   const info = await findStream(bus, stream);
   // Not the stream's last sequence, whose message may have been deleted.
-  const last = info && (await fetchMessage(bus, stream, { last_by_subj: info.config.subjects[0] as string }));
+  const last = info && (await readMessage(bus, stream, { last_by_subj: info.config.subjects[0] as string }));
   for await (const chunk of readStream(bus, stream, { to: last?.seq ?? 0 })) yield* chunk;
 }
 

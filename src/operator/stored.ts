@@ -1,4 +1,5 @@
 // Reads the streams themselves, which needs no engine and disturbs none.
+
 import pLimit from "p-limit";
 import { SkaldError } from "../core/errors.js";
 import type { ArchiveHead } from "../persistence/archive/links.js";
@@ -15,7 +16,8 @@ import { partitionOf, readNamespace, requireStream, streamName } from "../persis
 import { readAnyReplica } from "../persistence/replicas.js";
 import type { Bus } from "../transport/bus.js";
 import { readAccount } from "../transport/jetstream/account.js";
-import { Code, fetchMessage, hasCode } from "../transport/jetstream/api.js";
+import { Code, hasCode } from "../transport/jetstream/api.js";
+import { readMessage } from "../transport/jetstream/checked-reads.js";
 import { findStream } from "../transport/jetstream/streams.js";
 import { NoAnswer } from "../transport/requester.js";
 
@@ -73,7 +75,7 @@ async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Pro
   const source = { bus, partition, window };
   const index = streamName(bus, "index");
   const fromIndex = async (): Promise<PageSummary[]> => {
-    const last = await fetchMessage(bus, index, { last_by_subj: bus.subjects.index(partition) });
+    const last = await readMessage(bus, index, { last_by_subj: bus.subjects.index(partition) });
     const found: PageSummary[] = [];
     for await (const manifests of readManifests(source, head as ArchiveHead, last?.seq ?? 0)) {
       for (const { manifest } of manifests) found.push(...pagesOf(manifest, filter, window));

@@ -1,8 +1,10 @@
 // The outline of every definition that an engine has loaded, so that a saga can be drawn with no engine running.
+
 import { type Outline, type SagaDefinition, sensitiveFieldsOf } from "../core/definition.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
-import { manage, store } from "../transport/jetstream/api.js";
+import { store } from "../transport/jetstream/api.js";
+import { readSubjects } from "../transport/jetstream/checked-reads.js";
 import { streamName } from "./namespace.js";
 import { readLatest } from "./stored-message.js";
 
@@ -34,9 +36,8 @@ export async function readCatalog(bus: Bus, label: string): Promise<CatalogEntry
 
 /** The label of every definition that an engine has ever loaded. */
 export async function readLabels(bus: Bus): Promise<string[]> {
-  const filter = { subjects_filter: bus.subjects.catalog("*.*.*") };
-  const { state } = await manage(bus, ({ streams }) => streams.info(streamName(bus, "catalog"), filter));
-  return Object.keys(state.subjects ?? {}).map((subject) => subject.slice(bus.subjects.catalog("").length));
+  const subjects = await readSubjects(bus, streamName(bus, "catalog"), bus.subjects.catalog("*.*.*"));
+  return subjects.map((subject) => subject.slice(bus.subjects.catalog("").length));
 }
 
 /** Records the definitions of an engine that has passed the checks on a deploy. */

@@ -4,7 +4,8 @@ import { sagaKey } from "../core/names.js";
 import { type DeadLetter, isNotice } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
-import { fetchMessage, manage, type Stored, store } from "../transport/jetstream/api.js";
+import { manage, type Stored, store } from "../transport/jetstream/api.js";
+import { readMessage } from "../transport/jetstream/checked-reads.js";
 import { readStream } from "../transport/jetstream/read-stream.js";
 import { streamName } from "./namespace.js";
 import { fieldsOf } from "./stored-message.js";
@@ -32,7 +33,7 @@ export function unpackLetter({ seq, data }: Stored): DeadLetter | undefined {
 /** Yields the letters stored so far, oldest first. */
 export async function* readLetters(bus: Bus, signal?: AbortSignal): AsyncGenerator<StoredLetter[]> {
   const stream = streamName(bus, "deadletters");
-  const last = await fetchMessage(bus, stream, { last_by_subj: bus.subjects.deadLetter("*") });
+  const last = await readMessage(bus, stream, { last_by_subj: bus.subjects.deadLetter("*") });
   for await (const chunk of readStream(bus, stream, { to: last?.seq ?? 0, signal })) {
     yield chunk.flatMap((stored) => {
       const letter = stored.subject.startsWith(bus.subjects.deadLetter("*").slice(0, -1)) && unpackLetter(stored);

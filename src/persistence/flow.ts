@@ -1,10 +1,12 @@
 // What engines share across partitions: the quotas of limited commands, and the tickets of sagas that queue by key.
+
 import { createHash } from "node:crypto";
 import type { KeyQueue } from "../core/key-queue.js";
 import type { Account } from "../core/permits.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
-import { fetchMessage, manage, replaceOnSubject, requireFormat, store } from "../transport/jetstream/api.js";
+import { manage, replaceOnSubject, requireFormat, store } from "../transport/jetstream/api.js";
+import { readMessage, readSubjects, walkStream } from "../transport/jetstream/checked-reads.js";
 import { findStream } from "../transport/jetstream/streams.js";
 import { type Namespace, requireStream, streamName } from "./namespace.js";
 import { ensureRole } from "./provision.js";
@@ -14,14 +16,14 @@ const flowFormat = 1;
 /** Made at its first use. It is not made twice, since an empty one would give a key to a second saga. */
 export async function ensureFlowStream(bus: Bus, namespace: Namespace): Promise<void> {
   const mark = bus.subjects.catalog("flow");
-  const made = (await fetchMessage(bus, streamName(bus, "catalog"), { last_by_subj: mark })) !== undefined;
+  const made = (await readMessage(bus, streamName(bus, "catalog"), { last_by_subj: mark })) !== undefined;
   if (made) await requireStream(bus, "flow");
   await ensureRole(bus, namespace, "flow");
   if (!made) await store(bus, mark, new Uint8Array());
 }
 
 export async function readAccounts(bus: Bus, subject: string): Promise<{ seq: number; accounts: Account[] }> {
-  const stored = await fetchMessage(bus, streamName(bus, "flow"), { last_by_subj: subject });
+  const stored = await readMessage(bus, streamName(bus, "flow"), { last_by_subj: subject });
   if (!stored) return { seq: 0, accounts: [] };
   const { format, accounts } = decode(stored.data);
   requireFormat(format, flowFormat, `the quota ${subject}`);
@@ -58,16 +60,11 @@ export async function takeTicket(bus: Bus, line: string, ticket: Ticket): Promis
 
 export async function firstTickets(bus: Bus, line: string, count: number): Promise<Ticket[]> {
   const tickets: Ticket[] = [];
-  for (let seq = 1; tickets.length < count; ) {
-    const stored = await fetchMessage(bus, streamName(bus, "flow"), {
-      seq,
-      next_by_subj: bus.subjects.ticket(line, "*"),
-    });
-    if (!stored) break;
+  if (count === 0) return tickets;
+  for await (const stored of walkStream(bus, streamName(bus, "flow"), bus.subjects.ticket(line, "*"))) {
     const { format, ...ticket } = decode(stored.data);
     requireFormat(format, flowFormat, `the ticket ${stored.subject}`);
-    tickets.push(ticket as unknown as Ticket);
-    seq = stored.seq + 1;
+    if (tickets.push(ticket as unknown as Ticket) >= count) break;
   }
   return tickets;
 }
@@ -77,9 +74,7 @@ export async function countTickets(bus: Bus): Promise<Map<string, number>> {
   const counts = new Map<string, number>();
   const stream = streamName(bus, "flow");
   if (!(await findStream(bus, stream))) return counts;
-  const filter = { subjects_filter: bus.subjects.ticket("*", "*") };
-  const { state } = await manage(bus, ({ streams }) => streams.info(stream, filter));
-  for (const subject of Object.keys(state.subjects ?? {})) {
+  for (const subject of await readSubjects(bus, stream, bus.subjects.ticket("*", "*"))) {
     const line = subject.split(".").at(-2) as string;
     counts.set(line, (counts.get(line) ?? 0) + 1);
   }
@@ -87,6 +82,6 @@ export async function countTickets(bus: Bus): Promise<Map<string, number>> {
 }
 
 export async function dropTicket(bus: Bus, line: string, { runId }: Ticket): Promise<void> {
-  const stored = await fetchMessage(bus, streamName(bus, "flow"), { last_by_subj: bus.subjects.ticket(line, runId) });
+  const stored = await readMessage(bus, streamName(bus, "flow"), { last_by_subj: bus.subjects.ticket(line, runId) });
   if (stored) await manage(bus, ({ streams }) => streams.deleteMessage(streamName(bus, "flow"), stored.seq, false));
 }

@@ -1,10 +1,12 @@
 // Notices are the dead letters that stay open until a person closes them: of a late effect, or of a restored database.
 // They have a subject of their own beside their saga's, so that a check of health need not read every other letter.
 // Nothing else records what they say, so the catalog keeps a second copy.
+
 import { hash } from "node:crypto";
 import type { DeadLetter } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
-import { Code, fetchMessage, hasCode, type Stored } from "../transport/jetstream/api.js";
+import { Code, hasCode } from "../transport/jetstream/api.js";
+import { walkStream } from "../transport/jetstream/checked-reads.js";
 import { storeLetter, unpackLetter } from "./dead-letters.js";
 import { streamName } from "./namespace.js";
 
@@ -14,20 +16,19 @@ export async function storeNotice(bus: Bus, letter: DeadLetter): Promise<void> {
   if (!letter.closed) await storeLetter(bus, letter);
 }
 
-/** Oldest first. It asks the stream's leader for each, so no replica's holes can hide one. */
+/** Oldest first. */
 export async function readNotices(bus: Bus): Promise<DeadLetter[]> {
   const letters = new Map<string, DeadLetter>();
   const copies = { deadletters: bus.subjects.lateEffects(), catalog: bus.subjects.catalog("late.*") };
   for (const role of ["deadletters", "catalog"] as const) {
-    const next = (seq: number): Promise<Stored | undefined> =>
-      fetchMessage(bus, streamName(bus, role), { seq, next_by_subj: copies[role] }).catch((error) => {
-        if (!hasCode(error, Code.noStream)) throw error;
-        return undefined;
-      });
-    for (let found = await next(1); found; found = await next(found.seq + 1)) {
-      const letter = unpackLetter(found);
-      // A report that is repeated opens nothing again.
-      if (letter && (letter.closed || !letters.has(letter.letterId))) letters.set(letter.letterId, letter);
+    try {
+      for await (const found of walkStream(bus, streamName(bus, role), copies[role])) {
+        const letter = unpackLetter(found);
+        // A report that is repeated opens nothing again.
+        if (letter && (letter.closed || !letters.has(letter.letterId))) letters.set(letter.letterId, letter);
+      }
+    } catch (error) {
+      if (!hasCode(error, Code.noStream)) throw error;
     }
   }
   return [...letters.values()];

@@ -1,8 +1,10 @@
 // The namespace's pauses, as one message in the catalog.
+
 import { noPauses, type Pause, type Pauses } from "../core/pauses.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
-import { fetchMessage, replaceOnSubject, requireFormat } from "../transport/jetstream/api.js";
+import { replaceOnSubject, requireFormat } from "../transport/jetstream/api.js";
+import { readMessage } from "../transport/jetstream/checked-reads.js";
 import { streamName } from "./namespace.js";
 
 const pausesFormat = 1;
@@ -14,7 +16,7 @@ export interface PauseRecord {
 }
 
 export async function readPauses(bus: Bus): Promise<PauseRecord & { readonly seq: number }> {
-  const stored = await fetchMessage(bus, streamName(bus, "catalog"), { last_by_subj: bus.subjects.catalog("pauses") });
+  const stored = await readMessage(bus, streamName(bus, "catalog"), { last_by_subj: bus.subjects.catalog("pauses") });
   if (!stored) return { seq: 0, changes: 0, pauses: noPauses };
   const { format, changes, targets } = decode(stored.data);
   requireFormat(format, pausesFormat, "the catalog's record of pauses");

@@ -1,9 +1,11 @@
 // Makes a namespace's streams, and brings those that exist up to this release.
+
 import { createHash, randomBytes } from "node:crypto";
 import prettyMs from "pretty-ms";
 import { SkaldError } from "../core/errors.js";
 import type { Bus } from "../transport/bus.js";
-import { fetchMessage, StorageFault, store } from "../transport/jetstream/api.js";
+import { StorageFault, store } from "../transport/jetstream/api.js";
+import { readMessage } from "../transport/jetstream/checked-reads.js";
 import {
   checkBroker,
   ensureStream,
@@ -120,7 +122,7 @@ async function wasMade(bus: Bus, found: StreamInfo | undefined): Promise<boolean
   if (!found) return false;
   const { name } = found.config;
   if (name === streamName(bus, "catalog")) {
-    if (await fetchMessage(bus, name, { last_by_subj: bus.subjects.catalog("made") })) return true;
+    if (await readMessage(bus, name, { last_by_subj: bus.subjects.catalog("made") })) return true;
     return ((await findRole(bus, "log_0"))?.state.last_seq ?? 0) > 0;
   }
   bus.logger.warn({ stream: streamName(bus, "catalog") }, "a stream is gone, and is made again from the others");

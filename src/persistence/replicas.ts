@@ -43,24 +43,6 @@ export async function fetchFromAnyReplica(bus: Bus, stream: string, seq: number)
   });
 }
 
-/** The newest message on a subject after `seq` that any follower or the leader has, for when the leader shows none. */
-export async function fetchLaterFromAnyReplica(
-  bus: Bus,
-  stream: string,
-  subject: string,
-  seq: number,
-): Promise<Stored | undefined> {
-  const replicas = (await streamInfo(bus, stream)).config.num_replicas;
-  const asked = new Set<string>();
-  let newest: Stored | undefined;
-  for (let tries = 0; replicas > 1 && asked.size < replicas && tries < maxTries && !newest; tries++) {
-    const onServer = (name: string): void => void asked.add(name);
-    const range = { from: seq + 1, to: Infinity, subject, untilCaughtUp: true, onServer };
-    for await (const chunk of readStream(bus, stream, range)) newest = chunk.at(-1);
-  }
-  return newest;
-}
-
 const maxStepDowns = 4;
 
 /** A leader that lacks the stream's end would give its sequences out again, so it is asked to let another lead. */

@@ -1,9 +1,11 @@
 // Each schedule's state, as one message in the catalog. It holds no payload: a tick's input is made when it is started.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ScheduleState, withStarted } from "../core/schedule-state.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
-import { Code, fetchMessage, hasCode, manage, replaceOnSubject } from "../transport/jetstream/api.js";
+import { Code, hasCode, replaceOnSubject } from "../transport/jetstream/api.js";
+import { readMessage, readSubjects } from "../transport/jetstream/checked-reads.js";
 import { streamName } from "./namespace.js";
 import { fieldsOf } from "./stored-message.js";
 
@@ -21,7 +23,7 @@ function subjectOf(bus: Bus, name: string): string {
 }
 
 export async function readSchedule(bus: Bus, name: string): Promise<StoredSchedule> {
-  const stored = await fetchMessage(bus, streamName(bus, "catalog"), { last_by_subj: subjectOf(bus, name) });
+  const stored = await readMessage(bus, streamName(bus, "catalog"), { last_by_subj: subjectOf(bus, name) });
   const fields = stored && fieldsOf(stored.data, scheduleFormat, `the state of schedule ${name}`);
   return { seq: stored?.seq ?? 0, state: fields?.terms ? (fields as unknown as ScheduleState) : undefined };
 }
@@ -60,12 +62,9 @@ export function recordStarted(bus: Bus, name: string, id: string): Promise<void>
 }
 
 export async function readScheduleNames(bus: Bus): Promise<string[]> {
-  const filter = { subjects_filter: subjectOf(bus, "*") };
   try {
-    const { state } = await manage(bus, ({ streams }) => streams.info(streamName(bus, "catalog"), filter));
-    return Object.keys(state.subjects ?? {})
-      .map((subject) => subject.slice(subjectOf(bus, "").length))
-      .sort();
+    const subjects = await readSubjects(bus, streamName(bus, "catalog"), subjectOf(bus, "*"));
+    return subjects.map((subject) => subject.slice(subjectOf(bus, "").length)).sort();
   } catch (error) {
     if (hasCode(error, Code.noStream)) return [];
     throw error;

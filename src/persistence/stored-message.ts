@@ -1,8 +1,10 @@
 // How stored messages carry their format. Those of the logs, the archive and the index are `[format, ...fields, checksum]`.
+
 import { crc32 } from "node:zlib";
 import type { Bus } from "../transport/bus.js";
 import { decode, msgpack } from "../transport/codec.js";
-import { asBuffer, Code, fetchMessage, hasCode, requireFormat } from "../transport/jetstream/api.js";
+import { asBuffer, Code, hasCode, requireFormat } from "../transport/jetstream/api.js";
+import { readMessage } from "../transport/jetstream/checked-reads.js";
 
 const storedFormat = 3;
 const checksumBytes = 4;
@@ -69,7 +71,7 @@ export async function readLatest(
   subject: string,
   format: number,
 ): Promise<Record<string, unknown> | undefined> {
-  const stored = await fetchMessage(bus, stream, { last_by_subj: subject }).catch((error) => {
+  const stored = await readMessage(bus, stream, { last_by_subj: subject }).catch((error) => {
     if (!hasCode(error, Code.noStream)) throw error;
   });
   return stored ? fieldsOf(stored.data, format, subject) : undefined;

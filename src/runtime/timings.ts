@@ -34,6 +34,8 @@ export const defaultTimings = {
   streamGoneAfterMs: 5000,
   /** How long a stream is given to elect another leader. */
   stepDownMs: 500,
+  /** How long a stream's leader is believed, once it has been compared with its followers. */
+  trustLeaderMs: 60_000,
   /** The first pause before a held partition is looked at again. It doubles four times. */
   reopenAfterMs: 4000,
   /** How long a new owner waits for the participants to say how far they have seen its log reach. */

@@ -66,7 +66,6 @@ test("a page that an erasure has rewritten is not lost when a damaged leader lac
   await until("n2 to lead the archive", leads);
   expect(await amendmentOnLeader()).toBeUndefined();
 
-  // Each read meets the replicas in a random order.
   const { records } = await until("the page", () => fetchPage(w.bus, 1));
   expect(records).toHaveLength(1);
   expect(Buffer.from(msgpack.pack(records)).includes("4111-planted")).toBe(false);

@@ -1,5 +1,7 @@
 // What a partition's owner does beside serving it. Each loop ends when the log closes.
+
 import { setTimeout as sleep } from "node:timers/promises";
+import { eventStream } from "../../choreography/streams/streams.js";
 import { messageOf } from "../../core/errors.js";
 import { recordDeploy } from "../../persistence/catalog.js";
 import { storeHead } from "../../persistence/heads.js";
@@ -9,6 +11,7 @@ import type { PartitionStore } from "../../persistence/partition-store.js";
 import { ensureRole } from "../../persistence/provision.js";
 import type { Bus } from "../../transport/bus.js";
 import { StorageFault } from "../../transport/jetstream/api.js";
+import { checkLeader } from "../../transport/jetstream/checked-reads.js";
 import { findStream } from "../../transport/jetstream/streams.js";
 import type { EngineContext } from "../context.js";
 import type { Partition } from "../saga/partition.js";
@@ -21,6 +24,7 @@ export async function keepMaintaining(context: EngineContext, store: PartitionSt
   const { partition, signal } = store.log;
   for (;;) {
     await sleep(bus.timings.maintainEveryMs * (0.75 + Math.random() / 2), undefined, { signal });
+    if (partition === 0) checkLeaders(bus);
     await Promise.all([store.maintain(), partition === 0 && remakeStreams(context)]).catch((error) => {
       if (error instanceof StorageFault) throw error;
       if (signal.aborted || !bus.connected) return;
@@ -37,6 +41,18 @@ async function remakeStreams({ bus, namespace, definitions }: EngineContext): Pr
     await ensureRole(bus, namespace, role);
     if (role === "catalog") await recordDeploy(bus, definitions.all);
   }
+}
+
+/**
+ * An operator may not be allowed to replace a damaged leader, so one engine does it for all streams. A check that fails is
+ * made again next time, and until then by whoever reads the stream.
+ */
+function checkLeaders(bus: Bus): void {
+  const streams = [
+    ...(["catalog", "heads", "archive", "index", "deadletters", "flow"] as const).map((role) => streamName(bus, role)),
+    ...(["events", "eventletters", "eventactions", "eventflows"] as const).map((role) => eventStream(bus, role)),
+  ];
+  for (const stream of streams) checkLeader(bus, stream).catch(() => {});
 }
 
 export async function recordHead(bus: Bus, { log }: PartitionStore): Promise<void> {

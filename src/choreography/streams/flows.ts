@@ -1,6 +1,7 @@
 import type { Bus } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
-import { fetchMessage, requireFormat, type Stored, store } from "../../transport/jetstream/api.js";
+import { requireFormat, type Stored, store } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import type { Flow } from "../flow.js";
 import { eventStream, walkEventStream } from "./streams.js";
 
@@ -12,7 +13,7 @@ export async function storeFlow(bus: Bus, flow: Flow): Promise<void> {
 
 export async function findFlow(bus: Bus, participant: string): Promise<Flow | undefined> {
   const last_by_subj = bus.subjects.eventFlow(participant);
-  const found = await fetchMessage(bus, eventStream(bus, "eventflows"), { last_by_subj });
+  const found = await readMessage(bus, eventStream(bus, "eventflows"), { last_by_subj });
   return found && unpackFlow(found);
 }
 

@@ -1,9 +1,11 @@
 // What operators have done to the dead letters of events, with who and why.
+
 import { isDeepStrictEqual } from "node:util";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
-import { fetchMessage, requireFormat, type Stored, store, streamInfo } from "../../transport/jetstream/api.js";
+import { requireFormat, type Stored, store, streamInfo } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import type { EventInfo, EventLetter } from "../event-type.js";
 import {
   discardEventLetter,
@@ -41,7 +43,7 @@ export async function mendEventLetter(bus: Bus, stored: StoredEventLetter, remed
     throw new SkaldError("invalid", `who and why may each have at most ${maxTextLength} characters`);
   }
   if (action === "retry") requireRetryable(stored.letter);
-  if (!(await fetchMessage(bus, eventStream(bus, "eventletters"), { seq: stored.seq }))) return false;
+  if (!(await readMessage(bus, eventStream(bus, "eventletters"), { seq: stored.seq }))) return false;
   const letter = { ...stored.letter, message: stored.letter.message.slice(0, maxTextLength) };
   await storeAction(bus, { action, by, reason, at: Date.now(), letter, event: eventIn(stored) });
   await (action === "retry" ? retryEventLetter : discardEventLetter)(bus, stored);
@@ -105,7 +107,7 @@ export class ActionLog {
   }
 
   async #holds({ seq, action }: PlacedAction): Promise<boolean> {
-    const found = await fetchMessage(this.#bus, eventStream(this.#bus, "eventactions"), { seq });
+    const found = await readMessage(this.#bus, eventStream(this.#bus, "eventactions"), { seq });
     return found?.subject === this.#subject && isDeepStrictEqual(unpackAction(this.#bus, found), action);
   }
 }

@@ -1,18 +1,11 @@
 // What a participant has failed to handle: first in its queue of retries, then as a dead letter.
 // Both hold the event's own bytes, so that one which this release cannot read is still whole for the next.
+
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
-import {
-  Code,
-  fetchMessage,
-  hasCode,
-  manage,
-  requireFormat,
-  type Stored,
-  store,
-  streamInfo,
-} from "../../transport/jetstream/api.js";
+import { Code, hasCode, manage, requireFormat, type Stored, store } from "../../transport/jetstream/api.js";
+import { readMessage, readSubjects } from "../../transport/jetstream/checked-reads.js";
 import { type Envelope, type EventLetter, isOnlyDiscarded, readEnvelope, type Topic } from "../event-type.js";
 import { eventStream, readEventStream, walkEventStream } from "./streams.js";
 
@@ -67,7 +60,7 @@ export async function* readRetries(bus: Bus): AsyncGenerator<Retry> {
 }
 
 export async function findRetry(bus: Bus, seq: number): Promise<Retry | undefined> {
-  const found = await fetchMessage(bus, eventStream(bus, "eventretries"), { seq });
+  const found = await readMessage(bus, eventStream(bus, "eventretries"), { seq });
   return found && unpackRetry(bus, found.data);
 }
 
@@ -92,7 +85,7 @@ export async function findEventLetter(
   { participant, letterId }: EventLetter,
 ): Promise<StoredEventLetter | undefined> {
   const last_by_subj = bus.subjects.eventLetter(participant, letterId);
-  const found = await fetchMessage(bus, eventStream(bus, "eventletters"), { last_by_subj });
+  const found = await readMessage(bus, eventStream(bus, "eventletters"), { last_by_subj });
   return found && unpackLetter(bus, found);
 }
 
@@ -104,7 +97,7 @@ function unpackLetter(bus: Bus, { seq, data }: Stored): StoredEventLetter {
 
 export async function countEventLetters(bus: Bus): Promise<number> {
   try {
-    return (await streamInfo(bus, eventStream(bus, "eventletters"))).state.messages;
+    return (await readSubjects(bus, eventStream(bus, "eventletters"), bus.subjects.eventLetter("*", "*"))).length;
   } catch (error) {
     if (hasCode(error, Code.noStream)) return 0;
     throw error;
@@ -137,6 +130,6 @@ export async function discardEventLetter(bus: Bus, { seq }: StoredEventLetter): 
   try {
     await manage(bus, ({ streams }) => streams.deleteMessage(stream, seq, false));
   } catch (error) {
-    if (await fetchMessage(bus, stream, { seq })) throw error;
+    if (await readMessage(bus, stream, { seq })) throw error;
   }
 }

@@ -2,7 +2,8 @@
 
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
-import { asBuffer, fetchMessage, type StoredMessage } from "../../transport/jetstream/api.js";
+import { asBuffer, type StoredMessage } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { keyIdOf, unlessAltered } from "../../transport/keys.js";
 import { eventStream } from "./streams.js";
 
@@ -22,7 +23,7 @@ export function typeOf({ subject }: StoredMessage): string {
 /** For one that has no keys. Where only participants run, the newest event is all that says whether there are any. */
 export async function requireClearEvents(bus: Bus): Promise<void> {
   const stream = eventStream(bus, "events");
-  const newest = await fetchMessage(bus, stream, { last_by_subj: bus.subjects.event("*") }).catch(() => undefined);
+  const newest = await readMessage(bus, stream, { last_by_subj: bus.subjects.event("*") }).catch(() => undefined);
   const keyId = newest && keyIdOf(newest.data);
   if (keyId) throw new SkaldError("invalid", bus.keys.lack(stream, keyId));
 }

@@ -1,15 +1,16 @@
 // The streams that participants make for events. None of them needs an engine.
+
 import { randomUUID } from "node:crypto";
 import { checkName } from "../../core/names.js";
 import type { Bus } from "../../transport/bus.js";
 import {
-  fetchMessage,
   JetStreamError,
   requireFormat,
   StorageFault,
   type Stored,
   type StoredMessage,
 } from "../../transport/jetstream/api.js";
+import { readMessage, walkStream } from "../../transport/jetstream/checked-reads.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
 import { ensureStream, findStream, type StreamInfo, type StreamPlan } from "../../transport/jetstream/streams.js";
 
@@ -94,7 +95,7 @@ export async function* readEventStream(bus: Bus, role: EventStream, subject?: st
   if (!info) return;
   requireKnown(info);
   // Not the stream's last sequence, whose message may have been deleted.
-  const last = await fetchMessage(bus, stream, { last_by_subj: subject ?? (info.config.subjects[0] as string) });
+  const last = await readMessage(bus, stream, { last_by_subj: subject ?? (info.config.subjects[0] as string) });
   for await (const chunk of readStream(bus, stream, { subject, to: last?.seq ?? 0 })) yield* chunk;
 }
 
@@ -104,8 +105,7 @@ export async function* walkEventStream(bus: Bus, role: EventStream, subject: str
   const info = await findStream(bus, stream);
   if (!info) return;
   requireKnown(info);
-  const next = (seq: number): Promise<Stored | undefined> => fetchMessage(bus, stream, { seq, next_by_subj: subject });
-  for (let found = await next(from); found; found = await next(found.seq + 1)) yield found;
+  yield* walkStream(bus, stream, subject, from);
 }
 
 /** The first sequence of a stream that was stored after a time, or the one that comes next. */
@@ -113,7 +113,7 @@ export async function firstAfter(bus: Bus, { config, state }: StreamInfo, time: 
   let [low, high] = [Math.max(1, state.first_seq), state.last_seq + 1];
   while (time > 0 && low < high) {
     const middle = Math.floor((low + high) / 2);
-    const found = await fetchMessage(bus, config.name, { seq: middle, next_by_subj: ">" });
+    const found = await readMessage(bus, config.name, { seq: middle, next_by_subj: ">" });
     if (found && found.at <= time) low = middle + 1;
     else high = middle;
   }

@@ -2,7 +2,8 @@
 
 import { streamName } from "../../persistence/namespace.js";
 import type { Bus } from "../../transport/bus.js";
-import { api, Code, fetchMessage, hasCode, streamInfo } from "../../transport/jetstream/api.js";
+import { api, Code, hasCode, streamInfo } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { consumerInfo, handledUpTo } from "../../transport/jetstream/consumer.js";
 import { anySaga } from "../event-type.js";
 import { eventStream } from "./streams.js";
@@ -71,7 +72,7 @@ async function lagsOn(bus: Bus, stream: string, ofEnded: boolean): Promise<Lag[]
     if (info.num_pending + info.num_ack_pending === 0) return [];
     const { stream_seq } = info.num_ack_pending > 0 ? info.ack_floor : info.delivered;
     const next = { seq: stream_seq + 1, next_by_subj: info.config.filter_subject };
-    const oldest = await fetchMessage(bus, stream, next);
+    const oldest = await readMessage(bus, stream, next);
     // What is older than a new subscription has not been waiting for it.
     return oldest
       ? [{ participant, name: ofEnded ? newsNamed(name) : name, since: Math.max(oldest.at, Date.parse(info.created)) }]

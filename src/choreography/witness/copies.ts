@@ -1,6 +1,7 @@
 import pLimit from "p-limit";
 import type { Bus } from "../../transport/bus.js";
-import { fetchMessage, streamInfo } from "../../transport/jetstream/api.js";
+import { streamInfo } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import type { EventRegistry } from "../registry.js";
 import type { SentCopy } from "../stores/witness.js";
 import { decryptEvent } from "../streams/stored-events.js";
@@ -25,7 +26,7 @@ export async function settleCopies(bus: Bus, { name: source, store }: EventRegis
   const verified = Math.min(info.state.last_seq, ...needs.map(({ seq }) => seq - 1));
   const due = await witness.copiesOutside(scope, Math.max(verified, droppedBy(info)), info.state.last_seq, pageSize);
   const fateOf = async ({ id, name, seq, sentAt }: SentCopy): Promise<"settled" | "waiting" | "lost"> => {
-    const found = await fetchMessage(bus, stream, { seq });
+    const found = await readMessage(bus, stream, { seq });
     if (found && decryptEvent(bus, name, found.data).includes(id)) return seq <= verified ? "settled" : "waiting";
     const trimmed = seq <= verified && sentAt > lostAt && seq <= droppedBy(await streamInfo(bus, stream));
     return trimmed ? "settled" : "lost";

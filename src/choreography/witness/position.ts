@@ -1,6 +1,7 @@
 // A subscription's place in its stream, and the ways in which a stream can turn out not to contain it.
+
 import type { Bus } from "../../transport/bus.js";
-import { fetchMessage } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import type { StreamInfo } from "../../transport/jetstream/streams.js";
 import { firstAfter, streamIdOf } from "../streams/streams.js";
 
@@ -39,7 +40,7 @@ export async function findRewrite(bus: Bus, position: StreamPosition, info: Stre
   else if (last_seq < seq) what = `${name} has gone back from message ${seq} to ${last_seq}`;
   else if (seen && seen.seq >= first_seq) {
     const same = seen.seq === last_seq && Date.parse(last_ts) === seen.at;
-    const at = same ? seen.at : (await fetchMessage(bus, name, { seq: seen.seq }))?.at;
+    const at = same ? seen.at : (await readMessage(bus, name, { seq: seen.seq }))?.at;
     if (at !== undefined && at !== seen.at) what = `${name} has gone back to before message ${seen.seq}`;
   }
   // What was stored up to the last message read is history that both have in common.
@@ -48,7 +49,7 @@ export async function findRewrite(bus: Bus, position: StreamPosition, info: Stre
 
 /** The loss that a stream has at a sequence which no replica gives. */
 export async function gapAt(bus: Bus, { config, state }: StreamInfo, seq: number): Promise<Loss> {
-  const next = await fetchMessage(bus, config.name, { seq: seq + 1, next_by_subj: ">" });
+  const next = await readMessage(bus, config.name, { seq: seq + 1, next_by_subj: ">" });
   const last = next ? next.seq - 1 : state.last_seq;
   return { what: `${config.name} has lost messages ${seq} to ${last}`, seq: last };
 }

@@ -1,6 +1,7 @@
-import { fetchAmendment, standInFor } from "../../persistence/archive/amendments.js";
+import { standInFor } from "../../persistence/archive/amendments.js";
 import type { Bus } from "../../transport/bus.js";
-import { fetchMessage, type StoredMessage } from "../../transport/jetstream/api.js";
+import type { StoredMessage } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { deleteConsumer, ensureConsumer, handledUpTo } from "../../transport/jetstream/consumer.js";
 import type { ConsumerInfo, StreamInfo } from "../../transport/jetstream/streams.js";
 import type { Dispatcher } from "../dispatcher.js";
@@ -81,9 +82,7 @@ export class Verifier {
 
   async #read(info: StreamInfo, from: number, to: number): Promise<StoredMessage[]> {
     // Asked first, since a search of every replica for a deleted message is slow, and again, since it may go meanwhile.
-    // The first time the leader's word is enough, since most messages have no amendment and will simply be read.
-    const isAmended = this.#feed.subscription.source.saga && (await fetchAmendment(this.#parts.bus, from)).amendment;
-    let standIn = isAmended ? await this.#standIn(from) : undefined;
+    let standIn = await this.#standIn(from);
     const run = standIn ? [] : await readRun(this.#parts.bus, info, from, to);
     if (run.length === 0) standIn ??= await this.#standIn(from);
     return standIn ? [standIn] : run;
@@ -109,7 +108,7 @@ export class Verifier {
     const consumer = await ensureConsumer(bus, feed.durable, await firstAfter(bus, info, feed.since));
     const passed = passedBy(consumer, last_seq);
     const seq = (await feed.formerPosition()) ?? (passed > droppedBy(info) ? passed : await this.#beforeFirst(info));
-    const message = seq > 0 ? await fetchMessage(bus, info.config.name, { seq }) : undefined;
+    const message = seq > 0 ? await readMessage(bus, info.config.name, { seq }) : undefined;
     const position = {
       streamId: streamIdOf(info),
       seq,

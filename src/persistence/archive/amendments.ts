@@ -1,11 +1,13 @@
 // A message of the archive is deleted only once an amendment stands for it, so that a gap without one is still a loss.
 // An amended page keeps its sequence and its time, and so every link to it and every manifest of it holds.
+
 import type { Erasure } from "../../core/erasure.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
-import { fetchMessage, replaceOnSubject, type Stored, type StoredMessage } from "../../transport/jetstream/api.js";
+import { replaceOnSubject, type StoredMessage } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { streamName } from "../namespace.js";
-import { fetchFromAnyReplica, fetchLaterFromAnyReplica } from "../replicas.js";
+import { fetchFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
 import type { PageLink } from "./links.js";
 
@@ -49,22 +51,9 @@ interface Revision {
   readonly amendment?: Amendment;
 }
 
-function revisionIn(bus: Bus, stored: Stored | undefined): Revision {
-  return { revision: stored?.seq ?? 0, amendment: stored && unpackTagged(bus, "amendment", stored.data) };
-}
-
-/** As the stream's leader has it. */
 export async function fetchAmendment(bus: Bus, seq: number): Promise<Revision> {
-  const subject = bus.subjects.amendment(seq);
-  return revisionIn(bus, await fetchMessage(bus, streamName(bus, "archive"), { last_by_subj: subject }));
-}
-
-/** Before a message is called lost: the leader may be the one damaged replica, and lack what explains the gap. */
-export async function fetchLaterAmendment(bus: Bus, seq: number, known: number): Promise<Revision | undefined> {
-  const found = await fetchAmendment(bus, seq);
-  if (found.revision > known) return found;
-  const stored = await fetchLaterFromAnyReplica(bus, streamName(bus, "archive"), bus.subjects.amendment(seq), known);
-  return stored && revisionIn(bus, stored);
+  const stored = await readMessage(bus, streamName(bus, "archive"), { last_by_subj: bus.subjects.amendment(seq) });
+  return { revision: stored?.seq ?? 0, amendment: stored && unpackTagged(bus, "amendment", stored.data) };
 }
 
 /** Says whether it was stored, which it is only if nobody has amended the message since that revision. */
@@ -87,14 +76,11 @@ export async function fetchCopy(bus: Bus, page: number, { copy }: Amendment): Pr
 /** For a reader of every sequence: an empty message in the place of one that was deleted on purpose, and is not lost. */
 export async function standInFor(bus: Bus, seq: number): Promise<StoredMessage | undefined> {
   // Another erasure may replace the copy meanwhile.
-  for (
-    let found = await fetchLaterAmendment(bus, seq, 0);
-    found;
-    found = await fetchLaterAmendment(bus, seq, found.revision)
-  ) {
-    const { amendment } = found;
+  for (let known = 0; ; ) {
+    const { revision, amendment } = await fetchAmendment(bus, seq);
+    if (revision <= known) return undefined;
     if (amendment?.replaced.includes(seq) && (await fetchCopy(bus, seq, amendment)))
       return { seq, at: amendment.storedAt, subject: bus.subjects.amendment(seq), data: new Uint8Array() };
+    known = revision;
   }
-  return undefined;
 }

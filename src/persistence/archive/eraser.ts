@@ -1,9 +1,11 @@
 // Takes sagas' payloads out of one partition's pages. Every step leaves the archive whole, and may be repeated.
+
 import pLimit from "p-limit";
 import type { Erasure } from "../../core/erasure.js";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
-import { fetchMessage, type Stored, store, streamInfo } from "../../transport/jetstream/api.js";
+import { type Stored, store, streamInfo } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
 import type { Log } from "../log/log.js";
 import { Field, type WholeRecord } from "../log/records.js";
@@ -72,7 +74,7 @@ export class Eraser {
         left.push(...amended.records.map((record) => ({ key: record[Field.key], why: "denied" as const, until })));
       }
       for (const seq of strays) {
-        const part = await fetchMessage(this.#bus, this.#stream, { seq });
+        const part = await readMessage(this.#bus, this.#stream, { seq });
         for (const { [Field.key]: key, [Field.since]: endedAt } of records) {
           if (part && part.at > endedAt - maxSkewMs) left.push({ key, why: "torn", until: part.at + retentionMs });
         }
@@ -110,7 +112,7 @@ export class Eraser {
     };
     const subject = bus.subjects.archive(partition);
     const fetchPart = (seq: number): Promise<Stored | undefined> => fetchFromAnyReplica(bus, this.#stream, seq);
-    const last = await fetchMessage(bus, this.#stream, { last_by_subj: subject });
+    const last = await readMessage(bus, this.#stream, { last_by_subj: subject });
     for await (const chunk of readStream(bus, this.#stream, { to: last?.seq ?? 0, subject, signal })) {
       for (const message of chunk) {
         const page = await pageEndingWith(bus, message, fetchPart);
@@ -141,7 +143,7 @@ export class Eraser {
     const bus = this.#bus;
     const { revision, amendment: earlier } = await fetchAmendment(bus, seq);
     const page = await fetchPage(bus, seq);
-    const lastPart = page && (await fetchMessage(bus, this.#stream, { seq: page.parts.at(-1) as number }));
+    const lastPart = page && (await readMessage(bus, this.#stream, { seq: page.parts.at(-1) as number }));
     if (!page || !lastPart) throw changed(seq);
     const records = page.records.map((record) => (wanted(record) ? erasedRecord(record, erasure) : record));
     const head = { storedAt: earlier?.storedAt ?? lastPart.at, at: page.at, before: page.before };

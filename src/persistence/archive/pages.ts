@@ -9,7 +9,7 @@ import { Field, type WholeRecord } from "../log/records.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
-import { type Amendment, fetchAmendment, fetchCopy, fetchLaterAmendment } from "./amendments.js";
+import { type Amendment, fetchAmendment, fetchCopy } from "./amendments.js";
 import { erasedRecord } from "./erased-record.js";
 import type { PageLink } from "./links.js";
 import { ArchiveWindow } from "./retention.js";
@@ -82,27 +82,28 @@ export function partIn(bus: Bus, message: Stored | undefined): PartFields | unde
 }
 
 /** A page that should exist, from whichever replica has it, and without what has been erased from it. */
-export function fetchPage(bus: Bus, seq: number): Promise<Page | undefined> {
+export async function fetchPage(bus: Bus, seq: number): Promise<Page | undefined> {
   const fetchPart = (part: number): Promise<Stored | undefined> =>
     fetchFromAnyReplica(bus, streamName(bus, "archive"), part);
-  return amendedPage(bus, seq, async () => {
+  const { page } = await amendedPage(bus, seq, async () => {
     const message = await fetchPart(seq);
     return message && pageEndingWith(bus, message, fetchPart);
   });
+  return page;
 }
 
 async function amendedPage(
   bus: Bus,
   seq: number,
   original: () => Promise<Page | undefined>,
-): Promise<Page | undefined> {
+): Promise<{ page?: Page; amendment?: Amendment }> {
   for (let found = await fetchAmendment(bus, seq); ; ) {
     const { revision, amendment } = found;
     const page = await (amendment?.copy.length ? copyOf(bus, seq, amendment) : original());
-    if (page) return amendment?.overlays.length ? overlaid(page, amendment) : page;
+    if (page) return { page: amendment?.overlays.length ? overlaid(page, amendment) : page };
     // What was being read may have been replaced and deleted meanwhile.
-    const later = await fetchLaterAmendment(bus, seq, revision);
-    if (!later) return undefined;
+    const later = await fetchAmendment(bus, seq);
+    if (later.revision <= revision) return { amendment };
     found = later;
   }
 }
@@ -136,9 +137,8 @@ export async function readPage(bus: Bus, message: Stored): Promise<WholeRecord[]
     if (!found) missing = seq;
     return found;
   };
-  const page = await amendedPage(bus, message.seq, () => pageEndingWith(bus, message, fetchPart));
+  const { page, amendment } = await amendedPage(bus, message.seq, () => pageEndingWith(bus, message, fetchPart));
   if (page) return page.records;
-  const amendment = (await fetchLaterAmendment(bus, message.seq, 0))?.amendment;
   const info = await streamInfo(bus, stream);
   if (amendment?.copy.length && new ArchiveWindow(info).mustKeep(amendment.storedAt)) missing = amendment.copy[0];
   else if (amendment || missing === undefined || info.state.first_seq > missing) return [];

@@ -1,9 +1,11 @@
 // The two ways to learn what one partition has archived. Each ends by throwing `DataLoss` unless all of it was there.
+
 import { setImmediate as nextTurn } from "node:timers/promises";
 import pLimit from "p-limit";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
-import { fetchMessage, type Stored } from "../../transport/jetstream/api.js";
+import type { Stored } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
 import { DataLoss } from "../data-loss.js";
 import { Field } from "../log/records.js";
@@ -110,7 +112,7 @@ async function* pagesOf({ bus, partition, window, signal }: ArchiveSource, newes
       if (page) yield page;
     }
   }
-  const last = await fetchMessage(bus, stream, { last_by_subj: subject });
+  const last = await readMessage(bus, stream, { last_by_subj: subject });
   const to = Math.max(last?.seq ?? 0, rewritten.has(newestSeq) ? 0 : newestSeq);
   const fetchPart = async (seq: number): Promise<Stored | undefined> =>
     seq < window.firstSeq ? undefined : fetchFromAnyReplica(bus, stream, seq);

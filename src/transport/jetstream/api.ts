@@ -144,12 +144,13 @@ export interface StoredMessage extends Stored {
   readonly at: number;
 }
 
-/** Reads one message from the stream's leader. */
-export async function fetchMessage(
-  bus: Bus,
-  stream: string,
-  which: { seq: number; next_by_subj?: string } | { last_by_subj: string },
-): Promise<StoredMessage | undefined> {
+export type Which = { seq: number; next_by_subj?: string } | { last_by_subj: string };
+
+/**
+ * The word of the stream's leader, which may be the one damaged replica. It is only for a caller to whom a wrong "none" does
+ * no harm, or who has a proof of its own. Everyone else calls `readMessage`.
+ */
+export async function fetchMessage(bus: Bus, stream: string, which: Which): Promise<StoredMessage | undefined> {
   try {
     const { seq, time, subject, data } = await manage(bus, ({ streams }) =>
       streams.getMessage(stream, which as MsgRequest),

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { AckPolicy, type ConsumerInfo, DeliverPolicy } from "nats";
+import { AckPolicy, type ConsumerConfig, type ConsumerInfo, DeliverPolicy } from "nats";
 import { parseInfo } from "nats/lib/jetstream/jsmsg.js";
 import pLimit, { type LimitFunction } from "p-limit";
 import { SkaldError } from "../../core/errors.js";
@@ -13,8 +13,6 @@ export interface Range {
   readonly to: number;
   readonly subject?: string;
   readonly signal?: AbortSignal;
-  /** Reading also ends when the replica has nothing more, which proves nothing of the others. */
-  readonly untilCaughtUp?: boolean;
   /** Told the name of the server whose replica is read, before the first message. */
   readonly onServer?: (name: string) => void;
 }
@@ -38,28 +36,18 @@ const pullQueues = new WeakMap<Bus, LimitFunction>();
 export async function* readStream(bus: Bus, stream: string, range: Range): AsyncGenerator<StoredMessage[]> {
   const { from = 1, to, subject, signal } = range;
   if (to < from) return;
-  const consumer = await manage(bus, ({ consumers }) =>
-    consumers.add(stream, {
-      name: randomUUID(),
-      ack_policy: AckPolicy.None,
-      deliver_policy: DeliverPolicy.StartSequence,
-      opt_start_seq: from,
-      filter_subject: subject,
-      mem_storage: true,
-      num_replicas: 1,
-      inactive_threshold: 30e9,
-    }),
-  );
+  const start = { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: from, filter_subject: subject };
+  const consumer = await addReader(bus, stream, start);
   const server = consumer.cluster?.leader ?? bus.nats.info?.server_name ?? "";
   const failure = (what: string): Error => new SkaldError("unavailable", `${stream} ${what} on server ${server}`);
   try {
     range.onServer?.(server);
     const inTurn = pullQueueOf(bus);
     let [delivered, next, pending] = [0, from, consumer.num_pending];
-    for (let emptyPulls = 0; pending > 0 || !range.untilCaughtUp; ) {
+    for (let emptyPulls = 0; ; ) {
       const request = (): Promise<PulledMessage[]> => {
         signal?.throwIfAborted();
-        return pull(bus, consumer, to);
+        return pull(bus, consumer, ({ message }) => message.seq >= to);
       };
       // A reader that only waits for news must not keep the others waiting.
       const messages = await (pending > 0 ? inTurn(request) : request());
@@ -82,9 +70,27 @@ export async function* readStream(bus: Bus, stream: string, range: Range): Async
       if (emptyPulls === maxEmptyPulls) throw failure(`stopped delivering before message ${to}`);
     }
   } finally {
-    // If this is lost, the server drops the consumer after its inactive threshold.
-    bus.publish(`${bus.jsPrefix}.CONSUMER.DELETE.${stream}.${consumer.name}`, new Uint8Array(), bus.newInbox());
+    dropReader(bus, consumer);
   }
+}
+
+/** A consumer with no replicas of its own, on whichever of the stream's replicas the cluster picks. */
+export function addReader(bus: Bus, stream: string, settings: Partial<ConsumerConfig>): Promise<ConsumerInfo> {
+  return manage(bus, ({ consumers }) =>
+    consumers.add(stream, {
+      name: randomUUID(),
+      ack_policy: AckPolicy.None,
+      mem_storage: true,
+      num_replicas: 1,
+      inactive_threshold: 30e9,
+      ...settings,
+    }),
+  );
+}
+
+/** If this is lost, the server drops the consumer after its inactive threshold. */
+export function dropReader(bus: Bus, { stream_name, name }: ConsumerInfo): void {
+  bus.publish(`${bus.jsPrefix}.CONSUMER.DELETE.${stream_name}.${name}`, new Uint8Array(), bus.newInbox());
 }
 
 /** A pull that has no room for the largest message would never get past it. */
@@ -107,7 +113,11 @@ interface PulledMessage {
 }
 
 /** One pull request. The client's own cannot bound both bytes and messages, and waits at least a second for more. */
-function pull(bus: Bus, { stream_name, name, config }: ConsumerInfo, to: number): Promise<PulledMessage[]> {
+export function pull(
+  bus: Bus,
+  { stream_name, name, config }: ConsumerInfo,
+  isLast: (pulled: PulledMessage) => boolean,
+): Promise<PulledMessage[]> {
   // The server's `max_request_batch` shows as the consumer's own limit.
   const batch = Math.min(pullMessages, config.max_batch || Infinity);
   return new Promise((resolve, reject) => {
@@ -128,8 +138,9 @@ function pull(bus: Bus, { stream_name, name, config }: ConsumerInfo, to: number)
       }
       const { streamSequence: seq, deliverySequence: count, timestampNanos, pending } = parseInfo(received.reply);
       const message = { seq, at: Math.floor(timestampNanos / 1e6), subject: received.subject, data: received.data };
-      deliveries.push({ message, count, pending });
-      if (seq >= to || deliveries.length === batch) finish();
+      const pulled = { message, count, pending };
+      deliveries.push(pulled);
+      if (isLast(pulled) || deliveries.length === batch) finish();
     };
     const inbox = bus.newInbox();
     const subscription = bus.subscribe(inbox, receive);

@@ -85,9 +85,9 @@ export function updateStream(bus: Bus, config: Partial<StreamConfig> & { name: s
   return manage(bus, ({ streams }) => streams.update(config.name, config));
 }
 
-/** Has another replica lead the stream. */
-export async function stepDown(bus: Bus, stream: string): Promise<void> {
-  await api(bus, `STREAM.LEADER.STEPDOWN.${stream}`);
+/** Has another replica lead the stream: that of the server `preferred`, or else any. */
+export async function stepDown(bus: Bus, stream: string, preferred?: string): Promise<void> {
+  await api(bus, `STREAM.LEADER.STEPDOWN.${stream}`, preferred ? { placement: { preferred } } : undefined);
 }
 
 /** Drops the messages before `seq`. A server may have been replaced by an older one since the stream was checked. */

@@ -1,0 +1,120 @@
+// Finds out whether a stream's leader lacks what its followers have. NATS elects a server whose files are damaged like any
+// other, and that server then answers "no message found" for all that it has lost.
+import { setTimeout as sleep } from "node:timers/promises";
+import { SkaldError } from "../../core/errors.js";
+import type { Bus } from "../bus.js";
+import { fetchMessage, streamInfo } from "./api.js";
+import { type Inventory, type Listed, takeInventories } from "./inventory.js";
+import type { StreamInfo } from "./streams.js";
+
+export interface Damage {
+  /** The followers that have what the leader lacks. */
+  readonly betterServers: readonly string[];
+  /** Absent where the messages were only counted. */
+  readonly lacking?: readonly Listed[];
+}
+
+/** A stream that has grown past these is compared by the number of its messages. */
+const maxListedMessages = 20_000;
+const maxListedBytes = 32 * 1024 * 1024;
+/** For a follower to apply a deletion that its leader has applied. */
+const catchUpMs = 200;
+/** A leader hears from a follower every second. */
+const maxFollowerSilenceNs = 3e9;
+
+/**
+ * One follower that has no more than the leader makes a majority with it. A follower that has more may only be late with a
+ * deletion, so that counts only if it lasts, and if no other follower has made the deletion.
+ */
+export async function findDamage(bus: Bus, info: StreamInfo): Promise<Damage | undefined> {
+  const { config, state } = info;
+  // A stream with a limit for each subject is a table: no chain of links would show that one of its messages is unreadable.
+  const isSmall = state.messages <= maxListedMessages && state.bytes <= maxListedBytes;
+  return config.max_msgs_per_subject > 0 || isSmall ? compareMessages(bus, info) : compareCounts(bus, info);
+}
+
+async function compareMessages(bus: Bus, info: StreamInfo): Promise<Damage | undefined> {
+  const ownIn = (taken: readonly Inventory[]): Inventory | undefined =>
+    taken.find(({ server }) => server === info.cluster?.leader);
+  const first = await takeInventories(bus, info, {
+    listMessages: true,
+    isEnough: (taken) => !!ownIn(taken) && taken.some((each) => isCurrent(info, each)),
+  });
+  const own = ownIn(first)?.messages;
+  const suspects: Listed[] = [];
+  for (const message of (currentAmong(info, first)[0] as Inventory).messages.values()) {
+    const { seq } = message;
+    if (isSame(message, own?.get(seq))) continue;
+    // Only what the leader has had no time for can have arrived since its inventory.
+    const mayHave = !own || seq > info.state.last_seq;
+    if (!mayHave || !isSame(message, await fetchMessage(bus, info.config.name, { seq }))) suspects.push(message);
+  }
+  if (suspects.length === 0) return undefined;
+
+  await sleep(catchUpMs);
+  const heldByAll = (followers: readonly Inventory[]): Listed[] =>
+    suspects.filter((message) => followers.every(({ messages }) => isSame(message, messages.get(message.seq))));
+  const followers = await askFollowers(bus, info, true, (some) => heldByAll(some).length === 0);
+  const lacking = heldByAll(followers);
+  const [oldest] = lacking;
+  if (!oldest) return undefined;
+  if (isSame(oldest, await fetchMessage(bus, info.config.name, { seq: oldest.seq })))
+    throw new SkaldError("unavailable", `the leader of ${info.config.name} did not list all of its messages`);
+  return { betterServers: followers.map(({ server }) => server), lacking };
+}
+
+async function compareCounts(bus: Bus, info: StreamInfo): Promise<Damage | undefined> {
+  const haveMore = async (isSettled: () => boolean): Promise<Inventory[]> => {
+    const before = await streamInfo(bus, info.config.name);
+    const followers = await askFollowers(bus, before, false, isSettled);
+    const { last_seq } = (await streamInfo(bus, info.config.name)).state;
+    const most = before.state.messages + last_seq - before.state.last_seq;
+    return followers.every(({ count }) => count > most) ? followers : [];
+  };
+  if ((await haveMore(() => true)).length === 0) return undefined;
+  await sleep(catchUpMs);
+  const followers = (await haveMore(() => false)).sort((a, b) => b.count - a.count);
+  return followers.length > 0 ? { betterServers: followers.map(({ server }) => server) } : undefined;
+}
+
+/** The inventories of the followers that are up to date: of all of them, unless the first few settle the question. */
+async function askFollowers(
+  bus: Bus,
+  { config }: StreamInfo,
+  listMessages: boolean,
+  isSettled: (followers: readonly Inventory[]) => boolean,
+): Promise<Inventory[]> {
+  const info = await streamInfo(bus, config.name);
+  const isEnough = (taken: readonly Inventory[]): boolean => {
+    const followers = taken.filter((each) => isCurrent(info, each));
+    return followers.length > 0 && (followers.length === currentFollowers(info).length || isSettled(followers));
+  };
+  return currentAmong(info, await takeInventories(bus, info, { listMessages, isEnough }));
+}
+
+/** Under load a follower is often a write or two behind, and NATS then does not call it `current`. */
+function currentFollowers({ cluster }: StreamInfo): string[] {
+  const maxLag = 100;
+  return (cluster?.replicas ?? [])
+    .filter(({ offline, active }) => !offline && active < maxFollowerSilenceNs)
+    .filter(({ current, active, lag = 0 }) => current || (active > 0 && lag <= maxLag))
+    .map(({ name }) => name);
+}
+
+function isCurrent(info: StreamInfo, { server }: Inventory): boolean {
+  return currentFollowers(info).includes(server);
+}
+
+function currentAmong(info: StreamInfo, taken: readonly Inventory[]): Inventory[] {
+  const followers = taken.filter((each) => isCurrent(info, each));
+  if (followers.length > 0) return followers;
+  throw new SkaldError(
+    "unavailable",
+    `no other replica of ${info.config.name} answers, to confirm what its leader has`,
+  );
+}
+
+/** The time tells a message from another that was given its sequence. The two ways of reading it may round differently. */
+function isSame(message: Listed, other: Listed | undefined): boolean {
+  return other !== undefined && Math.abs(message.at - other.at) <= 1;
+}
