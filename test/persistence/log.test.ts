@@ -8,7 +8,7 @@ import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { provision } from "../../src/persistence/provision.js";
 import { seal } from "../../src/persistence/stored-message.js";
 import { msgpack } from "../../src/transport/codec.js";
-import { api, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { api, fetchMessage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ids, open } from "../actors/world.js";
 import { cleanUp, startBroker } from "../support/index.js";
 
@@ -176,6 +176,21 @@ test("a flush of the archive ends though sagas keep ending", async () => {
   expect([owner.entries.has(key), left.length]).toEqual([false, 18]);
 });
 
+test.each([
+  ["later flushes keep coming", (owner, end) => [end(), owner.archive.flush()]],
+  ["full pages keep coming", (_, end) => end("x".repeat(70_000))],
+])("a flush of the archive waits only for its own sagas, though %s", async (_, keepBusy) => {
+  const { owner, left, end } = await withEnded(20);
+  const append = owner.log.append.bind(owner.log);
+  owner.log.append = (record) => {
+    if (record?.[0] === Kind.forget && left.length > 0) keepBusy(owner, end);
+    return append(record);
+  };
+  end();
+  await owner.archive.flush();
+  expect(left.length).toBe(18);
+});
+
 test("a flush of the archive does not take a full page's write for its own", async () => {
   const { owner, end } = await withEnded(2);
   const key = end();
@@ -183,6 +198,31 @@ test("a flush of the archive does not take a full page's write for its own", asy
   end("x".repeat(70_000));
   await flushed;
   expect(owner.entries.has(key)).toBe(false);
+});
+
+test("the archive counts as damaged only until its lost page is back", async () => {
+  const { bus, own } = await partition();
+  const owner = await own();
+  await store(bus, bus.subjects.stuck(), Buffer.from("first"));
+  await owner.write("a", 1);
+  const entry = owner.entries.get("s/a");
+  entry.summarize({ ...summary, status: "completed", since: Date.now(), wakeAt: Infinity });
+  owner.archive.add(entry);
+  await owner.archive.flush();
+  const { index } = owner.archive;
+  const { config } = await streamInfo(bus, "skald_archive");
+  const { subject, data } = await fetchMessage(bus, config.name, { seq: 2 });
+  await api(bus, "STREAM.MSG.DELETE.skald_archive", { seq: 2 });
+  await expect(index.find("s/a")).rejects.toThrow("has lost page 2");
+  await index.review([0, 0]);
+  expect(index.damage?.message).toContain("has lost page 2");
+
+  await api(bus, "STREAM.DELETE.skald_archive");
+  await api(bus, "STREAM.CREATE.skald_archive", config);
+  await store(bus, bus.subjects.stuck(), Buffer.from("first"));
+  await store(bus, subject, data);
+  await index.review([0, 0]);
+  expect([index.damage, (await index.find("s/a")).key]).toEqual([undefined, "s/a"]);
 });
 
 test("an owner does not trim a log that has been restored from a backup under it", async () => {

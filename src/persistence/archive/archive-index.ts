@@ -2,6 +2,7 @@ import pLimit from "p-limit";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { Code, hasCode, retryWhileUnavailable, streamInfo } from "../../transport/jetstream/api.js";
+import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { DataLoss } from "../data-loss.js";
 import type { Log } from "../log/log.js";
 import { entryFrom, Field, type StoredSaga } from "../log/records.js";
@@ -26,8 +27,8 @@ const cachedMessages = 16;
 
 /** An owner's knowledge of which sagas its partition has archived. */
 export class ArchiveIndex {
-  /** The page that a look-up last found lost, if any. The ids on it are refused until it would have expired. */
-  #damage: { readonly loss: DataLoss; readonly at: number } | undefined;
+  /** The pages that look-ups have found lost, each with one of its keys' hashes. Their ids are refused meanwhile. */
+  readonly #lost = new Map<number, { readonly at: number; readonly hash: number }>();
   readonly #bus: Bus;
   readonly #log: Log;
   readonly #storeInIndex: (message: Uint8Array) => Promise<number>;
@@ -48,7 +49,8 @@ export class ArchiveIndex {
   }
 
   get damage(): DataLoss | undefined {
-    return this.#damage && this.#window.mustKeep(this.#damage.at) ? this.#damage.loss : undefined;
+    for (const [seq, { at }] of this.#lost) if (this.#window.mustKeep(at)) return lostPage(this.#bus, seq);
+    return undefined;
   }
 
   /** Call after the log's fence. Reads the index, or rebuilds it, and returns the head for the next checkpoint. */
@@ -68,6 +70,7 @@ export class ArchiveIndex {
     await this.#look();
     if (this.#window.lastSeq < newest[0]) await requirePage(this.#source, newest);
     await this.#expire();
+    await this.#reviewLost();
   }
 
   async add(manifest: Manifest): Promise<void> {
@@ -188,17 +191,32 @@ export class ArchiveIndex {
     for (const pageSeq of seqs) {
       if (pageSeq < this.#window.firstSeq && !this.#window.mayKeep(at)) continue;
       const page = await this.#cached(this.#pages, pageSeq, () => fetchPage(this.#bus, pageSeq));
-      // After a lost tail, another page may have taken this sequence.
-      if (page?.records.some((record) => hashOf(record[Field.key]) === hash)) pages.push(page);
-      else if (await this.#isMissed(at)) this.#refuseLost(pageSeq, at);
+      if (page && holds(page, hash)) {
+        pages.push(page);
+        this.#lost.delete(pageSeq);
+      } else if (await this.#isMissed(at)) this.#refuseLost(pageSeq, at, hash);
     }
     return pages;
   }
 
-  #refuseLost(pageSeq: number, at: number): never {
+  /** A page comes back with a whole replica, or with a restore. One that is still lost is damage enough, so this stops there. */
+  async #reviewLost(): Promise<void> {
+    const bus = this.#bus;
+    for (const [seq, { at, hash }] of this.#lost) {
+      if (this.#window.mustKeep(at)) {
+        // Asked first, since a search of every replica is too slow to be repeated at each review.
+        const shown = await readMessage(bus, streamName(bus, "archive"), { seq });
+        const page = shown && (await fetchPage(bus, seq));
+        if (!page || !holds(page, hash)) return;
+      }
+      this.#lost.delete(seq);
+    }
+  }
+
+  #refuseLost(pageSeq: number, at: number, hash: number): never {
     const loss = lostPage(this.#bus, pageSeq);
     if (!this.damage) this.#bus.logger.error({ error: loss.message }, "the archive is damaged");
-    this.#damage = { loss, at: Math.max(at, this.#damage?.at ?? 0) };
+    this.#lost.set(pageSeq, { at, hash });
     this.#pages.delete(pageSeq);
     throw new SkaldError("unavailable", `${loss.message}, so this id is refused`);
   }
@@ -227,4 +245,9 @@ export class ArchiveIndex {
     }
     return value;
   }
+}
+
+/** After a lost tail, another page may have taken the sequence of the one that a manifest names. */
+function holds({ records }: Page, hash: number): boolean {
+  return records.some((record) => hashOf(record[Field.key]) === hash);
 }

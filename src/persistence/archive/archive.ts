@@ -20,6 +20,13 @@ const maxManifestLingerMs = 30_000;
 /** Less than it takes for an engine to be missed. */
 const proofLastsMs = 1000;
 
+interface Flush {
+  /** It is done once the log has forgotten this many sagas under this owner. */
+  readonly count: number;
+  readonly done: Promise<void>;
+  readonly finish: () => void;
+}
+
 /**
  * One partition's share of the archive. An ended saga goes into a page, the page into the index, and only then is the
  * saga forgotten by the log. So at every moment a new owner finds it in the log or in the index.
@@ -37,8 +44,9 @@ export class Archive {
   #paged: StoredSaga[] = [];
   #draft: ManifestDraft | undefined;
   #forgetting = new Set<StoredSaga>();
-  /** How many of the backlog, oldest first, a flush waits for. */
-  #flushing = 0;
+  #forgottenCount = 0;
+  /** Oldest first. */
+  readonly #flushes: Flush[] = [];
   #pagedSince = 0;
   #provenAt = -Infinity;
   #timer: NodeJS.Timeout | undefined;
@@ -50,7 +58,10 @@ export class Archive {
     this.#onForgotten = onForgotten;
     this.#manifestLingerMs = Math.min(maxManifestLingerMs, retentionMs / 10);
     this.index = new ArchiveIndex(bus, log, (message) => this.#store("index", message));
-    log.signal.addEventListener("abort", () => clearTimeout(this.#timer));
+    log.signal.addEventListener("abort", () => {
+      clearTimeout(this.#timer);
+      for (const { finish } of this.#flushes.splice(0)) finish();
+    });
   }
 
   /** Ended sagas that the log still has to keep. */
@@ -72,10 +83,18 @@ export class Archive {
   }
 
   /** Has the log forget all that waits now. Sagas that end meanwhile are not waited for, since under load some always do. */
-  async flush(): Promise<void> {
-    this.#flushing = this.backlog;
-    // A write that is under way may just have ended its last round.
-    while (this.#flushing > 0 && !this.#log.signal.aborted) await this.#write();
+  flush(): Promise<void> {
+    if (this.backlog === 0 || this.#log.signal.aborted) return Promise.resolve();
+    const count = this.#forgottenCount + this.backlog;
+    const last = this.#flushes.at(-1);
+    if (last?.count === count) return last.done;
+    let finish!: () => void;
+    const done = new Promise<void>((resolve) => {
+      finish = resolve;
+    });
+    this.#flushes.push({ count, done, finish });
+    void this.#write();
+    return done;
   }
 
   get #head(): ArchiveHead {
@@ -94,7 +113,9 @@ export class Archive {
       .catch((error) => this.#log.close(error))
       .finally(() => {
         this.#writing = undefined;
-        this.#arm();
+        // A flush may have come just after the last round.
+        if (this.#flushes.length > 0) void this.#write();
+        else this.#arm();
       });
     return this.#writing;
   }
@@ -103,11 +124,11 @@ export class Archive {
     do {
       if (this.#ended.length > 0) await this.#writePage();
       const due =
-        this.#flushing > 0 ||
+        this.#flushes.length > 0 ||
         this.#paged.length >= sagasPerManifest ||
         performance.now() - this.#pagedSince >= this.#manifestLingerMs;
       if (due && this.#draft) await this.#writeManifest(this.#draft);
-    } while (this.#flushing > 0 || this.#endedBytes >= pageBytes);
+    } while (this.#flushes.length > 0 || this.#endedBytes >= pageBytes);
   }
 
   async #writePage(): Promise<void> {
@@ -145,9 +166,10 @@ export class Archive {
     await Promise.all(new Set([named, ...entries.map(({ key }) => this.#log.append([Kind.forget, key]))]));
     this.#forgetting.clear();
     for (const entry of entries) this.#onForgotten(entry);
-    this.#flushing = Math.max(0, this.#flushing - entries.length);
     this.#paged = [];
     this.#draft = undefined;
+    this.#forgottenCount += entries.length;
+    while ((this.#flushes[0]?.count ?? Infinity) <= this.#forgottenCount) this.#flushes.shift()?.finish();
   }
 
   /** An owner that was frozen or cut off must not store a page whose sagas its successor has erased since. */
