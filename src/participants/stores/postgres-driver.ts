@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import pLimit, { type LimitFunction } from "p-limit";
 import { toPositiveMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
 import { checkOptions } from "../../core/options.js";
+import { retry } from "../../runtime/retry.js";
 import type { Connection, Driver, Sharing, Statement, Transaction, Work } from "./driver.js";
 import { Job } from "./job.js";
 import {
@@ -116,20 +116,17 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   }
 
   /** Repeats a transaction that lost a conflict, or that met a connection to a demoted server or a session that was reset. */
-  async #alone(job: Job<Tx>, isolation: string | undefined): Promise<void> {
-    const deadline = performance.now() + this.#timeoutMs;
+  #alone(job: Job<Tx>, isolation: string | undefined): Promise<void> {
     const { poolSize } = this.#adapter;
-    for (let attempt = 1; ; attempt++) {
-      try {
-        return await this.#attempt([job], isolation);
-      } catch (error) {
-        if (error instanceof ReadOnly) this.#serverIsReadOnly ||= attempt > poolSize;
-        const wasReset = sqlStateOf(error) === lostStatement && attempt <= poolSize;
-        const mendable = error instanceof ReadOnly ? !this.#serverIsReadOnly : wasReset || isConflict(error);
-        if (!mendable || performance.now() > deadline) return job.reject(error);
-        if (isConflict(error)) await sleep(Math.random() * Math.min(2 ** attempt, 250));
+    const mayRepeat = (error: unknown, failures: number): boolean | "atOnce" => {
+      if (error instanceof ReadOnly) {
+        this.#serverIsReadOnly ||= failures > poolSize;
+        return !this.#serverIsReadOnly && "atOnce";
       }
-    }
+      return sqlStateOf(error) === lostStatement && failures <= poolSize ? "atOnce" : isConflict(error);
+    };
+    const policy = { mayRepeat, forMs: this.#timeoutMs, firstPauseMs: 1, maxPauseMs: 200 };
+    return retry(() => this.#attempt([job], isolation), policy).catch((error) => job.reject(error));
   }
 
   async #together(jobs: readonly Job<Tx>[]): Promise<GroupFailure<Tx> | undefined> {

@@ -1,3 +1,4 @@
+import { getOrMake } from "../../core/memo.js";
 import { within } from "../../runtime/maybe-promise.js";
 import { barrierSql } from "./barrier-sql.js";
 import {
@@ -284,5 +285,5 @@ function numbered(sql: string): string {
 
 function memoized(make: (sql: string) => string): (sql: string) => string {
   const made = new Map<string, string>();
-  return (sql) => made.get(sql) ?? (made.set(sql, make(sql)).get(sql) as string);
+  return (sql) => getOrMake(made, sql, make);
 }
