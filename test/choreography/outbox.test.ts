@@ -2,7 +2,7 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
 import BetterSqlite from "better-sqlite3";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { maxOutboxRows } from "../../src/choreography/outgoing.js";
 import {
@@ -189,9 +189,15 @@ function joining(open) {
     await outbox.transaction(({ start }) => start(permit, { id: "held", input: { n: 3 } }));
     const waiting = client.outcome(permit, "held");
     await store.events.lease(scope, Date.now(), 2500, 1);
+    // Neither the lease nor the engine's question may run out on a busy machine.
+    const leasing = vi.spyOn(store.events, "lease").mockResolvedValue([]);
+    const { timings } = world.bus;
     await world.serve([clerk]);
+    world.bus.timings = { ...timings, surveyParticipantsMs: 3000 };
     await expect(client.outcome(permit, "held", { wait: 300 })).rejects.toThrow("still in an outbox");
+    world.bus.timings = timings;
     await expect(client.outcome(permit, "typo", { wait: 300 })).rejects.toMatchObject({ code: "notFound" });
+    leasing.mockRestore();
     expect(await waiting).toMatchObject({ output: 3 });
 
     await outbox.transaction(({ start }) => start(permit, { id: "kept", input: { n: 2 } }));

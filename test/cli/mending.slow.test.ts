@@ -36,7 +36,8 @@ test("1,000 sagas stuck on a dead carrier are found, explained and resumed by th
     { action: "retry", by, reason: "the carrier is back" },
   ]);
   expect(await actions(world, "twin", "bystander")).toEqual([]);
-  await world.cli("retry", "twin", "bystander");
+  expect((await world.cli("retry", "twin", "bystander")).stdout).toContain("retried");
+  await world.complete("twin", "bystander");
   await until("health", async () => (await world.cli("status")).code === 0);
 });
 

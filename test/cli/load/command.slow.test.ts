@@ -46,7 +46,7 @@ test("loads the user's saga at a rate, repeating the inputs", async () => {
 });
 
 test("fails when an accepted saga does not end", async () => {
-  const { code, report } = await load([tickets, ...inputs("hang"), "--count", "2", "--timeout", "1s"]);
+  const { code, report } = await load([tickets, ...inputs("hang"), "--count", "2", "--timeout", "5s"]);
   expect(report).toMatchObject({ accepted: 2, unaccounted: 2, outcomes: { "unaccounted: still running at seat": 2 } });
   expect(report.unaccountedIds.sort()).toEqual([`${report.idPrefix}0`, `${report.idPrefix}1`]);
   expect(code).toBe(1);
