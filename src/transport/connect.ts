@@ -1,19 +1,21 @@
 import { readFileSync } from "node:fs";
 import { isIP } from "node:net";
-import { setTimeout as sleep } from "node:timers/promises";
 import { checkServerIdentity, createSecureContext } from "node:tls";
 import {
   type Authenticator,
   type ConnectionOptions,
   connect as connectNats,
   credsAuthenticator,
+  type NatsConnection,
   nkeyAuthenticator,
 } from "nats";
 import { type Logger, pino } from "pino";
 import { messageOf, SkaldError } from "../core/errors.js";
 import { checkName } from "../core/names.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
+import { retry } from "../runtime/retry.js";
 import { Bus } from "./bus.js";
+import { connectFailure } from "./connect-failure.js";
 import { type KeyOptions, readKeys } from "./key-settings.js";
 import { isSafeInbox } from "./subjects.js";
 
@@ -113,35 +115,19 @@ export async function connect(options: ConnectOptions = {}): Promise<Bus> {
   if (jsDomain !== undefined && !/^[^\s\p{Cc}.*>]{1,255}$/u.test(jsDomain)) {
     throw new SkaldError("invalid", "the JetStream domain must be one token of a subject");
   }
-  for (let attempt = 0; ; attempt++) {
-    try {
-      const nats = await connectNats(settings);
-      // From here on a refusal may be a server that is still loading its accounts, so keep trying.
-      Object.assign((nats as unknown as { options: ConnectionOptions }).options, { ignoreAuthErrorAbort: true });
-      const servers = [settings.servers].flat().sort().join();
-      return new Bus(nats, { namespace, servers, logger, inboxPrefix: settings.inboxPrefix, jsDomain, keys });
-    } catch (error) {
-      const final = isRefusal(error);
-      // The client drops the TLS alert that says so, and reports silence.
-      const silent = settings.tls && /TIMEOUT|DISCONNECT|ECONNRESET|EPIPE/.test(messageOf(error));
-      const mute = !settings.tls?.handshakeFirst && /TIMEOUT|CONNECTION_REFUSED/.test(messageOf(error));
-      const hints = [
-        silent ? " (the server may want another client certificate)" : "",
-        settings.tls && mute ? " (if the server has handshake_first, pass --tlsfirst)" : "",
-      ];
-      const message = `cannot connect to NATS at ${settings.servers}: ${messageOf(error)}${hints.join("")}`;
-      if (final || !options.wait) throw new SkaldError(final ? "invalid" : "unavailable", message);
-      if (attempt === 0) logger.warn(`${message}; waiting for it`);
-      await sleep(redialMs, undefined, { signal: options.signal });
-    }
-  }
-}
-
-/** Whether the server was reached, and one side would not have the other. Waiting does not mend that. */
-function isRefusal(error: unknown): boolean {
-  const { code = "", syscall } = error as NodeJS.ErrnoException;
-  // A failed system call's message holds the host's name, which could be "auth" or "tls".
-  return !syscall && /auth(?!entication.timeout)|tls|cert|ssl|option/i.test(`${code} ${messageOf(error)}`);
+  const dial = (): Promise<NatsConnection> =>
+    connectNats(settings).catch((error) => Promise.reject(connectFailure(error, settings)));
+  const mayRepeat = (error: unknown, failures: number): boolean => {
+    const { retryable, message } = error as SkaldError;
+    if (retryable && failures === 1) logger.warn(`${message}; waiting for it`);
+    return retryable;
+  };
+  const waiting = { mayRepeat, signal: options.signal, firstPauseMs: redialMs, maxPauseMs: redialMs };
+  const nats = await (options.wait ? retry(dial, waiting) : dial());
+  // From here on a refusal may be a server that is still loading its accounts, so keep trying.
+  Object.assign((nats as unknown as { options: ConnectionOptions }).options, { ignoreAuthErrorAbort: true });
+  const servers = [settings.servers].flat().sort().join();
+  return new Bus(nats, { namespace, servers, logger, inboxPrefix: settings.inboxPrefix, jsDomain, keys });
 }
 
 function setting(options: ConnectOptions, name: Setting): string | undefined {

@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { copyFileSync, rmSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect } from "node:util";
 import { pino } from "pino";
@@ -174,6 +176,14 @@ describe.skipIf(!hasOpenssl)("TLS (needs openssl)", () => {
     await expectAdmitted({ server }, { NATS_CA: own.cert, NATS_TLSFIRST: "true" });
     await expectRefused({ server, tlsCa: certificate().cert, tlsFirst: true }, /self.signed certificate/);
     await expect(connect({ server, tlsCa: own.cert })).rejects.toThrow("--tlsfirst");
+  });
+
+  test("a proxy that hangs up in the handshake, as it does until its server is up, is no refusal", async () => {
+    const proxy = createServer((socket) => socket.resume().end());
+    await once(proxy.listen(0, "127.0.0.1"), "listening");
+    cleanUp(() => proxy.close());
+    const server = `tls://127.0.0.1:${proxy.address().port}`;
+    await expect(connect({ server, tlsFirst: true })).rejects.toMatchObject({ code: "unavailable" });
   });
 
   test("asking for TLS never falls back on plain text", async () => {
