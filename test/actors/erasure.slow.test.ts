@@ -1,5 +1,6 @@
 import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
+import { envelopeIn, readRetries } from "../../src/choreography/streams/letters.js";
 import { contract, createClient, event, implement, memory, saga, startEngine, subscriber } from "../../src/index.js";
 import { listEventLetters } from "../../src/operator/events.js";
 import { checkHealth } from "../../src/operator/health.js";
@@ -15,6 +16,7 @@ import { worldOn } from "../choreography/fixtures.js";
 import { describeSqlStores, sql } from "../participants/backends.js";
 import { capturedLogger, message } from "../participants/fixtures.js";
 import { type Broker, cleanUp, skald, startBroker, until } from "../support/index.js";
+import { onOnePage } from "./one-page.js";
 
 const card = "4111111111111111";
 const why = { by: "ann", reason: "request 881" };
@@ -109,9 +111,19 @@ describeSqlStores((open) => {
     };
     // It keeps the log from being trimmed.
     await s.client.start(sale, { id: "waiting", input: { card: "other-waiting", waits: true } });
-    await Promise.all([s.sell("a", card, { ref: "ann" }), s.sell("declined", card, { ref: "ann" }), s.sell("b")]);
+    await onOnePage(
+      () => s.sell("a", card, { ref: "ann" }),
+      () => s.sell("declined", card, { ref: "ann" }),
+      () => s.sell("b"),
+    );
     await s.letters(3);
-    await until("three retries", async () => (await s.state("eventretries")).messages === 3);
+    // A retry is queued at least once, so the stream may hold a copy of one.
+    await until("three retries", async () => {
+      const waiting = new Set();
+      for await (const { participant, body } of readRetries(s.bus))
+        waiting.add(`${participant} ${envelopeIn(body).correlationId}`);
+      return [...waiting].sort().join() === "slow a,slow b,slow declined";
+    });
     expect(await s.holding()).toEqual(["archive", "eventletters", "eventretries", "log"]);
     expect(await tablesHolding()).toEqual(["skald_barrier", "skald_notes"]);
 
@@ -171,7 +183,10 @@ test("an erased saga keeps its id and its steps, and the commands say what becam
 
 test("with a key, a rewritten page is encrypted too", async () => {
   const s = await shop({ keys: (await skald(["keygen"]).finished()).stdout.trim() });
-  await Promise.all([s.sell("a", card), s.sell("b")]);
+  await onOnePage(
+    () => s.sell("a", card),
+    () => s.sell("b"),
+  );
   expect((await s.client.erase(sale, "a", why)).complete).toBe(true);
   expect(await s.holding("other-b")).toEqual([]);
   await s.restart();
@@ -230,7 +245,11 @@ test("subscribers hear a rewritten page's other sagas once, whether they were th
       .then(({ length }) => length),
   );
   await first.stop();
-  await Promise.all([s.sell("a", card), s.sell("b"), s.sell("c")]);
+  await onOnePage(
+    () => s.sell("a", card),
+    () => s.sell("b"),
+    () => s.sell("c"),
+  );
   // At once, so that the erasure has to wait for the subscriber that is there.
   for (const id of ["a", "b"]) await s.client.erase(sale, id, why);
   await s.serve([absentee, hearing("fresh", fresh), hearing("late", late, { from: "now" })]);
@@ -264,7 +283,10 @@ test("a page that the index lacks is erased too, and the index is rebuilt across
 
 test.each(["copies", "amended"])("the loss of a rewritten page's %s message is noticed", async (word) => {
   const s = await shop();
-  await Promise.all([s.sell("a", card), s.sell("b")]);
+  await onOnePage(
+    () => s.sell("a", card),
+    () => s.sell("b"),
+  );
   await s.client.erase(sale, "a", why);
   await s.sell("later");
   await s.archived("later");
@@ -306,7 +328,10 @@ async function moveClockTo(time) {
 
 test("a page's other sagas expire when they would have without the erasure", async () => {
   const s = await shop({ retention: "60m" });
-  await Promise.all([s.sell("a", card), s.sell("b")]);
+  await onOnePage(
+    () => s.sell("a", card),
+    () => s.sell("b"),
+  );
   await s.archived("b");
   const { at } = (await s.messages()).find(({ role }) => role === "archive");
   await s.client.erase(sale, "a", why);
@@ -368,7 +393,10 @@ test("a saga that ends during an erasure of its ref, and is reported as erased, 
 test("an archive that denies deletes keeps the bytes until they expire, and the erasure says so", async () => {
   const s = await shop();
   await updateStream(s.bus, { name: s.stream("archive"), deny_delete: true });
-  await Promise.all([s.sell("a", card), s.sell("b")]);
+  await onOnePage(
+    () => s.sell("a", card),
+    () => s.sell("b"),
+  );
   const report = await s.client.erase(sale, "a", why);
   const { at } = (await s.messages()).find(({ data }) => data.includes(card));
   const { max_age } = (await streamInfo(s.bus, s.stream("archive"))).config;
@@ -409,7 +437,10 @@ test("an engine that is cut off after any write of an erasure leaves all whole, 
   for (let writes = 0, finished = false; !finished; writes++) {
     const [id, other] = [`a${writes}`, `b${writes}`];
     // Together they fill a page of several parts.
-    await Promise.all([s.sell(id, card), s.sell(other, "x".repeat(700))]);
+    await onOnePage(
+      () => s.sell(id, card),
+      () => s.sell(other, "x".repeat(700)),
+    );
     await s.archived(id);
     let left = writes;
     s.bus.request = (subject, ...rest) =>

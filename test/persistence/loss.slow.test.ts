@@ -11,7 +11,7 @@ import { answerSurvey } from "../../src/transport/survey.js";
 import { ask } from "../../src/transport/wire.js";
 import { approval, order } from "../actors/sagas.js";
 import { ids, world } from "../actors/world.js";
-import { tempDir, until } from "../support/index.js";
+import { skald, tempDir, until } from "../support/index.js";
 import { damage } from "./damage.js";
 
 const timings = { maintainEveryMs: 100, streamGoneAfterMs: 100, reopenAfterMs: 100, surveyParticipantsMs: 50 };
@@ -95,6 +95,12 @@ test.each(Object.keys(lossesOfLog))(
       expect.stringMatching(/^partition 1 is held: skald_log_1/),
     );
     expect((await listSagas(w.bus, {}, 100)).losses).toEqual([expect.stringContaining("partition 1 is held")]);
+    if (kind === "purged") {
+      const { stdout } = await skald(["audit", "--server", w.broker.url]).finished();
+      expect(stdout.split("\n").filter((line) => line.includes("skald_log_1"))).toEqual([
+        expect.stringContaining("Partition 1 is held"),
+      ]);
+    }
     expect(w.stand.seen).toEqual([]);
 
     const forgotten = harmed.map((id) => ({ saga: "approval", id, message: "shop.hold is done" }));
