@@ -22,8 +22,11 @@ export interface Location {
   readonly shareTransactions?: boolean;
 }
 
-/** One process may hold all eight pools, and PostgreSQL takes 100 connections by default. */
-const connectionsPerDatabase = 4;
+/**
+ * One process may hold all eight pools, and PostgreSQL takes 100 connections by default. A store leaves one of each pool
+ * to other code, of which the bookstore has none, so it uses four.
+ */
+const connectionsPerDatabase = 5;
 
 /** Opens each database when it is first needed, so that a process touches only those of its own services. */
 export class Databases {

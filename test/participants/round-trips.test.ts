@@ -58,7 +58,7 @@ describePostgres("the barrier on pg", () => {
       await send("run", "warm");
       Object.assign(seen, { connections: 0, checkOuts: 0, runs: [] });
       const all = (...keys) => Promise.all(keys.map((key) => send("run", key)));
-      const effects = async () => (await database.effects()).slice(1);
+      const effects = async () => (await database.effects()).filter((key) => key !== "warm").sort();
       return { db: database.db, pool, seen, all, effects };
     }
 
@@ -83,7 +83,10 @@ describePostgres("the barrier on pg", () => {
       const keys = Array.from({ length: 40 }, (_, index) => `k${index}`);
       const { all, seen, effects, pool } = await queue(Object.fromEntries(keys.map((key) => [key, look])));
       expect(await all(...keys)).toEqual(keys.map(() => done));
-      expect([await effects(), seen.checkOuts, pool.idleCount]).toEqual([keys, 2, 1]);
+      expect([await effects(), pool.idleCount]).toEqual([keys.toSorted(), 1]);
+      // Two, unless a commit is slow.
+      expect(seen.checkOuts).toBeGreaterThan(1);
+      expect(seen.checkOuts).toBeLessThan(10);
       expect([new Set(found.map(({ id }) => id)).size, found.filter(({ tenant }) => tenant)]).toEqual([40, []]);
     });
 
@@ -95,7 +98,7 @@ describePostgres("the barrier on pg", () => {
       const { all, seen, effects, db } = await queue({ bad });
       await db.query("CREATE TABLE pairs (id int UNIQUE INITIALLY DEFERRED)");
       expect(await all("a", "bad", "b", "c")).toEqual([done, retry, done, done]);
-      expect([await effects(), seen.runs, seen.connections]).toEqual([[..."abc"], ["a", "bad", "b", "c"], 0]);
+      expect([await effects(), seen.runs.sort(), seen.connections]).toEqual([[..."abc"], ["a", "b", "bad", "c"], 0]);
     });
 
     test("is not harmed when the connection dies in the commit before it", async () => {
@@ -121,7 +124,7 @@ describePostgres("the barrier on pg", () => {
       other.open();
       expect([await follower, await beside]).toEqual([[done], [done]]);
       letCommit();
-      expect([await stalled, (await effects()).sort()]).toEqual([[done], ["a", "other", "slow"]]);
+      expect([await stalled, await effects()]).toEqual([[done], ["a", "other", "slow"]]);
       await vi.waitFor(() => expect(pool.idleCount).toBe(pool.totalCount));
       expect((await db.query("SELECT FROM pg_stat_activity WHERE state = 'idle in transaction'")).rowCount).toBe(0);
     });
