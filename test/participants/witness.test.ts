@@ -4,6 +4,7 @@ import Libsql from "libsql";
 import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { contract, implement, memory, SkaldError, sqlite, startParticipants } from "../../src/index.js";
+import { testify } from "../../src/participants/barrier/testimony.js";
 import { decode } from "../../src/transport/codec.js";
 import { answer, ask, refuse } from "../../src/transport/wire.js";
 import { type Broker, cleanUp, startBroker, tempDir, until } from "../support/index.js";
@@ -114,6 +115,19 @@ test("a slow database is left out of further answers until it has caught up", as
   slow.mockRestore();
   for (const go of waiting) go([]);
   expect([...(await Promise.all(first)), await survey()]).toEqual(Array(9).fill(1));
+});
+
+test("each of a process's databases takes a new owner's watermark, though only the newest position was checked", async () => {
+  const { namespace, bus } = await stage();
+  const shops = [inMemory(), inMemory()];
+  for (const [n, shop] of shops.entries()) await shop.send("run", "a", { position: position(1, 5 + n) }, { namespace });
+  const head = position(2, 9);
+  const watermarks = async (checked) => {
+    const { databases } = await testify(bus, shops, { heads: [{ position: head, checked, issued: {} }] });
+    return databases.map(({ watermarks }) => watermarks);
+  };
+  expect(await watermarks([position(1, 4)])).toEqual([[], []]);
+  expect(await watermarks((await testify(bus, shops, {})).positions)).toEqual([[head], [head]]);
 });
 
 test("a copy of a database's file is another database", async () => {

@@ -1,5 +1,4 @@
 // A process's answer to the survey `positions`.
-import { isDeepStrictEqual } from "node:util";
 import { commandName } from "../../core/contract.js";
 import { messageOf } from "../../core/errors.js";
 import { concerns, isBefore, isSameOwner, logOf, newestOf, newestOfEachOwner } from "../../core/log-position.js";
@@ -64,7 +63,10 @@ async function compare(
     const head = position && readPosition(position);
     if (!head || hasWatermark(head)) return [];
     const others = seen.filter((each) => concerns(each, head) && !isSameOwner(each, head));
-    return others.every((other) => checked.some((each) => isDeepStrictEqual(readPosition(each), other))) ? [head] : [];
+    // Of the positions that this process's databases have of one owner, the engine has heard only the newest.
+    const isChecked = (other: LogPosition): boolean =>
+      checked.map(readPosition).some((each) => isSameOwner(each, other) && each.seq >= other.seq);
+    return others.every(isChecked) ? [head] : [];
   });
   if (fresh.length > 0) await ledger.keepWatermarks(namespace, fresh);
   return { seen, commands, durable, watermarks: newestOf([...watermarks, ...fresh]), forgotten };
