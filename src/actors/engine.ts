@@ -183,7 +183,7 @@ export class Engine {
   constructor(context: EngineContext) {
     this.context = context;
     this.ownership = new Ownership(context);
-    this.scheduler = new Scheduler(context, this.ownership);
+    this.scheduler = new Scheduler(context, this.ownership.membership);
     this.#gateway = new Gateway(context, this.ownership);
     const stopAnswering = answerSurveys(context, this.ownership, () => this.report());
     this.#lifetime.signal.addEventListener("abort", stopAnswering);

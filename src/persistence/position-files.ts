@@ -10,10 +10,12 @@ import type { PartitionStore } from "./partition-store.js";
 import { fieldsOf } from "./stored-message.js";
 
 const positionFileFormat = 1;
+/** For each partition. A folder may serve several brokers, and each run of a test may leave the files of one more. */
+const maxForeignFiles = 16;
 
 interface PositionFile {
   readonly path: string;
-  readonly servers: unknown;
+  readonly servers: string;
   readonly position: LogPosition;
 }
 
@@ -30,11 +32,8 @@ export class PositionFiles {
     this.#folder = resolve(dataDir, "positions", bus.subjects.namespace);
   }
 
-  /** A copy of the namespace on other servers, such as a test's or a staging system's, has lost nothing. */
   read(partition?: number): LogPosition[] {
-    const isOwn = ({ servers, position }: PositionFile): boolean =>
-      servers === this.#bus.servers && position.namespaceId === this.#namespaceId;
-    return this.#list(partition).flatMap((file) => (isOwn(file) ? file.position : []));
+    return this.#list(partition).flatMap((file) => (this.#isOwn(file) ? file.position : []));
   }
 
   /**
@@ -64,11 +63,17 @@ export class PositionFiles {
     return openSync(join(this.#folder, `${partition}-${epoch}`), "w");
   }
 
-  #removeEarlier(store: PartitionStore, { namespaceId, partition, epoch }: LogPosition): void {
-    for (const { path, position } of this.#list(partition)) {
-      const isCovered = position.namespaceId !== namespaceId || store.contains([position]);
-      if (position.epoch < epoch && isCovered) rmSync(path, { force: true });
-    }
+  /** A copy of the namespace on other servers, such as a test's or a staging system's, has lost nothing. */
+  #isOwn({ servers, position }: PositionFile): boolean {
+    const hosts = this.#bus.servers.split(",");
+    return position.namespaceId === this.#namespaceId && servers.split(",").some((host) => hosts.includes(host));
+  }
+
+  #removeEarlier(store: PartitionStore, { partition, epoch }: LogPosition): void {
+    const earlier = this.#list(partition).filter(({ position }) => position.epoch < epoch);
+    const covered = earlier.filter((file) => this.#isOwn(file) && store.contains([file.position]));
+    const foreign = earlier.filter((file) => !this.#isOwn(file)).sort((a, b) => b.position.epoch - a.position.epoch);
+    for (const { path } of [...covered, ...foreign.slice(maxForeignFiles)]) rmSync(path, { force: true });
   }
 
   #list(partition: number | undefined): PositionFile[] {
@@ -78,7 +83,7 @@ export class PositionFiles {
       try {
         // A power cut can leave a file empty.
         const fields = fieldsOf(readFileSync(path), positionFileFormat, path);
-        return fields ? { path, servers: fields.servers, position: readPosition(fields.position) } : [];
+        return fields ? { path, servers: String(fields.servers), position: readPosition(fields.position) } : [];
       } catch (error) {
         return this.#unreadable(error);
       }

@@ -51,6 +51,12 @@ async function backedUp() {
   };
 }
 
+const soleOwner = (engines) =>
+  until("one owner", () => {
+    const owners = engines.filter(({ ownership }) => ownership.owned.size > 0);
+    return owners.length === 1 && engines.every(({ ready }) => ready) && owners[0];
+  });
+
 test("a start that was acknowledged just before kill -9 and a restore is missed", async () => {
   const w = await backedUp();
   const serve = async () => {
@@ -85,6 +91,19 @@ test.each(
   await w.held();
 });
 
+test("a schedule's pause is missed though the engine that took it has no partition", async () => {
+  const w = await backedUp();
+  const engines = [await w.start(), await w.start()];
+  const owner = await soleOwner(engines);
+  owner.scheduler.stop();
+  await owner.context.bus.flush();
+  await ask(w.bus, w.bus.subjects.schedule("yearly"), { action: "pause", ...operator }, 10_000);
+  await Promise.all(engines.map((engine) => engine.stop()));
+  await w.restore();
+  await w.start();
+  await w.held();
+});
+
 test.each([
   ["stands by", "witness"],
   ["takes the partition over", "owner"],
@@ -113,10 +132,7 @@ test.each([
 test("an engine that stood by reads the files that the last owner wrote in their shared folder", async () => {
   const w = await backedUp();
   const engines = [await w.start(), await w.start()];
-  const owner = await until("one owner", () => {
-    const owners = engines.filter(({ ownership }) => ownership.owned.size > 0);
-    return owners.length === 1 && engines.every(({ ready }) => ready) && owners[0];
-  });
+  const owner = await soleOwner(engines);
   await w.client.start(gate, { id: "late", input: {} });
   await w.restore(async () => {
     await until("the outage", () => !owner.ready);
@@ -150,6 +166,35 @@ test("a copy of the namespace on another broker is served", async () => {
   await w.held();
 });
 
+test("an engine of another broker leaves this one's files in their shared folder", async () => {
+  const w = await backedUp();
+  const engine = await w.start();
+  await w.client.start(gate, { id: "late", input: {} });
+  await engine.stop();
+  const other = await world({ timings, stand: false });
+  await other.engine({ sagas: [gate], partitions: 1, dataDir: w.dataDir });
+  await other.client.start(gate, { id: "elsewhere", input: {} });
+  await w.restore();
+  await w.start();
+  await w.held();
+});
+
+test("the files of brokers that are long gone do not pile up", async () => {
+  const w = await world({ timings, stand: false });
+  const dataDir = tempDir();
+  const folder = join(dataDir, "positions/skald");
+  mkdirSync(folder, { recursive: true });
+  for (let epoch = 1; epoch <= 40; epoch++) {
+    const position = { namespaceId: `gone${epoch}`, partition: 0, epoch, seq: 1 };
+    writeFileSync(join(folder, `0-${epoch}`), JSON.stringify({ format: 1, servers: "gone:4222", position }));
+  }
+  await w.engine({ sagas: [gate], partitions: 1, dataDir });
+  await w.client.start(gate, { id: "a", input: {} });
+  const names = readdirSync(folder);
+  expect(names).toHaveLength(17);
+  expect(names).toEqual(expect.arrayContaining(["0-25", "0-40"]));
+});
+
 test("an engine whose folder cannot be written says so once, and serves", async () => {
   const w = await world({ timings, stand: false });
   const dataDir = join(tempDir(), "file");
@@ -159,14 +204,16 @@ test("an engine whose folder cannot be written says so once, and serves", async 
   expect(w.logs.filter(({ level }) => level >= 40)).toMatchObject([{ msg: expect.stringContaining("cannot keep") }]);
 });
 
-test("a stored file opens, beside one that a power cut has left empty", () => {
+test("a stored file opens beside one that a power cut has left empty, and though a server was replaced", () => {
   const dataDir = tempDir();
   const folder = join(dataDir, "positions/shop");
   mkdirSync(folder, { recursive: true });
   cpSync(join(import.meta.dirname, "../persistence/samples/position-1.json"), join(folder, "3-1798761600000"));
   writeFileSync(join(folder, "4-1798761600000"), "");
-  const bus = { servers: "nats-1:4222,nats-2:4222", subjects: { namespace: "shop" } };
-  expect(new PositionFiles(bus, "5mQ0bXn2kT8w", dataDir).read()).toEqual([
-    { namespaceId: "5mQ0bXn2kT8w", partition: 3, epoch: 1798761600000, seq: 412 },
-  ]);
+  const read = (servers) =>
+    new PositionFiles({ servers, subjects: { namespace: "shop" } }, "5mQ0bXn2kT8w", dataDir).read();
+  const stored = [{ namespaceId: "5mQ0bXn2kT8w", partition: 3, epoch: 1798761600000, seq: 412 }];
+  expect(read("nats-1:4222,nats-2:4222")).toEqual(stored);
+  expect(read("nats-2:4222,nats-3:4222")).toEqual(stored);
+  expect(read("nats-3:4222")).toEqual([]);
 });

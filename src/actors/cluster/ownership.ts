@@ -3,6 +3,7 @@ import { messageOf, SkaldError } from "../../core/errors.js";
 import { signatureOf } from "../../core/schedule.js";
 import { PartitionLost } from "../../persistence/log/log.js";
 import { namespaceFormat } from "../../persistence/namespace.js";
+import type { Subscription } from "../../transport/bus.js";
 import type { EngineContext } from "../context.js";
 import { conflictBetween } from "../deploy-checks.js";
 import { assign } from "./assignment.js";
@@ -22,6 +23,7 @@ export class Ownership {
   readonly membership: Membership;
   readonly #context: EngineContext;
   readonly #witnesses: Witnesses;
+  readonly #scheduleChanges: Subscription;
   readonly #startedAt = Date.now();
   readonly #timer = setInterval(() => this.#review(), reviewEveryMs);
   /** When each partition that is ours, but not open, may be taken. */
@@ -35,7 +37,8 @@ export class Ownership {
   constructor(context: EngineContext) {
     this.#context = context;
     this.#witnesses = new Witnesses(context.bus, this.owned, context.positionFiles.read());
-    context.flow.pauses.onChange(() => this.attest());
+    context.flow.pauses.onChange(() => this.#attest());
+    this.#scheduleChanges = context.bus.subscribe(context.bus.subjects.changed("schedules"), () => this.#attest());
     this.membership = new Membership(
       context,
       () => this.heartbeat(),
@@ -91,11 +94,6 @@ export class Ownership {
     };
   }
 
-  /** Lets the witnesses show a restore that takes back what an operator has just changed in the catalog. */
-  attest(): void {
-    for (const { partition } of this.owned.values()) partition?.store.log.attest().catch(() => {});
-  }
-
   async stop(): Promise<void> {
     this.#leaving = true;
     clearInterval(this.#timer);
@@ -105,6 +103,12 @@ export class Ownership {
     this.membership.beat();
     this.membership.stop();
     this.#witnesses.stop();
+    this.#scheduleChanges.unsubscribe();
+  }
+
+  /** Lets the witnesses show a restore that takes back what an operator has just changed in the catalog. */
+  #attest(): void {
+    for (const { partition } of this.owned.values()) partition?.store.log.attest().catch(() => {});
   }
 
   #review(): void {

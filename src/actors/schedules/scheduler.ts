@@ -6,7 +6,7 @@ import { decode } from "../../transport/codec.js";
 import { retryWhileUnavailable } from "../../transport/jetstream/api.js";
 import { readScheduleRequest } from "../../transport/schedule-requests.js";
 import { answer, refuse } from "../../transport/wire.js";
-import type { Ownership } from "../cluster/ownership.js";
+import type { Membership } from "../cluster/membership.js";
 import type { EngineContext } from "../context.js";
 import type { Definitions } from "../definitions.js";
 import { Rerun } from "../flow/rerun.js";
@@ -31,15 +31,15 @@ export function checkSchedules(given: readonly Schedule[], definitions: Definiti
 /** Runs an engine's schedules, takes operators' requests about them, and retires those that no engine declares. */
 export class Scheduler {
   readonly #context: EngineContext;
-  readonly #ownership: Ownership;
+  readonly #membership: Membership;
   readonly #keepers: ScheduleKeeper[] = [];
   readonly #subscriptions: Subscription[] = [];
   readonly #retiring = new Rerun(() => this.#retire());
   #sweptFor: string | undefined;
 
-  constructor(context: EngineContext, ownership: Ownership) {
+  constructor(context: EngineContext, membership: Membership) {
     this.#context = context;
-    this.#ownership = ownership;
+    this.#membership = membership;
   }
 
   async start(signal: AbortSignal): Promise<void> {
@@ -62,7 +62,7 @@ export class Scheduler {
 
   /** The signatures of the schedules of all live engines. */
   #declared(): string[] {
-    const staying = this.#ownership.membership.peers().filter(({ state }) => state !== "leaving");
+    const staying = this.#membership.peers().filter(({ state }) => state !== "leaving");
     const own = this.#context.schedules.map(({ terms }) => signatureOf(terms));
     return [...own, ...staying.flatMap(({ schedules = [] }) => schedules)];
   }
@@ -89,9 +89,12 @@ export class Scheduler {
     try {
       const request = readScheduleRequest(decode(message.data));
       const result =
-        request.action === "trigger" ? keeper.trigger(request) : keeper.setPaused(request.action === "pause", request);
-      answer(bus, message, await result);
-      if (request.action !== "trigger") this.#ownership.attest();
+        request.action === "trigger"
+          ? await keeper.trigger(request)
+          : await keeper.setPaused(request.action === "pause", request);
+      // The owners of the logs attest it, and this engine may be none of them.
+      if (request.action !== "trigger") bus.publish(bus.subjects.changed("schedules"), new Uint8Array());
+      answer(bus, message, result);
     } catch (error) {
       refuse(bus, message, error);
     }
