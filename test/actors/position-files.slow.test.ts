@@ -5,6 +5,7 @@ import { createClient, schedule, startEngine } from "skald-sagas";
 import { expect, test, vi } from "vitest";
 import { Ownership } from "../../src/actors/cluster/ownership.js";
 import { checkHealth } from "../../src/operator/health.js";
+import { planRelease, release } from "../../src/operator/release.js";
 import { PositionFiles } from "../../src/persistence/position-files.js";
 import { api } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
@@ -150,6 +151,21 @@ test("a restore that takes nothing away holds nothing, and the files of earlier 
   expect(await w.client.cancel(gate, "open")).toMatchObject({ status: "compensated" });
   expect(w.files()).toHaveLength(1);
   expect(w.files()).not.toContain(earlier);
+});
+
+test("a release forgives what the files show, for the next owner too", async () => {
+  const w = await backedUp();
+  const engine = await w.start();
+  await w.client.start(gate, { id: "late", input: {} });
+  await engine.stop();
+  await w.restore();
+  const holder = await w.start();
+  await w.held();
+  const { partitions, witnessed } = await planRelease(w.bus, "all");
+  await release(w.bus, partitions[0], { ...operator, witnessed });
+  await holder.stop();
+  await w.start();
+  expect(await w.once.cancel(gate, "open")).toMatchObject({ status: "compensated" });
 });
 
 test("a copy of the namespace on another broker is served", async () => {
