@@ -1,8 +1,10 @@
 // Reads around a damaged replica. NATS puts each reader on a random one, and does not know which of them are whole.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { SkaldError } from "../core/errors.js";
 import type { Bus } from "../transport/bus.js";
 import { fetchMessage, type Stored, streamInfo } from "../transport/jetstream/api.js";
+import { findOutrunFollowers } from "../transport/jetstream/leader-damage.js";
 import { readStream } from "../transport/jetstream/read-stream.js";
 import { type StreamInfo, stepDown } from "../transport/jetstream/streams.js";
 import { DataLoss } from "./data-loss.js";
@@ -45,8 +47,25 @@ export async function fetchFromAnyReplica(bus: Bus, stream: string, seq: number)
 
 const maxStepDowns = 4;
 
-/** A leader that lacks the stream's end would give its sequences out again, so it is asked to let another lead. */
+/** The stream under a leader that can be written through: if there is one, it has reached `lastSeq`. */
 export async function preferWholeLeader(bus: Bus, stream: string, lastSeq: number): Promise<StreamInfo> {
+  const info = await leaderWithEnd(bus, stream, lastSeq);
+  const [successor] = await findOutrunFollowers(bus, info);
+  if (!successor) return info;
+  const server = info.cluster?.leader;
+  bus.logger.warn(
+    { stream, server },
+    "a stream's leader has writes that the cluster dropped, and is asked to step down",
+  );
+  await stepDown(bus, stream, successor);
+  await sleep(bus.timings.stepDownMs);
+  const next = await streamInfo(bus, stream);
+  if (next.cluster?.leader && next.cluster.leader !== server) return next;
+  throw new SkaldError("unavailable", `server ${server} has yet to hand ${stream} over`);
+}
+
+/** A leader that lacks the stream's end would give its sequences out again, so it is asked to let another lead. */
+async function leaderWithEnd(bus: Bus, stream: string, lastSeq: number): Promise<StreamInfo> {
   for (let stepDowns = 0; ; stepDowns++) {
     const info = await streamInfo(bus, stream);
     const { config, state, cluster } = info;

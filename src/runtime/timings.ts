@@ -36,6 +36,8 @@ export const defaultTimings = {
   stepDownMs: 500,
   /** How long a stream's leader is believed, once it has been compared with its followers. */
   trustLeaderMs: 60_000,
+  /** A release fails once one of its writes has failed for this long. Longer than a few elections of a stream's leader. */
+  releasePatienceMs: 45_000,
   /** The first pause before a held partition is looked at again. It doubles four times. */
   reopenAfterMs: 4000,
   /** How long a new owner waits for the participants to say how far they have seen its log reach. */

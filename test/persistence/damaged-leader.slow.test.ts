@@ -1,19 +1,22 @@
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { findHeld } from "../../src/operator/held.js";
 import { fetchPage } from "../../src/persistence/archive/pages.js";
 import { readLabels } from "../../src/persistence/catalog.js";
 import { firstTickets, takeTicket } from "../../src/persistence/flow.js";
+import { storeHead } from "../../src/persistence/heads.js";
 import { readNotices, storeNotice } from "../../src/persistence/notices.js";
 import { readPauses, writePauses } from "../../src/persistence/pauses.js";
 import { ensureRole, provision } from "../../src/persistence/provision.js";
 import { msgpack } from "../../src/transport/codec.js";
-import { fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { api, fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { readMessage } from "../../src/transport/jetstream/checked-reads.js";
 import { stepDown, updateStream } from "../../src/transport/jetstream/streams.js";
+import { ask } from "../../src/transport/wire.js";
 import { order } from "../actors/sagas.js";
 import { ids, open, world } from "../actors/world.js";
-import { startCluster, until } from "../support/index.js";
+import { startCluster, tempDir, until } from "../support/index.js";
 import { damage } from "./damage.js";
 
 const leaderOf = async (bus, stream) => (await streamInfo(bus, stream)).cluster.leader;
@@ -53,6 +56,8 @@ const flipAt = (bytes, at) => bytes.fill(bytes[at + 8] ^ 1, at + 8, at + 9);
 const cutAt = (bytes, at) => bytes.subarray(0, at);
 const addStream = (bus, name, settings) =>
   manage(bus, ({ streams }) => streams.add({ name, subjects: [`${name}.*`], num_replicas: 3, ...settings }));
+const release = (bus) =>
+  ask(bus, "skald.admin.release.0", { by: "test", reason: "audited", forgotten: [], last: true }, 90_000);
 /** A read that meets an election fails, and is repeated. One that answers must be right at once. */
 const answerOf = async (read) => (await until("an answer", async () => [await read()]))[0];
 
@@ -190,9 +195,63 @@ test("an engine replaces the damaged leader of a stream that it does not read", 
   await store(w.bus, w.bus.subjects.deadLetter("order"), Buffer.from("{}"));
   await whileDown(cluster, 2, (dataDir) => expect(damage(dataDir, "deadletters", "empty")).toBe(1));
   await w.engine({ partitions: 1 });
-  await until("n2 to be elected", () => stepDown(w.bus, "skald_deadletters", "n2").then(() => true));
-  await until("the engine to notice", () =>
-    w.logs.some(({ stream, server }) => stream === "skald_deadletters" && server === "n2"),
-  );
+  await until("the engine to notice n2 in office", async () => {
+    if (w.logs.some(({ stream, server }) => stream === "skald_deadletters" && server === "n2")) return true;
+    await elect(w.bus, "skald_deadletters", "n2");
+  });
   await until("another leader", async () => ["n0", "n1"].includes(await leaderOf(w.bus, "skald_deadletters")));
+});
+
+test("a release goes through though a server that was rolled back has left the log's leader ahead of its followers", async () => {
+  const cluster = await startCluster();
+  const [n0, n1, n2] = cluster.nodes;
+  const w = await world({ timings: { reopenAfterMs: 300_000 } }, cluster);
+  const { id: namespaceId } = await provision(w.bus, { partitions: 1 });
+  await (await w.engine({ partitions: 1 })).stop();
+  const write = () => until("a write", () => store(w.bus, w.bus.subjects.log(0), Buffer.from("someone else's")));
+  const [store2, backup] = [join(n2.dataDir, "jetstream"), tempDir()];
+  await whileDown(cluster, 2, () => cpSync(store2, backup, { recursive: true }));
+
+  // Only n0 is left with these writes, and it is away while the others go on without them.
+  await elect(w.bus, "skald_log_0", "n0");
+  await n1.stop();
+  for (const _ of ids(30)) await write();
+  await Promise.all([n0.kill(), n2.kill()]);
+  rmSync(store2, { recursive: true });
+  cpSync(backup, store2, { recursive: true });
+  await Promise.all([n1.restart(), n2.restart()]);
+  await write();
+  // n0 joins them again only from a snapshot that is past its own entries, and a server that stops makes one.
+  for (const _ of ids(60)) await until("a purge", () => api(w.bus, "STREAM.PURGE.skald_log_0", { filter: "nothing" }));
+  await Promise.all([n1.stop(), n2.stop()]);
+  await Promise.all([n1.restart(), n2.restart()]);
+  await write();
+  await n0.restart();
+  await cluster.ready();
+
+  const lost = { namespaceId, partition: 0, epoch: 1, seq: 1000 };
+  await until("a witness", () => storeHead(w.bus, 0, "lost", { positions: [lost] }).then(() => true));
+  await w.engine({ partitions: 1 });
+  await until("the partition to be held", async () => (await findHeld(w.bus)).length === 1);
+  await until("n0 to follow", async () =>
+    (await streamInfo(w.bus, "skald_log_0")).cluster.replicas.every(({ current }) => current),
+  );
+  await elect(w.bus, "skald_log_0", "n0");
+  await release(w.bus);
+  expect(w.logs.filter(({ msg }) => msg.includes("writes that the cluster dropped"))).not.toEqual([]);
+  expect(n1.child.stderr).not.toContain("last sequence mismatch");
+  expect((await w.client.run(order, { id: "after", input: {} })).status).toBe("completed");
+}, 240_000);
+
+test("a release whose log takes no writes fails with the cause, and can be made again", async () => {
+  const w = await world({ timings: { logPatienceMs: 100, releasePatienceMs: 500, reopenAfterMs: 60_000 } });
+  await (await w.engine({ partitions: 1 })).stop();
+  await api(w.bus, "STREAM.PURGE.skald_log_0");
+  await w.engine({ partitions: 1 });
+  await until("the partition to be held", async () => (await findHeld(w.bus)).length === 1);
+  await updateStream(w.bus, { name: "skald_log_0", max_msgs: (await w.stream("log_0")).messages });
+  await expect(release(w.bus)).rejects.toThrow(/was given up, .*storage is full/);
+  expect(await findHeld(w.bus)).toHaveLength(1);
+  await updateStream(w.bus, { name: "skald_log_0", max_msgs: -1 });
+  expect(await release(w.bus)).toMatchObject({ partition: 0 });
 });

@@ -203,6 +203,15 @@ export class OwnedPartition {
     let stuck = 0;
     if (!last) return { partition: number, stuck };
     releasing.writing = true;
+    const { logPatienceMs, releasePatienceMs } = this.#context.bus.timings;
+    let failing: { readonly since: number; readonly error: SkaldError } | undefined;
+    // Writes are repeated without end, and a person is waiting. Closed with its fault, the partition stays held.
+    const watch = setInterval(() => {
+      const { log, archive } = this.store;
+      const error = log.trouble?.error ?? archive.trouble;
+      failing = error && { since: failing?.since ?? performance.now(), error };
+      if (failing && performance.now() - failing.since >= releasePatienceMs) log.close(fault);
+    }, logPatienceMs);
     try {
       await this.#open(async (store) => {
         const seen = [...witnessed, ...fault.positions, ...(await this.#witnesses.ask())];
@@ -214,7 +223,12 @@ export class OwnedPartition {
           witnessed: seen,
         });
       });
+    } catch (error) {
+      if (!failing || this.store.log.signal.reason !== fault) throw error;
+      const cause = `since its streams take no writes: ${failing.error.message}`;
+      throw new SkaldError("unavailable", `the release of partition ${number} was given up, ${cause}`);
     } finally {
+      clearInterval(watch);
       this.#releasing = undefined;
     }
     this.#context.bus.logger.warn({ partition: number, by, stuck }, "a held partition was released");

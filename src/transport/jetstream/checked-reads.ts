@@ -6,7 +6,7 @@ import type { Bus } from "../bus.js";
 import { fetchMessage, manage, type StoredMessage, streamInfo, type Which } from "./api.js";
 import type { Listed } from "./inventory.js";
 import { type Damage, findDamage } from "./leader-damage.js";
-import { type StreamInfo, stepDown } from "./streams.js";
+import { leadershipOf, type StreamInfo, stepDown } from "./streams.js";
 
 /** What one connection knows of one stream's leader. */
 interface Check {
@@ -63,6 +63,7 @@ export async function checkLeader(bus: Bus, stream: string): Promise<void> {
   if (!isSoleServer(bus)) await isWhole(bus, await streamInfo(bus, stream), () => true);
 }
 
+/** Whether the connection's server has JetStream to itself, so that no stream has a second replica. */
 function isSoleServer({ nats: { info }, jsDomain }: Bus): boolean {
   return !!info?.jetstream && !info.cluster && !jsDomain;
 }
@@ -90,10 +91,10 @@ async function isWhole(bus: Bus, info: StreamInfo, matters: (message: Listed) =>
 
 /** A server finds its files damaged when it starts, and it must be elected after that. So one check serves a term of office. */
 function checkOf(bus: Bus, info: StreamInfo): Check {
-  const { config, created, cluster } = info;
+  const { config } = info;
   const known = checks.get(bus) ?? new Map<string, Check>();
   checks.set(bus, known);
-  const leadership = `${created} ${cluster?.leader} ${(cluster as { leader_since?: string }).leader_since}`;
+  const leadership = leadershipOf(info);
   const last = known.get(config.name);
   if (last?.leadership === leadership && performance.now() < last.validUntil) return last;
   const deposed = last?.deposed ?? new Map();
@@ -124,9 +125,12 @@ async function depose(bus: Bus, info: StreamInfo, deposed: Check["deposed"], bet
   const { logger, timings } = bus;
   const fields = { stream: info.config.name, server: info.cluster?.leader as string };
   // Replicas that each lack something would otherwise take turns, and writes would wait for one election after another.
-  const successor = better.find((name) => performance.now() - (deposed.get(name) ?? -Infinity) > timings.trustLeaderMs);
+  const fit = better.filter((name) => performance.now() - (deposed.get(name) ?? -Infinity) > timings.trustLeaderMs);
+  const present = await streamInfo(bus, fields.stream);
   // Another process may have been quicker, and it would be the successor that stepped down.
-  if ((await streamInfo(bus, fields.stream)).cluster?.leader !== fields.server) return;
+  if (leadershipOf(present) !== leadershipOf(info)) return;
+  // One that is behind loses its election, and the stream then has no leader for seconds.
+  const successor = fit.find((name) => followersOf(present).includes(name)) ?? fit[0];
   if (!successor) return logger.error(fields, "a stream's leader is damaged, and no replica is known to be whole");
   logger.warn(fields, "a stream's leader is damaged, and is asked to step down");
   deposed.set(fields.server, performance.now());

@@ -1,5 +1,5 @@
 // What each replica of a stream holds. NATS shows a follower only through a consumer, which it puts on a random replica.
-import type { ConsumerInfo } from "nats";
+import { type ConsumerInfo, DeliverPolicy } from "nats";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
 import type { StoredMessage } from "./api.js";
@@ -17,6 +17,8 @@ export interface Inventory {
 }
 
 export interface Stocktaking {
+  /** Default: the first message. */
+  readonly from?: number;
   readonly listMessages: boolean;
   readonly isEnough: (taken: readonly Inventory[]) => boolean;
 }
@@ -34,8 +36,9 @@ export function takeInventories(bus: Bus, info: StreamInfo, stocktaking: Stockta
   const met = new Set<string>();
   const giveUpAt = performance.now() + giveUpAfterMs;
   const isDone = (): boolean => taken.length === config.num_replicas || stocktaking.isEnough(taken);
+  const start = { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: stocktaking.from ?? 1 };
   const askOne = async (): Promise<void> => {
-    const reader = await addReader(bus, config.name, { headers_only: true });
+    const reader = await addReader(bus, config.name, { ...start, headers_only: true });
     const server = reader.cluster?.leader;
     try {
       if (!server || met.has(server) || isDone()) return;

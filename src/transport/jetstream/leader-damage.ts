@@ -5,12 +5,12 @@ import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
 import { fetchMessage, streamInfo } from "./api.js";
 import { type Inventory, type Listed, takeInventories } from "./inventory.js";
-import type { StreamInfo } from "./streams.js";
+import { electedAt, type StreamInfo } from "./streams.js";
 
 export interface Damage {
-  /** The followers that have what the leader lacks. */
+  /** The followers that would make a better leader. */
   readonly betterServers: readonly string[];
-  /** Absent where the messages were only counted. */
+  /** Absent where it is not known which messages are concerned. */
   readonly lacking?: readonly Listed[];
 }
 
@@ -28,9 +28,36 @@ const maxFollowerSilenceNs = 3e9;
  */
 export async function findDamage(bus: Bus, info: StreamInfo): Promise<Damage | undefined> {
   const { config, state } = info;
+  const outrun = await findOutrunFollowers(bus, info);
+  if (outrun.length > 0) return { betterServers: outrun };
   // A stream with a limit for each subject is a table: no chain of links would show that one of its messages is unreadable.
   const isSmall = state.messages <= maxListedMessages && state.bytes <= maxListedBytes;
   return config.max_msgs_per_subject > 0 || isSmall ? compareMessages(bus, info) : compareCounts(bus, info);
+}
+
+/**
+ * When one server is put back to an older copy, the cluster can drop writes that another has applied. If that one is
+ * elected, its first write has a sequence that the followers refuse ("last sequence mismatch"), and the stream is deadlocked.
+ * A step-down does not end that, so it has to come before the write. Returns the followers if all of them lack the leader's
+ * last message, which a majority must have had.
+ */
+export async function findOutrunFollowers(bus: Bus, info: StreamInfo): Promise<string[]> {
+  const { config, state } = info;
+  const all = config.num_replicas - 1;
+  const hasWritten = Date.parse(state.last_ts) > electedAt(info);
+  if (all < 2 || state.messages === 0 || hasWritten || currentFollowers(info).length < all) return [];
+  const followersIn = (taken: readonly Inventory[]): Inventory[] => taken.filter((each) => isCurrent(info, each));
+  const isEnough = (taken: readonly Inventory[]): boolean =>
+    followersIn(taken).length === all || followersIn(taken).some(({ count }) => count > 0);
+  const allLackIt = async (): Promise<boolean> => {
+    const taken = await takeInventories(bus, info, { from: state.last_seq, listMessages: false, isEnough });
+    return followersIn(taken).filter(({ count }) => count === 0).length === all;
+  };
+  if (!(await allLackIt())) return [];
+  await sleep(catchUpMs);
+  // The leader is asked last, since the message may have been deleted.
+  const isAlone = (await allLackIt()) && (await fetchMessage(bus, config.name, { seq: state.last_seq }));
+  return isAlone ? currentFollowers(info) : [];
 }
 
 async function compareMessages(bus: Bus, info: StreamInfo): Promise<Damage | undefined> {

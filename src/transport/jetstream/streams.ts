@@ -85,6 +85,16 @@ export function updateStream(bus: Bus, config: Partial<StreamConfig> & { name: s
   return manage(bus, ({ streams }) => streams.update(config.name, config));
 }
 
+/** Tells one leader's term of office from every other. */
+export function leadershipOf(info: StreamInfo): string {
+  return `${info.created} ${info.cluster?.leader} ${electedAt(info)}`;
+}
+
+/** By the broker's clock. */
+export function electedAt({ cluster }: StreamInfo): number {
+  return Date.parse((cluster as { leader_since?: string } | undefined)?.leader_since ?? "");
+}
+
 /** Has another replica lead the stream: that of the server `preferred`, or else any. */
 export async function stepDown(bus: Bus, stream: string, preferred?: string): Promise<void> {
   await api(bus, `STREAM.LEADER.STEPDOWN.${stream}`, preferred ? { placement: { preferred } } : undefined);
