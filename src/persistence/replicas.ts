@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { SkaldError } from "../core/errors.js";
 import type { Bus } from "../transport/bus.js";
-import { fetchMessage, type Stored, streamInfo } from "../transport/jetstream/api.js";
+import { fetchFromLeader, type Stored, streamInfo } from "../transport/jetstream/api.js";
 import { findOutrunFollowers } from "../transport/jetstream/leader-damage.js";
 import { readStream } from "../transport/jetstream/read-stream.js";
 import { type StreamInfo, stepDown } from "../transport/jetstream/streams.js";
@@ -31,7 +31,7 @@ export async function readAnyReplica<T>(bus: Bus, stream: string, read: () => Pr
 
 /** One message that should exist, from the leader or else from whichever replica has it. */
 export async function fetchFromAnyReplica(bus: Bus, stream: string, seq: number): Promise<Stored | undefined> {
-  const found = await fetchMessage(bus, stream, { seq });
+  const found = await fetchFromLeader(bus, stream, { seq });
   if (found) return found;
   const { config, state } = await streamInfo(bus, stream);
   if (config.num_replicas === 1 || state.last_seq < seq) return undefined;

@@ -10,7 +10,7 @@ import { findStored } from "../../src/operator/stored.js";
 import { Eraser } from "../../src/persistence/archive/eraser.js";
 import { ArchiveWindow } from "../../src/persistence/archive/retention.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
-import { api, fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { api, fetchFromLeader, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { updateStream } from "../../src/transport/jetstream/streams.js";
 import { worldOn } from "../choreography/fixtures.js";
 import { describeSqlStores, sql } from "../participants/backends.js";
@@ -60,7 +60,7 @@ async function shop({ on = broker, participants = [tillOn(memory())], keys, ...o
     const found = [];
     for (const name of await manage(bus, ({ streams }) => streams.names().next())) {
       if (!name.startsWith(`${bus.subjects.namespace}_`)) continue;
-      const next = (seq) => fetchMessage(bus, name, { seq, next_by_subj: ">" });
+      const next = (seq) => fetchFromLeader(bus, name, { seq, next_by_subj: ">" });
       for (let each = await next(1); each; each = await next(each.seq + 1))
         found.push({ ...each, role: name.split("_")[1] });
     }

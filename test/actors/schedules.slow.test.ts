@@ -1,6 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { findSchedule, pauseSchedule, resumeSchedule, triggerSchedule } from "../../src/operator/schedules.js";
-import { fetchMessage, manage, store } from "../../src/transport/jetstream/api.js";
+import { fetchFromLeader, manage, store } from "../../src/transport/jetstream/api.js";
 import { cleanUp, skald, until } from "../support/index.js";
 import { chore, everySecond } from "./scheduled.js";
 import { down, world } from "./world.js";
@@ -101,7 +101,7 @@ test.each([
 test("a running engine puts back a pause that the catalog has lost", async () => {
   const w = await stage();
   await w.start(yearly);
-  const backup = await fetchMessage(w.bus, "skald_catalog", { last_by_subj: subject });
+  const backup = await fetchFromLeader(w.bus, "skald_catalog", { last_by_subj: subject });
   await pauseSchedule(w.bus, "beat", { by: "ops" });
   await store(w.bus, subject, backup.data);
   await until("the pause", async () => (await w.view()).paused?.by === "ops");

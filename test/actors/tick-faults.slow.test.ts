@@ -8,7 +8,7 @@ import { type Bug, retentionMs, TickWorld } from "./tick-world.js";
 
 vi.mock("../../src/transport/jetstream/api.js", async (original) => ({
   ...(await original()),
-  fetchMessage: (bus) => bus.fetchMessage(),
+  fetchFromLeader: (bus) => bus.fetchFromLeader(),
   replaceOnSubject: (bus, _subject, data, after) => bus.replaceOnSubject(data, after),
 }));
 vi.mock("../../src/transport/wire.js", async (original) => ({

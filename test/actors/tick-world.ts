@@ -91,7 +91,7 @@ export class TickWorld {
       logger,
       subjects: new Subjects("skald"),
       timings: { sagaCodeMs: 60_000 },
-      fetchMessage: () => through("read", () => (this.states.length > 0 ? stored() : undefined)),
+      fetchFromLeader: () => through("read", () => (this.states.length > 0 ? stored() : undefined)),
       replaceOnSubject: (data, after) => through("write", () => this.#replace(decode(data), after)),
       ask: ({ id, action }) =>
         action.type === "start"

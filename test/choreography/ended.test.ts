@@ -4,7 +4,7 @@ import { mendEventLetter } from "../../src/choreography/streams/letter-actions.j
 import { retryEventLetter } from "../../src/choreography/streams/letters.js";
 import { contract, createClient, implement, memory, saga, startEngine, subscriber } from "../../src/index.js";
 import { checkHealth } from "../../src/operator/health.js";
-import { fetchMessage, store } from "../../src/transport/jetstream/api.js";
+import { fetchFromLeader, store } from "../../src/transport/jetstream/api.js";
 import { capturedLogger } from "../participants/fixtures.js";
 import { type Broker, cleanUp, startBroker, until } from "../support/index.js";
 import { envelope, Rang, worldOn } from "./fixtures.js";
@@ -64,7 +64,7 @@ test("each ended saga is heard once, also if its page is archived twice, and one
     await store(
       world.bus,
       world.bus.subjects.archive(0),
-      (await fetchMessage(world.bus, world.stream("archive"), { seq })).data,
+      (await fetchFromLeader(world.bus, world.stream("archive"), { seq })).data,
     );
   }
   await running.handled(6);
@@ -137,7 +137,7 @@ test("an archive that is made again while its subscriber is away stops it, until
 
   const manager = await world.bus.nats.jetstreamManager();
   const { config } = await manager.streams.info(world.stream("archive"));
-  const { data } = await fetchMessage(world.bus, config.name, { seq: 2 });
+  const { data } = await fetchFromLeader(world.bus, config.name, { seq: 2 });
   await manager.streams.delete(config.name);
   await manager.streams.add(config);
   // As long as before, with another page under the old sequence.
@@ -185,7 +185,7 @@ test("a subscriber hears once of the end of any saga, and of each time that one 
   // It was away when all that happened.
   const running = await world.serve([watcher]);
   await running.handled(3);
-  const { subject, data } = await fetchMessage(world.bus, world.stream("archive"), {
+  const { subject, data } = await fetchFromLeader(world.bus, world.stream("archive"), {
     last_by_subj: `${world.bus.subjects.namespace}.archive.stuck`,
   });
   await store(world.bus, subject, data);

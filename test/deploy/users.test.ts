@@ -23,7 +23,7 @@ import { pruneLetters, readLetters } from "../../src/persistence/dead-letters.js
 import { peekLog } from "../../src/persistence/log/reader.js";
 import { applyRetention, provision } from "../../src/persistence/provision.js";
 import { encode } from "../../src/transport/codec.js";
-import { fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { fetchFromLeader, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
 import { cleanUp, until } from "../support/index.js";
 import { NativeCompose } from "./native.js";
@@ -313,7 +313,7 @@ describe("no user can do more", () => {
       bus.publish("$JS.API.INFO", new Uint8Array(), `skald.log.${log}`);
       deliverTo(`skald.log.${log}`);
       const stray = { seq: last_seq, next_by_subj: "skald.event.permit" };
-      await until("the stray message", () => fetchMessage(buses.engine, `skald_log_${log}`, stray));
+      await until("the stray message", () => fetchFromLeader(buses.engine, `skald_log_${log}`, stray));
     }
     await client.signal(permit, "target", approval);
     stampWorks = true;

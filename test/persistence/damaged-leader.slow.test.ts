@@ -10,7 +10,7 @@ import { readNotices, storeNotice } from "../../src/persistence/notices.js";
 import { readPauses, writePauses } from "../../src/persistence/pauses.js";
 import { ensureRole, provision } from "../../src/persistence/provision.js";
 import { msgpack } from "../../src/transport/codec.js";
-import { api, fetchMessage, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { api, fetchFromLeader, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { readMessage } from "../../src/transport/jetstream/checked-reads.js";
 import { stepDown, updateStream } from "../../src/transport/jetstream/streams.js";
 import { ask } from "../../src/transport/wire.js";
@@ -88,7 +88,7 @@ test.each([
     return answerOf(read);
   };
   await elect(bus, "skald_catalog", "n2");
-  expect(await fetchMessage(bus, "skald_catalog", { last_by_subj: bus.subjects.catalog("pauses") })).toBeUndefined();
+  expect(await fetchFromLeader(bus, "skald_catalog", { last_by_subj: bus.subjects.catalog("pauses") })).toBeUndefined();
   expect((await underDamagedLeaders(["catalog"], () => readPauses(bus))).changes).toBe(1);
   expect(await underDamagedLeaders(["catalog"], () => readLabels(bus))).toHaveLength(2);
   expect(await underDamagedLeaders(["catalog", "deadletters"], () => readNotices(bus))).toHaveLength(1);
@@ -117,7 +117,7 @@ test("a stream that is too large to list is compared by its count, and its leade
   for (const name in streams) {
     const wanted = { last_by_subj: `${name}.wanted` };
     await elect(bus, name, "n2");
-    expect(await fetchMessage(bus, name, wanted)).toBeUndefined();
+    expect(await fetchFromLeader(bus, name, wanted)).toBeUndefined();
     expect(String((await answerOf(() => readMessage(bus, name, wanted)))?.data)).toBe("the-wanted-message");
   }
 });
@@ -181,7 +181,7 @@ test("an archive that denies deletes shows no erased payload when its leader has
   await engine.stop();
   await whileDown(cluster, 2, (dataDir) => harmAt(dataDir, "skald_archive", bus.subjects.amendment(1), cutAt));
   await elect(bus, "skald_archive", "n2");
-  expect((await fetchMessage(bus, "skald_archive", { seq: 1 })).data.includes("4111-planted")).toBe(true);
+  expect((await fetchFromLeader(bus, "skald_archive", { seq: 1 })).data.includes("4111-planted")).toBe(true);
 
   const { records } = await answerOf(() => fetchPage(bus, 1));
   expect(records).toHaveLength(1);

@@ -8,7 +8,7 @@ import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { provision } from "../../src/persistence/provision.js";
 import { seal } from "../../src/persistence/stored-message.js";
 import { msgpack } from "../../src/transport/codec.js";
-import { api, fetchMessage, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { api, fetchFromLeader, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ids, open } from "../actors/world.js";
 import { cleanUp, startBroker } from "../support/index.js";
 
@@ -211,7 +211,7 @@ test("the archive counts as damaged only until its lost page is back", async () 
   await owner.archive.flush();
   const { index } = owner.archive;
   const { config } = await streamInfo(bus, "skald_archive");
-  const { subject, data } = await fetchMessage(bus, config.name, { seq: 2 });
+  const { subject, data } = await fetchFromLeader(bus, config.name, { seq: 2 });
   await api(bus, "STREAM.MSG.DELETE.skald_archive", { seq: 2 });
   await expect(index.find("s/a")).rejects.toThrow("has lost page 2");
   await index.review([0, 0]);

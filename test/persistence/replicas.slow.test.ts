@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { standInFor } from "../../src/persistence/archive/amendments.js";
 import { fetchPage } from "../../src/persistence/archive/pages.js";
 import { msgpack } from "../../src/transport/codec.js";
-import { fetchMessage, streamInfo } from "../../src/transport/jetstream/api.js";
+import { fetchFromLeader, streamInfo } from "../../src/transport/jetstream/api.js";
 import { stepDown } from "../../src/transport/jetstream/streams.js";
 import { approval, order } from "../actors/sagas.js";
 import { ids, world } from "../actors/world.js";
@@ -53,7 +53,8 @@ test("a page that an erasure has rewritten is not lost when a damaged leader lac
   await w.client.run(order, { id: "erased", input: { card: "4111-planted" } });
   await w.client.erase(order, "erased", { by: "test", reason: "asked for" });
   await engine.stop();
-  const amendmentOnLeader = () => fetchMessage(w.bus, "skald_archive", { last_by_subj: w.bus.subjects.amendment(1) });
+  const amendmentOnLeader = () =>
+    fetchFromLeader(w.bus, "skald_archive", { last_by_subj: w.bus.subjects.amendment(1) });
   expect(await amendmentOnLeader()).toBeDefined();
 
   const victim = cluster.nodes[2];

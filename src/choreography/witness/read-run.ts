@@ -1,6 +1,6 @@
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
-import { fetchMessage, type StoredMessage } from "../../transport/jetstream/api.js";
+import { fetchFromLeader, type StoredMessage } from "../../transport/jetstream/api.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
 import type { StreamInfo } from "../../transport/jetstream/streams.js";
 
@@ -13,7 +13,7 @@ const triesOnCluster = 6;
 export async function readRun(bus: Bus, { config }: StreamInfo, from: number, to: number): Promise<StoredMessage[]> {
   const fromLeader = async (count: number): Promise<StoredMessage[]> =>
     runOf(
-      await Promise.all(Array.from({ length: count }, (_, n) => fetchMessage(bus, config.name, { seq: from + n }))),
+      await Promise.all(Array.from({ length: count }, (_, n) => fetchFromLeader(bus, config.name, { seq: from + n }))),
     );
   const fromAnyReplica = async (): Promise<StoredMessage[]> => {
     try {

@@ -4,7 +4,7 @@ import type { LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import {
   Code,
-  fetchMessage,
+  fetchFromLeader,
   hasCode,
   JetStreamError,
   retryWhileUnavailable,
@@ -278,7 +278,7 @@ export class Log implements Committer {
       if (!hasCode(error, Code.wrongLastSequence)) throw error;
     }
     const seq = this.#lastSeq + 1;
-    const next = await fetchMessage(this.#bus, this.stream, { seq });
+    const next = await fetchFromLeader(this.#bus, this.stream, { seq });
     if (next && Buffer.compare(next.data, frame) === 0) return seq;
     const { state } = await streamInfo(this.#bus, this.stream);
     if (next || state.first_seq > seq) this.close();

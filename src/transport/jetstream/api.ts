@@ -150,7 +150,7 @@ export type Which = { seq: number; next_by_subj?: string } | { last_by_subj: str
  * The word of the stream's leader, which may be the one damaged replica. It is only for a caller to whom a wrong "none" does
  * no harm, or who has a proof of its own. Everyone else calls `readMessage`.
  */
-export async function fetchMessage(bus: Bus, stream: string, which: Which): Promise<StoredMessage | undefined> {
+export async function fetchFromLeader(bus: Bus, stream: string, which: Which): Promise<StoredMessage | undefined> {
   try {
     const { seq, time, subject, data } = await manage(bus, ({ streams }) =>
       streams.getMessage(stream, which as MsgRequest),

@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
-import { fetchMessage, manage, type StoredMessage, streamInfo, type Which } from "./api.js";
+import { fetchFromLeader, manage, type StoredMessage, streamInfo, type Which } from "./api.js";
 import type { Listed } from "./inventory.js";
 import { type Damage, findDamage } from "./leader-damage.js";
 import { leadershipOf, type StreamInfo, stepDown } from "./streams.js";
@@ -25,14 +25,14 @@ const maxShareOfTime = 0.01;
 
 /** Reads one message. Throws `unavailable` rather than pass on the answer of a leader that lacks a message in question. */
 export async function readMessage(bus: Bus, stream: string, which: Which): Promise<StoredMessage | undefined> {
-  if (isSoleServer(bus)) return fetchMessage(bus, stream, which);
+  if (isSoleServer(bus)) return fetchFromLeader(bus, stream, which);
   const filter = "last_by_subj" in which ? which.last_by_subj : which.next_by_subj;
   const literal = "last_by_subj" in which && !/[*>]/.test(which.last_by_subj) ? which.last_by_subj : undefined;
   const matters = ({ seq, subject }: Listed): boolean =>
     filter === undefined ? "seq" in which && seq === which.seq : matches(filter, subject);
   for (let reads = 1; ; reads++) {
     // Side by side, so that the check adds no round trip.
-    const [found, info] = await Promise.all([fetchMessage(bus, stream, which), infoWith(bus, stream, literal)]);
+    const [found, info] = await Promise.all([fetchFromLeader(bus, stream, which), infoWith(bus, stream, literal)]);
     // A message that fails its checksum stays in the index. So, for a moment, does one that is just being stored or deleted.
     const unreadable = !found && info.state.subjects !== undefined && hasFollowers(info);
     if (!unreadable && (await isWhole(bus, info, matters))) return found;

@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
-import { fetchMessage, streamInfo } from "./api.js";
+import { fetchFromLeader, streamInfo } from "./api.js";
 import { type Inventory, type Listed, takeInventories } from "./inventory.js";
 import { electedAt, type StreamInfo } from "./streams.js";
 
@@ -56,7 +56,7 @@ export async function findOutrunFollowers(bus: Bus, info: StreamInfo): Promise<s
   if (!(await allLackIt())) return [];
   await sleep(catchUpMs);
   // The leader is asked last, since the message may have been deleted.
-  const isAlone = (await allLackIt()) && (await fetchMessage(bus, config.name, { seq: state.last_seq }));
+  const isAlone = (await allLackIt()) && (await fetchFromLeader(bus, config.name, { seq: state.last_seq }));
   return isAlone ? currentFollowers(info) : [];
 }
 
@@ -74,7 +74,7 @@ async function compareMessages(bus: Bus, info: StreamInfo): Promise<Damage | und
     if (isSame(message, own?.get(seq))) continue;
     // Only what the leader has had no time for can have arrived since its inventory.
     const mayHave = !own || seq > info.state.last_seq;
-    if (!mayHave || !isSame(message, await fetchMessage(bus, info.config.name, { seq }))) suspects.push(message);
+    if (!mayHave || !isSame(message, await fetchFromLeader(bus, info.config.name, { seq }))) suspects.push(message);
   }
   if (suspects.length === 0) return undefined;
 
@@ -85,7 +85,7 @@ async function compareMessages(bus: Bus, info: StreamInfo): Promise<Damage | und
   const lacking = heldByAll(followers);
   const [oldest] = lacking;
   if (!oldest) return undefined;
-  if (isSame(oldest, await fetchMessage(bus, info.config.name, { seq: oldest.seq })))
+  if (isSame(oldest, await fetchFromLeader(bus, info.config.name, { seq: oldest.seq })))
     throw new SkaldError("unavailable", `the leader of ${info.config.name} did not list all of its messages`);
   return { betterServers: followers.map(({ server }) => server), lacking };
 }

@@ -4,7 +4,7 @@ import { parseInfo } from "nats/lib/jetstream/jsmsg.js";
 import pLimit, { type LimitFunction } from "p-limit";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus, Message } from "../bus.js";
-import { fetchMessage, manage, type StoredMessage, streamInfo } from "./api.js";
+import { fetchFromLeader, manage, type StoredMessage, streamInfo } from "./api.js";
 
 export interface Range {
   /** Default: the first message that the stream still has. */
@@ -56,7 +56,7 @@ export async function* readStream(bus: Bus, stream: string, range: Range): Async
         if (count !== ++delivered) throw failure("lost a message on its way from the replica");
         // The gap may be a trim or a deletion. The leader knows.
         if (message.seq > next && consumer.cluster && (!subject || count === 1)) {
-          const first = await fetchMessage(bus, stream, { seq: next, next_by_subj: subject ?? ">" });
+          const first = await fetchFromLeader(bus, stream, { seq: next, next_by_subj: subject ?? ">" });
           if (first && first.seq < message.seq) throw failure(`lacks message ${first.seq}`);
         }
         if (message.seq <= to) chunk.push(message);
