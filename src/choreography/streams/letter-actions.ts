@@ -68,8 +68,12 @@ function unpackAction(bus: Bus, { seq, data }: Stored): LetterAction {
 
 /** Yields the actions, oldest first. */
 export async function* readLetterActions(bus: Bus, participant?: string): AsyncGenerator<LetterAction> {
-  const subject = participant === undefined ? undefined : actionSubject(bus, participant);
-  for await (const stored of readEventStream(bus, "eventactions", subject)) yield unpackAction(bus, stored);
+  // Between the messages of one subject, a consumer would not show its replica's holes.
+  const actions =
+    participant === undefined
+      ? readEventStream(bus, "eventactions")
+      : walkEventStream(bus, "eventactions", actionSubject(bus, participant));
+  for await (const stored of actions) yield unpackAction(bus, stored);
 }
 
 export interface PlacedAction {

@@ -89,17 +89,17 @@ function requireKnown({ config }: StreamInfo): void {
 }
 
 /** Yields what a stream holds now, oldest first. A stream that nobody has made holds nothing. */
-export async function* readEventStream(bus: Bus, role: EventStream, subject?: string): AsyncGenerator<StoredMessage> {
+export async function* readEventStream(bus: Bus, role: EventStream): AsyncGenerator<StoredMessage> {
   const stream = eventStream(bus, role);
   const info = await findStream(bus, stream);
   if (!info) return;
   requireKnown(info);
   // Not the stream's last sequence, whose message may have been deleted.
-  const last = await readMessage(bus, stream, { last_by_subj: subject ?? (info.config.subjects[0] as string) });
-  for await (const chunk of readStream(bus, stream, { subject, to: last?.seq ?? 0 })) yield* chunk;
+  const last = await readMessage(bus, stream, { last_by_subj: info.config.subjects[0] as string });
+  for await (const chunk of readStream(bus, stream, { to: last?.seq ?? 0 })) yield* chunk;
 }
 
-/** The same, asked of the leader one by one. This needs no consumer, and a work queue takes none beside its own. */
+/** The same for some subjects, asked of the leader one by one. This needs no consumer, and a work queue takes none beside its own. */
 export async function* walkEventStream(bus: Bus, role: EventStream, subject: string, from = 1): AsyncGenerator<Stored> {
   const stream = eventStream(bus, role);
   const info = await findStream(bus, stream);
