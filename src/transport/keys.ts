@@ -30,7 +30,7 @@ export const keyIdLength = 2 * (saltAt - idAt);
  * from a random salt, and a subkey is dropped long before that.
  */
 const usesPerSubkey = 2 ** 24;
-/** Making a cipher is half the cost of a short message, and takes a third as long in a row as between other work. */
+/** Making a cipher is a large part of what a short message costs, and is a little quicker in a row than between other work. */
 const ciphersAtOnce = 64;
 const maxKeptSubkeys = 4096;
 
