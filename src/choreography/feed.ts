@@ -41,6 +41,7 @@ export class Feed {
   #finished: Promise<unknown> = Promise.resolve();
   #retentionMs = Infinity;
   #madeAt = 0;
+  #hasOpened = false;
 
   constructor(parts: FeedParts, subscription: Subscription) {
     const { bus, registry, loops } = parts;
@@ -60,6 +61,11 @@ export class Feed {
 
   get isOpen(): boolean {
     return this.#reading !== undefined;
+  }
+
+  /** Until it has opened, it may have no consumer that would keep the events after this time from being trimmed. */
+  get unclaimedSince(): number {
+    return this.#hasOpened || this.subscription.source.saga ? Infinity : this.since;
   }
 
   /** How long its stream keeps a message that nobody has handled. */
@@ -82,6 +88,7 @@ export class Feed {
   open(consumer: ConsumerInfo, madeAt = 0): void {
     const { bus, loops } = this.#parts;
     this.#madeAt = madeAt;
+    this.#hasOpened = true;
     if (this.#reading || loops.signal.aborted) return;
     const reading = new AbortController();
     this.#reading = reading;

@@ -192,7 +192,11 @@ export class EventService {
   }
 
   async #trim(): Promise<void> {
-    const consumers = await trimEvents(this.#parts.bus, Date.now() - this.#settings.keepEventsMs);
+    const unclaimed = this.#feeds.map((feed) => feed.unclaimedSince);
+    const consumers = await trimEvents(
+      this.#parts.bus,
+      Math.min(Date.now() - this.#settings.keepEventsMs, ...unclaimed),
+    );
     if (consumers.length > 0)
       this.#logger.warn({ consumers }, "old events are kept for subscribers that lag or are away");
   }

@@ -1,14 +1,15 @@
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { mendEventLetter } from "../../src/choreography/streams/letter-actions.js";
 import { retryEventLetter } from "../../src/choreography/streams/letters.js";
 import { trimEvents } from "../../src/choreography/streams/trim.js";
+import { Verifier } from "../../src/choreography/witness/verifier.js";
 import { event, memory, startParticipants, subscriber } from "../../src/index.js";
 import { serving } from "../../src/participants/implement.js";
 import { api } from "../../src/transport/jetstream/api.js";
 import { describeStores } from "../participants/backends.js";
 import { crashAt } from "../participants/fixtures.js";
-import { type Broker, startBroker, startCluster, until } from "../support/index.js";
+import { type Broker, cleanUp, startBroker, startCluster, until } from "../support/index.js";
 import { Echoed, envelope, Rang, worldOn } from "./fixtures.js";
 
 let broker: Broker;
@@ -217,6 +218,23 @@ test("a runaway chain stops at the hop limit, and each event names its cause", a
   expect(chain.slice(1).map(({ causationId }) => causationId)).toEqual(
     chain.slice(0, -1).map(({ eventId }) => eventId),
   );
+});
+
+test("a subscriber does not trim an event that came before it had made its consumer", async () => {
+  const world = await worldOn(broker);
+  const heard = [];
+  const ear = subscriber("ear", memory()).on(Rang, { from: "now", run: ({ data }) => heard.push(data.n) });
+  const held = vi.spyOn(Verifier.prototype, "verify").mockResolvedValue(false);
+  cleanUp(() => held.mockRestore());
+  await world.serve([ear], { keepEventsFor: 0, pruneEvery: 10 });
+  await world.send(envelope(1));
+  // Only a trim searches the stream by sequence.
+  const reads = [];
+  world.bus.subscribe(`$JS.API.STREAM.MSG.GET.${world.stream("events")}`, (message) => reads.push(message));
+  await until("some trims", async () => reads.length > 10 || (await world.state("events")).messages === 0);
+  expect((await world.state("events")).messages).toBe(1);
+  held.mockRestore();
+  await until("the event, and then its trim", async () => heard.length && !(await world.state("events")).messages);
 });
 
 test("trimming keeps what an absent subscriber has not handled, and a full stream holds events in the outbox", async () => {
