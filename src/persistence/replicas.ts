@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { SkaldError } from "../core/errors.js";
+import { retry } from "../runtime/retry.js";
 import type { Bus } from "../transport/bus.js";
 import { fetchFromLeader, type Stored, streamInfo } from "../transport/jetstream/api.js";
 import { findOutrunFollowers } from "../transport/jetstream/leader-damage.js";
@@ -66,12 +67,29 @@ export async function preferWholeLeader(bus: Bus, stream: string, lastSeq: numbe
 
 /** A leader that lacks the stream's end would give its sequences out again, so it is asked to let another lead. */
 async function leaderWithEnd(bus: Bus, stream: string, lastSeq: number): Promise<StreamInfo> {
+  let info = await streamInfo(bus, stream);
   for (let stepDowns = 0; ; stepDowns++) {
-    const info = await streamInfo(bus, stream);
     const { config, state, cluster } = info;
     if (state.last_seq >= lastSeq || config.num_replicas === 1 || stepDowns === maxStepDowns) return info;
-    bus.logger.warn({ stream, server: cluster?.leader }, "a stream's leader lacks its end, and is asked to step down");
+    if (!cluster?.leader) throw noLeader(stream);
+    bus.logger.warn({ stream, server: cluster.leader }, "a stream's leader lacks its end, and is asked to step down");
     await stepDown(bus, stream);
     await sleep(bus.timings.stepDownMs);
+    info = await afterElection(bus, stream);
   }
+}
+
+/** An election can take seconds. A caller who failed for it would begin its step-downs again, and never come to an end. */
+function afterElection(bus: Bus, stream: string): Promise<StreamInfo> {
+  const attempt = async (): Promise<StreamInfo> => {
+    const info = await streamInfo(bus, stream);
+    if (info.cluster?.leader) return info;
+    throw noLeader(stream);
+  };
+  const mayRepeat = (error: unknown): boolean => error instanceof SkaldError && error.retryable && bus.connected;
+  return retry(attempt, { mayRepeat, forMs: bus.timings.logBehindMs });
+}
+
+function noLeader(stream: string): SkaldError {
+  return new SkaldError("unavailable", `${stream} has no leader`);
 }

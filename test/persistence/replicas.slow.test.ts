@@ -1,10 +1,12 @@
 import { rmSync } from "node:fs";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { standInFor } from "../../src/persistence/archive/amendments.js";
 import { fetchPage } from "../../src/persistence/archive/pages.js";
+import { preferWholeLeader } from "../../src/persistence/replicas.js";
 import { msgpack } from "../../src/transport/codec.js";
 import { fetchFromLeader, streamInfo } from "../../src/transport/jetstream/api.js";
 import { stepDown } from "../../src/transport/jetstream/streams.js";
+import { NoAnswer } from "../../src/transport/requester.js";
 import { approval, order } from "../actors/sagas.js";
 import { ids, world } from "../actors/world.js";
 import { startCluster, until } from "../support/index.js";
@@ -71,4 +73,19 @@ test("a page that an erasure has rewritten is not lost when a damaged leader lac
   expect(records).toHaveLength(1);
   expect(Buffer.from(msgpack.pack(records)).includes("4111-planted")).toBe(false);
   await until("its stand-in", () => standInFor(w.bus, 1));
+});
+
+test("the search for a leader with the log's end comes to an end, though each election outlasts a request", async () => {
+  const w = await world({ timings: { stepDownMs: 200 } }, await startCluster());
+  await (await w.engine({ partitions: 1 })).stop();
+  let [stepDowns, unanswered] = [0, 0];
+  const send = w.bus.request.bind(w.bus);
+  vi.spyOn(w.bus, "request").mockImplementation((subject, ...rest) => {
+    if (subject.includes("STEPDOWN")) [stepDowns, unanswered] = [stepDowns + 1, 2];
+    else if (unanswered-- > 0) return Promise.reject(new NoAnswer(subject, "timeout"));
+    return send(subject, ...rest);
+  });
+  const { state } = await preferWholeLeader(w.bus, "skald_log_0", Infinity);
+  expect(state.last_seq).toBeGreaterThan(0);
+  expect([stepDowns, unanswered < 0]).toEqual([4, true]);
 });
