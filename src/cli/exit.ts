@@ -29,9 +29,12 @@ export function exitCodeOf(error: unknown): number {
   return (error instanceof SkaldError && byError[error.code]) || exitCodes.failed;
 }
 
-/** Ends the process even if an application's module has left a timer or a connection pool open. */
+/**
+ * Ends the process once its output is read, even if an application's module has left a timer or a connection pool open.
+ * The NATS client, too, keeps the socket of a server that did not greet it in time.
+ */
 export function exitSoon(): void {
-  setTimeout(() => process.exit(), 500).unref();
+  setTimeout(() => process.stdout.write("", () => process.exit()), 500).unref();
 }
 
 /** npm and the terminal both deliver one Ctrl-C, which must not count as two. */

@@ -1,4 +1,4 @@
-import { aborted, exitSoon, stopSignal } from "./exit.js";
+import { aborted, stopSignal } from "./exit.js";
 
 export interface Lifetime {
   /** Aborts on SIGINT or SIGTERM. */
@@ -25,7 +25,6 @@ export async function withLifetime(work: (lifetime: Lifetime) => Promise<void>):
     }
   }
   if (errors.length > 0) throw errors[0];
-  exitSoon();
 }
 
 /** Stops waiting for work that cannot be interrupted itself. */

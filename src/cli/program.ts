@@ -38,6 +38,6 @@ export async function runProgram(program: Command): Promise<void> {
     console.error(`error: ${printable(message.trim().replace(/\s*\n\s*/g, " "))}`);
     if (process.env.SKALD_DEBUG) console.error(error);
     process.exitCode = exitCodeOf(error);
-    exitSoon();
   }
+  exitSoon();
 }

@@ -3,7 +3,7 @@ import { relative, resolve, sep } from "node:path";
 import type { Command } from "commander";
 import type { CheckSource, Report } from "../../testing/report.js";
 import type { Progress } from "../../testing/search.js";
-import { exitCodes, exitSoon, stopSignal } from "../exit.js";
+import { exitCodes, stopSignal } from "../exit.js";
 import { integer, type JsonFlag, jsonOption, type RevealFlag, revealOption } from "../options.js";
 import { jsonLine, printable } from "../render/output.js";
 
@@ -61,7 +61,6 @@ async function check(module: string, flags: Flags): Promise<void> {
   const summary = { schedules: total("schedules"), violations: total("violations"), interrupted, checks: reports };
   if (flags.json) console.log(jsonLine(summary));
   process.exitCode = summary.violations > 0 ? exitCodes.failed : interrupted ? exitCodes.unfinished : exitCodes.ok;
-  exitSoon();
 }
 
 /** For a TypeScript test in the working folder. */
