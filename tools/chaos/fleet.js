@@ -159,7 +159,8 @@ export class Fleet {
       await Promise.all(this.brokers.splice(0).map((member) => member.kill()));
       for (const route of this.routes.splice(0)) route.close();
       const nowhere = await Link.open("nowhere", [routePorts[0]]);
-      nowhere.cut();
+      // A broker dials an address that hangs up on it again at once, a hundred times a second.
+      nowhere.mute();
       this.routes.push(Object.assign(nowhere, { ends: [] }));
       const ports = [];
       for (const [index, routePort] of routePorts.entries()) {

@@ -7,6 +7,7 @@ export class Link {
   #servers = [];
   #sockets = new Set();
   #refusing = false;
+  #mute = false;
   #delayMs = 0;
   /** While set, bytes wait for it. */
   #silence;
@@ -43,6 +44,11 @@ export class Link {
     });
   }
 
+  /** Takes connections for good, and passes nothing on. */
+  mute() {
+    this.#mute = true;
+  }
+
   delay(delayMs) {
     this.#delayMs = delayMs;
   }
@@ -61,6 +67,7 @@ export class Link {
 
   #accept(near, port) {
     if (this.#refusing) return near.destroy();
+    if (this.#mute) return this.#forward(near, { destroySoon() {} });
     const far = connect({ host: "127.0.0.1", port, noDelay: true });
     this.#forward(near, far);
     this.#forward(far, near);
