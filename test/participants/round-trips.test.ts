@@ -46,8 +46,17 @@ describePostgres("the barrier on pg", () => {
     async function queue(first = {}, settings = { max: 1 }, options = {}) {
       const database = await open();
       const pool = openPool(database.place, settings);
-      const seen = { connections: 0, checkOuts: 0, runs: [] };
-      pool.on("connect", () => seen.connections++).on("acquire", () => seen.checkOuts++);
+      const seen = { connections: 0, runs: [] };
+      pool.on("connect", (client) => {
+        seen.connections++;
+        seen.client = client;
+        // pg prints its deprecation warning in this case, but only once in a process.
+        const { query } = client;
+        client.query = (...parameters) => {
+          seen.warned ||= client._queryQueue.length > 0;
+          return query.apply(client, parameters);
+        };
+      });
       const run = async ({ key, tx }) => {
         seen.runs.push(key);
         await database.write(tx, key);
@@ -56,8 +65,12 @@ describePostgres("the barrier on pg", () => {
       };
       const { send } = shopOn(database, { run }, postgres(pool, options));
       await send("run", "warm");
-      Object.assign(seen, { connections: 0, checkOuts: 0, runs: [] });
-      const all = (...keys) => Promise.all(keys.map((key) => send("run", key)));
+      Object.assign(seen, { connections: 0, runs: [] });
+      const all = async (...keys) => {
+        const replies = await Promise.all(keys.map((key) => send("run", key)));
+        expect(seen.warned).toBe(false);
+        return replies;
+      };
       const effects = async () => (await database.effects()).filter((key) => key !== "warm").sort();
       return { db: database.db, pool, seen, all, effects };
     }
@@ -82,12 +95,42 @@ describePostgres("the barrier on pg", () => {
       };
       const keys = Array.from({ length: 40 }, (_, index) => `k${index}`);
       const { all, seen, effects, pool } = await queue(Object.fromEntries(keys.map((key) => [key, look])));
+      const usesBefore = seen.client._poolUseCount;
       expect(await all(...keys)).toEqual(keys.map(() => done));
       expect([await effects(), pool.idleCount]).toEqual([keys.toSorted(), 1]);
       // Two, unless a commit is slow.
-      expect(seen.checkOuts).toBeGreaterThan(1);
-      expect(seen.checkOuts).toBeLessThan(10);
+      const checkOuts = seen.client._poolUseCount - usesBefore;
+      expect(checkOuts).toBeGreaterThan(1);
+      expect(checkOuts).toBeLessThan(10);
       expect([new Set(found.map(({ id }) => id)).size, found.filter(({ tenant }) => tenant)]).toEqual([40, []]);
+    });
+
+    // The last one may meet the pool's end.
+    const reset = (client) => client.query("RESET ALL").catch(() => {});
+    function resetInConnect(pool) {
+      const connect = pool.connect.bind(pool);
+      pool.connect = async () => {
+        const client = await connect();
+        await reset(client);
+        return client;
+      };
+    }
+
+    test.each([
+      ["on release", {}, (pool) => pool.on("release", (_, client) => reset(client))],
+      ["on acquire", {}, (pool) => pool.on("acquire", reset)],
+      ["in its own connect()", {}, resetInConnect],
+      ["by maxUses", { maxUses: 1 }, () => {}],
+    ])("sees no setting of the one before, if the pool resets sessions %s", async (_, settings, arrange) => {
+      const tenants = [];
+      const look = async (tx) => {
+        tenants.push((await tx.query("SELECT current_setting('app.tenant', true) AS tenant")).rows[0].tenant || "none");
+        await tx.query("SET app.tenant = 'mine'");
+      };
+      const { all, pool } = await queue({ a: look, b: look, c: look }, { max: 1, ...settings });
+      arrange(pool);
+      expect(await all("a", "b", "c")).toEqual([done, done, done]);
+      expect(tenants).toEqual(["none", "none", "none"]);
     });
 
     test.each([

@@ -121,7 +121,7 @@ export class Lease {
 
   #mayBeFollowed(): boolean {
     if (!this.#queued?.turn.isAwaited || this.#streak === maxStreak) return false;
-    if (this.#pool.waitingCount > 0 || this.#pool.ending) return false;
+    if (this.#pool.waitingCount > 0 || this.#pool.ending || watchesCheckOuts(this.#pool)) return false;
     // When a queued query times out, pg takes it for unsent, and would give its answers to the next one.
     const { connectionParameters } = this.client as { connectionParameters?: { query_timeout?: unknown } };
     // A pooler may give the session away at the COMMIT.
@@ -159,6 +159,16 @@ export class Lease {
   async #rollBack(): Promise<boolean> {
     return this.#holds && this.client.query("ROLLBACK").then(Boolean, () => false);
   }
+}
+
+/** Whether the application may reset a session, or give it a role or a tenant, as it passes the pool. A follower would skip that. */
+function watchesCheckOuts(pool: Pool): boolean {
+  if (pool.listenerCount("acquire") > 0 || pool.listenerCount("release") > 0) return true;
+  if (pool.options.maxUses !== Infinity) return true;
+  // The application's pg may be another copy than Skald's, so its own `connect` is found by the class that defines it.
+  let base: Pool | null = pool;
+  while (base && !Object.hasOwn(base, "newClient")) base = Object.getPrototypeOf(base);
+  return pool.connect !== base?.connect;
 }
 
 /** A pooler such as PgBouncer gives its clients process ids of its own making, which no session of the server has. */
