@@ -28,6 +28,22 @@ describe.skipIf(!hasGo)("a participant in Go", () => {
     return child;
   }
 
+  async function sellOne(...flags) {
+    const file = join(tempDir(), "inventory.db");
+    const { url, client } = await stageExample("go", open);
+    const first = await serve(url, file, ...flags);
+    await client.run(checkout, { id: "sold", input: { books: [dune] } });
+    return { url, file, first };
+  }
+
+  /** Starts the same sale on an empty broker, with the database that has seen it. */
+  async function untilWipedBrokerIsHeld(file) {
+    const { url, client } = await stageExample("go", open);
+    await client.start(checkout, { id: "sold", input: { books: [dune] } });
+    await serve(url, file);
+    await until("the hold", async () => (await skald(["audit", "-s", url]).finished()).stdout.includes("is held"));
+  }
+
   const stockIn = (file) => new Database(file).prepare("SELECT copies FROM stock ORDER BY title").raw().all().flat();
 
   test("two replicas keep every rule, and are left as they were found", async () => {
@@ -71,18 +87,12 @@ describe.skipIf(!hasGo)("a participant in Go", () => {
   });
 
   test("it prunes on an engine's word, and is still a witness and passes an audit", async () => {
-    const file = join(tempDir(), "inventory.db");
-    const before = await stageExample("go", open);
-    const first = await serve(before.url, file, ...quickPruning);
-    await before.client.run(checkout, { id: "sold", input: { books: [dune] } });
+    const { url, file, first } = await sellOne(...quickPruning);
     await until("the pruning", () => new Database(file).prepare("SELECT key FROM skald_barrier").all().length === 0);
-    const audited = await skald(["audit", "--server", before.url, "--json"]).finished();
+    const audited = await skald(["audit", "--server", url, "--json"]).finished();
     expect(JSON.parse(audited.stdout)).toMatchObject({ clean: true, checked: expect.arrayContaining(["inventory"]) });
     await first.kill();
-    const { url, client } = await stageExample("go", open);
-    await client.start(checkout, { id: "sold", input: { books: [dune] } });
-    await serve(url, file);
-    await until("the hold", async () => (await skald(["audit", "-s", url]).finished()).stdout.includes("is held"));
+    await untilWipedBrokerIsHeld(file);
     expect(stockIn(file)).toEqual([2, 5]);
   });
 
@@ -119,15 +129,9 @@ describe.skipIf(!hasGo)("a participant in Go", () => {
   });
 
   test("its rows hold the partitions of a broker that has been wiped", async () => {
-    const file = join(tempDir(), "inventory.db");
-    const before = await stageExample("go", open);
-    const first = await serve(before.url, file);
-    await before.client.run(checkout, { id: "sold", input: { books: [dune] } });
+    const { file, first } = await sellOne();
     await first.kill();
-    const { url, client } = await stageExample("go", open);
-    await client.start(checkout, { id: "sold", input: { books: [dune] } });
-    await serve(url, file);
-    await until("the hold", async () => (await skald(["audit", "-s", url]).finished()).stdout.includes("is held"));
+    await untilWipedBrokerIsHeld(file);
     expect(stockIn(file)).toEqual([2, 5]);
   });
 });
