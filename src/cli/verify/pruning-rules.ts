@@ -53,11 +53,14 @@ export const pruningRules: readonly Rule[] = [
       if (reply.outcome !== "retry" && reply.outcome !== "fenced") {
         throw new Broken(`${what} was answered ${describe(reply)}, and must be answered retry once its row is pruned`);
       }
+      // A run that was begun and deferred is answered retry too, so only a fence shows that there is nothing to undo.
+      if (reply.outcome === "retry") {
+        const later = await trial.send("settle", { position: engine.nextPosition() });
+        requireSame("a settle from after what was pruned", later, fenced);
+      }
       trial.mayHaveLanded = false;
-      // The row is still there, so there was nothing to try.
-      if (reply.outcome === "fenced") return skipped;
-      const later = await trial.send("settle", { position: engine.nextPosition() });
-      return requireSame("a settle from after what was pruned", later, fenced);
+      // If the row was still there, there was nothing to try.
+      return reply.outcome === "fenced" ? skipped : undefined;
     },
   },
 ];

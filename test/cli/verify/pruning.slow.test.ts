@@ -32,6 +32,7 @@ async function homemade(bus, flaw?: string) {
     if (!row && (ran || position?.seq < horizon)) return { outcome: "retry" };
     if (!row) rows.set(key, { id, position, outcome: op === "run" ? "done" : "fenced" });
     if (!row && op === "run") shop.taken++;
+    if (!row && op === "run" && position && flaw === "it keeps no horizon, and defers") return { outcome: "retry" };
     if (op !== "undo") return { outcome: rows.get(key).outcome };
     if (row?.outcome === "done") shop.taken--;
     rows.get(key).outcome = "fenced";
@@ -47,7 +48,7 @@ async function homemade(bus, flaw?: string) {
     const isMaker = head.namespaceId === row.position.namespaceId || flaw === "it believes any namespace";
     const hasEnded = (ended.has(row.id) && isMaker) || flaw === "it prunes by age";
     if (row.markedAt && (hasEnded || flaw === "it asks only once")) {
-      if (flaw !== "it keeps no horizon") horizon = Math.max(horizon, row.markedAt);
+      if (!flaw?.startsWith("it keeps no horizon")) horizon = Math.max(horizon, row.markedAt);
       rows.delete(key);
     } else row.markedAt = hasEnded ? head.seq : undefined;
   };
@@ -64,6 +65,7 @@ test.each([
   ["it believes any namespace", "prune-maker"],
   ["it asks only once", "prune-asks-again"],
   ["it keeps no horizon", "prune-horizon"],
+  ["it keeps no horizon, and defers", "prune-horizon"],
 ])("when %s, a participant breaks %s, and what ran is undone", async (flaw, rule) => {
   const { bus, verify } = await scene();
   const shop = await homemade(bus, flaw);
