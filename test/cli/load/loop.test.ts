@@ -15,7 +15,15 @@ async function simulate(plan, takesMs, options?) {
     atOnce--;
     return { kind: "completed", finished: true };
   };
-  const [measurement] = await Promise.all([runLoad(plan, send, options), vi.runAllTimersAsync()]);
+  let over = false;
+  const running = runLoad(plan, send, options).finally(() => {
+    over = true;
+  });
+  // Not all timers: what an earlier file has left in this worker may set new ones without end.
+  const tick = async () => {
+    while (!over) await vi.advanceTimersToNextTimerAsync();
+  };
+  const [measurement] = await Promise.all([running, tick()]);
   return { ...measurement, ...seen };
 }
 

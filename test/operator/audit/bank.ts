@@ -11,7 +11,7 @@ import {
   startEngine,
   startParticipants,
 } from "../../../src/index.js";
-import { cleanUp } from "../../support/index.js";
+import { cleanUp, tempDir } from "../../support/index.js";
 
 const Any = z.any();
 const stock = contract("stock", { hold: { input: Any, output: Any, undoable: true } });
