@@ -6,7 +6,7 @@ import { encode } from "../transport/codec.js";
 import { store } from "../transport/jetstream/api.js";
 import { readSubjects } from "../transport/jetstream/checked-reads.js";
 import { streamName } from "./namespace.js";
-import { readLatest } from "./stored-message.js";
+import { type RecordOptions, readLatest } from "./stored-message.js";
 
 const catalogFormat = 1;
 
@@ -21,7 +21,7 @@ export interface CatalogEntry {
 
 async function addToCatalog(bus: Bus, definition: SagaDefinition): Promise<void> {
   const { name, version, fingerprint, outline, label } = definition;
-  const found = await readCatalog(bus, label);
+  const found = await readCatalog(bus, label, { rewrites: true });
   const known = found?.sensitive ?? [];
   const fields = [...new Set([...known, ...sensitiveFieldsOf(definition)])];
   if (found && fields.length === known.length) return;
@@ -30,8 +30,8 @@ async function addToCatalog(bus: Bus, definition: SagaDefinition): Promise<void>
   await store(bus, bus.subjects.catalog(label), encode(entry, "json"));
 }
 
-export async function readCatalog(bus: Bus, label: string): Promise<CatalogEntry | undefined> {
-  return (await readEntry(bus, label)) as CatalogEntry | undefined;
+export async function readCatalog(bus: Bus, label: string, options?: RecordOptions): Promise<CatalogEntry | undefined> {
+  return (await readEntry(bus, label, options)) as CatalogEntry | undefined;
 }
 
 /** The label of every definition that an engine has ever loaded. */
@@ -61,6 +61,6 @@ export async function readDeployedKey(bus: Bus): Promise<string | undefined> {
   return (await readEntry(bus, "deploy"))?.key as string | undefined;
 }
 
-function readEntry(bus: Bus, name: string): Promise<Record<string, unknown> | undefined> {
-  return readLatest(bus, streamName(bus, "catalog"), bus.subjects.catalog(name), catalogFormat);
+function readEntry(bus: Bus, name: string, options?: RecordOptions): Promise<Record<string, unknown> | undefined> {
+  return readLatest(bus, streamName(bus, "catalog"), bus.subjects.catalog(name), catalogFormat, options);
 }

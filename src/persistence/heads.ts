@@ -24,7 +24,9 @@ export async function storeHead(bus: Bus, partition: number, kind: HeadKind, hea
 }
 
 export async function readHead(bus: Bus, partition: number, kind: HeadKind): Promise<Head> {
-  const head = await readLatest(bus, streamName(bus, "heads"), bus.subjects.head(partition, kind), headFormat);
+  const head = await readLatest(bus, streamName(bus, "heads"), bus.subjects.head(partition, kind), headFormat, {
+    rewrites: true,
+  });
   return (head as Head | undefined) ?? { positions: [] };
 }
 

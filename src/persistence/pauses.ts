@@ -4,8 +4,8 @@ import { noPauses, type Pause, type Pauses } from "../core/pauses.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
 import { replaceOnSubject, requireFormat } from "../transport/jetstream/api.js";
-import { readMessage } from "../transport/jetstream/checked-reads.js";
 import { streamName } from "./namespace.js";
+import { type RecordOptions, readRecord } from "./stored-message.js";
 
 const pausesFormat = 1;
 
@@ -15,8 +15,8 @@ export interface PauseRecord {
   readonly pauses: Pauses;
 }
 
-export async function readPauses(bus: Bus): Promise<PauseRecord & { readonly seq: number }> {
-  const stored = await readMessage(bus, streamName(bus, "catalog"), { last_by_subj: bus.subjects.catalog("pauses") });
+export async function readPauses(bus: Bus, options?: RecordOptions): Promise<PauseRecord & { readonly seq: number }> {
+  const stored = await readRecord(bus, streamName(bus, "catalog"), bus.subjects.catalog("pauses"), options);
   if (!stored) return { seq: 0, changes: 0, pauses: noPauses };
   const { format, changes, targets } = decode(stored.data);
   requireFormat(format, pausesFormat, "the catalog's record of pauses");

@@ -5,9 +5,9 @@ import { type ScheduleState, withStarted } from "../core/schedule-state.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { Code, hasCode, replaceOnSubject } from "../transport/jetstream/api.js";
-import { readMessage, readSubjects } from "../transport/jetstream/checked-reads.js";
+import { readSubjects } from "../transport/jetstream/checked-reads.js";
 import { streamName } from "./namespace.js";
-import { fieldsOf } from "./stored-message.js";
+import { fieldsOf, type RecordOptions, readRecord } from "./stored-message.js";
 
 const scheduleFormat = 1;
 const rivalWriteMs = 20;
@@ -22,8 +22,8 @@ function subjectOf(bus: Bus, name: string): string {
   return bus.subjects.catalog(`schedule.${name}`);
 }
 
-export async function readSchedule(bus: Bus, name: string): Promise<StoredSchedule> {
-  const stored = await readMessage(bus, streamName(bus, "catalog"), { last_by_subj: subjectOf(bus, name) });
+export async function readSchedule(bus: Bus, name: string, options?: RecordOptions): Promise<StoredSchedule> {
+  const stored = await readRecord(bus, streamName(bus, "catalog"), subjectOf(bus, name), options);
   const fields = stored && fieldsOf(stored.data, scheduleFormat, `the state of schedule ${name}`);
   return { seq: stored?.seq ?? 0, state: fields?.terms ? (fields as unknown as ScheduleState) : undefined };
 }
@@ -48,7 +48,8 @@ export async function changeSchedule(
   change: (state: ScheduleState) => ScheduleState,
 ): Promise<void> {
   for (;;) {
-    const { seq, state } = await readSchedule(bus, name);
+    // A damaged state is left to the schedule's keeper, like one that is gone.
+    const { seq, state } = await readSchedule(bus, name, { rewrites: true });
     const changed = state && change(state);
     if (!changed || changed === state || (await writeSchedule(bus, changed, seq))) return;
   }

@@ -3,8 +3,8 @@
 import { crc32 } from "node:zlib";
 import type { Bus } from "../transport/bus.js";
 import { decode, msgpack } from "../transport/codec.js";
-import { asBuffer, Code, hasCode, requireFormat } from "../transport/jetstream/api.js";
-import { readMessage } from "../transport/jetstream/checked-reads.js";
+import { asBuffer, Code, hasCode, requireFormat, StorageFault, type Stored } from "../transport/jetstream/api.js";
+import { readLast } from "../transport/jetstream/checked-reads.js";
 
 const storedFormat = 3;
 const checksumBytes = 4;
@@ -64,14 +64,37 @@ export function fieldsOf(data: Uint8Array, known: number, what: string): Record<
   return fields;
 }
 
+export interface RecordOptions {
+  /** Whether the reader writes the record again from what it knows, so that a damaged one may count as absent. */
+  readonly rewrites?: boolean;
+}
+
+/** A subject's one message, in a stream that can be made again if it is gone. */
+export async function readRecord(
+  bus: Bus,
+  stream: string,
+  subject: string,
+  { rewrites }: RecordOptions = {},
+): Promise<Stored | undefined> {
+  const stored = await readLast(bus, stream, subject);
+  if (stored !== "unreadable") return stored;
+  if (!rewrites)
+    throw new StorageFault(
+      `${subject} is damaged on the broker's disk: restore ${stream}, or delete that stream and set your pauses again`,
+    );
+  bus.logger.warn({ stream, subject }, "a record is damaged on the broker's disk, and counts as lost");
+  return undefined;
+}
+
 /** The JSON message that a subject last had, in a stream that can be made again if it is gone. */
 export async function readLatest(
   bus: Bus,
   stream: string,
   subject: string,
   format: number,
+  options?: RecordOptions,
 ): Promise<Record<string, unknown> | undefined> {
-  const stored = await readMessage(bus, stream, { last_by_subj: subject }).catch((error) => {
+  const stored = await readRecord(bus, stream, subject, options).catch((error) => {
     if (!hasCode(error, Code.noStream)) throw error;
   });
   return stored ? fieldsOf(stored.data, format, subject) : undefined;

@@ -1,22 +1,25 @@
 import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, test, vi } from "vitest";
+import { schedule } from "../../src/index.js";
 import { findHeld } from "../../src/operator/held.js";
 import { fetchPage } from "../../src/persistence/archive/pages.js";
-import { readLabels } from "../../src/persistence/catalog.js";
+import { readCatalog, readLabels } from "../../src/persistence/catalog.js";
 import { firstTickets, takeTicket } from "../../src/persistence/flow.js";
 import { storeHead } from "../../src/persistence/heads.js";
 import { readNotices, storeNotice } from "../../src/persistence/notices.js";
 import { readPauses, writePauses } from "../../src/persistence/pauses.js";
 import { ensureRole, provision } from "../../src/persistence/provision.js";
+import { readSchedule } from "../../src/persistence/schedules.js";
 import { msgpack } from "../../src/transport/codec.js";
 import { api, fetchFromLeader, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
-import { readMessage } from "../../src/transport/jetstream/checked-reads.js";
+import { checkLeader, readMessage } from "../../src/transport/jetstream/checked-reads.js";
 import { stepDown, updateStream } from "../../src/transport/jetstream/streams.js";
 import { ask } from "../../src/transport/wire.js";
 import { order } from "../actors/sagas.js";
 import { ids, open, world } from "../actors/world.js";
-import { startCluster, tempDir, until } from "../support/index.js";
+import { cleanUp, startCluster, tempDir, until } from "../support/index.js";
 import { damage } from "./damage.js";
 
 const leaderOf = async (bus, stream) => (await streamInfo(bus, stream)).cluster.leader;
@@ -148,6 +151,104 @@ test("what is deleted while the replicas are compared, and one lags, stays delet
   deleting = false;
   await deletions;
   expect([await leaderOf(bus, "letters"), logs]).toEqual(["n0", []]);
+});
+
+test.each([
+  ["listed", 10],
+  ["counted", 36_000],
+])("a leader that expires messages before its followers do stays, in a stream that is %s", async (_, bytes) => {
+  const cluster = await startCluster();
+  const logs = [];
+  const bus = await open(cluster.nodes[0].url, logs);
+  await addStream(bus, "aging", { max_age: 4e9 });
+  await elect(bus, "aging", "n0");
+  const endAt = Date.now() + 10_000;
+  const write = () => Promise.all(ids(8).map(() => store(bus, "aging.page", Buffer.alloc(bytes))));
+  const writing = (async () => {
+    while (Date.now() < endAt) await Promise.all([write().catch(() => {}), sleep(15)]);
+  })();
+  await until("the first expiry", async () => (await streamInfo(bus, "aging")).state.first_seq > 1);
+  while (Date.now() < endAt) {
+    const reader = await open(cluster.nodes[0].url, logs);
+    await answerOf(() => checkLeader(reader, "aging"));
+    await reader.close();
+  }
+  await writing;
+  expect([await leaderOf(bus, "aging"), logs]).toEqual(["n0", []]);
+});
+
+test.each([36, 1])(
+  "a leader that has lost the start of %d messages, long before they expire, is replaced",
+  async (count) => {
+    const cluster = await startCluster();
+    const bus = await open(cluster.nodes[0].url);
+    await addStream(bus, "aging", { max_age: 3600e9 });
+    await store(bus, "aging.wanted", Buffer.from("the-wanted-message"));
+    for (let n = 0; n < count; n++)
+      await until("a write", () => store(bus, "aging.bulk", Buffer.alloc(count > 1 ? 1_000_000 : 1)));
+    if (count > 1)
+      for (const _ of ids(8)) await until("a write", () => store(bus, "aging.bulk", Buffer.alloc(1_000_000)));
+    await whileDown(cluster, 2, (dataDir) => harmAt(dataDir, "aging", "the-wanted-message", cutAt));
+    await elect(bus, "aging", "n2");
+    const wanted = { last_by_subj: "aging.wanted" };
+    expect(await fetchFromLeader(bus, "aging", wanted)).toBeUndefined();
+    expect(await answerOf(() => readMessage(bus, "aging", wanted))).toBeDefined();
+  },
+);
+
+test("on a single server, a damaged record of the catalog is refused, or written again by an engine that has it", async () => {
+  const w = await world();
+  const schedules = [schedule("yearly", { saga: order, cron: "0 0 29 2 *", timeZone: "UTC", input: () => ({}) })];
+  const flip = async (...texts) => {
+    await w.broker.stop();
+    for (const text of texts) harmAt(w.broker.dataDir, "skald_catalog", text, flipLast(text));
+    await w.broker.restart();
+    await until("the broker", () => w.stream("catalog"));
+  };
+  const flipLast = (text) => (bytes) => flipAt(bytes, bytes.lastIndexOf(text));
+  const pad = () => store(w.bus, w.bus.subjects.catalog("padding"), Buffer.from("{}"));
+  const engine = await w.engine({ partitions: 1, schedules });
+  await writePauses(w.bus, { changes: 1, pauses: new Map([["paused-target", [{ from: 1 }]]]) }, 0);
+  await until("the engine to know", () => engine.context.flow.pauses.pauses.size === 1);
+  await pad();
+  await flip("paused-target", '"timeZone"');
+  await until("the pauses", async () => (await readPauses(w.bus)).changes === 1);
+  await until("the schedule", async () => (await readSchedule(w.bus, "yearly")).state);
+
+  await engine.stop();
+  await pad();
+  await flip("paused-target", '"timeZone"', `"fingerprint":"${order.fingerprint}"`);
+  for (const read of [readPauses(w.bus), readSchedule(w.bus, "yearly"), readCatalog(w.bus, order.label)].map((it) =>
+    it.catch(String),
+  ))
+    expect(await read).toContain("is damaged on the broker's disk");
+  await expect(w.engine({ partitions: 1, schedules })).rejects.toThrow("schedule.yearly is damaged");
+  expect((await readCatalog(w.bus, order.label)).outline).toEqual(order.outline);
+
+  await api(w.bus, "STREAM.DELETE.skald_catalog");
+  await w.engine({ partitions: 1, schedules });
+  expect((await w.client.run(order, { id: "after", input: {} })).status).toBe("completed");
+});
+
+test("reads do not wait while a leader that was whole is compared again", async () => {
+  const cluster = await startCluster();
+  const bus = await open(cluster.nodes[0].url);
+  await addStream(bus, "notes");
+  await store(bus, "notes.one", Buffer.from("one"));
+  await answerOf(() => readMessage(bus, "notes", { seq: 1 }));
+  const request = bus.request.bind(bus);
+  const stalled = [];
+  bus.request = (subject, ...rest) =>
+    subject.includes("CONSUMER.CREATE") ? new Promise(() => stalled.push(subject)) : request(subject, ...rest);
+  const now = performance.now.bind(performance);
+  let aheadMs = 0;
+  const clock = vi.spyOn(performance, "now").mockImplementation(() => now() + aheadMs);
+  cleanUp(() => clock.mockRestore());
+  await until("the next comparison", async () => {
+    aheadMs += 10_000;
+    return (await readMessage(bus, "notes", { seq: 1 })) && stalled.length > 0;
+  });
+  expect(await readMessage(bus, "notes", { seq: 1 })).toMatchObject({ subject: "notes.one" });
 });
 
 test("where every replica lacks something, only what the leader lacks is refused, and the elections end", async () => {

@@ -60,7 +60,7 @@ export class PauseKeeper {
   async #read(): Promise<number> {
     const { epoch } = this.#outages;
     try {
-      const stored = await readPauses(this.#bus);
+      const stored = await readPauses(this.#bus, { rewrites: this.#changes > 0 });
       this.#take(stored);
       // The catalog was lost or restored. If it was only a deposed leader that answered, this write is refused.
       if (stored.changes < this.#changes) {

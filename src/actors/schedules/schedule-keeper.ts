@@ -189,7 +189,7 @@ export class ScheduleKeeper {
   async #read(): Promise<Current> {
     for (;;) {
       const known = this.#known;
-      const { seq, state } = await readSchedule(this.#context.bus, this.#schedule.terms.name);
+      const { seq, state } = await readSchedule(this.#context.bus, this.#schedule.terms.name, { rewrites: !!known });
       const mended = this.#mended(state, known, Date.now());
       if (mended === state) {
         this.#remember(state);

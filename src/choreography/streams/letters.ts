@@ -5,7 +5,7 @@ import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../../transport/bus.js";
 import { decode, encode } from "../../transport/codec.js";
 import { Code, hasCode, manage, requireFormat, type Stored, store } from "../../transport/jetstream/api.js";
-import { readMessage, readSubjects } from "../../transport/jetstream/checked-reads.js";
+import { countMessages, readMessage } from "../../transport/jetstream/checked-reads.js";
 import { type Envelope, type EventLetter, isOnlyDiscarded, readEnvelope, type Topic } from "../event-type.js";
 import { eventStream, readEventStream, walkEventStream } from "./streams.js";
 
@@ -97,7 +97,7 @@ function unpackLetter(bus: Bus, { seq, data }: Stored): StoredEventLetter {
 
 export async function countEventLetters(bus: Bus): Promise<number> {
   try {
-    return (await readSubjects(bus, eventStream(bus, "eventletters"), bus.subjects.eventLetter("*", "*"))).length;
+    return await countMessages(bus, eventStream(bus, "eventletters"));
   } catch (error) {
     if (hasCode(error, Code.noStream)) return 0;
     throw error;

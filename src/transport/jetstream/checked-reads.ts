@@ -6,12 +6,14 @@ import type { Bus } from "../bus.js";
 import { fetchFromLeader, manage, type StoredMessage, streamInfo, type Which } from "./api.js";
 import type { Listed } from "./inventory.js";
 import { type Damage, findDamage } from "./leader-damage.js";
-import { leadershipOf, type StreamInfo, stepDown } from "./streams.js";
+import { electedAt, leadershipOf, type StreamInfo, stepDown } from "./streams.js";
 
 /** What one connection knows of one stream's leader. */
 interface Check {
   readonly leadership: string;
-  readonly damage: Promise<Damage | undefined>;
+  damage: Promise<Damage | undefined>;
+  /** Until then on the monotonic clock, reads need not wait for the check that repeats this one. */
+  standsUntil?: number;
   /** On the monotonic clock. */
   validUntil: number;
   /** When each server was last asked to step down. */
@@ -41,6 +43,23 @@ export async function readMessage(bus: Bus, stream: string, which: Which): Promi
   }
 }
 
+/**
+ * The last message of one subject. On a stream with a single replica, a message that fails its checksum reads as none, but
+ * the server's index still has its subject: that gives "unreadable".
+ */
+export async function readLast(
+  bus: Bus,
+  stream: string,
+  subject: string,
+): Promise<StoredMessage | "unreadable" | undefined> {
+  for (let reads = 1; ; reads++) {
+    const found = await readMessage(bus, stream, { last_by_subj: subject });
+    if (found || !(await infoWith(bus, stream, subject)).state.subjects) return found;
+    // It may have been stored just after the read.
+    if (reads === maxReads) return "unreadable";
+  }
+}
+
 /** Yields the messages of some subjects, oldest first. It needs no consumer, so no follower's holes can hide one. */
 export async function* walkStream(bus: Bus, stream: string, subject: string, from = 1): AsyncGenerator<StoredMessage> {
   const next = (seq: number): Promise<StoredMessage | undefined> =>
@@ -54,6 +73,15 @@ export async function readSubjects(bus: Bus, stream: string, filter: string): Pr
     const info = await infoWith(bus, stream, filter);
     if (await isWhole(bus, info, ({ subject }) => matches(filter, subject)))
       return Object.keys(info.state.subjects ?? {});
+    if (reads === maxReads) throw refusal(info);
+  }
+}
+
+/** How many messages a stream has. Unlike a list of its subjects, the answer does not grow with them. */
+export async function countMessages(bus: Bus, stream: string): Promise<number> {
+  for (let reads = 1; ; reads++) {
+    const info = await streamInfo(bus, stream);
+    if (await isWhole(bus, info, () => true)) return info.state.messages;
     if (reads === maxReads) throw refusal(info);
   }
 }
@@ -98,20 +126,44 @@ function checkOf(bus: Bus, info: StreamInfo): Check {
   const last = known.get(config.name);
   if (last?.leadership === leadership && performance.now() < last.validUntil) return last;
   const deposed = last?.deposed ?? new Map();
-  const check: Check = { leadership, deposed, validUntil: Infinity, damage: replaceIfDamaged(bus, info, deposed) };
+  const verdict = replaceIfDamaged(bus, info, deposed);
+  const stands = last?.leadership === leadership && performance.now() < (last.standsUntil ?? 0);
+  const damage = stands ? last.damage : verdict.catch(unlessDenied);
+  const check: Check = { leadership, deposed, validUntil: Infinity, damage };
   known.set(config.name, check);
+  // Not every caller waits for it.
+  check.damage.catch(() => {});
   const began = performance.now();
-  check.damage.then(
+  verdict.then(
     (damage) => {
       const { trustLeaderMs, reopenAfterMs } = bus.timings;
       const now = performance.now();
       check.validUntil = now + (damage ? reopenAfterMs : Math.max(trustLeaderMs, (now - began) / maxShareOfTime));
+      check.damage = verdict;
+      // Without the time of the election, a server that has restarted and leads again would pass for the same leader.
+      if (!damage && electedAt(info)) check.standsUntil = check.validUntil + trustLeaderMs;
     },
-    () => {
-      check.validUntil = 0;
+    (error) => {
+      // A denial stands for this leader's term, since every try would log it again.
+      if (!isDenied(error)) check.validUntil = 0;
+      else
+        bus.logger.warn(
+          { stream: config.name },
+          "this NATS user may not compare replicas, and leaves that to the engines",
+        );
     },
   );
   return check;
+}
+
+function isDenied(error: unknown): boolean {
+  return error instanceof SkaldError && error.code === "invalid";
+}
+
+/** A user who may read the leader but not its followers takes the leader's word. An engine checks every stream. */
+function unlessDenied(error: unknown): undefined {
+  if (!isDenied(error)) throw error;
+  return undefined;
 }
 
 async function replaceIfDamaged(bus: Bus, info: StreamInfo, deposed: Check["deposed"]): Promise<Damage | undefined> {

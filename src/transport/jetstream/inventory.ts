@@ -17,8 +17,8 @@ export interface Inventory {
 }
 
 export interface Stocktaking {
-  /** Default: the first message. */
-  readonly from?: number;
+  /** A sequence or a time. Default: the first message. */
+  readonly from?: number | Date;
   readonly listMessages: boolean;
   readonly isEnough: (taken: readonly Inventory[]) => boolean;
 }
@@ -36,7 +36,11 @@ export function takeInventories(bus: Bus, info: StreamInfo, stocktaking: Stockta
   const met = new Set<string>();
   const giveUpAt = performance.now() + giveUpAfterMs;
   const isDone = (): boolean => taken.length === config.num_replicas || stocktaking.isEnough(taken);
-  const start = { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: stocktaking.from ?? 1 };
+  const { from = 1 } = stocktaking;
+  const start =
+    typeof from === "number"
+      ? { deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: from }
+      : { deliver_policy: DeliverPolicy.StartTime, opt_start_time: from.toISOString() };
   const askOne = async (): Promise<void> => {
     const reader = await addReader(bus, config.name, { ...start, headers_only: true });
     const server = reader.cluster?.leader;

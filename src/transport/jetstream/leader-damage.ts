@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
 import { fetchFromLeader, streamInfo } from "./api.js";
-import { type Inventory, type Listed, takeInventories } from "./inventory.js";
+import { type Inventory, type Listed, type Stocktaking, takeInventories } from "./inventory.js";
 import { electedAt, type StreamInfo } from "./streams.js";
 
 export interface Damage {
@@ -19,6 +19,10 @@ const maxListedMessages = 20_000;
 const maxListedBytes = 32 * 1024 * 1024;
 /** For a follower to apply a deletion that its leader has applied. */
 const catchUpMs = 200;
+/** A busy follower has a write on its disk, and so counts as current, well before it applies it. */
+const slowCatchUpMs = 1500;
+/** Each server expires messages by its own timer and its own clock. */
+const expirySlackMs = 60_000;
 /** A leader hears from a follower every second. */
 const maxFollowerSilenceNs = 3e9;
 
@@ -63,7 +67,9 @@ export async function findOutrunFollowers(bus: Bus, info: StreamInfo): Promise<s
 async function compareMessages(bus: Bus, info: StreamInfo): Promise<Damage | undefined> {
   const ownIn = (taken: readonly Inventory[]): Inventory | undefined =>
     taken.find(({ server }) => server === info.cluster?.leader);
+  const from = comparedFrom(info);
   const first = await takeInventories(bus, info, {
+    from,
     listMessages: true,
     isEnough: (taken) => !!ownIn(taken) && taken.some((each) => isCurrent(info, each)),
   });
@@ -78,13 +84,15 @@ async function compareMessages(bus: Bus, info: StreamInfo): Promise<Damage | und
   }
   if (suspects.length === 0) return undefined;
 
-  await sleep(catchUpMs);
   const heldByAll = (followers: readonly Inventory[]): Listed[] =>
     suspects.filter((message) => followers.every(({ messages }) => isSame(message, messages.get(message.seq))));
-  const followers = await askFollowers(bus, info, true, (some) => heldByAll(some).length === 0);
+  const followers = await whileItLasts(async () => {
+    const asked = await askFollowers(bus, info, { from, listMessages: true }, (some) => heldByAll(some).length === 0);
+    return heldByAll(asked).length > 0 ? asked : [];
+  });
+  if (followers.length === 0) return undefined;
   const lacking = heldByAll(followers);
-  const [oldest] = lacking;
-  if (!oldest) return undefined;
+  const oldest = lacking[0] as Listed;
   if (isSame(oldest, await fetchFromLeader(bus, info.config.name, { seq: oldest.seq })))
     throw new SkaldError("unavailable", `the leader of ${info.config.name} did not list all of its messages`);
   return { betterServers: followers.map(({ server }) => server), lacking };
@@ -93,22 +101,36 @@ async function compareMessages(bus: Bus, info: StreamInfo): Promise<Damage | und
 async function compareCounts(bus: Bus, info: StreamInfo): Promise<Damage | undefined> {
   const haveMore = async (isSettled: () => boolean): Promise<Inventory[]> => {
     const before = await streamInfo(bus, info.config.name);
-    const followers = await askFollowers(bus, before, false, isSettled);
+    const followers = await askFollowers(bus, before, { from: comparedFrom(before), listMessages: false }, isSettled);
     const { last_seq } = (await streamInfo(bus, info.config.name)).state;
     const most = before.state.messages + last_seq - before.state.last_seq;
     return followers.every(({ count }) => count > most) ? followers : [];
   };
   if ((await haveMore(() => true)).length === 0) return undefined;
-  await sleep(catchUpMs);
-  const followers = (await haveMore(() => false)).sort((a, b) => b.count - a.count);
+  const followers = (await whileItLasts(() => haveMore(() => false))).sort((a, b) => b.count - a.count);
   return followers.length > 0 ? { betterServers: followers.map(({ server }) => server) } : undefined;
+}
+
+/** Leaves out what the leader may have expired a moment before its followers. */
+function comparedFrom({ config, state, ts }: StreamInfo): Stocktaking["from"] {
+  if (!config.max_age) return undefined;
+  const keptSince = Date.parse(ts as string) - config.max_age / 1e6 + expirySlackMs;
+  return state.messages > 0 && Date.parse(state.first_ts) <= keptSince ? state.first_seq : new Date(keptSince);
+}
+
+/** The followers that still have more than their leader once they have had time to catch up. Most need only the short wait. */
+async function whileItLasts(haveMore: () => Promise<Inventory[]>): Promise<Inventory[]> {
+  await sleep(catchUpMs);
+  if ((await haveMore()).length === 0) return [];
+  await sleep(slowCatchUpMs);
+  return haveMore();
 }
 
 /** The inventories of the followers that are up to date: of all of them, unless the first few settle the question. */
 async function askFollowers(
   bus: Bus,
   { config }: StreamInfo,
-  listMessages: boolean,
+  what: Omit<Stocktaking, "isEnough">,
   isSettled: (followers: readonly Inventory[]) => boolean,
 ): Promise<Inventory[]> {
   const info = await streamInfo(bus, config.name);
@@ -116,7 +138,7 @@ async function askFollowers(
     const followers = taken.filter((each) => isCurrent(info, each));
     return followers.length > 0 && (followers.length === currentFollowers(info).length || isSettled(followers));
   };
-  return currentAmong(info, await takeInventories(bus, info, { listMessages, isEnough }));
+  return currentAmong(info, await takeInventories(bus, info, { ...what, isEnough }));
 }
 
 /** Under load a follower is often a write or two behind, and NATS then does not call it `current`. */
