@@ -113,9 +113,12 @@ test.skipIf(process.platform === "win32")(
   async () => {
     const child = program(`
     let tries = 0;
-    const freeze = () => { console.log("freezing"); process.kill(process.pid, "SIGSTOP"); for (;;); };
+    const never = new Int32Array(new SharedArrayBuffer(4));
+    const freeze = () => { console.log("freezing"); process.kill(process.pid, "SIGSTOP"); for (;;) Atomics.wait(never, 0, 0, 5); };
     console.log(await new Watchdog(100).run(() => (++tries <= 4 ? freeze() : "done")));`);
-    const thaw = setInterval(() => child.process.kill("SIGCONT"), 500);
+    const thaw = setInterval(() => child.process.kill("SIGCONT"), 400);
+    // Each freeze must outlast its try.
+    child.process.stdout.on("data", () => thaw.refresh());
     cleanUp(() => clearInterval(thaw));
     await child.exited;
     expect(child.stdout).toMatch(/done\n$/);
