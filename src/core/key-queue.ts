@@ -50,6 +50,10 @@ export function isQueued(state: SagaState): boolean {
   return queueTask(state)?.phase === "running" && !state.end;
 }
 
+export function hasTurn(state: SagaState): boolean {
+  return queueTask(state)?.phase === "done" && !state.end;
+}
+
 /** Part of the decision that starts the saga, so a key that cannot be had refuses the start. */
 export function joinQueue(decision: Decision, definition: SagaDefinition): void {
   const place = placeInQueue(decision.state, definition);

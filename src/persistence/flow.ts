@@ -1,29 +1,35 @@
 // What engines share across partitions: the quotas of limited commands, and the tickets of sagas that queue by key.
 
 import { createHash } from "node:crypto";
+import pLimit from "p-limit";
 import type { KeyQueue } from "../core/key-queue.js";
 import type { Account } from "../core/permits.js";
+import type { SagaState } from "../core/state.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
-import { manage, replaceOnSubject, requireFormat, store } from "../transport/jetstream/api.js";
-import { readMessage, readSubjects, walkStream } from "../transport/jetstream/checked-reads.js";
+import {
+  manage,
+  replaceOnSubject,
+  requireFormat,
+  StorageFault,
+  type StoredMessage,
+} from "../transport/jetstream/api.js";
+import { readLast, readMessage, readSubjects, walkStream } from "../transport/jetstream/checked-reads.js";
 import { findStream } from "../transport/jetstream/streams.js";
-import { type Namespace, requireStream, streamName } from "./namespace.js";
-import { ensureRole } from "./provision.js";
+import { streamName } from "./namespace.js";
 
 const flowFormat = 1;
 
-/** Made at its first use. It is not made twice, since an empty one would give a key to a second saga. */
-export async function ensureFlowStream(bus: Bus, namespace: Namespace): Promise<void> {
-  const mark = bus.subjects.catalog("flow");
-  const made = (await readMessage(bus, streamName(bus, "catalog"), { last_by_subj: mark })) !== undefined;
-  if (made) await requireStream(bus, "flow");
-  await ensureRole(bus, namespace, "flow");
-  if (!made) await store(bus, mark, new Uint8Array());
+/** The server can neither delete nor replace a message that fails its checksum. */
+async function readWhole(bus: Bus, subject: string): Promise<StoredMessage | undefined> {
+  const stream = streamName(bus, "flow");
+  const stored = await readLast(bus, stream, subject);
+  if (stored !== "unreadable") return stored;
+  throw new StorageFault(`${subject} is damaged on the broker's disk: delete ${stream}, and restart an engine`);
 }
 
 export async function readAccounts(bus: Bus, subject: string): Promise<{ seq: number; accounts: Account[] }> {
-  const stored = await readMessage(bus, streamName(bus, "flow"), { last_by_subj: subject });
+  const stored = await readWhole(bus, subject);
   if (!stored) return { seq: 0, accounts: [] };
   const { format, accounts } = decode(stored.data);
   requireFormat(format, flowFormat, `the quota ${subject}`);
@@ -51,11 +57,26 @@ export function lineOf({ name, key }: KeyQueue): string {
   return createHash("sha256").update(`${name} ${key}`).digest("base64url").slice(0, 22);
 }
 
-/** A ticket that the run has already keeps its place. */
-export async function takeTicket(bus: Bus, line: string, ticket: Ticket): Promise<void> {
+export function ticketOf({ saga, id, runId, startedAt }: SagaState, { concurrency }: KeyQueue): Required<Ticket> {
+  return { saga, id, runId, startedAt, concurrency };
+}
+
+/** Says whether it is new. A ticket that the run has already keeps its place. */
+export function takeTicket(bus: Bus, line: string, ticket: Ticket): Promise<boolean> {
   const { saga, id, runId, startedAt, concurrency } = ticket;
   const data = encode({ format: flowFormat, saga, id, runId, startedAt, concurrency }, "json");
-  await replaceOnSubject(bus, bus.subjects.ticket(line, runId), data, 0);
+  return replaceOnSubject(bus, bus.subjects.ticket(line, runId), data, 0);
+}
+
+export async function hasTicket(bus: Bus, line: string, { runId }: Ticket): Promise<boolean> {
+  return (await readWhole(bus, bus.subjects.ticket(line, runId))) !== undefined;
+}
+
+/** Throws if the line has a damaged ticket, which `firstTickets` passes over. Those in `read` are known to be whole. */
+export async function requireWholeLine(bus: Bus, line: string, read: readonly Ticket[]): Promise<void> {
+  const whole = new Set(read.map(({ runId }) => bus.subjects.ticket(line, runId)));
+  const subjects = await readSubjects(bus, streamName(bus, "flow"), bus.subjects.ticket(line, "*"));
+  await pLimit(16).map(subjects, (subject) => (whole.has(subject) ? undefined : readWhole(bus, subject)));
 }
 
 export async function firstTickets(bus: Bus, line: string, count: number): Promise<Ticket[]> {

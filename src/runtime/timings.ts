@@ -38,6 +38,8 @@ export const defaultTimings = {
   trustLeaderMs: 60_000,
   /** A release fails once one of its writes has failed for this long. Longer than a few elections of a stream's leader. */
   releasePatienceMs: 45_000,
+  /** After a loss of tickets, how long every partition is given to get an owner, and that owner to store its tickets again. */
+  restoreTicketsMs: 15_000,
   /** The first pause before a held partition is looked at again. It doubles four times. */
   reopenAfterMs: 4000,
   /** How long a new owner waits for the participants to say how far they have seen its log reach. */

@@ -15,3 +15,16 @@ export function damage(dataDir, streams, harm) {
   for (const name of files) writeFileSync(join(dataDir, name), harms[harm](readFileSync(join(dataDir, name))));
   return files.length;
 }
+
+/** Changes the block of a stream that has this text, and is given where the text is. */
+export function harmAt(dataDir, stream, text, harm) {
+  const path = readdirSync(dataDir, { recursive: true })
+    .filter((name) => name.includes(`/${stream}/msgs/`) && name.endsWith(".blk"))
+    .map((name) => join(dataDir, name))
+    .find((each) => readFileSync(each).includes(text));
+  const bytes = readFileSync(path);
+  writeFileSync(path, harm(bytes, bytes.indexOf(text)));
+}
+
+export const flipAt = (bytes, at) => bytes.fill(bytes[at + 8] ^ 1, at + 8, at + 9);
+export const cutAt = (bytes, at) => bytes.subarray(0, at);

@@ -1,4 +1,4 @@
-import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
@@ -20,7 +20,7 @@ import { ask } from "../../src/transport/wire.js";
 import { order } from "../actors/sagas.js";
 import { ids, open, world } from "../actors/world.js";
 import { cleanUp, startCluster, tempDir, until } from "../support/index.js";
-import { damage } from "./damage.js";
+import { cutAt, damage, flipAt, harmAt } from "./damage.js";
 
 const leaderOf = async (bus, stream) => (await streamInfo(bus, stream)).cluster.leader;
 
@@ -45,18 +45,6 @@ async function whileDown(cluster, index, harm) {
   await cluster.ready();
 }
 
-/** Changes the block of a stream that has this text, and is given where the text is. */
-function harmAt(dataDir, stream, text, harm) {
-  const path = readdirSync(dataDir, { recursive: true })
-    .filter((name) => name.includes(`/${stream}/msgs/`) && name.endsWith(".blk"))
-    .map((name) => join(dataDir, name))
-    .find((each) => readFileSync(each).includes(text));
-  const bytes = readFileSync(path);
-  writeFileSync(path, harm(bytes, bytes.indexOf(text)));
-}
-
-const flipAt = (bytes, at) => bytes.fill(bytes[at + 8] ^ 1, at + 8, at + 9);
-const cutAt = (bytes, at) => bytes.subarray(0, at);
 const addStream = (bus, name, settings) =>
   manage(bus, ({ streams }) => streams.add({ name, subjects: [`${name}.*`], num_replicas: 3, ...settings }));
 const release = (bus) =>

@@ -59,6 +59,11 @@ export class CommandLimiter {
     if (this.#waiting) void this.#booking.now();
   }
 
+  /** The quota may have lost this engine's account. */
+  bookAgain(): void {
+    if (this.#permits.length > 0) void this.#booking.now();
+  }
+
   use(replySubject: string): void {
     const permit = { sentAt: Date.now(), answeredAt: undefined };
     this.spare--;

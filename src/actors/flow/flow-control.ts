@@ -2,44 +2,43 @@ import { isDeepStrictEqual } from "node:util";
 import { type Command, commandName } from "../../core/contract.js";
 import type { SagaDefinition } from "../../core/definition.js";
 import { SkaldError } from "../../core/errors.js";
-import { ensureFlowStream } from "../../persistence/flow.js";
 import type { Namespace } from "../../persistence/namespace.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
 import { asBuffer } from "../../transport/jetstream/api.js";
 import type { Outages } from "../cluster/outages.js";
 import { CommandLimiter } from "./command-limiter.js";
+import { FlowStream } from "./flow-stream.js";
 import { KeyLines } from "./key-lines.js";
 import { PauseKeeper } from "./pause-keeper.js";
 
 /** One engine's part in what holds across all engines: pauses, limits on commands, and queues by key. */
 export class FlowControl {
   readonly pauses: PauseKeeper;
+  readonly stream: FlowStream;
   readonly lines: KeyLines;
+  /** The names of the sagas that have a queue in some version. */
+  readonly queuedSagas: ReadonlySet<string>;
   /** By `participant.command`. */
   readonly limiters = new Map<string, CommandLimiter>();
   /** Called when the pauses are current, so that sending may go on. */
   onReady: () => void = () => {};
-  readonly #bus: Bus;
-  readonly #namespace: Namespace;
-  readonly #usesStream: boolean;
   readonly #subscription: Subscription;
-  #stream: Promise<void> | undefined;
 
   constructor(
     { bus, id: engine, namespace, outages }: { bus: Bus; id: string; namespace: Namespace; outages: Outages },
     sagas: readonly SagaDefinition[],
     commands: ReadonlyMap<string, Command>,
   ) {
-    this.#bus = bus;
-    this.#namespace = namespace;
     const targets = new Set([...sagas.map(({ name }) => name), ...commands.keys()]);
     this.pauses = new PauseKeeper(bus, outages, targets, () => this.onReady());
-    this.lines = new KeyLines(bus, namespace, () => this.#ensureStream());
+    this.stream = new FlowStream(bus, namespace);
+    this.lines = new KeyLines(bus, namespace, this.stream);
+    this.queuedSagas = new Set(sagas.flatMap(({ name, queue }) => (queue ? name : [])));
     for (const [fullName, { participant, name, limit }] of commands) {
       const subject = bus.subjects.permits(participant, name);
       if (limit) this.limiters.set(fullName, new CommandLimiter(bus, engine, subject, limit));
     }
-    this.#usesStream = this.limiters.size > 0 || sagas.some(({ queue }) => queue);
+    for (const limiter of this.limiters.values()) this.stream.onDoubt.add(() => limiter.bookAgain());
     this.#subscription = bus.subscribe(bus.subjects.changed("permits"), ({ data }) => {
       const [writer, subject] = asBuffer(data).toString().split(" ");
       for (const limiter of this.limiters.values())
@@ -49,23 +48,16 @@ export class FlowControl {
 
   /** Makes the stream now if the definitions need it, so that a broker which refuses it stops the engine's start. */
   async prepare(): Promise<void> {
-    if (this.#usesStream) await this.#ensureStream();
+    if (this.limiters.size > 0 || this.queuedSagas.size > 0) await this.stream.ensure();
   }
 
   /** After the partitions have closed. */
   async stop(): Promise<void> {
     this.pauses.stop();
     this.lines.stop();
+    this.stream.stop();
     this.#subscription.unsubscribe();
     await Promise.all([...this.limiters.values()].map((limiter) => limiter.stop()));
-  }
-
-  #ensureStream(): Promise<void> {
-    this.#stream ??= ensureFlowStream(this.#bus, this.#namespace).catch((error) => {
-      this.#stream = undefined;
-      throw error;
-    });
-    return this.#stream;
   }
 }
 

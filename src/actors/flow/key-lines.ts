@@ -3,11 +3,19 @@ import { messageOf, SkaldError } from "../../core/errors.js";
 import { turnsIn } from "../../core/key-queue.js";
 import { sagaKey } from "../../core/names.js";
 import type { Answer } from "../../core/protocol.js";
-import { dropTicket, firstTickets, type Ticket, takeTicket } from "../../persistence/flow.js";
+import {
+  dropTicket,
+  firstTickets,
+  hasTicket,
+  requireWholeLine,
+  type Ticket,
+  takeTicket,
+} from "../../persistence/flow.js";
 import { type Namespace, partitionOf } from "../../persistence/namespace.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
 import { asBuffer, retryWhileUnavailable } from "../../transport/jetstream/api.js";
 import { ask } from "../../transport/wire.js";
+import type { FlowStream } from "./flow-stream.js";
 import { Rerun } from "./rerun.js";
 
 /** A saga of this engine that waits for its turn. */
@@ -28,6 +36,9 @@ interface Line {
   movedAt: number;
   /** When its first tickets were last checked for sagas that have ended. */
   sweptAt: number;
+  /** The stream's count of doubts when this line's candidates were last known to have their tickets, and when it was last read whole. */
+  placedAt: number;
+  wholeAt?: number;
 }
 
 const minPollMs = 1000;
@@ -41,15 +52,18 @@ const maxLooksAtOnce = 32;
 export class KeyLines {
   readonly #bus: Bus;
   readonly #namespace: Namespace;
-  readonly #prepare: () => Promise<void>;
+  readonly #stream: FlowStream;
   readonly #lines = new Map<string, Line>();
   readonly #looks = pLimit(maxLooksAtOnce);
   readonly #subscription: Subscription;
 
-  constructor(bus: Bus, namespace: Namespace, prepare: () => Promise<void>) {
+  constructor(bus: Bus, namespace: Namespace, stream: FlowStream) {
     this.#bus = bus;
     this.#namespace = namespace;
-    this.#prepare = prepare;
+    this.#stream = stream;
+    stream.onDoubt.add(() => {
+      for (const line of this.#lines.values()) void line.watching.now();
+    });
     this.#subscription = bus.subscribe(bus.subjects.changed("tickets"), ({ data }) => {
       const line = this.#lines.get(asBuffer(data).toString());
       if (!line) return;
@@ -61,17 +75,21 @@ export class KeyLines {
   /** Resolves once the ticket is stored, which fixes the saga's place. */
   async join(candidate: Candidate): Promise<void> {
     const { line: name, ticket, signal } = candidate;
-    const take = async (): Promise<void> => {
-      await this.#prepare();
+    const take = async (): Promise<number> => {
+      await this.#stream.restored();
+      signal.throwIfAborted();
+      const { doubts } = this.#stream;
       await takeTicket(this.#bus, name, ticket);
+      return doubts;
     };
     let warned = false;
-    await retryWhileUnavailable(signal, take, ({ message: error }) => {
+    const placedAt = await retryWhileUnavailable(signal, take, ({ message: error }) => {
       if (!warned) this.#bus.logger.warn({ saga: ticket.saga, id: ticket.id, error }, "a saga cannot be queued yet");
       warned = true;
     });
     if (signal.aborted) return;
     const line = this.#lines.get(name) ?? this.#open(name);
+    line.placedAt = Math.min(line.placedAt, placedAt);
     line.candidates.set(ticket.runId, candidate);
     signal.addEventListener("abort", () => {
       line.candidates.delete(ticket.runId);
@@ -104,22 +122,59 @@ export class KeyLines {
       return Math.min(Math.max(performance.now() - line.movedAt, minPollMs), maxPollMs);
     };
     const now = performance.now();
-    const line: Line = { candidates: new Map(), watching: new Rerun(look), movedAt: now, sweptAt: now };
+    const line: Line = {
+      candidates: new Map(),
+      watching: new Rerun(look),
+      movedAt: now,
+      sweptAt: now,
+      placedAt: Infinity,
+    };
     this.#lines.set(name, line);
     return line;
   }
 
   async #look(name: string, line: Line): Promise<void> {
     const { candidates } = line;
+    await this.#stream.restored();
+    const { doubts } = this.#stream;
+    if (line.placedAt < doubts) await this.#placeAgain(name, line, doubts);
     let count = 0;
     for (const { ticket } of candidates.values()) count = Math.max(count, ticket.concurrency);
     const tickets = await this.#looks(() => firstTickets(this.#bus, name, count));
     const known = tickets.map((ticket) => candidates.get(ticket.runId)?.ticket ?? ticket);
-    for (const { runId } of tickets.slice(0, turnsIn(known))) candidates.get(runId)?.onTurn();
+    const next = tickets.slice(0, turnsIn(known)).filter(({ runId }) => candidates.has(runId));
+    // With several replicas, the read has compared them.
+    if (next.length > 0 && line.wholeAt !== doubts && this.#namespace.replicas === 1) {
+      await this.#looks(() => requireWholeLine(this.#bus, name, tickets));
+      line.wholeAt = doubts;
+    }
+    if (next.length > 0) await this.#stream.mark();
+    // A doubt has asked for another look.
+    if (doubts !== this.#stream.doubts) return;
+    for (const { runId } of next) candidates.get(runId)?.onTurn();
     if (performance.now() - line.sweptAt < minPollMs) return;
     line.sweptAt = performance.now();
     for (const ticket of tickets) {
       if (!candidates.has(ticket.runId) && (await this.#hasEnded(ticket))) await this.release(name, ticket);
+    }
+  }
+
+  /** One after the other, so that those of this engine keep their order. */
+  async #placeAgain(name: string, line: Line, doubts: number): Promise<void> {
+    const { placedAt } = line;
+    line.placedAt = doubts;
+    try {
+      for (const { ticket, signal } of [...line.candidates.values()]) {
+        if (await this.#looks(() => hasTicket(this.#bus, name, ticket))) continue;
+        if (!signal.aborted) await this.#stream.waitOutLoss();
+        if (doubts !== this.#stream.doubts) return;
+        if (signal.aborted) continue;
+        await takeTicket(this.#bus, name, ticket);
+        this.#bus.logger.warn({ saga: ticket.saga, id: ticket.id }, "a saga has lost its ticket, and is queued again");
+      }
+    } catch (error) {
+      line.placedAt = Math.min(line.placedAt, placedAt);
+      throw error;
     }
   }
 

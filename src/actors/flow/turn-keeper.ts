@@ -2,7 +2,7 @@ import type { Decided } from "../../core/decide.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { keyQueueOf } from "../../core/key-queue.js";
 import type { Effect } from "../../core/pending.js";
-import { lineOf } from "../../persistence/flow.js";
+import { lineOf, ticketOf } from "../../persistence/flow.js";
 import { within } from "../../runtime/maybe-promise.js";
 import { requestTimeoutMs } from "../../transport/jetstream/api.js";
 import type { SagaSupervisor } from "../saga/saga-supervisor.js";
@@ -27,8 +27,8 @@ export class TurnKeeper {
   reconcile(key: string, { state, events }: Decided, effects: readonly Effect[]): void {
     const queue = keyQueueOf(state);
     if (!queue) return;
-    const { saga, id, runId, startedAt } = state;
-    const ticket = { saga, id, runId, startedAt, concurrency: queue.concurrency };
+    const { saga, id } = state;
+    const ticket = ticketOf(state, queue);
     const wait = this.#waits.get(key);
     if (effects.some(({ type }) => type === "turn")) {
       if (wait) return;

@@ -18,6 +18,7 @@ import { awaitedWords, Hearing } from "../cluster/hearing.js";
 import type { EngineContext } from "../context.js";
 import { CommandDelivery } from "../delivery/command-delivery.js";
 import { CommandSender } from "../delivery/command-sender.js";
+import { TicketKeeper } from "../flow/ticket-keeper.js";
 import { TurnKeeper } from "../flow/turn-keeper.js";
 import { archiveEnded } from "../schedules/archive-ended.js";
 import type { Supervised } from "./active-saga.js";
@@ -52,6 +53,7 @@ export class Partition implements Supervised {
   readonly #system: ActorSystem;
   readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
   readonly #letters: DeadLetterActor;
+  readonly #tickets: TicketKeeper;
   readonly #timers: SagaTimers;
   /** Their timers are off until a witness has been heard, since the next one might end them. */
   readonly #keptFromEnding = new Set<string>();
@@ -80,6 +82,7 @@ export class Partition implements Supervised {
     );
     this.sender = new CommandSender(context, store, this.sagas, this.#timeouts, this.hearing);
     this.turns = new TurnKeeper(context.flow.lines, this.sagas);
+    this.#tickets = new TicketKeeper(context.bus, context.flow, store);
     this.#timers = new SagaTimers(context, store, (key) => this.wakeLater(key, 0));
     this.#letters = new DeadLetterActor(this.#system.root, context.bus, signal, ({ saga, id, letterId }) => {
       const forget = (): void => this.#letters.forget(letterId);
@@ -204,6 +207,7 @@ export class Partition implements Supervised {
   #close(): void {
     this.sender.stop();
     this.turns.stop();
+    this.#tickets.stop();
     this.#timers.stop();
     this.#timeouts.stop();
     this.#letters.stop();

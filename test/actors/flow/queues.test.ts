@@ -6,7 +6,6 @@ import { deadlinePausedMs } from "../../../src/core/pauses.js";
 import { explain } from "../../../src/operator/explain.js";
 import { readJournal } from "../../../src/operator/journal.js";
 import { lineOf, takeTicket } from "../../../src/persistence/flow.js";
-import { api } from "../../../src/transport/jetstream/api.js";
 import { until } from "../../support/index.js";
 import { ids, world } from "../world.js";
 import { gated, provider } from "./sagas.js";
@@ -109,13 +108,10 @@ test("a ticket that a crash left behind blocks no key, even for the same id", as
   await hasBegun(w, "s0");
 });
 
-test("a start without a key is refused, and an engine does not replace a lost stream of tickets", async () => {
-  const w = await world({ timings: { streamGoneAfterMs: 100 } });
-  const engine = await w.engine({ sagas });
+test("a start without a key is refused", async () => {
+  const w = await world();
+  await w.engine({ sagas });
   const refusal = { code: "invalid", message: expect.stringContaining("cannot be queued") };
   await expect(w.client.start(gated, { id: "a", input: {} })).rejects.toMatchObject(refusal);
   await expect(w.client.get(gated, "a")).rejects.toMatchObject({ code: "notFound" });
-  await engine.stop();
-  await api(w.bus, "STREAM.DELETE.skald_flow");
-  await expect(w.engine({ sagas })).rejects.toThrow("skald_flow is gone");
 });

@@ -1,0 +1,92 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { ensureFlowStream, markFlow, showsLoss } from "../../persistence/flow-mark.js";
+import type { Namespace } from "../../persistence/namespace.js";
+import type { Bus, Subscription } from "../../transport/bus.js";
+
+/**
+ * The stream of tickets and quotas, as one engine uses it. It holds nothing that the journals and the engines do not know,
+ * so whenever it may have lost something, each of them looks for its own part and stores that again.
+ */
+export class FlowStream {
+  /** Rises whenever the stream may have lost something: its server may have restarted, or it was made again. */
+  doubts = 0;
+  readonly onDoubt = new Set<() => void>();
+  readonly #bus: Bus;
+  readonly #namespace: Namespace;
+  readonly #subscription: Subscription;
+  readonly #unwatch: () => void;
+  #made: Promise<void> | undefined;
+  #marking: Promise<void> | undefined;
+  #restored: Promise<void> | undefined;
+  #lossWaitedOut: Promise<void> | undefined;
+
+  constructor(bus: Bus, namespace: Namespace) {
+    this.#bus = bus;
+    this.#namespace = namespace;
+    this.#subscription = bus.subscribe(bus.subjects.changed("flow"), () => this.#doubt());
+    this.#unwatch = bus.onConnectionChange((connected) => connected && this.#doubt());
+  }
+
+  ensure(): Promise<void> {
+    this.#made ??= this.#make().catch((error) => {
+      this.#made = undefined;
+      throw error;
+    });
+    return this.#made;
+  }
+
+  /**
+   * Resolves once places and turns may be given. After a loss, the sagas that have their turn must get their tickets back
+   * first, on every engine, or others would be ahead of them.
+   */
+  async restored(): Promise<void> {
+    for (let doubts = -1; doubts !== this.doubts; ) {
+      doubts = this.doubts;
+      this.#restored ??= this.#lookForLoss();
+      await this.#restored.catch((error) => {
+        if (doubts === this.doubts) this.#restored = undefined;
+        throw error;
+      });
+    }
+  }
+
+  /** For a caller who has met a loss that the stream does not show. All who meet one share the wait. */
+  waitOutLoss(): Promise<void> {
+    this.#lossWaitedOut ??= sleep(this.#bus.timings.restoreTicketsMs, undefined, { ref: false });
+    return this.#lossWaitedOut;
+  }
+
+  /** Resolves once a loss of any ticket that is stored by now would show. Callers that come together share one write. */
+  async mark(): Promise<void> {
+    await this.#marking?.catch(() => {});
+    this.#marking ??= markFlow(this.#bus).finally(() => {
+      this.#marking = undefined;
+    });
+    return this.#marking;
+  }
+
+  stop(): void {
+    this.#subscription.unsubscribe();
+    this.#unwatch();
+  }
+
+  async #make(): Promise<void> {
+    const bus = this.#bus;
+    if ((await ensureFlowStream(bus, this.#namespace)).wasLost)
+      bus.publish(bus.subjects.changed("flow"), new Uint8Array());
+  }
+
+  async #lookForLoss(): Promise<void> {
+    await this.ensure();
+    if (!(await showsLoss(this.#bus))) return;
+    this.#bus.logger.warn("the broker has lost tickets, so queues wait while the engines store them again");
+    await this.waitOutLoss();
+  }
+
+  #doubt(): void {
+    this.doubts++;
+    this.#restored = undefined;
+    this.#lossWaitedOut = undefined;
+    for (const listener of this.onDoubt) listener();
+  }
+}

@@ -1,0 +1,112 @@
+import { expect, test } from "vitest";
+import { firstTickets, lineOf, readAccounts } from "../../../src/persistence/flow.js";
+import { api, store } from "../../../src/transport/jetstream/api.js";
+import { cutAt, flipAt, harmAt } from "../../persistence/damage.js";
+import { until } from "../../support/index.js";
+import { ids, world } from "../world.js";
+import { gated, rated } from "./sagas.js";
+
+const sagas = [gated];
+const timings = { restoreTicketsMs: 6000, streamGoneAfterMs: 100 };
+const start = (w, id, customer = "a") => w.client.start(gated, { id, input: { customer } });
+const begun = (w) => [...new Set(w.stand.seen.map(({ id }) => id))];
+const said = (w, words) => w.logs.filter(({ msg, error }) => `${msg} ${error}`.includes(words));
+const lineIds = async (w) => (await firstTickets(w.bus, lineOf({ name: "gated", key: "a" }), 10)).map(({ id }) => id);
+
+/** The first saga has its turn, and three wait behind it. */
+async function queued(engines = 2) {
+  const w = await world({ timings });
+  const running = [];
+  for (const _ of ids(engines)) running.push(await w.engine({ sagas }));
+  for (const id of ids(4)) await start(w, id);
+  await until("s0 to begin", () => begun(w).length === 1);
+  return { w, stopEngines: () => Promise.all(running.map((engine) => engine.stop())) };
+}
+
+async function harm(w, end, how, text = '"id":"s0"') {
+  await w.broker[end]();
+  harmAt(w.broker.dataDir, "skald_flow", text, how);
+  await w.broker.restart();
+}
+
+async function expectOneAtATime(w, count) {
+  await until("every ticket", async () => (await lineIds(w)).length === count);
+  const order = await lineIds(w);
+  expect(order[0]).toBe("s0");
+  for (const [index, id] of order.entries()) {
+    await until(`${id} to begin`, () => begun(w).includes(id));
+    expect(begun(w)).toEqual(order.slice(0, index + 1));
+    await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
+  }
+  await until("the tickets to go", async () => (await w.stream("flow")).messages === 0);
+  expect(said(w, "had lost the ticket")).toMatchObject([{ id: "s0" }]);
+}
+
+test.each([
+  ["a flipped bit after kill -9", "kill", flipAt],
+  ["an emptied file", "kill", (bytes) => bytes.subarray(0, 0)],
+  ["a file cut short", "stop", cutAt],
+])("%s lets no saga past the one that has its turn, whether or not an engine lived", async (_, end, how) => {
+  await Promise.all(
+    [true, false].map(async (enginesLive) => {
+      const { w, stopEngines } = await queued();
+      if (!enginesLive) await stopEngines();
+      await harm(w, end, how);
+      if (!enginesLive) await w.engine({ sagas });
+      await start(w, "newcomer");
+      await expectOneAtATime(w, 5);
+    }),
+  );
+});
+
+test("a loss of which neither the server nor the catalog shows a sign lets no waiting saga pass", async () => {
+  const { w } = await queued();
+  await store(w.bus, w.bus.subjects.catalog("flow"), new Uint8Array());
+  await harm(w, "kill", (bytes) => bytes.subarray(0, 0));
+  await expectOneAtATime(w, 4);
+  expect(said(w, "the broker has lost tickets")).toEqual([]);
+});
+
+test("a ticket that fails its checksum stops its own line, until the stream is deleted and an engine makes it again", async () => {
+  const { w } = await queued(1);
+  await harm(w, "stop", flipAt);
+  await until("the refusal", () =>
+    said(w, "a key's queue cannot be read").some(({ error }) => /is damaged/.test(error)),
+  );
+  await start(w, "other", "b");
+  await until("another key to be served", () => begun(w).includes("other"));
+  expect(begun(w)).toEqual(["s0", "other"]);
+  await w.client.signal(gated, "other", { name: "go", signalId: "1", data: {} });
+  await w.reaches(gated, "other", "completed");
+  w.stand.seen = w.stand.seen.filter(({ id }) => id !== "other");
+
+  await api(w.bus, "STREAM.DELETE.skald_flow");
+  await w.engine({ sagas });
+  await start(w, "newcomer");
+  await expectOneAtATime(w, 5);
+});
+
+test("a restart of a whole broker delays no queue, and reports no loss", async () => {
+  const { w } = await queued();
+  await w.broker.kill();
+  await w.broker.restart();
+  for (const id of ids(4)) {
+    await until(`${id} to begin`, () => begun(w).includes(id));
+    await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
+  }
+  expect([begun(w), said(w, "ticket")]).toEqual([ids(4), []]);
+});
+
+test("a quota that fails its checksum is refused", async () => {
+  const w = await world({ timings });
+  const engine = await w.engine({ sagas: [rated, gated] });
+  await w.client.run(rated, { id: "r", input: {} });
+  await engine.stop();
+  const next = await w.engine({ sagas });
+  await start(w, "s0");
+  await next.stop();
+  await harm(w, "stop", (bytes) => flipAt(bytes, bytes.lastIndexOf('"accounts"')), '"accounts"');
+  const read = () => readAccounts(w.bus, w.bus.subjects.permits("provider", "rated"));
+  await until("the broker", () => w.stream("flow"));
+  await expect(read()).rejects.toThrow("is damaged on the broker's disk");
+});
