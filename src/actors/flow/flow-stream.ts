@@ -19,6 +19,8 @@ export class FlowStream {
   #marking: Promise<void> | undefined;
   #restored: Promise<void> | undefined;
   #lossWaitedOut: Promise<void> | undefined;
+  /** From when a loss has been waited out until the mark has been moved back. */
+  #lossIsKnown = false;
 
   constructor(bus: Bus, namespace: Namespace) {
     this.#bus = bus;
@@ -56,13 +58,19 @@ export class FlowStream {
     return this.#lossWaitedOut;
   }
 
-  /** Resolves once a loss of any ticket that is stored by now would show. Callers that come together share one write. */
+  /** Resolves once a loss of any ticket that is stored by now would show, or a doubt has risen. Callers that come together share one write. */
   async mark(): Promise<void> {
     await this.#marking?.catch(() => {});
-    this.#marking ??= markFlow(this.#bus).finally(() => {
+    this.#marking ??= this.#mark().finally(() => {
       this.#marking = undefined;
     });
     return this.#marking;
+  }
+
+  /** For a sign of a loss that came with no doubt: the stream's server need not be the one that an engine is connected to. */
+  alertAll(): void {
+    this.#doubt();
+    this.#bus.publish(this.#bus.subjects.changed("flow"), new Uint8Array());
   }
 
   stop(): void {
@@ -76,15 +84,27 @@ export class FlowStream {
       bus.publish(bus.subjects.changed("flow"), new Uint8Array());
   }
 
+  async #mark(): Promise<void> {
+    const { doubts } = this;
+    const lossIsKnown = this.#lossIsKnown;
+    const marked = await markFlow(this.#bus, lossIsKnown);
+    if (doubts !== this.doubts) return;
+    if (!marked) this.alertAll();
+    else if (lossIsKnown) this.#lossIsKnown = false;
+  }
+
   async #lookForLoss(): Promise<void> {
+    const { doubts } = this;
     await this.ensure();
     if (!(await showsLoss(this.#bus))) return;
     this.#bus.logger.warn("the broker has lost tickets, so queues wait while the engines store them again");
     await this.waitOutLoss();
+    if (doubts === this.doubts) this.#lossIsKnown = true;
   }
 
   #doubt(): void {
     this.doubts++;
+    this.#lossIsKnown = false;
     this.#restored = undefined;
     this.#lossWaitedOut = undefined;
     for (const listener of this.onDoubt) listener();

@@ -140,7 +140,12 @@ export class KeyLines {
     if (line.placedAt < doubts) await this.#placeAgain(name, line, doubts);
     let count = 0;
     for (const { ticket } of candidates.values()) count = Math.max(count, ticket.concurrency);
+    // One that joins during the read may rightly be missing from it.
+    const [oldest] = candidates.values();
     const tickets = await this.#looks(() => firstTickets(this.#bus, name, count));
+    if (doubts !== this.#stream.doubts) return;
+    const isUnseen = oldest && !oldest.signal.aborted && !tickets.some(({ runId }) => runId === oldest.ticket.runId);
+    if (isUnseen && tickets.length < count) return this.#stream.alertAll();
     const known = tickets.map((ticket) => candidates.get(ticket.runId)?.ticket ?? ticket);
     const next = tickets.slice(0, turnsIn(known)).filter(({ runId }) => candidates.has(runId));
     // With several replicas, the read has compared them.

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { firstTickets, lineOf, readAccounts } from "../../../src/persistence/flow.js";
-import { api, store } from "../../../src/transport/jetstream/api.js";
+import { api, store, streamInfo } from "../../../src/transport/jetstream/api.js";
 import { cutAt, flipAt, harmAt } from "../../persistence/damage.js";
 import { until } from "../../support/index.js";
 import { ids, world } from "../world.js";
@@ -109,4 +109,42 @@ test("a quota that fails its checksum is refused", async () => {
   const read = () => readAccounts(w.bus, w.bus.subjects.permits("provider", "rated"));
   await until("the broker", () => w.stream("flow"));
   await expect(read()).rejects.toThrow("is damaged on the broker's disk");
+});
+
+/** As when the stream's server restarts empty, and the engines are connected to another. */
+async function emptyUnseen(w) {
+  const { config } = await streamInfo(w.bus, "skald_flow");
+  await api(w.bus, "STREAM.DELETE.skald_flow");
+  await api(w.bus, "STREAM.CREATE.skald_flow", config);
+}
+
+test("sagas that wait notice a loss though no connection dropped", async () => {
+  const { w } = await queued();
+  await emptyUnseen(w);
+  await expectOneAtATime(w, 4);
+});
+
+test("the next turn of any key shows a loss though no connection dropped", async () => {
+  const w = await world({ timings });
+  await w.engine({ sagas });
+  for (const id of ids(3)) await start(w, id, id);
+  await until("all to begin", () => begun(w).length === 3);
+  await emptyUnseen(w);
+  await start(w, "other", "b");
+  await until("the reports", () => said(w, "had lost the ticket").length === 3);
+  await until("the other key to be served", () => begun(w).includes("other"));
+});
+
+test("a mark that fails its checksum stops no queue", async () => {
+  const { w } = await queued(1);
+  // The server checks a stream's last message as it starts.
+  await store(w.bus, w.bus.subjects.catalog("made"), new Uint8Array());
+  const lastMark = (bytes) => flipAt(bytes, bytes.lastIndexOf('{"format":1,"seq"'));
+  await w.broker.stop();
+  harmAt(w.broker.dataDir, "skald_catalog", '{"format":1,"seq"', lastMark);
+  await w.broker.restart();
+  for (const id of ids(4)) {
+    await until(`${id} to begin`, () => begun(w).includes(id));
+    await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
+  }
 });
