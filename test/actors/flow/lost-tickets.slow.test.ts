@@ -45,7 +45,6 @@ async function expectOneAtATime(w, count) {
 test.each([
   ["a flipped bit after kill -9", "kill", flipAt],
   ["an emptied file", "kill", (bytes) => bytes.subarray(0, 0)],
-  ["a file cut short", "stop", cutAt],
 ])("%s lets no saga past the one that has its turn, whether or not an engine lived", async (_, end, how) => {
   await Promise.all(
     [true, false].map(async (enginesLive) => {
@@ -57,6 +56,23 @@ test.each([
       await expectOneAtATime(w, 5);
     }),
   );
+});
+
+test("a file cut short lets no waiting saga pass while the engines live", async () => {
+  const { w } = await queued();
+  await harm(w, "stop", cutAt);
+  await expectOneAtATime(w, 4);
+});
+
+// After a clean stop the server keeps the last sequence and may report nothing, so any saga may be first to store its ticket.
+test("a file cut short while no engine lived is reported, and leaves no saga waiting", async () => {
+  const { w, stopEngines } = await queued();
+  await stopEngines();
+  await harm(w, "stop", cutAt);
+  await w.engine({ sagas });
+  await until("the report", () => said(w, "had lost the ticket").some(({ id }) => id === "s0"));
+  for (const id of ids(4)) await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
+  for (const id of ids(4)) await w.reaches(gated, id, "completed");
 });
 
 test("a loss of which neither the server nor the catalog shows a sign lets no waiting saga pass", async () => {
