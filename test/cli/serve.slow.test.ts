@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { certificate, hasOpenssl } from "../support/credentials.js";
@@ -64,7 +64,7 @@ test("it stops with exit code 0 while its broker is away", async () => {
   expect((await child.stop()).code).toBe(0);
 });
 
-test("roles and --only divide an application, engine options take effect, and an engine keeps no files", async () => {
+test("roles and --only divide an application, engine options take effect, and an engine keeps only its positions", async () => {
   const { url } = await startBroker();
   const cwd = tempDir();
   const [, some] = await Promise.all([
@@ -74,7 +74,10 @@ test("roles and --only divide an application, engine options take effect, and an
   expect(logOf(some).at(-1)).toMatchObject({ sagas: [], participants: ["ordering", "inventory", "payments"] });
   const { code, stdout } = await buy(url);
   expect([code, stdout]).toEqual([7, expect.stringMatching(/stuck at (paid|shipment)/)]);
-  expect(existsSync(join(cwd, ".skald"))).toBe(false);
+  const files = readdirSync(join(cwd, ".skald"), { recursive: true, withFileTypes: true }).filter((it) => it.isFile());
+  expect(new Set(files.map(({ parentPath, name }) => /positions/.exec(join(parentPath, name))?.[0]))).toEqual(
+    new Set(["positions"]),
+  );
 });
 
 test("it runs TypeScript, lets a running handler finish, closes the application, and exits despite its timer", async () => {
