@@ -1,21 +1,22 @@
 // The catalog's mark of the stream of tickets. It says that the stream was made and how far it has come, so that a loss shows.
+// Tickets are deleted in the ordinary way, and a stream that is cut short may keep its last sequence. So the mark names a
+// sentinel: a message behind the tickets, which only a later sentinel replaces.
 
-import { SkaldError } from "../core/errors.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { replaceOnSubject, store, streamInfo } from "../transport/jetstream/api.js";
-import { readMessage } from "../transport/jetstream/checked-reads.js";
-import type { StreamInfo } from "../transport/jetstream/streams.js";
 import { DataLoss } from "./data-loss.js";
+import { readWhole } from "./flow.js";
 import { type Namespace, requireStream, streamName } from "./namespace.js";
 import { ensureRole } from "./provision.js";
-import { fieldsOf } from "./stored-message.js";
+import { fieldsOf, readRecord } from "./stored-message.js";
 
 const markFormat = 1;
 
 interface Mark {
   /** The mark's own sequence in the catalog, or 0 if there is none. */
   readonly revision: number;
+  /** The sentinel's sequence in the stream of tickets, or 0. */
   readonly seq: number;
 }
 
@@ -29,35 +30,35 @@ export async function ensureFlowStream(bus: Bus, namespace: Namespace): Promise<
   return { wasLost };
 }
 
-/** Moves the mark to the stream's end, and says whether it did. A move back wipes out the sign of a loss, so that must be known. */
+/** Writes a new sentinel and moves the mark to it. That would wipe out the sign of a loss, so it says false if it meets one that is not known. */
 export async function markFlow(bus: Bus, lossIsKnown: boolean): Promise<boolean> {
-  for (;;) {
-    const mark = await readMark(bus);
-    const { last_seq: seq } = await leadersState(bus);
-    if (seq === mark.seq) return true;
-    if (seq < mark.seq && !lossIsKnown) return false;
-    const data = encode({ format: markFormat, seq }, "json");
-    if (await replaceOnSubject(bus, bus.subjects.catalog("flow"), data, mark.revision)) return true;
+  let mark = await readMark(bus);
+  if (!lossIsKnown && (await lacksSentinel(bus, mark))) return false;
+  const seq = await store(bus, bus.subjects.flowSentinel, new Uint8Array());
+  const data = encode({ format: markFormat, seq }, "json");
+  while (!(await replaceOnSubject(bus, bus.subjects.catalog("flow"), data, mark.revision))) {
+    mark = await readMark(bus);
+    if (mark.seq > seq) break;
   }
+  return true;
 }
 
-/** Whether the stream ends before its mark, or the server has cut it at a damage. */
+/** Whether the stream lacks the sentinel that its mark names, or the server has cut it at a damage. */
 export async function showsLoss(bus: Bus): Promise<boolean> {
-  const { seq } = await readMark(bus);
-  const state = await leadersState(bus);
-  return state.last_seq < seq || !!state.lost;
+  if (await lacksSentinel(bus, await readMark(bus))) return true;
+  const { config, state } = await streamInfo(bus, streamName(bus, "flow"));
+  // One of several replicas may lose what it likes, since a read compares them.
+  return config.num_replicas === 1 && !!state.lost;
 }
 
-/** Where no server leads, any may describe the stream, and one that is only behind would seem to have lost its end. */
-async function leadersState(bus: Bus): Promise<StreamInfo["state"]> {
-  const { config, cluster, state } = await streamInfo(bus, streamName(bus, "flow"));
-  if (config.num_replicas > 1 && !cluster?.leader) throw new SkaldError("unavailable", `${config.name} has no leader`);
-  return state;
+async function lacksSentinel(bus: Bus, mark: Mark): Promise<boolean> {
+  const sentinel = await readWhole(bus, bus.subjects.flowSentinel);
+  return (sentinel?.seq ?? 0) < mark.seq;
 }
 
 async function readMark(bus: Bus): Promise<Mark> {
   const subject = bus.subjects.catalog("flow");
-  const stored = await readMessage(bus, streamName(bus, "catalog"), { last_by_subj: subject });
+  const stored = await readRecord(bus, streamName(bus, "catalog"), subject);
   const fields = stored && fieldsOf(stored.data, markFormat, subject);
   return { revision: stored?.seq ?? 0, seq: Number(fields?.seq ?? 0) };
 }

@@ -21,7 +21,7 @@ import { streamName } from "./namespace.js";
 const flowFormat = 1;
 
 /** The server can neither delete nor replace a message that fails its checksum. */
-async function readWhole(bus: Bus, subject: string): Promise<StoredMessage | undefined> {
+export async function readWhole(bus: Bus, subject: string): Promise<StoredMessage | undefined> {
   const stream = streamName(bus, "flow");
   const stored = await readLast(bus, stream, subject);
   if (stored !== "unreadable") return stored;

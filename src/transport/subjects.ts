@@ -149,6 +149,11 @@ export class Subjects {
     return `${this.namespace}.catalog.${definition}`;
   }
 
+  /** It shares the quotas' subjects, where no participant can have its name. */
+  get flowSentinel(): string {
+    return `${this.namespace}.flow.permits._.sentinel`;
+  }
+
   /** The quota that engines share for a command with a limit. */
   permits(participant: string, command: string): string {
     return `${this.namespace}.flow.permits.${token(participant)}.${token(command)}`;

@@ -19,7 +19,7 @@ export class FlowStream {
   #marking: Promise<void> | undefined;
   #restored: Promise<void> | undefined;
   #lossWaitedOut: Promise<void> | undefined;
-  /** From when a loss has been waited out until the mark has been moved back. */
+  /** From when a loss has been waited out until the mark has been moved. */
   #lossIsKnown = false;
 
   constructor(bus: Bus, namespace: Namespace) {

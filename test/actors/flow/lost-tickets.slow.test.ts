@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { firstTickets, lineOf, readAccounts } from "../../../src/persistence/flow.js";
+import { countTickets, firstTickets, lineOf, readAccounts } from "../../../src/persistence/flow.js";
 import { api, store, streamInfo } from "../../../src/transport/jetstream/api.js";
 import { cutAt, flipAt, harmAt } from "../../persistence/damage.js";
 import { until } from "../../support/index.js";
@@ -38,13 +38,15 @@ async function expectOneAtATime(w, count) {
     expect(begun(w)).toEqual(order.slice(0, index + 1));
     await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
   }
-  await until("the tickets to go", async () => (await w.stream("flow")).messages === 0);
+  await until("the tickets to go", async () => (await countTickets(w.bus)).size === 0);
   expect(said(w, "had lost the ticket")).toMatchObject([{ id: "s0" }]);
 }
 
 test.each([
   ["a flipped bit after kill -9", "kill", flipAt],
   ["an emptied file", "kill", (bytes) => bytes.subarray(0, 0)],
+  // The server then keeps its last sequence, and may report nothing.
+  ["a file cut short after a clean stop", "stop", cutAt],
 ])("%s lets no saga past the one that has its turn, whether or not an engine lived", async (_, end, how) => {
   await Promise.all(
     [true, false].map(async (enginesLive) => {
@@ -56,23 +58,6 @@ test.each([
       await expectOneAtATime(w, 5);
     }),
   );
-});
-
-test("a file cut short lets no waiting saga pass while the engines live", async () => {
-  const { w } = await queued();
-  await harm(w, "stop", cutAt);
-  await expectOneAtATime(w, 4);
-});
-
-// After a clean stop the server keeps the last sequence and may report nothing, so any saga may be first to store its ticket.
-test("a file cut short while no engine lived is reported, and leaves no saga waiting", async () => {
-  const { w, stopEngines } = await queued();
-  await stopEngines();
-  await harm(w, "stop", cutAt);
-  await w.engine({ sagas });
-  await until("the report", () => said(w, "had lost the ticket").some(({ id }) => id === "s0"));
-  for (const id of ids(4)) await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
-  for (const id of ids(4)) await w.reaches(gated, id, "completed");
 });
 
 test("a loss of which neither the server nor the catalog shows a sign lets no waiting saga pass", async () => {
@@ -151,7 +136,7 @@ test("the next turn of any key shows a loss though no connection dropped", async
   await until("the other key to be served", () => begun(w).includes("other"));
 });
 
-test("a mark that fails its checksum stops no queue", async () => {
+test("a mark that fails its checksum stops the queues, and says so, until the catalog is made again", async () => {
   const { w } = await queued(1);
   // The server checks a stream's last message as it starts.
   await store(w.bus, w.bus.subjects.catalog("made"), new Uint8Array());
@@ -159,6 +144,8 @@ test("a mark that fails its checksum stops no queue", async () => {
   await w.broker.stop();
   harmAt(w.broker.dataDir, "skald_catalog", '{"format":1,"seq"', lastMark);
   await w.broker.restart();
+  await until("the refusal", () => said(w, "skald.catalog.flow is damaged").length > 0);
+  await api(w.bus, "STREAM.DELETE.skald_catalog");
   for (const id of ids(4)) {
     await until(`${id} to begin`, () => begun(w).includes(id));
     await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });

@@ -5,7 +5,7 @@ import { replay } from "../../../src/core/evolve.js";
 import { deadlinePausedMs } from "../../../src/core/pauses.js";
 import { explain } from "../../../src/operator/explain.js";
 import { readJournal } from "../../../src/operator/journal.js";
-import { lineOf, takeTicket } from "../../../src/persistence/flow.js";
+import { countTickets, lineOf, takeTicket } from "../../../src/persistence/flow.js";
 import { until } from "../../support/index.js";
 import { ids, world } from "../world.js";
 import { gated, provider } from "./sagas.js";
@@ -32,7 +32,7 @@ test("sagas of one key run one at a time in their order, across engines and a re
     await go(w, id);
   }
   await go(w, "other");
-  await until("the tickets to go", async () => (await w.stream("flow")).messages === 0);
+  await until("the tickets to go", async () => (await countTickets(w.bus)).size === 0);
 });
 
 test("a queued saga says what it waits for, and a cancel takes it out without a command", async () => {
