@@ -6,9 +6,12 @@ import { tickId } from "../../src/core/schedule.js";
 import { saga, schedule } from "../../src/index.js";
 import { type Bug, retentionMs, TickWorld } from "./tick-world.js";
 
+vi.mock("../../src/transport/jetstream/checked-reads.js", async (original) => ({
+  ...(await original()),
+  readLast: (bus) => bus.readLast(),
+}));
 vi.mock("../../src/transport/jetstream/api.js", async (original) => ({
   ...(await original()),
-  fetchFromLeader: (bus) => bus.fetchFromLeader(),
   replaceOnSubject: (bus, _subject, data, after) => bus.replaceOnSubject(data, after),
 }));
 vi.mock("../../src/transport/wire.js", async (original) => ({

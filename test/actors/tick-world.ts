@@ -71,7 +71,8 @@ export class TickWorld {
     });
     const context = { bus, namespace: { retentionMs, partitions: 1 } };
     const keeper = new ScheduleKeeper(context, this.#setting.schedule, () => true);
-    const start = () => keeper.start().catch(start);
+    const start = () =>
+      keeper.start().catch((error) => (error instanceof SkaldError ? start() : Promise.reject(error)));
     void start();
   }
 
@@ -91,7 +92,7 @@ export class TickWorld {
       logger,
       subjects: new Subjects("skald"),
       timings: { sagaCodeMs: 60_000 },
-      fetchFromLeader: () => through("read", () => (this.states.length > 0 ? stored() : undefined)),
+      readLast: () => through("read", () => (this.states.length > 0 ? stored() : undefined)),
       replaceOnSubject: (data, after) => through("write", () => this.#replace(decode(data), after)),
       ask: ({ id, action }) =>
         action.type === "start"
