@@ -4,7 +4,7 @@
 
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
-import { replaceOnSubject, store, streamInfo } from "../transport/jetstream/api.js";
+import { replaceOnSubject, store, unlessRivalWrites } from "../transport/jetstream/api.js";
 import { DataLoss } from "./data-loss.js";
 import { readWhole } from "./flow.js";
 import { type Namespace, requireStream, streamName } from "./namespace.js";
@@ -30,28 +30,22 @@ export async function ensureFlowStream(bus: Bus, namespace: Namespace): Promise<
   return { wasLost };
 }
 
-/** Writes a new sentinel and moves the mark to it. That would wipe out the sign of a loss, so it says false if it meets one that is not known. */
-export async function markFlow(bus: Bus, lossIsKnown: boolean): Promise<boolean> {
-  let mark = await readMark(bus);
-  if (!lossIsKnown && (await lacksSentinel(bus, mark))) return false;
+/** Writes a new sentinel, and moves the mark to it or finds it at a later one. */
+export async function markFlow(bus: Bus): Promise<void> {
+  // The mark that was there before may name a higher sequence, if the stream has lost its end.
+  let { revision } = await readMark(bus);
   const seq = await store(bus, bus.subjects.flowSentinel, new Uint8Array());
   const data = encode({ format: markFormat, seq }, "json");
-  while (!(await replaceOnSubject(bus, bus.subjects.catalog("flow"), data, mark.revision))) {
-    mark = await readMark(bus);
-    if (mark.seq > seq) break;
+  while (!(await replaceOnSubject(bus, bus.subjects.catalog("flow"), data, revision).catch(unlessRivalWrites))) {
+    const mark = await readMark(bus);
+    if (mark.revision > revision && mark.seq > seq) return;
+    revision = mark.revision;
   }
-  return true;
 }
 
-/** Whether the stream lacks the sentinel that its mark names, or the server has cut it at a damage. */
+/** Whether the stream lacks the sentinel that its mark names. */
 export async function showsLoss(bus: Bus): Promise<boolean> {
-  if (await lacksSentinel(bus, await readMark(bus))) return true;
-  const { config, state } = await streamInfo(bus, streamName(bus, "flow"));
-  // One of several replicas may lose what it likes, since a read compares them.
-  return config.num_replicas === 1 && !!state.lost;
-}
-
-async function lacksSentinel(bus: Bus, mark: Mark): Promise<boolean> {
+  const mark = await readMark(bus);
   const sentinel = await readWhole(bus, bus.subjects.flowSentinel);
   return (sentinel?.seq ?? 0) < mark.seq;
 }

@@ -1,16 +1,14 @@
 // Each schedule's state, as one message in the catalog. It holds no payload: a tick's input is made when it is started.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import { type ScheduleState, withStarted } from "../core/schedule-state.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
-import { Code, hasCode, replaceOnSubject } from "../transport/jetstream/api.js";
+import { Code, hasCode, replaceOnSubject, unlessRivalWrites } from "../transport/jetstream/api.js";
 import { readSubjects } from "../transport/jetstream/checked-reads.js";
 import { streamName } from "./namespace.js";
 import { fieldsOf, type RecordOptions, readRecord } from "./stored-message.js";
 
 const scheduleFormat = 1;
-const rivalWriteMs = 20;
 
 export interface StoredSchedule {
   /** 0 if nothing is stored. */
@@ -32,13 +30,8 @@ export async function readSchedule(bus: Bus, name: string, options?: RecordOptio
 export async function writeSchedule(bus: Bus, state: ScheduleState, after: number): Promise<ScheduleState | undefined> {
   const written = { ...state, writtenAt: Math.max(state.writtenAt + 1, Date.now()) };
   const data = encode({ format: scheduleFormat, ...written }, "json");
-  try {
-    return (await replaceOnSubject(bus, subjectOf(bus, state.terms.name), data, after)) ? written : undefined;
-  } catch (error) {
-    // All engines claim a tick at the same moment, so on a cluster this is the usual way to lose.
-    if (hasCode(error, Code.writeInFlight)) return sleep(rivalWriteMs, undefined);
-    throw error;
-  }
+  const subject = subjectOf(bus, state.terms.name);
+  return (await replaceOnSubject(bus, subject, data, after).catch(unlessRivalWrites)) ? written : undefined;
 }
 
 /** Applies a change to whatever is stored, if anything is. */

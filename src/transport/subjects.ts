@@ -165,7 +165,7 @@ export class Subjects {
   }
 
   /** Tells the engines to read something again. They would find out by themselves, only later. */
-  changed(what: "pauses" | "schedules" | "permits" | "tickets" | "flow"): string {
+  changed(what: "pauses" | "schedules" | "permits" | "tickets" | "turns" | "flow"): string {
     return `${this.namespace}.engine.${what}`;
   }
 

@@ -11,21 +11,26 @@ export class FlowStream {
   /** Rises whenever the stream may have lost something: its server may have restarted, or it was made again. */
   doubts = 0;
   readonly onDoubt = new Set<() => void>();
+  /** Called when any engine begins to wait for the tickets of those that have their turn. */
+  readonly onAwaited = new Set<() => void>();
   readonly #bus: Bus;
   readonly #namespace: Namespace;
-  readonly #subscription: Subscription;
+  readonly #subscriptions: Subscription[];
   readonly #unwatch: () => void;
   #made: Promise<void> | undefined;
   #marking: Promise<void> | undefined;
   #restored: Promise<void> | undefined;
   #lossWaitedOut: Promise<void> | undefined;
-  /** From when a loss has been waited out until the mark has been moved. */
-  #lossIsKnown = false;
 
   constructor(bus: Bus, namespace: Namespace) {
     this.#bus = bus;
     this.#namespace = namespace;
-    this.#subscription = bus.subscribe(bus.subjects.changed("flow"), () => this.#doubt());
+    this.#subscriptions = [
+      bus.subscribe(bus.subjects.changed("flow"), () => this.#doubt()),
+      bus.subscribe(bus.subjects.changed("turns"), () => {
+        for (const listener of this.onAwaited) listener();
+      }),
+    ];
     this.#unwatch = bus.onConnectionChange((connected) => connected && this.#doubt());
   }
 
@@ -52,8 +57,9 @@ export class FlowStream {
     }
   }
 
-  /** For a caller who has met a loss that the stream does not show. All who meet one share the wait. */
+  /** All who meet a loss share the wait. Another engine may have met no sign of it, and so is told. */
   waitOutLoss(): Promise<void> {
+    if (!this.#lossWaitedOut) this.#bus.publish(this.#bus.subjects.changed("turns"), new Uint8Array());
     this.#lossWaitedOut ??= sleep(this.#bus.timings.restoreTicketsMs, undefined, { ref: false });
     return this.#lossWaitedOut;
   }
@@ -74,7 +80,7 @@ export class FlowStream {
   }
 
   stop(): void {
-    this.#subscription.unsubscribe();
+    for (const subscription of this.#subscriptions) subscription.unsubscribe();
     this.#unwatch();
   }
 
@@ -86,11 +92,9 @@ export class FlowStream {
 
   async #mark(): Promise<void> {
     const { doubts } = this;
-    const lossIsKnown = this.#lossIsKnown;
-    const marked = await markFlow(this.#bus, lossIsKnown);
-    if (doubts !== this.doubts) return;
-    if (!marked) this.alertAll();
-    else if (lossIsKnown) this.#lossIsKnown = false;
+    // A new sentinel would wipe out the sign.
+    if (!(await showsLoss(this.#bus))) await markFlow(this.#bus);
+    else if (doubts === this.doubts) this.alertAll();
   }
 
   async #lookForLoss(): Promise<void> {
@@ -99,12 +103,11 @@ export class FlowStream {
     if (!(await showsLoss(this.#bus))) return;
     this.#bus.logger.warn("the broker has lost tickets, so queues wait while the engines store them again");
     await this.waitOutLoss();
-    if (doubts === this.doubts) this.#lossIsKnown = true;
+    if (doubts === this.doubts) await markFlow(this.#bus);
   }
 
   #doubt(): void {
     this.doubts++;
-    this.#lossIsKnown = false;
     this.#restored = undefined;
     this.#lossWaitedOut = undefined;
     for (const listener of this.onDoubt) listener();

@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import pLimit from "p-limit";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { turnsIn } from "../../core/key-queue.js";
@@ -13,7 +14,7 @@ import {
 } from "../../persistence/flow.js";
 import { type Namespace, partitionOf } from "../../persistence/namespace.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
-import { asBuffer, retryWhileUnavailable } from "../../transport/jetstream/api.js";
+import { asBuffer, retryWhileUnavailable, StorageFault } from "../../transport/jetstream/api.js";
 import { ask } from "../../transport/wire.js";
 import type { FlowStream } from "./flow-stream.js";
 import { Rerun } from "./rerun.js";
@@ -76,7 +77,10 @@ export class KeyLines {
   async join(candidate: Candidate): Promise<void> {
     const { line: name, ticket, signal } = candidate;
     const take = async (): Promise<number> => {
-      await this.#stream.restored();
+      await this.#stream.restored().catch((error) => {
+        // The saga must get its place once a person has mended the damage.
+        throw error instanceof StorageFault ? new SkaldError("unavailable", error.message) : error;
+      });
       signal.throwIfAborted();
       const { doubts } = this.#stream;
       await takeTicket(this.#bus, name, ticket);
@@ -171,7 +175,8 @@ export class KeyLines {
     try {
       for (const { ticket, signal } of [...line.candidates.values()]) {
         if (await this.#looks(() => hasTicket(this.#bus, name, ticket))) continue;
-        if (!signal.aborted) await this.#stream.waitOutLoss();
+        // An engine that was cut off may be about to learn that the saga has ended under another owner.
+        if (!signal.aborted) await Promise.race([this.#stream.waitOutLoss(), once(signal, "abort")]);
         if (doubts !== this.#stream.doubts) return;
         if (signal.aborted) continue;
         await takeTicket(this.#bus, name, ticket);

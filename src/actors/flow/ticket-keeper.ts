@@ -27,11 +27,13 @@ export class TicketKeeper {
     this.#store = store;
     if (flow.queuedSagas.size === 0) return;
     flow.stream.onDoubt.add(this.#check);
+    flow.stream.onAwaited.add(this.#check);
     this.#check();
   }
 
   stop(): void {
     this.#flow.stream.onDoubt.delete(this.#check);
+    this.#flow.stream.onAwaited.delete(this.#check);
     this.#checking.stop();
   }
 

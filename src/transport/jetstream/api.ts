@@ -1,5 +1,6 @@
 // The few JetStream calls that Skald's stores share.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import type { JetStreamManager, MsgRequest, NatsConnection, NatsError, StreamInfo } from "nats";
 import { shareAcrossCopies } from "../../core/copies.js";
 import { SkaldError } from "../../core/errors.js";
@@ -51,6 +52,7 @@ export function requireFormat(found: unknown, known: number, what: string): void
 }
 
 export const requestTimeoutMs = 2000;
+const rivalWriteMs = 20;
 
 export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
@@ -120,6 +122,12 @@ export async function replaceOnSubject(bus: Bus, subject: string, data: Uint8Arr
     if (hasCode(error, Code.wrongLastSequence)) return false;
     throw error;
   }
+}
+
+/** On a cluster, the usual way to lose such a race is to meet the rival's write on its way. That counts as not stored too. */
+export async function unlessRivalWrites(error: unknown): Promise<false> {
+  if (!hasCode(error, Code.writeInFlight)) throw error;
+  return sleep(rivalWriteMs, false as const);
 }
 
 async function storeIf(bus: Bus, subject: string, data: Uint8Array, headers: Headers | undefined): Promise<number> {

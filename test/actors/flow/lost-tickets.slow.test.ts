@@ -125,6 +125,19 @@ test("sagas that wait notice a loss though no connection dropped", async () => {
   await expectOneAtATime(w, 4);
 });
 
+test("an engine that meets a loss has those that met none store their tickets", async () => {
+  const w = await world({ timings });
+  const engines = [await w.engine({ sagas }), await w.engine({ sagas })];
+  await until("both to own a partition", () => engines.every((engine) => engine.report().children.length === 1));
+  for (const id of ids(8)) await start(w, id, id);
+  await until("all to begin", () => begun(w).length === 8);
+  await emptyUnseen(w);
+  await engines[0].context.bus.nats.reconnect();
+  await until("the reconnection", () => said(w, "is back").length > 0);
+  await engines[0].context.flow.stream.restored();
+  await until("the reports", () => said(w, "had lost the ticket").length === 8);
+});
+
 test("the next turn of any key shows a loss though no connection dropped", async () => {
   const w = await world({ timings });
   await w.engine({ sagas });
@@ -145,8 +158,11 @@ test("a mark that fails its checksum stops the queues, and says so, until the ca
   harmAt(w.broker.dataDir, "skald_catalog", '{"format":1,"seq"', lastMark);
   await w.broker.restart();
   await until("the refusal", () => said(w, "skald.catalog.flow is damaged").length > 0);
+  const started = start(w, "s4");
+  await until("the start to meet it", () => said(w, "cannot be queued yet").length > 0);
   await api(w.bus, "STREAM.DELETE.skald_catalog");
-  for (const id of ids(4)) {
+  await started;
+  for (const id of ids(5)) {
     await until(`${id} to begin`, () => begun(w).includes(id));
     await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
   }
