@@ -1,14 +1,18 @@
-import type { LimitFunction } from "p-limit";
+/** What it uses of `p-limit`. That package is only an ES module, which the declarations for CommonJS cannot import. */
+interface Limit {
+  (work: () => Promise<void>): Promise<void>;
+  readonly pendingCount: number;
+}
 
 function ignore(): void {}
 
 /** One transaction's right to a connection of the pool. */
 export class Turn {
-  readonly #limit: LimitFunction;
+  readonly #limit: Limit;
   #free: () => void = ignore;
   #ended = false;
 
-  constructor(limit: LimitFunction) {
+  constructor(limit: Limit) {
     this.#limit = limit;
   }
 
