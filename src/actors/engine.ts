@@ -1,12 +1,10 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { defaultLimits } from "../core/decision.js";
 import type { SagaDefinition } from "../core/definition.js";
 import { type Duration, toPositiveMs } from "../core/duration.js";
-import { messageOf, SkaldError } from "../core/errors.js";
+import { SkaldError } from "../core/errors.js";
 import { checkOptions, type OptionNames } from "../core/options.js";
 import type { Schedule } from "../core/schedule.js";
 import { recordDeploy } from "../persistence/catalog.js";
-import { pruneLetters } from "../persistence/dead-letters.js";
 import { CommitRounds } from "../persistence/log/commit-rounds.js";
 import type { Namespace } from "../persistence/namespace.js";
 import { PositionFiles } from "../persistence/position-files.js";
@@ -78,7 +76,6 @@ const engineOptions: OptionNames<EngineOptions> = {
 };
 
 export const defaultWarnAfterMs = 5 * 60_000;
-const maxPruneIntervalMs = 3_600_000;
 
 /** Starts an engine, and resolves once it serves its share of the partitions. It waits out a broker that is not ready. */
 export async function startEngine(bus: Bus, options: EngineOptions): Promise<Engine> {
@@ -189,7 +186,6 @@ export class Engine {
     this.#lifetime.signal.addEventListener("abort", stopAnswering);
     const service = { name: `${context.bus.subjects.namespace}-engine`, processId: this.id, endpoints: this.tallies };
     announce(context.bus, { role: "engine", ...service }, this.#lifetime.signal);
-    this.#pruneLetters().catch(() => {});
   }
 
   get id(): string {
@@ -229,24 +225,5 @@ export class Engine {
       this.context.outages.stop();
     })();
     return this.#stopped;
-  }
-
-  /** One engine is enough for this, so it goes with partition 0. */
-  async #pruneLetters(): Promise<void> {
-    const { bus, namespace } = this.context;
-    const { signal } = this.#lifetime;
-    for (;;) {
-      await sleep(Math.min(namespace.retentionMs, maxPruneIntervalMs), undefined, { signal });
-      if (!this.ownership.owned.get(0)?.partition) continue;
-      await pruneLetters(
-        bus,
-        Date.now() - namespace.retentionMs,
-        async (saga, ids) => [...(await this.#gateway.endedAmong({ saga, ids, witnessed: [] })).ended],
-        signal,
-      ).catch(
-        (error) =>
-          signal.aborted || bus.logger.warn({ error: messageOf(error) }, "old dead letters could not be pruned"),
-      );
-    }
   }
 }

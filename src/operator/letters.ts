@@ -1,8 +1,7 @@
 import pLimit from "p-limit";
 import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
-import { replay } from "../core/evolve.js";
-import { asPublished } from "../core/letters.js";
+import { asPublished, lettersRaised, storedForms } from "../core/letters.js";
 import { checkName, sagaKey } from "../core/names.js";
 import { type DeadLetter, isNotice, type Status } from "../core/protocol.js";
 import { readLetters } from "../persistence/dead-letters.js";
@@ -87,7 +86,7 @@ async function sagaLetters(bus: Bus, layout: Layout, saga: string | undefined): 
   });
 }
 
-/** The stream can lose letters. Those of a stuck saga are in its journal too. */
+/** An engine stores a lost letter again, but not at once, and none may be running. A stuck saga's must not wait for that. */
 async function missingLetters(
   bus: Bus,
   layout: Layout,
@@ -100,13 +99,11 @@ async function missingLetters(
   const untold = rows.filter((row) => !told.has(sagaKey(row.saga, row.id)));
   const raised = await pLimit(8).map(untold, async ({ saga, id }) => {
     const { events } = await readJournal(bus, saga, id);
-    return replay(
-      saga,
-      id,
-      events.filter(({ type }) => type !== "letterSent"),
-    ).unsentLetters;
+    return lettersRaised(saga, id, events);
   });
-  // Releases up to 0.4 published a letter under the journal's own id for it.
-  const unknown = raised.flat().filter(({ letterId }) => !known.has(letterId));
-  return unknown.map(asPublished).filter(({ letterId }) => !known.has(letterId));
+  const isKnown = (letter: DeadLetter): boolean => storedForms(letter).some(({ letterId }) => known.has(letterId));
+  return raised
+    .flat()
+    .filter((letter) => !isKnown(letter))
+    .map(asPublished);
 }

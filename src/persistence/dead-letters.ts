@@ -42,34 +42,6 @@ export async function* readLetters(bus: Bus, signal?: AbortSignal): AsyncGenerat
   }
 }
 
-/**
- * Deletes the letters from before a time whose sagas have ended. Age alone would take a stuck saga's letter.
- * A notice is the only record of what it says, and stays.
- */
-export async function pruneLetters(
-  bus: Bus,
-  before: number,
-  endedAmong: (saga: string, ids: string[]) => Promise<string[]>,
-  signal: AbortSignal,
-): Promise<void> {
-  for await (const chunk of readLetters(bus, signal)) {
-    const old = chunk.filter(({ letter }) => letter.at < before);
-    for (const saga of new Set(old.map(({ letter }) => letter.saga))) {
-      const letters = old.filter(({ letter }) => letter.saga === saga);
-      const ended = new Set(
-        await endedAmong(
-          saga,
-          letters.map(({ letter }) => letter.id),
-        ),
-      );
-      for (const { seq, letter } of letters) {
-        if (ended.has(letter.id) && !isNotice(letter)) await deleteLetter(bus, seq);
-      }
-    }
-    if (old.length < chunk.length) return;
-  }
-}
-
 /** Deletes the letters of these sagas, apart from notices. Those that release 0.1 stored quote what was thrown. */
 export async function deleteLettersOf(bus: Bus, sagaKeys: ReadonlySet<string>): Promise<void> {
   for await (const chunk of readLetters(bus)) {
@@ -79,6 +51,6 @@ export async function deleteLettersOf(bus: Bus, sagaKeys: ReadonlySet<string>): 
   }
 }
 
-function deleteLetter(bus: Bus, seq: number): Promise<boolean> {
+export function deleteLetter(bus: Bus, seq: number): Promise<boolean> {
   return manage(bus, ({ streams }) => streams.deleteMessage(streamName(bus, "deadletters"), seq, false));
 }

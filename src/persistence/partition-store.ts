@@ -202,7 +202,9 @@ export class PartitionStore {
     const before = checkpoint?.epochs ?? [];
     const epoch = nextEpoch([...before.map(([known]) => known), ...seen.map((position) => position.epoch)]);
     const epochs = withEpoch(before, epoch);
+    const isEmpty = this.entries.size === 0 && archive.newest[0] === 0;
     return this.log.begin({
+      letters: checkpoint?.letters ?? (isEmpty ? 0 : undefined),
       servedAt: checkpoint?.servedAt,
       outages: checkpoint?.outages,
       deciding: checkpoint?.deciding,

@@ -26,6 +26,8 @@ export const defaultTimings = {
   logBehindMs: 20_000,
   /** How often an owner trims its log and its archive. */
   maintainEveryMs: 3000,
+  /** How often an owner checks that the stream has all of its dead letters, and deletes those that have expired. */
+  reviewLettersEveryMs: 30_000,
   /** How often an owner with sagas notes in its log that it still serves. An outage is measured from the last note. */
   markServedEveryMs: 5000,
   /** How soon an owner notes in another stream how far its log has come. */

@@ -19,7 +19,7 @@ import { listEventLetters, readEventTimeline } from "../../src/operator/events.j
 import { checkHealth } from "../../src/operator/health.js";
 import { prune } from "../../src/participants/barrier/pruning.js";
 import { readCatalog } from "../../src/persistence/catalog.js";
-import { pruneLetters, readLetters } from "../../src/persistence/dead-letters.js";
+import { deleteLettersOf, readLetters } from "../../src/persistence/dead-letters.js";
 import { peekLog } from "../../src/persistence/log/reader.js";
 import { applyRetention, provision } from "../../src/persistence/provision.js";
 import { encode } from "../../src/transport/codec.js";
@@ -138,7 +138,7 @@ describe("each user can do its job", () => {
       buses.engine,
       await provision(buses.engine, { retentionMs: 3_600_000, shortenRetention: true }),
     );
-    await pruneLetters(buses.engine, Infinity, async (_, ids) => ids, new AbortController().signal);
+    await deleteLettersOf(buses.engine, new Set(["permit/stuck"]));
     expect((await streamInfo(bus, "skald_deadletters")).state.first_seq).toBeGreaterThan(1);
     await operator.run(permit, { id: "erased", input: {}, until: "file" });
     await operator.cancel(permit, "erased");

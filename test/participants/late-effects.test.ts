@@ -1,11 +1,11 @@
 // An effect that its saga can no longer take into account is a dead letter until a person closes it.
 import BetterSqlite from "better-sqlite3";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { contract, createClient, implement, saga, sqlite, startEngine } from "../../src/index.js";
 import { checkHealth } from "../../src/operator/health.js";
 import { listLetters } from "../../src/operator/letters.js";
-import { pruneLetters } from "../../src/persistence/dead-letters.js";
+import { ArchiveWindow } from "../../src/persistence/archive/retention.js";
 import { ask } from "../../src/transport/wire.js";
 import { world as standWorld } from "../actors/world.js";
 import { worldOn } from "../choreography/fixtures.js";
@@ -58,7 +58,7 @@ test("a payment after its fence outlives every process and the pruning of letter
   expect(await world.cancelled()).toBe("compensated");
   await Promise.all([world.serving.stop(), world.running.stop()]);
   expect(await world.cashier.complete("charge", world.key, paid)).toMatchObject({ verdict: { outcome: "fenced" } });
-  await Promise.all([world.serve([world.cashier]), world.engine()]);
+  const [, engine] = await Promise.all([world.serve([world.cashier]), world.engine()]);
   expect(await world.letter()).toMatchObject({
     saga: "order",
     id: "o-1",
@@ -66,7 +66,13 @@ test("a payment after its fence outlives every process and the pruning of letter
     state: "open",
     needsOperator: true,
   });
-  await pruneLetters(world.bus, Infinity, async (_, ids) => ids, new AbortController().signal);
+  const stored = (await world.state("deadletters")).messages;
+  const expiry = vi.spyOn(ArchiveWindow.prototype, "hasExpired").mockReturnValue(true);
+  await engine.ownership.owned
+    .get(0)
+    .partition.letters.review()
+    .finally(() => expiry.mockRestore());
+  expect((await world.state("deadletters")).messages).toBeGreaterThanOrEqual(stored);
   expect((await checkHealth(world.bus)).problems).toEqual([expect.stringContaining("1 effect landed too late")]);
   // None of this needed JetStream of the participant.
   await expect(world.state("eventletters")).rejects.toThrow("not found");

@@ -8,6 +8,7 @@ import { decisionRecord } from "../../src/persistence/log/records.js";
 import { readNamespace } from "../../src/persistence/namespace.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { msgpack } from "../../src/transport/codec.js";
+import { api } from "../../src/transport/jetstream/api.js";
 import { nap } from "../actors/sagas.js";
 import { world } from "../actors/world.js";
 import { cleanUp, skald, until } from "../support/index.js";
@@ -52,6 +53,22 @@ test.each([
   const { events } = await readJournal(w.bus, "nap", "bad");
   expect(events.at(-2)).toMatchObject({ type: "intervened", action: "abandon", reason: "by hand" });
   expect(Buffer.from(events[0].input.unreadableJournal, "base64").includes(bytes)).toBe(true);
+});
+
+test("the letter of an unreadable saga is raised again when the broker loses it", async () => {
+  const w = await world({ timings: { reviewLettersEveryMs: 100 } });
+  const first = await w.engine({ partitions: 1 });
+  await w.client.start(nap, { id: "bad", input: "1h" });
+  await first.stop();
+  const store = new PartitionStore(w.bus, await readNamespace(w.bus), 0);
+  await store.open();
+  await store.log.append(decisionRecord(store.entries.get("nap/bad"), msgpack.pack([1, [99]])));
+  store.log.close();
+  await w.engine({ partitions: 1 });
+  await until("its letter to be stored", () => w.logs.some(({ msg }) => msg === "stuck: dead letter"));
+  const [{ letterId }] = await w.letters();
+  await api(w.bus, "STREAM.MSG.DELETE.skald_deadletters", { seq: 1, no_erase: true });
+  expect(await until("another", async () => (await w.letters())[0])).toMatchObject({ letterId, cause: "lost" });
 });
 
 test("a subscriber hears once of each time that a journal turns out unreadable, and of each such saga's end", async () => {

@@ -58,6 +58,11 @@ test.each([0, 10])("the data of 0.1.0 opens whole and goes on, with the clock %i
   const letters = await command("dead-letters");
   expect(letters).toContain("no van");
   expect(letters).toContain("no stamps");
+  // Its letters have no digest yet, and other ids than those of today. None may pass for lost.
+  const reviewAll = () =>
+    Promise.all([...first.ownership.owned.values()].map(({ partition }) => partition.letters.review()));
+  expect(await reviewAll()).toContainEqual({ read: 1, matched: false });
+  expect(await reviewAll()).not.toContainEqual(expect.objectContaining({ matched: false }));
 
   const participants = await library.startParticipants(bus, [app.shop, app.mail], participantOptions);
   cleanUp(() => participants.stop());

@@ -17,7 +17,7 @@ import { Partition } from "../saga/partition.js";
 import { endedAmong, serve } from "../saga/saga-requests.js";
 import type { Hearing } from "./hearing.js";
 import { holding, weighRequest } from "./request-memory.js";
-import { findUnreadable, keepMaintaining, keepRecordingHead, recordHead } from "./upkeep.js";
+import { findUnreadable, keepMaintaining, keepRecordingHead, keepReviewingLetters, recordHead } from "./upkeep.js";
 import type { Witnesses } from "./witnesses.js";
 
 const maxHandoverMs = 1500;
@@ -155,7 +155,12 @@ export class OwnedPartition {
       this.#startAnswering();
       const tookMs = Math.round(performance.now() - began);
       bus.logger.debug({ partition: this.number, sagas: store.entries.size, tookMs }, "serving a partition");
-      const upkeep = [keepMaintaining(this.#context, store), keepRecordingHead(bus, store), findUnreadable(partition)];
+      const upkeep = [
+        keepMaintaining(this.#context, store),
+        keepRecordingHead(bus, store),
+        keepReviewingLetters(partition),
+        findUnreadable(partition),
+      ];
       Promise.all(upkeep).catch((error) => log.close(error));
     } catch (error) {
       log.close(error);

@@ -9,6 +9,7 @@ import { unreadable } from "../../persistence/lost-sagas.js";
 import { streamName } from "../../persistence/namespace.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
 import { ensureRole } from "../../persistence/provision.js";
+import { inBackground } from "../../runtime/background.js";
 import type { Bus } from "../../transport/bus.js";
 import { StorageFault } from "../../transport/jetstream/api.js";
 import { checkLeader } from "../../transport/jetstream/checked-reads.js";
@@ -16,8 +17,8 @@ import { findStream } from "../../transport/jetstream/streams.js";
 import type { EngineContext } from "../context.js";
 import type { Partition } from "../saga/partition.js";
 
-const sliceMs = 3;
-const pauseBetweenSlicesMs = 12;
+/** Every owner reads all letters, in about a hundredth of this time for each. */
+const reviewPausePerLetterMs = 0.5;
 
 export async function keepMaintaining(context: EngineContext, store: PartitionStore): Promise<never> {
   const { bus } = context;
@@ -73,15 +74,30 @@ export async function keepRecordingHead(bus: Bus, store: PartitionStore): Promis
   }
 }
 
+export async function keepReviewingLetters(partition: Partition): Promise<never> {
+  const { bus, namespace } = partition.context;
+  const { signal } = partition.store.log;
+  const everyMs = Math.min(bus.timings.reviewLettersEveryMs, namespace.retentionMs);
+  for (let read = 0; ; ) {
+    const pauseMs = Math.max(everyMs, read * namespace.partitions * reviewPausePerLetterMs);
+    await sleep(pauseMs * (0.5 + Math.random() / 2), undefined, { signal });
+    try {
+      const review = await partition.letters.review();
+      read = review.read;
+      // No journal has the letter of a saga that is unreadable.
+      if (!review.matched) await findUnreadable(partition);
+    } catch (error) {
+      if (signal.aborted || !bus.connected) continue;
+      const fields = { partition: partition.partition, error: messageOf(error) };
+      bus.logger.warn(fields, "the dead letters could not be reviewed");
+    }
+  }
+}
+
 /** A saga that waits is not replayed until it wakes, and nobody should learn only then that it cannot be. */
 export async function findUnreadable(partition: Partition): Promise<void> {
   const { entries, log } = partition.store;
-  let pauseAt = 0;
-  for (const entry of entries.values()) {
-    if (performance.now() > pauseAt) {
-      await sleep(pauseBetweenSlicesMs, undefined, { signal: log.signal });
-      pauseAt = performance.now() + sliceMs;
-    }
+  for await (const entry of inBackground(entries.values(), log.signal)) {
     // Those that this owner has written, it has replayed.
     const problem = entry.block === 0 && !entry.ended ? unreadable(entry) : undefined;
     if (problem !== undefined) partition.quarantine(entry.key, problem);

@@ -1,13 +1,10 @@
 import type { Ref } from "nact";
-import pLimit from "p-limit";
 import { messageOf } from "../../core/errors.js";
 import { asPublished } from "../../core/letters.js";
 import type { DeadLetter } from "../../core/protocol.js";
-import { storeStuck } from "../../persistence/archive/stuck.js";
-import { storeLetter } from "../../persistence/dead-letters.js";
+import type { PartitionLetters } from "../../persistence/partition-letters.js";
 import { type ActorReport, Worker } from "../../runtime/worker.js";
 import type { Bus } from "../../transport/bus.js";
-import { retryWhileUnavailable } from "../../transport/jetstream/api.js";
 
 const retryAfterRefusalMs = 5000;
 
@@ -22,13 +19,17 @@ export class DeadLetterActor {
   readonly #actor: Worker<Posting>;
   readonly #underway = new Set<string>();
 
-  constructor(parent: Ref<unknown>, bus: Bus, signal: AbortSignal, onStored: (letter: DeadLetter) => void) {
-    const fewAtOnce = pLimit(32);
+  constructor(
+    parent: Ref<unknown>,
+    bus: Bus,
+    letters: PartitionLetters,
+    signal: AbortSignal,
+    onStored: (letter: DeadLetter) => void,
+  ) {
     const publish = async ({ raised, letter }: Posting): Promise<void> => {
       const { saga, id, step, cause, next } = letter;
       try {
-        await retryWhileUnavailable(signal, () => storeLetter(bus, letter));
-        if (next === "operator") await retryWhileUnavailable(signal, () => storeStuck(bus, letter));
+        await letters.add(letter);
         bus.logger.warn(
           { saga, id, step, cause, next },
           next === "operator" ? "stuck: dead letter" : "timed out: dead letter",
@@ -40,7 +41,7 @@ export class DeadLetterActor {
         setTimeout(() => this.#actor.send({ raised, letter }), retryAfterRefusalMs).unref();
       }
     };
-    this.#actor = new Worker(parent, "dead-letters", bus.logger, (posting) => void fewAtOnce(publish, posting));
+    this.#actor = new Worker(parent, "dead-letters", bus.logger, (posting) => void publish(posting));
   }
 
   /** A letter that is already under way is ignored. */

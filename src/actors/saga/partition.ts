@@ -11,6 +11,7 @@ import { PartitionLost } from "../../persistence/log/log.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import { unreadableRunId } from "../../persistence/lost-sagas.js";
 import { JournalEngine } from "../../persistence/nact-engine.js";
+import { PartitionLetters } from "../../persistence/partition-letters.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
 import type { Timings } from "../../runtime/timings.js";
 import type { ActorReport } from "../../runtime/worker.js";
@@ -41,6 +42,7 @@ export class Partition implements Supervised {
   readonly logger: Logger;
   readonly timings: Timings;
   readonly store: PartitionStore;
+  readonly letters: PartitionLetters;
   readonly sagas: SagaSupervisor;
   readonly sender: CommandSender;
   readonly turns: TurnKeeper;
@@ -52,7 +54,7 @@ export class Partition implements Supervised {
   admittedBytes = 0;
   readonly #system: ActorSystem;
   readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
-  readonly #letters: DeadLetterActor;
+  readonly #letterActor: DeadLetterActor;
   readonly #tickets: TicketKeeper;
   readonly #timers: SagaTimers;
   /** Their timers are off until a witness has been heard, since the next one might end them. */
@@ -66,6 +68,7 @@ export class Partition implements Supervised {
     this.logger = context.bus.logger;
     this.timings = context.bus.timings;
     this.store = store;
+    this.letters = new PartitionLetters(context.bus, store, context.namespace.partitions);
     this.hearing = new Hearing(store);
     this.decider = new Decider(store, this.timings);
     this.#system = new ActorSystem(new JournalEngine(store));
@@ -84,13 +87,19 @@ export class Partition implements Supervised {
     this.turns = new TurnKeeper(context.flow.lines, this.sagas);
     this.#tickets = new TicketKeeper(context.bus, context.flow, store);
     this.#timers = new SagaTimers(context, store, (key) => this.wakeLater(key, 0));
-    this.#letters = new DeadLetterActor(this.#system.root, context.bus, signal, ({ saga, id, letterId }) => {
-      const forget = (): void => this.#letters.forget(letterId);
-      const key = sagaKey(saga, id);
-      // An unreadable saga does not wait for its letter, and may have been abandoned meanwhile.
-      if (!this.#mayWake(key)) return forget();
-      this.sagas.send(key, { input: { type: "letterSent", letterId }, done: forget, refused: forget });
-    });
+    this.#letterActor = new DeadLetterActor(
+      this.#system.root,
+      context.bus,
+      this.letters,
+      signal,
+      ({ saga, id, letterId }) => {
+        const forget = (): void => this.#letterActor.forget(letterId);
+        const key = sagaKey(saga, id);
+        // An unreadable saga does not wait for its letter, and may have been abandoned meanwhile.
+        if (!this.#mayWake(key)) return forget();
+        this.sagas.send(key, { input: { type: "letterSent", letterId }, done: forget, refused: forget });
+      },
+    );
     store.log.onWritableAgain = () => context.outages.ended("journal", store.log.trouble?.since ?? performance.now());
     store.log.onStorageFull = (error) => this.sagas.dismissCallers(error);
     this.hearing.onHeard.add(() => {
@@ -119,7 +128,7 @@ export class Partition implements Supervised {
     const entry = this.store.entries.get(key);
     if (!entry) return;
     const { state, events } = decided;
-    for (const effect of effects) if (effect.type === "letter") this.#letters.post(effect.letter);
+    for (const effect of effects) if (effect.type === "letter") this.#letterActor.post(effect.letter);
     // A signal may have taken the saga past the timer that would have ended it.
     if (events.length > 0) {
       this.#keptFromEnding.delete(key);
@@ -166,7 +175,7 @@ export class Partition implements Supervised {
     const message = "the saga's journal cannot be replayed";
     this.logger.error({ ...splitSagaKey(key), step, error }, message);
     entry.summarize({ status: "stuck", step, since: at, planned: false, wakeAt: 0 });
-    this.#letters.postUnjournaled({
+    this.#letterActor.postUnjournaled({
       letterId,
       ...splitSagaKey(key),
       step,
@@ -186,7 +195,7 @@ export class Partition implements Supervised {
       counts: { sending: this.sender.size, archiveBacklog: archive.backlog, logQueueBytes: log.queuedBytes },
       children: [
         this.#timeouts.report(),
-        this.#letters.report(),
+        this.#letterActor.report(),
         this.sagas.report(entries.size - archive.backlog, only),
       ],
     };
@@ -210,7 +219,7 @@ export class Partition implements Supervised {
     this.#tickets.stop();
     this.#timers.stop();
     this.#timeouts.stop();
-    this.#letters.stop();
+    this.#letterActor.stop();
     this.sagas.close(new PartitionLost(this.partition));
     this.waiters.close();
     this.#system.stop();

@@ -20,6 +20,7 @@ import {
   readManifests,
   requirePage,
   scanArchive,
+  scanPages,
 } from "./readers.js";
 import { ArchiveWindow } from "./retention.js";
 
@@ -85,6 +86,11 @@ export class ArchiveIndex {
       if (error instanceof DataLoss) return false;
       throw error;
     }
+  }
+
+  /** Every page that some replica has, oldest first. */
+  pages(newest: PageLink): AsyncGenerator<Page> {
+    return scanPages(this.#source, newest, () => true);
   }
 
   /** False is certain. */

@@ -70,6 +70,22 @@ export async function* scanArchive(
   newest: PageLink,
   forgive: Forgive,
 ): AsyncGenerator<ManifestDraft> {
+  const { window } = source;
+  let draft = new ManifestDraft([0, 0]);
+  for await (const page of scanPages(source, newest, forgive)) {
+    // A page of format 1 was written after its sagas ended.
+    const at = page.at ?? Math.min(page.records[0]?.[Field.since] ?? 0, window.now);
+    if (draft.sagas >= sagasPerManifest || (draft.sagas > 0 && at - draft.at > window.slackMs)) {
+      yield draft;
+      draft = new ManifestDraft(draft.newest);
+    }
+    draft.add([page.seq, at], page.records);
+  }
+  if (draft.sagas > 0) yield draft;
+}
+
+/** The partition's pages, oldest first. Their links must lead from the newest back to expiry. */
+export async function* scanPages(source: ArchiveSource, newest: PageLink, forgive: Forgive): AsyncGenerator<Page> {
   const { bus, window } = source;
   const stream = streamName(bus, "archive");
   const seen: number[] = [];
@@ -84,20 +100,12 @@ export async function* scanArchive(
     throw new SkaldError("unavailable", `a replica of ${stream} lacks page ${link[0]}`);
   };
   const newestSeq = (await isThere(newest)) ? newest[0] : 0;
-  let draft = new ManifestDraft([0, 0]);
   for await (const page of pagesOf(source, newestSeq)) {
     if (page.before) await requireSeen(page.before);
     seen.push(page.seq);
-    // A page of format 1 was written after its sagas ended.
-    const at = page.at ?? Math.min(page.records[0]?.[Field.since] ?? 0, window.now);
-    if (draft.sagas >= sagasPerManifest || (draft.sagas > 0 && at - draft.at > window.slackMs)) {
-      yield draft;
-      draft = new ManifestDraft(draft.newest);
-    }
-    draft.add([page.seq, at], page.records);
+    yield page;
   }
   await requireSeen(newest);
-  if (draft.sagas > 0) yield draft;
 }
 
 /** A partition's pages up to at least one sequence, oldest first. A page that an erasure has rewritten is in its old place. */

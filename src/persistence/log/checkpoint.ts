@@ -30,6 +30,8 @@ export interface Checkpoint {
   readonly deciding?: readonly (readonly [key: string, owners: number])[];
   /** The commands whose databases witness this log, each with the last watermark that it is known to have. */
   readonly witnesses?: readonly (readonly [command: string, watermark: LogPosition | null])[];
+  /** The digest of the partition's dead letters. Without one, an owner compares them with every journal. */
+  readonly letters?: number;
 }
 
 const maxEpochs = 500;

@@ -1,0 +1,118 @@
+// A dead letter that the broker has acknowledged and then loses is stored again from its saga's journal.
+import { expect, test } from "vitest";
+import { readStuck } from "../../src/persistence/archive/stuck.js";
+import { api } from "../../src/transport/jetstream/api.js";
+import { order } from "../actors/sagas.js";
+import { world } from "../actors/world.js";
+import { until } from "../support/index.js";
+import { damage } from "./damage.js";
+
+const timings = { maintainEveryMs: 100, streamGoneAfterMs: 100 };
+const reviewing = { ...timings, reviewLettersEveryMs: 100 };
+const archived = ["a", "b", "c", "d"];
+const byId = (letters) => letters.toSorted((one, other) => one.id.localeCompare(other.id));
+
+/** One partition with a letter for each of four archived sagas, and for one that is still stuck. */
+async function shop(timings) {
+  const w = await world({ timings });
+  w.stand.script = (command, apply) => (command.step === "ship" ? { outcome: "rejected", code: "no" } : apply());
+  const engine = await w.engine({ partitions: 1 });
+  for (const id of [...archived, "stuck"]) await w.client.run(order, { id, input: {} });
+  for (const id of archived) await w.client.resolve(order, id, { verdict: "done", output: {} });
+  const { store } = await partitionOf(engine);
+  await until("the archive to have them", async () => {
+    await store.archive.flush();
+    return store.entries.size === 1 && store.entries.get("order/stuck").wakeAt !== 0;
+  });
+  const sent = byId(await w.letters());
+  expect(sent).toHaveLength(5);
+  return Object.assign(w, {
+    first: engine,
+    sent,
+    remove: (stream, seq) => api(w.bus, `STREAM.MSG.DELETE.skald_${stream}`, { seq, no_erase: true }),
+    restored: () => w.logs.filter(({ msg }) => msg.includes("has lost a dead letter")).map(({ id }) => id),
+    expectAllLetters: () => expect.poll(() => w.letters().then(byId), { timeout: 30_000 }).toEqual(sent),
+  });
+}
+
+const partitionOf = (engine) => until("the partition", () => engine.ownership.owned.get(0)?.partition);
+const review = async (engine) => (await partitionOf(engine)).letters.review();
+
+test("letters that go from the beginning, the middle and the end come back as they were, once each", async () => {
+  const w = await shop(reviewing);
+  const inOrder = await w.letters();
+  for (const seq of [1, 3, 5]) await w.remove("deadletters", seq);
+  await w.expectAllLetters();
+  await until("each to be logged", () => w.restored().length === 3);
+  expect(w.restored().sort()).toEqual([0, 2, 4].map((index) => inOrder[index].id).sort());
+});
+
+test("all letters come back after their stream is deleted", async () => {
+  const w = await shop(reviewing);
+  await api(w.bus, "STREAM.DELETE.skald_deadletters");
+  await w.expectAllLetters();
+});
+
+test("the next owner notices a lost tail, though other letters have taken its sequences", async () => {
+  const w = await shop(timings);
+  await w.first.stop();
+  await w.broker.stop();
+  expect(damage(w.broker.dataDir, "deadletters", "truncate")).toBe(1);
+  await w.broker.restart();
+  await until("the connection", () => api(w.bus, "INFO"));
+  const second = await w.engine({ partitions: 1 });
+  const lost = 5 - (await w.letters()).length;
+  expect(lost).toBeGreaterThan(0);
+  for (let index = 0; index < lost; index++) await w.client.run(order, { id: `z${index}`, input: {} });
+  await until("as many letters as before", async () => (await w.letters()).length === 5);
+  expect((await review(second)).matched).toBe(false);
+  expect(byId(await w.letters()).slice(0, -lost)).toEqual(w.sent);
+  expect((await review(second)).matched).toBe(true);
+});
+
+test("no journal is searched while nothing is lost, not after a takeover and not while letters are raised", async () => {
+  const w = await shop(timings);
+  await w.first.stop();
+  const second = await w.engine({ partitions: 1 });
+  const raised = Promise.all(
+    Array.from({ length: 200 }, (_, index) => w.client.run(order, { id: `z${index}`, input: {} })),
+  );
+  do expect((await review(second)).matched).toBe(true);
+  while ((await w.letters()).length < 205);
+  await raised;
+  expect(await review(second)).toEqual({ read: 205, matched: true });
+  expect(w.logs.filter(({ msg }) => msg.includes("stored again"))).toEqual([]);
+});
+
+test("an erased saga's letter stays deleted, beside one that is lost", async () => {
+  const w = await shop(timings);
+  const seq = (await w.letters()).findIndex(({ id }) => id === "c") + 1;
+  await w.client.erase(order, "b", { reason: "asked" });
+  await w.remove("deadletters", seq);
+  await review(w.first);
+  expect(byId(await w.letters())).toEqual(w.sent.filter(({ id }) => id !== "b"));
+  expect((await review(w.first)).matched).toBe(true);
+});
+
+test("after an owner that kept no digest, every journal is compared", async () => {
+  const w = await shop(timings);
+  await (await partitionOf(w.first)).store.log.writeCheckpoint({ letters: undefined });
+  await w.first.stop();
+  for (const seq of [1, 2, 3, 4, 5]) await w.remove("deadletters", seq);
+  await review(await w.engine({ partitions: 1 }));
+  expect(byId(await w.letters())).toEqual(w.sent);
+});
+
+test("a stuck saga's letter that the archive has lost is repeated there, for subscribers", async () => {
+  const w = await shop(timings);
+  const copies = async () => {
+    const found = [];
+    for await (const letter of readStuck(w.bus, new AbortController().signal)) found.push(letter);
+    return byId(found);
+  };
+  const { message } = await api(w.bus, "STREAM.MSG.GET.skald_archive", { last_by_subj: "skald.archive.stuck" });
+  await w.remove("archive", message.seq);
+  expect(await copies()).toHaveLength(4);
+  for (const _time of [1, 2]) await review(w.first);
+  expect(await copies()).toEqual(w.sent);
+});
