@@ -54,6 +54,11 @@ export function restore({ value, parsing }: Kept, remade: unknown, exactly = fal
   return restored;
 }
 
+/** What the opaque parts of a kept value look like in a value that has been made again. */
+export function likenessesIn(remade: unknown, { parsing }: Kept): Payload[] {
+  return (parsing?.opaque ?? []).map((path) => likenessOf(valueAt(remade, path)));
+}
+
 /** What operators see of an opaque value, and what tells whether two are the same. */
 function likenessOf(value: unknown): Payload {
   if (typeof value !== "object" || value === null) return typeof value === "number" ? String(value) : null;

@@ -7,7 +7,7 @@ import { delayOf, isDelayed } from "./delayed-start.js";
 import { messageOf, SkaldError } from "./errors.js";
 import type { SagaEvent } from "./events.js";
 import { checkId } from "./names.js";
-import { clonePayload } from "./payload.js";
+import { remake } from "./remaking.js";
 import type { SagaState, Task } from "./state.js";
 
 /** No step of a definition can have this name. */
@@ -60,12 +60,12 @@ export function joinQueue(decision: Decision, definition: SagaDefinition): void 
   if (place) decision.emit({ type: "stepStarted", step: queueStep, kind: "queue", input: place });
 }
 
-export function placeInQueue(state: SagaState, { queue, paths }: SagaDefinition): KeyQueue | undefined {
+export function placeInQueue(state: SagaState, { queue, paths, input: schema }: SagaDefinition): KeyQueue | undefined {
   if (!queue) return undefined;
-  const { id, input, deadlineAt } = state;
+  const { id, input: value, parsing, deadlineAt } = state;
   let key: string;
   try {
-    key = checkId(queue.key({ id, input: clonePayload(input) }), "the key");
+    key = checkId(queue.key({ id, input: remake(schema, { value, parsing }, "input") }), "the key");
   } catch (error) {
     throw new SkaldError("invalid", `the saga cannot be queued: ${messageOf(error)}`);
   }

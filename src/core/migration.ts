@@ -8,6 +8,8 @@ import { keyQueueOf } from "./key-queue.js";
 import { stepsDiffer } from "./migration-steps.js";
 import { checkId } from "./names.js";
 import { clonePayload } from "./payload.js";
+import { remake } from "./remaking.js";
+import type { Schema } from "./schema.js";
 import type { SagaState } from "./state.js";
 
 /** Whether the saga has yet to move, so that a repeat changes nothing. Throws if it is not the one that was meant. */
@@ -48,15 +50,24 @@ function isOverdue(state: SagaState, deadlineAt: number | undefined, now: number
 }
 
 /** A saga keeps the place in line that it has, and steps that count on having a key to themselves need one. */
-function queueDiffers(state: SagaState, { queue }: SagaDefinition): string | undefined {
+function queueDiffers(state: SagaState, { queue, input: schema }: SagaDefinition): string | undefined {
   const place = keyQueueOf(state);
   // A delayed saga joins its line when it begins. Any other joined at its start, or never will.
   if (!queue || (delayOf(state) && state.tasks.length === 1)) return undefined;
   if (place?.name !== queue.name) return `has the queue ${queue.name}, in which the saga has no place`;
   try {
-    if (checkId(queue.key({ id: state.id, input: clonePayload(state.input) })) === place.key) return undefined;
+    if (checkId(queue.key({ id: state.id, input: inputUnder(schema, state) })) === place.key) return undefined;
   } catch {
     // What it threw may quote the input.
   }
   return `gives the saga another key in the queue ${queue.name}`;
+}
+
+/** An asynchronous schema cannot run in a decision. What is stored serves any key that reads no opaque part. */
+function inputUnder(schema: Schema, { input: value, parsing }: SagaState): unknown {
+  try {
+    return remake(schema, { value, parsing }, "input");
+  } catch {
+    return clonePayload(value);
+  }
 }

@@ -3,18 +3,18 @@
 import { commandName } from "./contract.js";
 import { refuseRepeat } from "./conversions.js";
 import type { Decision } from "./decision.js";
-import type {
-  ChildStep,
-  CommandStep,
-  EachStep,
-  FailStep,
-  FirstOfStep,
-  Node,
-  SagaCode,
-  SagaDefinition,
-  Step,
+import {
+  type ChildStep,
+  type CommandStep,
+  cannotFail,
+  type EachStep,
+  type FailStep,
+  type FirstOfStep,
+  type Node,
+  type SagaCode,
+  type SagaDefinition,
+  type Step,
 } from "./definition.js";
-import { cannotFail } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import { failureOf } from "./fallbacks.js";
 import { type Conversion, type Kept, keep, type Parsing } from "./kept.js";
@@ -28,8 +28,8 @@ import { atOnce } from "./remaking.js";
 import type { Schema } from "./schema.js";
 import {
   alternativesScope,
-  Context,
   childScope,
+  contextAt,
   itemScope,
   type Place,
   resultOf,
@@ -200,7 +200,7 @@ class Walk {
   #items(node: EachStep, place: Place): { input?: Payload; parsing?: Parsing; keys: string[] } {
     // The keys are made from the same copies, so they share the second call.
     return withCopies((copier) =>
-      this.#keyed(node, atOnce(node.items(new Context(this.#decision, copier, place)), mustNotWait)),
+      this.#keyed(node, atOnce(node.items(contextAt(this.#decision, copier, place)), mustNotWait)),
     );
   }
 
@@ -285,14 +285,14 @@ class Walk {
   }
 
   #call(code: SagaCode, place: Place): unknown {
-    const result = withCopies((copier) => code(new Context(this.#decision, copier, place)));
+    const result = withCopies((copier) => code(contextAt(this.#decision, copier, place)));
     return atOnce(result, mustNotWait);
   }
 }
 
-/** Drives branches in order, with at most `cap` unfinished at a time. */
-function together(count: number, cap: number, drive: (index: number) => boolean): boolean {
+/** Walks branches in order, with at most `cap` unfinished at a time. */
+function together(count: number, cap: number, walk: (index: number) => boolean): boolean {
   let unfinished = 0;
-  for (let index = 0; index < count && unfinished < cap; index++) if (!drive(index)) unfinished++;
+  for (let index = 0; index < count && unfinished < cap; index++) if (!walk(index)) unfinished++;
   return unfinished === 0;
 }

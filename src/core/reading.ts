@@ -1,7 +1,8 @@
 // Reads a payload through its schema: once to keep the result, and again where the result could not be kept.
 import { holdsZero, withConversions } from "./conversions.js";
-import { SkaldError } from "./errors.js";
-import { type Kept, keep } from "./kept.js";
+import { formatPath, SkaldError } from "./errors.js";
+import { type Kept, keep, likenessesIn } from "./kept.js";
+import { copyWith, valueAt } from "./paths.js";
 import { clonePayload, isMap, type Payload, samePayload } from "./payload.js";
 import { parse, type Schema } from "./schema.js";
 import { drive, isThenable, type Stepwise } from "./stepwise.js";
@@ -23,6 +24,52 @@ export function read(schema: Schema, sent: Payload | undefined, label: string): 
     return isThenable<Kept>(noted) ? noted.then((late) => ({ ...late, parsed: result })) : { ...noted, parsed: result };
   };
   return isThenable(parsed) ? parsed.then(finish) : finish(parsed);
+}
+
+/**
+ * `reread` for the opaque parts of a kept value. A default inside one, such as a random id, would come out anew at each
+ * read. So the schema is given the one that was kept, and if it cannot take that, this throws.
+ */
+export function* rereadKept(schema: Schema, sent: Payload | undefined, kept: Kept, label: string): Stepwise<unknown> {
+  const paths = kept.parsing?.opaque ?? [];
+  const stored = paths.map((path) => valueAt(kept.value, path) as Payload);
+  const parsed = yield* reread(schema, sent, label);
+  const today = likenessesIn(parsed, kept);
+  if (samePayload(today, stored)) return parsed;
+  // An id's class often has one field, which holds what it was made from.
+  const unwrapped = paths.reduce((value, path) => copyWith(value, path, soleField(valueAt(value, path))), kept.value);
+  for (const source of [kept.value, unwrapped]) {
+    try {
+      const withDefaults = yield* reread(schema, filledFrom(source, sent), label);
+      if (samePayload(likenessesIn(withDefaults, kept), stored)) return withDefaults;
+    } catch {
+      // The schema does not take this likeness for its input.
+    }
+  }
+  // A part that differs in the same way each time is the work of a schema that has been deployed since.
+  const again = likenessesIn(yield* reread(schema, sent, label), kept);
+  const unsteady = paths.find((_, index) => !samePayload(today[index], again[index]));
+  if (!unsteady) return parsed;
+  throw new SkaldError(
+    "invalid",
+    `${formatPath(label, unsteady)} could not be stored, and its schema makes another each time. Keep a random value ` +
+      "in a plain field",
+  );
+}
+
+function soleField(likeness: Payload = null): Payload {
+  const fields = isMap(likeness) ? (Object.values(likeness) as Payload[]) : [];
+  return fields.length === 1 ? (fields[0] as Payload) : likeness;
+}
+
+/** The payload as it was sent, with what it lacks taken from `source`. */
+function filledFrom(source: Payload | undefined, sent: Payload | undefined): Payload | undefined {
+  if (Array.isArray(sent) && Array.isArray(source)) {
+    return sent.map((item, index) => filledFrom(source[index], item) as Payload);
+  }
+  if (!isMap(sent) || !isMap(source)) return sent === undefined ? source : sent;
+  const fields = Object.keys(source).map((key) => [key, filledFrom(source[key] as Payload, sent[key] as Payload)]);
+  return { ...sent, ...Object.fromEntries(fields) };
 }
 
 /** Parses a payload that was accepted once, with a schema that may have got stricter since. */

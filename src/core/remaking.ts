@@ -4,7 +4,7 @@ import { findStep, type SagaDefinition, type Step } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import { type Kept, type Parsing, restore } from "./kept.js";
 import { clonePayload } from "./payload.js";
-import { type Reading, reread } from "./reading.js";
+import { type Reading, rereadKept } from "./reading.js";
 import type { Schema } from "./schema.js";
 import type { SagaState } from "./state.js";
 import { drive, isThenable } from "./stepwise.js";
@@ -23,10 +23,10 @@ export function remake(schema: Schema, kept: Kept, label: string): unknown {
   if (!parsing?.opaque) return clonePayload(kept.value);
   const known = late.get(parsing);
   if (known && "error" in known) throw known.error;
-  return restore(kept, known ? known.parsed : atOnce(drive(reread(schema, parsing.sent, label)), asynchronous));
+  if (known) return restore(kept, known.parsed);
+  const parsed = drive(rereadKept(schema, parsing.sent, kept, label));
+  return restore(kept, atOnce(parsed, "a schema that was synchronous for this payload is not any more"));
 }
-
-const asynchronous = "a schema that was synchronous for this payload is not any more";
 
 /** Throws `problem` for a promise. */
 export function atOnce<T>(result: T | Promise<T>, problem: string): T {
@@ -44,23 +44,31 @@ export function rememberLate(reading: Reading): Reading {
 /** Never fails: a value that cannot be remade must halt only the code that reads it, and not refuse a cancel. */
 export function prepareRemaking(definition: SagaDefinition, state: SagaState): Promise<unknown> | undefined {
   const waits: Promise<unknown>[] = [];
-  if (state.parsing?.opaque) prepare(definition.input, state.parsing, "input", waits);
+  if (state.parsing?.opaque) prepare(definition.input, state.input, state.parsing, "input", waits);
   for (const list of [state.tasks, state.signals]) {
-    for (const { step, parsing } of list) {
+    for (const holder of list) {
+      const { step, parsing } = holder;
       const schema = parsing?.opaque && resultSchema(findStep(definition, step));
-      if (parsing && schema) prepare(schema, parsing, "output", waits);
+      if (parsing && schema)
+        prepare(schema, "output" in holder ? holder.output : holder.data, parsing, "output", waits);
     }
   }
   return waits.length > 0 ? Promise.all(waits) : undefined;
 }
 
-function prepare(schema: Schema, parsing: Parsing, label: string, waits: Promise<unknown>[]): void {
+function prepare(
+  schema: Schema,
+  value: Kept["value"],
+  parsing: Parsing,
+  label: string,
+  waits: Promise<unknown>[],
+): void {
   if (synchronous.has(parsing) || "parsed" in (late.get(parsing) ?? {})) return;
   const remember = (parsed: unknown): unknown => late.set(parsing, { parsed });
   const fail = (error: unknown): unknown => late.set(parsing, { error });
   late.delete(parsing);
   try {
-    const parsed = drive(reread(schema, parsing.sent, label));
+    const parsed = drive(rereadKept(schema, parsing.sent, { value, parsing }, label));
     if (isThenable(parsed)) waits.push(parsed.then(remember, fail));
     else synchronous.add(parsing);
   } catch (error) {

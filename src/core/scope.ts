@@ -71,11 +71,28 @@ export function childScope(sagaId: string, step: ChildStep, task: Task): Scope {
 type Values = Record<string, unknown>;
 
 /** Hands saga code copies: if it could change the state, the live saga would differ from its replay. */
-export class Context implements StepContext {
+export function contextAt(decision: Decision, copier: Copier, place: Place): StepContext {
+  return new Proxy(new Context(decision, copier, place), asOwnFields);
+}
+
+const contextFields: (string | symbol)[] = ["id", "input", "item", "failure", "results", "rejections"];
+
+/** A spread skips a class's getters, and would give an empty object whose type has every field. */
+const asOwnFields: ProxyHandler<Context> = {
+  get: (context, field) => Reflect.get(context, field),
+  ownKeys: () => contextFields,
+  getOwnPropertyDescriptor: (context, field) =>
+    contextFields.includes(field)
+      ? { enumerable: true, configurable: true, get: () => Reflect.get(context, field) }
+      : undefined,
+};
+
+class Context implements StepContext {
   readonly #decision: Decision;
   readonly #copier: Copier;
   readonly #place: Place;
   #input: unknown;
+  #item: unknown;
   #results: Values | undefined;
 
   constructor(decision: Decision, copier: Copier, place: Place) {
@@ -95,11 +112,16 @@ export class Context implements StepContext {
   }
 
   get item(): unknown {
+    this.#item ??= this.#copyItem();
+    return this.#item;
+  }
+
+  #copyItem(): unknown {
     const { item } = this.#place.scope;
     if (!item) return undefined;
     const { step, task, index, place } = item;
     if (!task.inputParsing?.opaque) return this.#copier.of((task.input as Payload[])[index]);
-    const items = step.items(new Context(this.#decision, this.#copier, place));
+    const items = step.items(contextAt(this.#decision, this.#copier, place));
     return valueAt(restore({ value: task.input, parsing: task.inputParsing }, items, true), [index]);
   }
 
@@ -138,7 +160,7 @@ export function resultOf(decision: Decision, copier: Copier, place: Place, step:
   const kept = { value: task.output, parsing: task.parsing };
   if (step.kind !== "saga") return remake(resultSchema(step) as Schema, kept, "output");
   const end = { scope: childScope(decision.state.id, step, task), index: step.steps.length };
-  return restore(kept, step.child.returns?.(new Context(decision, copier, end)));
+  return restore(kept, step.child.returns?.(contextAt(decision, copier, end)), true);
 }
 
 function collect(decision: Decision, copier: Copier, from: Place, outward: boolean, read: typeof resultOf): Values {

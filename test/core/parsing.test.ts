@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { fullAnswerOf } from "../../src/core/answer.js";
 import { defaultLimits } from "../../src/core/decision.js";
+import { keyQueueOf } from "../../src/core/key-queue.js";
 import { contract, saga } from "../../src/index.js";
 import { SimulatedSaga } from "../../src/testing/simulated-saga.js";
 import { Story } from "../../src/testing/story.js";
@@ -78,6 +79,53 @@ describe("a schema may parse into anything", () => {
       .returns();
     const { sent } = await play(definition, { price: "1" });
     expect(sent).toEqual([expect.stringMatching(/^[\da-f-]{36}$/), sent[0]]);
+  });
+
+  class Ref {
+    constructor(readonly text: string) {}
+  }
+  const random = z.string().default(() => randomUUID());
+  const twoReads = (schema, read) =>
+    begin(schema).check("a", command(Any), read).check("b", command(Any), read).returns();
+
+  test.each([
+    ["a URL", z.object({ ref: random.transform((id) => new URL(`urn:${id.replace("urn:", "")}`)) }), (ref) => ref.href],
+    ["a wrapper", z.object({ ref: random.transform((id) => new Ref(id)) }), (ref) => ref.text],
+    ["an asynchronous wrapper", slow(z.object({ ref: random.transform((id) => new Ref(id)) })), (ref) => ref.text],
+    ["a field", z.object({ text: random }).transform(({ text }) => ({ ref: new Ref(text) })), undefined],
+    ["a whole", z.object({ ref: random }).transform((all) => Object.assign(new Ref(""), all)), (ref) => ref],
+  ])("and a random default inside it never has two values, as %s", async (_, schema, textOf) => {
+    const { sent, status, reason } = await play(
+      twoReads(schema, ({ input }) => (textOf ? textOf(input.ref) : input.ref.text)),
+      {},
+    );
+    if (textOf) expect([status, sent]).toEqual(["completed", [expect.stringMatching(/[\da-f-]{36}$/), sent[0]]]);
+    else expect([sent, reason]).toEqual([[], expect.stringContaining("makes another each time")]);
+  });
+
+  test("but a child saga cannot return another each time", async () => {
+    const child = saga("mint", { version: 1, input: Any })
+      .check("wait", command(Any), () => ({}))
+      .returns(() => new Ref(randomUUID()));
+    const definition = begin(Any)
+      .saga("kid", child, passOn)
+      .check("a", command(Any), ({ results }) => results.kid.text)
+      .returns();
+    expect(await play(definition, {})).toMatchObject({ status: "stuck", step: "a", sent: [{}] });
+  });
+
+  test.each([
+    ["synchronous", (schema) => schema],
+    ["asynchronous", slow],
+  ])("and a queue's key reads it too, if it is %s", async (_, wrap) => {
+    const input = wrap(z.object({ shop: z.string().transform((url) => new URL(url)) }));
+    const queue = { key: ({ input }) => `shop-${input.shop.hostname}` };
+    const definition = saga("order", { version: 1, input, queue }).sleep("nap", "1d").returns();
+    const run = await started(definition, { shop: "https://acme.example/a" });
+    expect(keyQueueOf(run.state)?.key).toBe("shop-acme.example");
+    run.definition = saga("order", { version: 2, input, queue }).sleep("nap", "1d").returns();
+    await run.feed({ type: "migrate", from: definition, to: run.definition, shared: [""] });
+    expect(run.state.version).toBe(2);
   });
 
   test.each([

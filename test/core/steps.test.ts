@@ -175,3 +175,26 @@ describe("a child saga", () => {
       .expectDeadLetter()
       .expectStuck("kid", /input\.n/));
 });
+
+test("saga code may spread its context, or take the rest of it", () => {
+  const keys = ["failure", "input", "item", "rejections", "results"];
+  const definition = begin()
+    .check("a", shop.ask, (context) => ({ ...{ ...context }.input }))
+    .returns(({ id: _, ...rest }) => Object.keys(rest).sort());
+  return play(definition, { cents: 5 }).expectRun("a", { cents: 5 }).done().expectCompleted(keys);
+});
+
+test("saga code reads back what it has changed in its copy of an item", () => {
+  const addFee = (context) => {
+    context.item.cents += 1;
+    return context.item;
+  };
+  const definition = begin()
+    .each(
+      "all",
+      () => [{ cents: 5 }],
+      (one) => one.check("a", shop.ask, addFee).check("b", shop.ask, ({ item }) => item),
+    )
+    .returns();
+  return play(definition).expectRun("all[0].a", { cents: 6 }).done().expectRun("all[0].b", { cents: 5 });
+});
