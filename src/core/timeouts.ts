@@ -10,6 +10,7 @@ import type { Expired } from "./inputs.js";
 import type { Reason } from "./reasons.js";
 import { stuckCause } from "./replies.js";
 import { isOpen, opOf, presentTask, type SagaState, type Task } from "./state.js";
+import { findByStep } from "./step-index.js";
 
 /** The saga's own deadline, while it can still act: before the point of no return, on a saga that is going forward. */
 export function activeDeadline(state: SagaState): number | undefined {
@@ -34,7 +35,10 @@ export function onExpiry(decision: Decision, definition: SagaDefinition, input: 
   const task = decision.task(step);
   if (!task || !isOpen(task) || task.kind === "queue" || task.stuck || task.since + task.limitMs > now) return;
   const node = findStep(definition, step);
-  if (input.extendByMs) decision.emit({ type: "stepExtended", step, limitMs: task.limitMs + input.extendByMs });
+  const signal = findByStep(state.signals, step);
+  // A walk takes signals, but may not get this far once a deploy has lowered the `concurrency` around the wait.
+  if (signal) decision.emit({ type: "stepDone", step, output: signal.data, parsing: signal.parsing });
+  else if (input.extendByMs) decision.emit({ type: "stepExtended", step, limitMs: task.limitMs + input.extendByMs });
   else if (task.kind === "sleep") decision.emit({ type: "stepDone", step });
   else if (node?.kind === "wait" && node.optional) decision.emit({ type: "stepSkipped", step });
   // It has no effect, so there is nothing to settle.

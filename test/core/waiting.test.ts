@@ -19,6 +19,24 @@ describe("a signal", () => {
   test("that comes early is kept across a restart", () =>
     play(approved()).signal("approval", yes).restart().expectRun("a").done().expectRun("pay", { got: yes }));
 
+  test("that has come is not timed out, though a lower concurrency has left its item behind", () => {
+    const release = (concurrency) =>
+      begin()
+        .each(
+          "all",
+          () => ["2h", "1m"],
+          (one) => one.sleep("nap", ({ item }) => item).waitFor("approval", Any, { timeout: "1h", optional: true }),
+          { concurrency },
+        )
+        .returns(({ results }) => results.all.map(({ approval }) => approval ?? null));
+    return play(release(2))
+      .advance("2m")
+      .restart({ sagas: [release(1)] })
+      .signal("all[1].approval", yes)
+      .advance("4h")
+      .expectCompleted([null, yes]);
+  });
+
   test("that is repeated is ignored, even after the end", () =>
     waiting()
       .signal("approval", yes, "s")
