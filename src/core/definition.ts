@@ -194,3 +194,17 @@ export function pathOf(step: string): string {
 export function findStep(definition: SagaDefinition, step: string): Step | undefined {
   return definition.paths.get(pathOf(step));
 }
+
+/** Whether the name has a key after every `each` on its path, and nowhere else. */
+export function hasItemKeys(definition: SagaDefinition, name: string): boolean {
+  let path = "";
+  // A key has up to 256 bytes, and escaping may triple them.
+  return name
+    .replace(/\[[^\]]{1,768}\]/g, "*")
+    .split(".")
+    .every((part) => {
+      path += (path && ".") + part.replace(/\*$/, "");
+      const step = definition.paths.get(path);
+      return step !== undefined && (step.kind === "each") === part.endsWith("*");
+    });
+}

@@ -1,6 +1,15 @@
 // Whether the steps that a saga has reached are the same in another version. The old one's outline is all it needs.
 import { commandName } from "./contract.js";
-import { findStep, itemPrefix, type Node, type Outline, pathOf, type SagaDefinition, type Step } from "./definition.js";
+import {
+  findStep,
+  hasItemKeys,
+  itemPrefix,
+  type Node,
+  type Outline,
+  pathOf,
+  type SagaDefinition,
+  type Step,
+} from "./definition.js";
 import { settlesForFallback } from "./fallbacks.js";
 import type { SagaState, Task } from "./state.js";
 import { findByStep } from "./step-index.js";
@@ -10,19 +19,10 @@ type Shape = Outline | Node;
 /** The first difference, in words that follow "version 2". They have no item's key, so sagas that are alike share them. */
 export function stepsDiffer(state: SagaState, outline: readonly Outline[], target: SagaDefinition): string | undefined {
   for (const difference of new Comparison(state).sequence(outline, target.steps, "")) return difference;
-  const unused = state.signals.find(({ step }) => findStep(target, step)?.kind !== "wait" || !nestsAlike(target, step));
+  const unused = state.signals.find(
+    ({ step }) => findStep(target, step)?.kind !== "wait" || !hasItemKeys(target, step),
+  );
   return unused && `does not wait for ${pathOf(unused.step)}, whose signal has come already`;
-}
-
-/** Whether the name has an item's key wherever the definition has an `each`, and nowhere else. */
-function nestsAlike({ paths }: SagaDefinition, step: string): boolean {
-  const parts = step.replace(/\[[^\]]*\]/g, "*").split(".");
-  const pathTo = (index: number): string =>
-    parts
-      .slice(0, index + 1)
-      .join(".")
-      .replaceAll("*", "");
-  return parts.every((part, index) => part.endsWith("*") === (paths.get(pathTo(index))?.kind === "each"));
 }
 
 class Comparison {

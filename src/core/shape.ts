@@ -20,7 +20,7 @@ function duplicateName(nodes: readonly Node[], seen: Set<string>): string | unde
   return undefined;
 }
 
-interface Place {
+interface Standpoint {
   /** Whether the point of no return lies behind. */
   passed: boolean;
   grouped: boolean;
@@ -28,7 +28,7 @@ interface Place {
 
 const reversible = ["compensable", "check", "undoOnly", "failIf"];
 
-function misplaced(nodes: readonly Node[], place: Place, opensSaga: boolean): string | undefined {
+function misplaced(nodes: readonly Node[], place: Standpoint, opensSaga: boolean): string | undefined {
   let first = opensSaga;
   for (const node of nodes) {
     if (node.kind === "undoOnly" && !first) return `undo-only step ${node.name} must come before every other step`;
@@ -39,7 +39,7 @@ function misplaced(nodes: readonly Node[], place: Place, opensSaga: boolean): st
   return undefined;
 }
 
-function misplacedStep(kind: string, name: string, place: Place): string | undefined {
+function misplacedStep(kind: string, name: string, place: Standpoint): string | undefined {
   if (kind === "pivot" && place.grouped) return `pivot ${name} must stand alone, outside parallel and each`;
   if (kind === "pivot" && place.passed) return `pivot ${name} cannot follow another pivot or a retryable step`;
   if (reversible.includes(kind) && place.passed)
@@ -48,12 +48,12 @@ function misplacedStep(kind: string, name: string, place: Place): string | undef
   return undefined;
 }
 
-function misplacedInside(node: Extract<Node, { steps: unknown }>, place: Place): string | undefined {
+function misplacedInside(node: Extract<Node, { steps: unknown }>, place: Standpoint): string | undefined {
   if (node.kind === "saga") return misplaced(node.steps, place, true);
   if (node.kind === "firstOf") return misplacedAlternatives(node, place);
   if (node.steps.length === 0) return `${node.kind} needs at least one step`;
   // One branch would pass the point of no return while another may still be rejected.
-  if (holds(node, ["retryable"]) && holds(node, reversible)) {
+  if (hasKind(node, ["retryable"]) && hasKind(node, reversible)) {
     return `${node.kind} cannot mix retryable steps with steps that may be rejected or undone`;
   }
   const inside = { passed: place.passed, grouped: true };
@@ -63,7 +63,7 @@ function misplacedInside(node: Extract<Node, { steps: unknown }>, place: Place):
 }
 
 /** At most one alternative takes effect, so together they count as one step of their kind. */
-function misplacedAlternatives({ name, steps }: FirstOfStep, place: Place): string | undefined {
+function misplacedAlternatives({ name, steps }: FirstOfStep, place: Standpoint): string | undefined {
   const [first] = steps;
   if (!first || steps.length < 2) return `firstOf ${name} needs at least two steps`;
   const { kind } = first;
@@ -77,6 +77,6 @@ function misplacedAlternatives({ name, steps }: FirstOfStep, place: Place): stri
   return misplacedStep(kind, name, place);
 }
 
-function holds(node: Node, kinds: readonly string[]): boolean {
-  return "steps" in node ? node.steps.some((step) => holds(step, kinds)) : kinds.includes(node.kind);
+function hasKind(node: Node, kinds: readonly string[]): boolean {
+  return "steps" in node ? node.steps.some((step) => hasKind(step, kinds)) : kinds.includes(node.kind);
 }

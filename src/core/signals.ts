@@ -1,5 +1,5 @@
 import type { Decision } from "./decision.js";
-import { findStep, itemPrefix, type SagaDefinition, type WaitStep } from "./definition.js";
+import { findStep, hasItemKeys, itemPrefix, type SagaDefinition, type WaitStep } from "./definition.js";
 import { SkaldError } from "./errors.js";
 import type { Signalled } from "./inputs.js";
 import type { SagaState } from "./state.js";
@@ -27,20 +27,6 @@ export function waitStepFor(definition: SagaDefinition, name: string): WaitStep 
   const known = names.length > 0 ? `it waits for ${names.join(", ")}` : "it waits for none";
   const hint = step?.kind === "wait" ? "; inside each, name the item, as in sellers[acme].accepted" : "";
   throw new SkaldError("invalid", `saga ${definition.name} has no signal ${name}: ${known}${hint}`);
-}
-
-/** Whether the name has a key after every `each` on its path, and nowhere else. */
-function hasItemKeys(definition: SagaDefinition, name: string): boolean {
-  let path = "";
-  // A key has up to 256 bytes, and escaping may triple them.
-  return name
-    .replace(/\[[^\]]{1,768}\]/g, "*")
-    .split(".")
-    .every((part) => {
-      path += (path && ".") + part.replace(/\*$/, "");
-      const step = definition.paths.get(path);
-      return step !== undefined && (step.kind === "each") === part.endsWith("*");
-    });
 }
 
 /** Throws unless the steps around the wait, as far as they have started, may still lead to it. */
