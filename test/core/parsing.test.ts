@@ -5,9 +5,10 @@ import { z } from "zod";
 import { fullAnswerOf } from "../../src/core/answer.js";
 import { defaultLimits } from "../../src/core/decision.js";
 import { keyQueueOf } from "../../src/core/key-queue.js";
-import { contract, saga } from "../../src/index.js";
+import { contract, implement, memory, saga } from "../../src/index.js";
 import { SimulatedSaga } from "../../src/testing/simulated-saga.js";
 import { Story } from "../../src/testing/story.js";
+import { message } from "../participants/fixtures.js";
 import { Decimal, decimal, eurosToCents } from "../support/money.js";
 
 const Any = z.any();
@@ -101,6 +102,17 @@ describe("a schema may parse into anything", () => {
     );
     if (textOf) expect([status, sent]).toEqual(["completed", [expect.stringMatching(/[\da-f-]{36}$/), sent[0]]]);
     else expect([sent, reason]).toEqual([[], expect.stringContaining("makes another each time")]);
+  });
+
+  test("and an undo gets the one that its run saw", async () => {
+    const input = z.object({ ref: random.transform((id) => new Ref(id)) });
+    const seen = [];
+    const note = ({ input }) => void seen.push(input.ref.text);
+    const participant = implement(contract("shop", { act: { input, output: Any, undoable: true } }), memory(), {
+      act: { run: note, undo: note },
+    });
+    for (const op of ["run", "undo"]) await participant.handle("act", message(op, "k", { input: {} }));
+    expect(seen).toEqual([expect.any(String), seen[0]]);
   });
 
   test("but a child saga cannot return another each time", async () => {
