@@ -218,3 +218,28 @@ describeStores((open, rollsBack) => {
     expect([await paying(database).send("run"), await database.effects()]).toEqual([done, ["done"]]);
   });
 });
+
+describeStores((open) => {
+  test("every hook is called as a method of its handler", async () => {
+    const calls = [];
+    const shop = shopOn(await open(), {
+      outside: true,
+      keyLifetime: "1h",
+      run: () => done.output,
+      undo() {
+        calls.push(`undo ${this.keyLifetime}`);
+        if (calls.length === 1) throw new Error("no answer");
+      },
+      reconcileUndo(context) {
+        return this.undo(context);
+      },
+      recordUndo() {
+        calls.push(`recordUndo ${this.keyLifetime}`);
+      },
+    });
+    await shop.send("run");
+    expect(await shop.send("undo")).toEqual(retry("no answer"));
+    expect(await shop.send("undo", "k", {}, hoursLater(2))).toEqual(undone);
+    expect(calls).toEqual(["undo 1h", "undo 1h", "recordUndo 1h"]);
+  });
+});

@@ -165,25 +165,25 @@ export class OutsideBarrier implements Barrier {
       found.undoStartedAt === undefined ? { ...found, undoStartedAt: now } : found,
     );
     if (row.state !== "done") return;
-    const call = this.#remembered(row.undoStartedAt ?? now, options) ? this.#handler.undo : this.#handler.reconcileUndo;
-    if (!call) {
+    const hook = this.#remembered(row.undoStartedAt ?? now, options) ? "undo" : "reconcileUndo";
+    if (!this.#handler[hook]) {
       throw keyExpired(`the undo's key, and ${row.command} has no reconcileUndo hook`);
     }
     await options.checkpoint?.("beforeCall");
     const keyed = inAttempt({ ...known, key: `${row.key}.undo`, runKey: row.key }, request.attempt, options);
-    await callHandler(row, options, undefined, () => call(keyed));
+    await callHandler(row, options, undefined, () => this.#handler[hook]?.(keyed));
     await options.checkpoint?.("afterCall");
     await this.#change(done, (found, session) => {
       if (found.state !== "done") return found;
-      const { recordUndo } = this.#handler;
       // Made anew, since a store may run this again after the hook has changed what it was given.
-      const recalled = recordUndo && andThen(session.reclaim(), () => undoContext(this.#command, done, request));
+      const recalled =
+        this.#handler.recordUndo && andThen(session.reclaim(), () => undoContext(this.#command, done, request));
       const recorded = andThen(
         recalled,
         (context) =>
           context &&
           callHandler(found, options, session, () =>
-            recordUndo?.(inTransaction(inAttempt(context, request.attempt, options), session)),
+            this.#handler.recordUndo?.(inTransaction(inAttempt(context, request.attempt, options), session)),
           ),
       );
       const next: Row = { ...found, state: "undone" };
