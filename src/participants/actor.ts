@@ -91,6 +91,7 @@ export class ParticipantActor {
 
   async stop(): Promise<void> {
     await this.#intake.stop();
+    this.#witness.stop();
     if (this.#unanswered > 0) {
       await new Promise<void>((resolve) => {
         this.#onIdle = resolve;

@@ -205,3 +205,20 @@ test("two processes may divide a participant's commands between their databases"
   expect(await ask(bus, bus.subjects.command("shop", "count"), message("run"), 20_000)).toMatchObject({ output: 3 });
   expect(await send("k", undefined)).toEqual(done);
 });
+
+test("a stop does not wait for an engine that leaves the questions of witness and pruning unanswered", async () => {
+  const { namespace, bus, connect } = await stage();
+  const { lines, logger } = capturedLogger();
+  const asked = [];
+  bus.subscribe(`${namespace}.ended.frozen`, (request) => asked.push(...decode(request.data).ids));
+  await bus.flush();
+  const shop = inMemory();
+  await shop.send("run", "old", { saga: "frozen", position: position(1, 8) }, { namespace });
+  const running = await startParticipants(await connect({ logger }), [shop], { pruneEvery: 20 });
+  const command = message("run", "new", { saga: "frozen", position: position(2, 3) });
+  const reply = ask(bus, `${namespace}.cmd.shop.take`, command, 20_000);
+  await until("both questions", () => asked.includes("id-old") && asked.includes("id-new"));
+  await running.stop();
+  expect(await reply).toEqual({ outcome: "retry", code: "unconfirmed", message: expect.stringContaining("stopping") });
+  expect(JSON.stringify(lines)).not.toContain("no answer");
+});

@@ -13,15 +13,24 @@ export interface EndedAnswer {
 
 const answerWithinMs = 5000;
 
-/** An owner answers only if its log contains what was witnessed. If not, it holds its partition, and this throws. */
+/**
+ * An owner answers only if its log contains what was witnessed. If not, it holds its partition, and this throws.
+ * It also throws once `signal` aborts, so that an engine which is frozen or cut off does not hold up a stop.
+ */
 export async function askEnded(
   bus: Bus,
   saga: string,
   ids: readonly string[],
   witnessed: readonly LogPosition[],
+  signal?: AbortSignal,
 ): Promise<EndedAnswer> {
-  const subject = bus.subjects.ended(saga);
-  const answer = await ask<Record<string, unknown>>(bus, subject, { ids, witnessed }, answerWithinMs);
+  signal?.throwIfAborted();
+  const asking = ask<Record<string, unknown>>(bus, bus.subjects.ended(saga), { ids, witnessed }, answerWithinMs);
+  const answer = await new Promise<Record<string, unknown>>((resolve, reject) => {
+    const giveUp = (): void => reject(signal?.reason);
+    signal?.addEventListener("abort", giveUp);
+    asking.then(resolve, reject).finally(() => signal?.removeEventListener("abort", giveUp));
+  });
   const { ended, positions = [], upgraded } = answer;
   if (!Array.isArray(ended) || !Array.isArray(positions)) throw new Error("the answer has no list of ended sagas");
   return { ended: new Set(ended), positions: positions.map(readPosition), upgraded: upgraded === true };

@@ -52,11 +52,13 @@ export async function prune(bus: Bus, { contract, store }: Participant, options:
       const page: RowSummary[] = await ledger.marked(scope, after, upTo, pageSize);
       const witnessed = page.length > 0 ? await ledger.positions(namespace) : [];
       for (const saga of new Set(page.map((row) => row.saga))) {
-        signal?.throwIfAborted();
         if (unanswered.has(saga)) continue;
         const rows = page.filter((row) => row.saga === saga);
         const ids = [...new Set(rows.map((row) => row.id))];
-        const answer = await askEnded(bus, saga, ids, witnessed).catch((error) => void unanswered.set(saga, error));
+        const answer = await askEnded(bus, saga, ids, witnessed, signal).catch(
+          (error) => void unanswered.set(saga, error),
+        );
+        signal?.throwIfAborted();
         if (answer) yield [rows.filter((row) => isMaker(answer, row)), answer];
       }
       after = page[pageSize - 1];

@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { AttemptError } from "../../core/causes.js";
 import { messageOf } from "../../core/errors.js";
 import { concerns, isSameOwner } from "../../core/log-position.js";
@@ -17,16 +18,24 @@ export class Witness {
   /** By partition, a position of the owner whose commands may run. */
   readonly #trusted = new Map<number, LogPosition>();
   readonly #checks = new Map<number, Promise<void>>();
+  readonly #stopping = new AbortController();
 
   constructor(bus: Bus, ledger: Ledger) {
     this.#bus = bus;
     this.#ledger = ledger;
+    // Each partition may have a question open.
+    setMaxListeners(0, this.#stopping.signal);
   }
 
   /** Rejects if the command must not run. It gives a promise only at an owner's first commands. */
   admit(message: CommandMessage): Promise<void> | undefined {
     const { position } = message;
     return position && !this.#trusts(position) ? this.#meet(message, position) : undefined;
+  }
+
+  /** Refuses the commands that wait for an engine's proof. None has begun, and the engine sends each again. */
+  stop(): void {
+    this.#stopping.abort(new Error("this replica is stopping"));
   }
 
   #trusts(position: LogPosition): boolean {
@@ -57,9 +66,9 @@ export class Witness {
       this.#trusted.set(partition, position);
       return;
     }
-    const { positions } = await askEnded(this.#bus, saga, [id], witnessed).catch((error) => {
+    const { positions } = await askEnded(this.#bus, saga, [id], witnessed, this.#stopping.signal).catch((error) => {
       const problem = `the log of partition ${partition} is not known to contain what this database has seen`;
-      throw new AttemptError("unconfirmed", `${problem}: ${messageOf(error)}`, { cause: error });
+      throw new AttemptError("unconfirmed", `${problem}: ${messageOf(error)}`);
     });
     const head = positions.find((each) => each.partition === partition);
     if (head) this.#trusted.set(partition, head);
