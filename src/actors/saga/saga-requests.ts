@@ -75,7 +75,11 @@ export async function serve(partition: Partition, request: SagaRequest): Promise
   const released = waiters.wait(key, state, waitMs, until);
   const entry = store.entries.get(key);
   if (!sagas.isActive(key) && entry && store.isDurable(entry)) waiters.park(key, entry);
-  return released.then((last) => answerTo(partition, request, last(), { created, receipt }));
+  return released.then((last) => {
+    // A wait that the closing of the log has cut short goes on at the next owner, which gives the history.
+    const asked = store.log.signal.aborted ? { ...request, history: false } : request;
+    return answerTo(partition, asked, last(), { created, receipt });
+  });
 }
 
 function answerTo(
@@ -88,7 +92,7 @@ function answerTo(
   if (created !== undefined) answer.created = created;
   if (receipt) answer.receipt = receipt;
   if (until !== undefined) answer.reached = hasFinished(state, until);
-  return history && !partition.store.log.signal.aborted ? withHistory(partition, sagaKey(saga, id), answer) : answer;
+  return history ? withHistory(partition, sagaKey(saga, id), answer) : answer;
 }
 
 async function withHistory(partition: Partition, key: string, answer: Answer): Promise<Answer> {
@@ -102,6 +106,7 @@ function apply(
   entry: StoredSaga | undefined,
   migration: SagaInput | undefined,
 ): Decided | Promise<Decided> {
+  requireOpen(partition);
   const { sagas, context } = partition;
   const { action, until } = request;
   const input: SagaInput =
@@ -127,8 +132,6 @@ function apply(
     checkUntil(definition, until);
     return tell(partition, key, input, awake ? 0 : requireRoom(partition, definition));
   }
-  // An entry that is ahead of the log and has no actor was left by a partition that closed during the write.
-  if (!awake && entry && !partition.store.isDurable(entry)) throw new PartitionLost(partition.partition);
   const state = awake ? sagas.stateOf(key) : entry && (entry.ended ? stateIn(entry) : readableState(entry));
   if (state && isLost(state) && entry?.status !== "stuck")
     partition.quarantine(key, unreadable(entry as StoredSaga) ?? "");
@@ -148,6 +151,7 @@ async function placed(partition: Partition, key: string, state: SagaState): Prom
   await turns.placed(key);
   // Its turn may have come meanwhile, and a caller who waits must not miss what happened then.
   const entry = store.entries.get(key) ?? (await store.archive.index.find(key));
+  requireOpen(partition);
   if (partition.sagas.isActive(key)) return (await tell(partition, key, { type: "woke" })).state;
   return entry ? stateIn(entry) : state;
 }
@@ -176,6 +180,14 @@ function tell(partition: Partition, key: string, input: SagaInput, reservedBytes
   });
 }
 
+/**
+ * Call after a wait, before reading an entry. While the log is open, a saga without an actor is durable. Closing it stops
+ * every actor, and leaves their last decisions in the entries, written or not.
+ */
+function requireOpen({ store, partition }: Partition): void {
+  if (store.log.signal.aborted) throw new PartitionLost(partition);
+}
+
 function checkUntil(definition: SagaDefinition | undefined, until: string | undefined): void {
   if (until === undefined || !definition || findStep(definition, until)) return;
   throw new SkaldError(
@@ -196,6 +208,7 @@ async function journalOf(partition: Partition, key: string): Promise<SagaEvent[]
   const { store, reads } = partition;
   await reads.turnFor(store.entries.get(key));
   const entry = store.entries.get(key) ?? (await reads.archived(store, key));
+  requireOpen(partition);
   if (!entry) return notFound(partition, key);
   const events = entry.ended ? eventsIn(entry.journal) : readableDecisions(entry).flat();
   if (store.isDurable(entry)) return events;
