@@ -208,6 +208,22 @@ test("it names the participants that are away, and the events that handlers may 
   expect(remnants).toMatchObject([{ where: "events", message: "till.hold may have passed its data on in Held" }]);
 });
 
+test("it names a participant that is divided between databases, if one of them fails", async () => {
+  const [holds, charges] = [memory(), memory()];
+  const run = ({ input }) => input;
+  const s = await shop({ participants: [implement({ hold: till.hold }, holds, { hold: { run, undo() {} } })] });
+  await s.serve([implement({ charge: till.charge }, charges, { charge: { run } })]);
+  s.bus.timings = { ...s.bus.timings, surveyParticipantsMs: 1000 };
+  await s.sell("a", card);
+  const away = vi.spyOn(charges.ledger, "find").mockRejectedValue(new Error("the database is away"));
+  expect(await s.client.erase(sale, "a", why)).toMatchObject({
+    complete: false,
+    remnants: [{ participant: "till", message: expect.stringContaining("failed to empty its rows") }],
+  });
+  away.mockRestore();
+  expect((await s.client.erase(sale, "a", why)).complete).toBe(true);
+});
+
 test("it names the dead letter of a start that came after it", async () => {
   const desk = subscriber("desk", memory());
   const outbox = desk.outbox({ starts: [sale] });

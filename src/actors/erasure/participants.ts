@@ -71,9 +71,11 @@ async function eraseRun(
   await Promise.all(processes.map(askOne));
   const unreached = participantsOf(run).flatMap((participant): Remnant[] => {
     const serving = processes.filter(({ names }) => names.includes(participant));
-    if (serving.some((process) => !failures.has(process))) return [];
-    const why = serving[0]
-      ? `failed to empty its rows: ${failures.get(serving[0])}`
+    // One success does not make up for a failure, since the processes may divide the commands between databases.
+    const failed = serving.find((process) => failures.has(process));
+    if (serving.length > 0 && !failed) return [];
+    const why = failed
+      ? `failed to empty its rows: ${failures.get(failed)}`
       : "did not answer, so its rows are as they were: it is away, of an earlier release, or in another language";
     return [{ saga, id, where: "participant", participant, message: `${participant} ${why}` }];
   });
