@@ -28,10 +28,13 @@ export class Connection {
    * another process's write can corrupt the file, so each is made while this process holds the write lock.
    */
   exec(sql: string): void {
-    const wasInTransaction = this.db.inTransaction;
     this.db.exec(sql);
-    const began = !wasInTransaction && this.db.inTransaction;
-    if (!began || !this.#checkpointer || ++this.#transactions % transactionsPerCheckpoint !== 0) return;
+    if (
+      !sql.endsWith("BEGIN IMMEDIATE") ||
+      !this.#checkpointer ||
+      ++this.#transactions % transactionsPerCheckpoint !== 0
+    )
+      return;
     try {
       this.#checkpointer.exec("PRAGMA wal_checkpoint(PASSIVE)");
     } finally {

@@ -82,6 +82,24 @@ function suite(locate) {
     ]);
   });
 
+  test("requests that race under one key leave one entry, and an outage stores and repeats nothing", async () => {
+    const location = { ...(await locate()), only: [] };
+    const [{ provider }, { provider: replica }] = [await open(location), await open(location)];
+    const keys = Array.from({ length: 10 }, (_, index) => `k${index}`);
+    const race = (key) => Promise.all([provider.charge(key, key, 1), replica.stop(key), replica.charge(key, key, 1)]);
+    const answers = await Promise.all(keys.map(race));
+    for (const [first, ...others] of answers) expect(others).toEqual([first, first]);
+    const ids = async () => (await provider.ledger()).map(({ id }) => id).sort();
+    const charge = await provider.charge("known", "o", 1);
+    const approved = [charge, ...answers.map(([first]) => first)].flatMap(({ id }) => id ?? []).sort();
+    expect(await provider.refund("known", "pay-0")).toEqual(charge);
+
+    await provider.setOutage(true);
+    for (const key of ["known", "new"]) await expect(replica.charge(key, "o", 1)).rejects.toThrow("provider is down");
+    await provider.setOutage(false);
+    expect([await ids(), await provider.stop("new")]).toEqual([approved, { status: "stopped" }]);
+  });
+
   test("a database of an unknown format is refused", async () => {
     const location = { ...(await locate()), only: ["inventory"] };
     const { databases } = await open(location);
@@ -97,7 +115,9 @@ describePostgres("on PostgreSQL", () => {
   beforeAll(async () => {
     server = await startPostgres();
   });
-  suite(async () => ({ postgresUrl: await server.createDatabase() }));
+  describe.each([false, true])("shareTransactions: %s", (shareTransactions) =>
+    suite(async () => ({ postgresUrl: await server.createDatabase(), shareTransactions })),
+  );
 });
 
 test.each([

@@ -1,5 +1,5 @@
 import type { DatabaseSpec, Databases } from "../databases.js";
-import { isPostgres, query, type Tx } from "../sql.js";
+import { isPostgres, query, type Tx, write } from "../sql.js";
 
 /** Something that really happened at an outside system. Entries are only ever added. */
 export interface Entry<Kind extends string = string> {
@@ -15,6 +15,9 @@ export interface Entry<Kind extends string = string> {
 export interface Stopped {
   readonly status: "stopped";
 }
+
+/** Why a request fails, unless its key turns out to have an answer. */
+class Refusal extends Error {}
 
 export function systemDatabase(name: string): DatabaseSpec {
   return { name, format: 1, create };
@@ -59,23 +62,28 @@ export abstract class OutsideSystem<Kind extends string> {
     return this.#databases.transaction(this.#spec, (tx) => query(tx, `${this.#selectEntries} ORDER BY number`));
   }
 
-  /** Serves a request, or repeats the answer that its key already has. */
-  protected once<Answer>(key: string, serve: (tx: Tx) => Promise<Answer>): Promise<Answer> {
-    const work = async (tx: Tx): Promise<Answer> => {
-      const outage = await query(tx, "SELECT down FROM outage WHERE down = 1");
-      if (outage.length > 0) throw new Error(`the ${this.#spec.name} is down`);
-      // The update changes nothing. It makes a second request under the key wait for the first, and read its answer.
-      const [known] = await query<{ answer: string | null }>(
-        tx,
-        "INSERT INTO answers (key) VALUES (?) ON CONFLICT (key) DO UPDATE SET answer = answers.answer RETURNING answer",
-        key,
-      );
-      if (known?.answer) return JSON.parse(known.answer);
+  /**
+   * Serves a request, or repeats the answer that its key already has. Most keys are new, so `serve` runs first, and is
+   * rolled back unless its answer is the first to be stored under the key. It must have no effect but its SQL.
+   */
+  protected async once<Answer>(key: string, serve: (tx: Tx) => Promise<Answer>): Promise<Answer> {
+    const serveAsNew = async (tx: Tx): Promise<Answer> => {
       const answer = await serve(tx);
-      await query(tx, "UPDATE answers SET answer = ? WHERE key = ?", JSON.stringify(answer), key);
-      return answer;
+      // A second request under the key waits here until the first has committed or rolled back.
+      const store = "INSERT INTO answers SELECT ?, ? FROM outage WHERE down = 0 ON CONFLICT (key) DO NOTHING";
+      if (await write(tx, store, key, JSON.stringify(answer))) return answer;
+      throw new Refusal(`the ${this.#spec.name} is down`);
     };
-    return this.#databases.transaction(this.#spec, work, { idempotent: true });
+    try {
+      return await this.#databases.transaction(this.#spec, serveAsNew, { idempotent: true });
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      const recall = (tx: Tx): Promise<{ answer: string }[]> =>
+        query(tx, "SELECT answer FROM answers, outage WHERE key = ? AND down = 0", key);
+      const [known] = await this.#databases.transaction(this.#spec, recall, { idempotent: true });
+      if (!known) throw new Error(error.message);
+      return JSON.parse(known.answer);
+    }
   }
 
   /** Adds an entry, and returns its id. */
@@ -97,7 +105,7 @@ export abstract class OutsideSystem<Kind extends string> {
     const lock = isPostgres(tx) ? " FOR UPDATE" : "";
     const [entry] = await query<Entry<Kind>>(tx, `${this.#selectEntries} WHERE number = ?${lock}`, number);
     if (entry?.id !== id || !kinds.includes(entry.kind)) {
-      throw new Error(`the ${this.#spec.name} has no ${kinds.join(" or ")} with that id`);
+      throw new Refusal(`the ${this.#spec.name} has no ${kinds.join(" or ")} with that id`);
     }
     const later = await query<Entry<Kind>>(tx, `${this.#selectEntries} WHERE target = ?`, id);
     return { ...entry, since: later.map(({ kind }) => kind) };

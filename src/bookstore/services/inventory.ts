@@ -1,7 +1,7 @@
 import { type Handlers, SkaldError } from "../../index.js";
 import { byTitle, type inventory, type Line } from "../contracts.js";
 import type { DatabaseSpec } from "../databases.js";
-import { query, type Tx } from "../sql.js";
+import { query, type Tx, write } from "../sql.js";
 
 export interface StockRecord {
   readonly title: string;
@@ -38,19 +38,23 @@ export const inventoryHandlers: Handlers<typeof inventory, Tx> = {
       return title === undefined ? {} : reject("outOfStock", { title });
     },
     async undo({ input, key, tx }) {
+      await write(tx, "DELETE FROM reservations WHERE key = ?", key);
       await addBack(tx, input.books);
-      await query(tx, "DELETE FROM reservations WHERE key = ?", key);
     },
   },
 };
 
 /** Reserves line after line, and returns the first title that is short. The caller must then roll back. */
 export async function take(tx: Tx, key: string, orderId: string, books: readonly Line[]): Promise<string | undefined> {
-  for (const { title, quantity } of byTitle(books)) {
-    const update = "UPDATE stock SET available = available - ? WHERE title = ? AND available >= ? RETURNING title";
-    const [taken] = await query(tx, update, quantity, title, quantity);
+  const lines = byTitle(books);
+  for (const { title, quantity } of lines) {
+    await write(tx, "INSERT INTO reservations VALUES (?, ?, ?, ?)", key, orderId, title, quantity);
+  }
+  // The stock comes last, because every other order of a title waits from its update until the commit.
+  for (const { title, quantity } of lines) {
+    const update = "UPDATE stock SET available = available - ? WHERE title = ? AND available >= ?";
+    const taken = await write(tx, update, quantity, title, quantity);
     if (!taken) return title;
-    await query(tx, "INSERT INTO reservations VALUES (?, ?, ?, ?)", key, orderId, title, quantity);
   }
   return undefined;
 }
@@ -58,7 +62,7 @@ export async function take(tx: Tx, key: string, orderId: string, books: readonly
 /** Writing the old count would erase what other orders have done since. */
 async function addBack(tx: Tx, books: readonly Line[]): Promise<void> {
   for (const { title, quantity } of byTitle(books)) {
-    await query(tx, "UPDATE stock SET available = available + ? WHERE title = ?", quantity, title);
+    await write(tx, "UPDATE stock SET available = available + ? WHERE title = ?", quantity, title);
   }
 }
 
@@ -74,7 +78,7 @@ export async function restock(tx: Tx, counts: Readonly<Record<string, number>>):
     if (!Number.isSafeInteger(quantity) || quantity < 0) {
       throw new SkaldError("invalid", "a count of copies must be a whole number from 0");
     }
-    await query(tx, upsert, title, quantity, quantity);
+    await write(tx, upsert, title, quantity, quantity);
   }
 }
 

@@ -1,7 +1,7 @@
 import { type Handlers, SkaldError } from "../../index.js";
 import type { Line, ordering } from "../contracts.js";
 import type { DatabaseSpec } from "../databases.js";
-import { query, type Tx } from "../sql.js";
+import { query, type Tx, write } from "../sql.js";
 
 export type OrderStatus = "Placed" | "PaymentPending" | "Paid" | "Cancelled";
 
@@ -45,8 +45,8 @@ export const orderingHandlers: Handlers<typeof ordering, Tx> = {
       const { totalCents, unknown } = await quote(tx, books);
       if (unknown) return reject("unknownBook", { title: unknown });
       const insert = `INSERT INTO orders (id, books, total_cents, status) VALUES (?, ?, ?, 'Placed')
-        ON CONFLICT (id) DO NOTHING RETURNING id`;
-      const [placed] = await query(tx, insert, orderId, JSON.stringify(books), totalCents);
+        ON CONFLICT (id) DO NOTHING`;
+      const placed = await write(tx, insert, orderId, JSON.stringify(books), totalCents);
       // The engine forgets an id some days after its saga ends. The order keeps its number for good.
       return placed ? { totalCents } : reject("duplicateOrder", {});
     },
@@ -54,7 +54,7 @@ export const orderingHandlers: Handlers<typeof ordering, Tx> = {
     async undo({ input, tx, failure }) {
       const reason = reasons.get(failure?.code ?? "") ?? "Failed";
       const cancel = "UPDATE orders SET status = 'Cancelled', reason = ? WHERE id = ? AND status <> 'Cancelled'";
-      await query(tx, cancel, reason, input.orderId);
+      await write(tx, cancel, reason, input.orderId);
     },
   },
 
@@ -70,15 +70,14 @@ export const orderingHandlers: Handlers<typeof ordering, Tx> = {
     },
     async undo({ input, key, tx }) {
       const unlock = "UPDATE orders SET status = 'Placed', locked_by = NULL WHERE id = ? AND locked_by = ?";
-      await query(tx, unlock, input.orderId, key);
+      await write(tx, unlock, input.orderId, key);
     },
   },
 
   markPaid: {
     async run({ input, tx }) {
-      const pay =
-        "UPDATE orders SET status = 'Paid', locked_by = NULL WHERE id = ? AND status <> 'Cancelled' RETURNING id";
-      const [paid] = await query(tx, pay, input.orderId);
+      const pay = "UPDATE orders SET status = 'Paid', locked_by = NULL WHERE id = ? AND status <> 'Cancelled'";
+      const paid = await write(tx, pay, input.orderId);
       if (!paid) throw new Error("the order is missing or cancelled, so it cannot be marked as paid");
       return {};
     },
@@ -100,12 +99,12 @@ export async function setPrice(tx: Tx, title: string, cents: number): Promise<vo
     throw new SkaldError("invalid", `a price must be a whole number of cents from 0 to ${maxPriceCents}`);
   }
   const upsert = "INSERT INTO prices VALUES (?, ?) ON CONFLICT (title) DO UPDATE SET cents = excluded.cents";
-  await query(tx, upsert, title, cents);
+  await write(tx, upsert, title, cents);
 }
 
 /** A customer's own cancel, which no saga knows of. Only an order that is still Placed gives way. */
 export async function cancelOrder(tx: Tx, id: string): Promise<OrderStatus | undefined> {
-  await query(
+  await write(
     tx,
     "UPDATE orders SET status = 'Cancelled', reason = 'Requested' WHERE id = ? AND status = 'Placed'",
     id,

@@ -2,7 +2,7 @@ import type { Handlers } from "../../index.js";
 import type { payments } from "../contracts.js";
 import type { DatabaseSpec } from "../databases.js";
 import type { PaymentProvider } from "../outside/provider.js";
-import { query, type Tx } from "../sql.js";
+import { query, type Tx, write } from "../sql.js";
 
 /** The shop's own book of payments, which has to agree with the provider's ledger. */
 export interface PaymentRecord {
@@ -51,7 +51,7 @@ export function paymentsHandlers(provider: PaymentProvider): Handlers<typeof pay
 }
 
 export async function book(tx: Tx, orderId: string, paymentId: string, cents: number): Promise<void> {
-  await query(tx, "INSERT INTO payments VALUES (?, ?, ?)", orderId, paymentId, cents);
+  await write(tx, "INSERT INTO payments VALUES (?, ?, ?)", orderId, paymentId, cents);
 }
 
 export function readPayments(tx: Tx): Promise<PaymentRecord[]> {
