@@ -11,7 +11,7 @@ import { manifest } from "../../dist/cli/program.js";
 import { forgetRealSystems } from "../../dist/cli/stack/serve-process.js";
 import { chart } from "./chart.js";
 import { archive } from "./scenarios/archive.js";
-import { bookstore, databases } from "./scenarios/bookstore.js";
+import { bookstore, databases, services, usualDatabases } from "./scenarios/bookstore.js";
 import { cluster } from "./scenarios/cluster.js";
 import { compare, engineNames, peers, usualEngines, workNames } from "./scenarios/compare.js";
 import { filled } from "./scenarios/filled.js";
@@ -35,9 +35,9 @@ timed(scenario("filled", "a full system against an empty one", filled))
   .option("--ended <count>", "ended sagas in the archive", integer(1), 1_000_000)
   .option("--waiting <count>", "sagas that wait for a signal", integer(1), 100_000);
 
-timed(scenario("bookstore", "the bookstore with its real databases", bookstore)).addOption(
-  someOf("--databases <names>", databases),
-);
+timed(scenario("bookstore", "the bookstore with its real databases", bookstore))
+  .addOption(someOf("--databases <names>", databases, usualDatabases))
+  .option("--processes <count>", "processes to spread the services over", integer(1, services.length), 1);
 
 timed(scenario("cluster", "three brokers with three replicas, beside one broker", cluster)).addOption(fsyncDelay());
 

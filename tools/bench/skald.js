@@ -25,11 +25,13 @@ export class Skald {
   #broker;
   #engine;
   #participants;
+  #groups;
   #waiting = 0;
 
   /**
-   * `options` are `module`, its `dataDir`, `flags` for the engine, `cluster`, `wrap` for programs that sync to disk,
-   * the work's `databases`, `shared` for shared transactions, and `profilePath` for the role `profileOf`.
+   * `options` are `module`, its `dataDir`, `flags` for the engine, `groups` of participants that have a process
+   * each, `cluster`, `wrap` for programs that sync to disk, the work's `databases`,
+   * `shared` for shared transactions, and `profilePath` for the role `profileOf`.
    */
   static async start(scope, options = {}) {
     const skald = new Skald();
@@ -40,7 +42,8 @@ export class Skald {
   async #start(scope, options) {
     const {
       module = app,
-      flags,
+      flags = [],
+      groups = [undefined],
       cluster,
       wrap = (program) => program,
       databases: { work, places } = {},
@@ -52,9 +55,12 @@ export class Skald {
     this.#spawnEngine = () => stack.spawn(module, "engine", flags);
     process.env.BENCH_WORK = JSON.stringify({ work, places, shared });
     const node = work === "sqlite" ? wrap(process.execPath) : process.execPath;
-    this.#participants = withNode(node, () => stack.spawn(module, "participants", flags));
+    const spawnGroup = (names) =>
+      stack.spawn(module, "participants", names ? [...flags, "--only", names.join()] : flags);
+    this.#groups = withNode(node, () => groups.map(spawnGroup));
+    [this.#participants] = this.#groups;
     delete process.env.BENCH_WORK;
-    await this.#participants.serving();
+    await Promise.all(this.#groups.map((group) => group.serving()));
     this.#engine = this.#spawnEngine();
     await this.#engine.serving();
     this.bus = await stack.connect();
@@ -150,7 +156,7 @@ export class Skald {
   pids() {
     return {
       engine: [this.#engine.process.pid],
-      participants: [this.#participants.process.pid],
+      participants: this.#groups.map((group) => group.process.pid),
       brokers: (this.#broker.nodes ?? [this.#broker]).map((node) => node.child.process.pid),
       client: [process.pid],
     };

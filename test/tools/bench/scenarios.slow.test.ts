@@ -33,6 +33,14 @@ describe.runIf(process.platform === "linux")("the benchmark", () => {
     expect(handled.order).toMatchObject({ runs: sagas, undos: Math.floor(sagas / 10) });
   });
 
+  test("audits a bookstore whose services are spread over processes", async () => {
+    const { engines } = await bench(
+      "bookstore --databases sqlite --processes 2 --rounds 1 --seconds 0.2 --warm-up-seconds 0.1 --clients 16",
+    );
+    expect(engines.sqlite.label).toContain("in 2 processes");
+    expect(engines.sqlite.rounds[0].sagas).toBeGreaterThan(32);
+  });
+
   test("plays a small and a large saga to their right results", async () => {
     const { items } = await bench("growth --kinds items --sagas 1");
     expect(items).toMatchObject({ small: { size: 100, sagas: 10 }, large: { size: 1000, sagas: 1 } });

@@ -5,26 +5,41 @@ import { interleave } from "../rounds.js";
 import { Skald } from "../skald.js";
 import { startPostgres } from "../support/postgres.js";
 
-export const databases = ["sqlite", "postgres"];
+export const usualDatabases = ["sqlite", "postgres"];
+export const databases = [...usualDatabases, "postgres-shared"];
 
-export function bookstore({ databases: chosen, ...settings }) {
+export const services = ["ordering", "inventory", "payments", "shipping", "notification"];
+
+export function bookstore({ databases: chosen, processes = 1, ...settings }) {
+  const groups = Array.from({ length: processes }, () => []);
+  for (const [index, name] of services.entries())
+    groups[Math.floor(((index + 0.5) * processes) / services.length)].push(name);
+  const apart = processes > 1 ? `, in ${processes} processes` : "";
   const all = {
-    sqlite: { label: "The bookstore on SQLite", start: (scope) => start(scope) },
+    sqlite: { label: `The bookstore on SQLite${apart}`, start: (scope) => start(scope, groups) },
     postgres: {
-      label: "The bookstore on PostgreSQL",
-      start: async (scope) => start(scope, await startPostgres(scope)),
+      label: `The bookstore on PostgreSQL${apart}`,
+      start: async (scope) => start(scope, groups, await startPostgres(scope)),
+    },
+    "postgres-shared": {
+      label: `The bookstore on PostgreSQL with shared transactions${apart}`,
+      start: async (scope) => start(scope, groups, await startPostgres(scope), true),
     },
   };
   return interleave(Object.fromEntries(chosen.map((name) => [name, all[name]])), settings);
 }
 
-async function start(scope, postgres) {
+async function start(scope, groups, postgres, shared) {
   if (postgres) process.env.BOOKSTORE_POSTGRES_URL = postgres.url;
-  scope.defer(() => delete process.env.BOOKSTORE_POSTGRES_URL);
+  if (shared) process.env.BOOKSTORE_SHARE_TRANSACTIONS = "1";
+  scope.defer(() => {
+    delete process.env.BOOKSTORE_POSTGRES_URL;
+    delete process.env.BOOKSTORE_SHARE_TRANSACTIONS;
+  });
   const shop = await openBookstore({ dataDir: scope.dir, only: [] });
   scope.defer(() => shop.close());
   await shop.restock(ampleStock);
-  const skald = await Skald.start(scope, { module: "bookstore", dataDir: scope.dir });
+  const skald = await Skald.start(scope, { module: "bookstore", dataDir: scope.dir, groups });
   const sagas = new Map();
 
   const order = async (number) => {
