@@ -45,9 +45,19 @@ function erasureMayBeLost({ saga, id, erasure }, losses) {
   );
 }
 
+/** Whether its id is refused for a page that had it, or a release of its partition has given such a page up. */
+function isOnLostPage({ saga, id, lostPages, refusedFor, final }, losses) {
+  if (!lostPages) return false;
+  if (refusedFor) return lostPages.includes(refusedFor);
+  const isReleased = losses.some(({ partition }) => partition === partitionOf(`${saga}/${id}`, partitions));
+  return isReleased && (!final || final.status === "abandoned");
+}
+
 /** How a reported loss has touched a saga, if it has. Anything that differs in another saga is a violation. */
 export function lossOf(visit, losses) {
-  if (!mayBeLost(visit, losses)) return undefined;
+  const mayBeBehind = mayBeLost(visit, losses);
+  if (isOnLostPage(visit, losses) && !(mayBeBehind && visit.final)) return "on a lost page";
+  if (!mayBeBehind || visit.refusedFor) return undefined;
   if (visit.final && isRevived(visit, visit.final, losses)) return "stuck as lost";
   if (visit.final) return visit.final.status === "abandoned" ? "stuck as lost" : "went on";
   const acceptedAt = visit.told[0]?.at ?? Infinity;
@@ -66,8 +76,10 @@ export function audit({ visits, letters, books, losses = [] }, workloads) {
   for (const workload of workloads) {
     const { name } = workload.saga;
     const asFound = visits.filter(({ saga }) => saga === name);
-    for (const visit of asFound)
-      for (const fault of erasureFaults(visit, erasureMayBeLost(visit, losses))) found.push(`${visit.id} ${fault}`);
+    for (const visit of asFound) {
+      const mayBeUndone = erasureMayBeLost(visit, losses) || isOnLostPage(visit, losses);
+      for (const fault of erasureFaults(visit, mayBeUndone)) found.push(`${visit.id} ${fault}`);
+    }
     const own = new Map(asFound.map((visit) => [visit.id, asBeforeErasure(visit)]));
     const { violations, outcomes } = workload.audit(books[name], own);
     for (const violation of violations) {
@@ -76,17 +88,21 @@ export function audit({ visits, letters, books, losses = [] }, workloads) {
     }
     for (const id of outcomes.keys()) if (!own.has(id)) found.push(`${id} is in the books, and nobody started it`);
     for (const visit of own.values()) {
-      const faults = faultsOf(visit, lossOf(visit, losses), outcomes.get(visit.id), lettersOf.get(visit.id) ?? []);
+      const faults = faultsOf(visit, losses, outcomes.get(visit.id), lettersOf.get(visit.id) ?? []);
       for (const fault of faults) found.push(`${visit.id} ${fault}`);
     }
   }
   return found;
 }
 
-function* faultsOf(visit, loss, booked, letters) {
-  if (loss === "stuck as lost") {
-    if (!visit.erasure && !letters.some(({ cause, reasonCode }) => cause === "lost" || reasonCode === "noRow"))
-      yield "was lost, and has no dead letter for it";
+function* faultsOf(visit, losses, booked, letters) {
+  const loss = lossOf(visit, losses);
+  if (loss === "on a lost page") {
+    yield* lostPageFaults(visit, mayBeLost(visit, losses), booked, letters);
+  } else if (visit.refusedFor) {
+    yield `is refused for page ${visit.refusedFor}, which has not lost it`;
+  } else if (loss === "stuck as lost") {
+    yield* lostLetterFaults(visit, letters);
   } else if (loss === "forgotten before any effect") {
     if (booked) yield "was forgotten, and left a trace in the books";
   } else if (loss) {
@@ -102,6 +118,25 @@ function* faultsOf(visit, loss, booked, letters) {
     // An erasure deletes the saga's dead letters.
     if (!visit.erasure) yield* letterFaults(visit, letters);
   }
+}
+
+function* lostLetterFaults({ erasure }, letters) {
+  if (!erasure && !letters.some(({ cause, reasonCode }) => cause === "lost" || reasonCode === "noRow"))
+    yield "was lost, and has no dead letter for it";
+}
+
+/** The saga had ended, and only its journal is gone. So the end that its customer was told stands in for the engine's answer. */
+function* lostPageFaults(visit, mayBeBehind, booked, letters) {
+  const { fate, refusedFor, erasure, told } = visit;
+  const final = told.find(hasEnded);
+  if (final) yield* fateFaults({ fate, final }, booked);
+  else if (fate === "refused") yield "was refused as busy, and ran all the same";
+  if (visit.final) yield* lostLetterFaults(visit, letters);
+  else if (!refusedFor && booked) yield "was forgotten, and left a trace in the books";
+  // After a release, customers are told of the stuck saga that keeps the id.
+  const isAllTold = refusedFor && !mayBeBehind;
+  yield* toldFaults(isAllTold ? { ...visit, final } : { told: told.filter(hasEnded), errors: [], final });
+  if (!mayBeBehind && !erasure) yield* causeFaults({ told: isAllTold ? told : [], final }, letters);
 }
 
 /** `booked` is the saga's outcome by the books alone, and absent if it left no trace there. */
@@ -153,10 +188,15 @@ export function lettersDue(history) {
   });
 }
 
-function* letterFaults({ told, final, wasStuck }, letters) {
+function* letterFaults(visit, letters) {
   const sent = letters.map(({ step, next }) => `${step} ${next}`).sort();
-  const due = (final?.lettersDue ?? []).toSorted();
+  const due = (visit.final?.lettersDue ?? []).toSorted();
   if (String(sent) !== String(due)) yield `has the dead letters [${sent}], and should have [${due}]`;
+  yield* causeFaults(visit, letters);
+}
+
+/** What can be said of a saga's letters without its history. */
+function* causeFaults({ told, final, wasStuck }, letters) {
   const stuck = wasStuck || told.some(({ status }) => status === "stuck");
   if (stuck && !letters.some(({ next }) => next === "operator")) yield "was seen stuck, and has no dead letter for it";
   if (final?.failure?.code === "timedOut" && !letters.some(({ cause }) => cause === "timedOut")) {

@@ -6,6 +6,7 @@ import { readLetters } from "../../dist/persistence/dead-letters.js";
 import { retryWhileUnavailable } from "../../dist/transport/jetstream/api.js";
 import { isRevived, lettersDue, mayBeLost } from "./audit.js";
 import { hasEnded } from "./customers.js";
+import { LostPages, pageLostIn } from "./lost-pages.js";
 
 const requestsAtOnce = 64;
 /** Longer than the longest back-off. */
@@ -15,13 +16,15 @@ const patienceMs = 90_000;
  * Retries stuck sagas and abandons lost ones, until all have ended or none has for too long. Returns the number of retries.
  * A saga that was told to have ended before a loss may have been forgotten since, so all are looked at after one.
  */
-export async function heal(bus, visits, losses = []) {
+export async function heal(bus, visits, { losses = [], lostPages = new LostPages(bus) } = {}) {
   const client = createClient(bus);
+  const lookUp = lookUpOn(bus, lostPages);
+  await lostPages.mark(visits);
   let retries = 0;
-  let open = visits.filter((visit) => !visit.told.some(hasEnded) || mayBeLost(visit, losses));
+  let open = visits.filter((visit) => !visit.told.some(hasEnded) || mayBeLost(visit, losses) || visit.lostPages);
   for (let movedAt = Date.now(); open.length > 0 && Date.now() - movedAt < patienceMs; await sleep(250)) {
     const ended = await pLimit(requestsAtOnce).map(open, async (visit) => {
-      const answer = await lookUp(client, visit);
+      const answer = await lookUp(visit);
       if (answer?.status !== "stuck") return !answer || hasEnded(answer);
       visit.wasStuck = true;
       if (isRevived(visit, answer, losses)) return true;
@@ -41,12 +44,12 @@ export async function heal(bus, visits, losses = []) {
   return retries;
 }
 
-/** Gives each visit its saga's `final` answer, and reads the dead letters and every workload's books. */
-export async function gather(bus, visits, workloads, shop) {
-  const client = createClient(bus);
+/** Gives each visit its saga's `final` answer or the page that it is `refusedFor`, and reads the dead letters and every workload's books. */
+export async function gather(bus, visits, workloads, shop, lostPages = new LostPages(bus)) {
+  const lookUp = lookUpOn(bus, lostPages);
   // In order of their start, so that neighbours share the archive's pages.
   await pLimit(requestsAtOnce).map(visits, async (visit) => {
-    const answer = await lookUp(client, visit, { history: true });
+    const answer = await lookUp(visit, { history: true });
     if (!answer) return;
     const { status, version, step, startedAt, endedAt, erasedAt, reasonCode, output, failure, history } = answer;
     visit.final = {
@@ -62,6 +65,7 @@ export async function gather(bus, visits, workloads, shop) {
       lettersDue: lettersDue(history),
     };
   });
+  await lostPages.mark(visits);
   const due = visits.reduce((sum, { final, erasure }) => sum + (final && !erasure ? final.lettersDue.length : 0), 0);
   let letters = await allLetters(bus);
   for (let tries = 0; letters.length < due && tries < 20; tries++) {
@@ -73,13 +77,30 @@ export async function gather(bus, visits, workloads, shop) {
   return { visits, letters, books };
 }
 
-async function lookUp(client, { saga, id }, options) {
-  try {
-    return await client.get(saga, id, options);
-  } catch (error) {
-    if (error.code === "notFound") return undefined;
-    throw error;
-  }
+/** The look-up gives nothing for a saga that is unknown, or whose id is refused for a lost page. */
+function lookUpOn(bus, lostPages) {
+  // A client that retries by itself would wait out each of those refusals.
+  const client = createClient(bus, { retryFor: 0 });
+  return async (visit, options) => {
+    visit.refusedFor = undefined;
+    for (const giveUpAt = Date.now() + patienceMs; ; await sleep(250)) {
+      try {
+        return await client.get(visit.saga, visit.id, options);
+      } catch (error) {
+        if (error.code === "notFound") return undefined;
+        if (isRefusal(error)) {
+          visit.refusedFor = lostPages.note(error.message);
+          return undefined;
+        }
+        if (!error.retryable || Date.now() > giveUpAt) throw error;
+      }
+    }
+  };
+}
+
+/** A partition that is held for a lost page names it too, and is served again after its release. */
+function isRefusal({ message }) {
+  return pageLostIn(message) && message.includes("this id is refused");
 }
 
 /** A letter may be stored twice, under one id. */

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { listEventLetters } from "../../dist/operator/events.js";
 import { findEngines } from "../../dist/operator/processes.js";
 import { partitions } from "./audit.js";
+import { LostPages } from "./lost-pages.js";
 
 /** A hold that a replica's return can lift gets this long to lift by itself. */
 const patienceMs = 15_000;
@@ -14,6 +15,8 @@ export class Operator {
   /** Each `{ partition, message, from, to }`: what was acknowledged between those times may be gone. */
   losses = [];
   lostEventLetters = [];
+  /** There is no backup that has them, so the operator waits, and their ids stay refused. */
+  lostPages;
   /** When the present hold, or the last one, was first seen. */
   heldAt = 0;
   /** Set by whoever causes the faults. Nothing is released while a storm lasts. */
@@ -30,6 +33,7 @@ export class Operator {
     this.#bus = bus;
     this.#fleet = fleet;
     this.#say = say;
+    this.lostPages = new LostPages(bus);
     this.#done = this.#keepAttending();
   }
 
@@ -54,7 +58,10 @@ export class Operator {
   async #releaseHeld() {
     const { storm } = this;
     const engines = await findEngines(this.#bus);
-    const troubles = engines.flatMap((engine) => engine.troubles);
+    // A partition that has only lost a page in its middle is served.
+    const troubles = engines
+      .flatMap((engine) => engine.troubles)
+      .filter(({ message, held }) => !this.lostPages.note(message) || held);
     const served = new Set(engines.flatMap((engine) => engine.partitions).map(({ partition }) => partition));
     this.#servedAfter = served.size === partitions && troubles.length === 0 ? storm : undefined;
     const held = troubles.filter((trouble) => trouble.held);

@@ -15,6 +15,7 @@ import { keepErasing } from "./erasures.js";
 import { gather, heal } from "./evidence.js";
 import { storms, unleash } from "./faults.js";
 import { Fleet } from "./fleet.js";
+import { skaldAuditFaults } from "./lost-pages.js";
 import { Operator } from "./operator.js";
 import { pageFaults, readPages } from "./pager.js";
 import { Random } from "./random.js";
@@ -107,20 +108,21 @@ async function run() {
   const { visits } = customers;
   await fleet.serving();
   await untilServed();
-  report.operatorRetries = await heal(bus, visits, operator.losses);
-  const chimes = await readChimes(bus, shop, beganAt, operator.losses);
+  report.operatorRetries = await heal(bus, visits, operator);
+  const chimes = await readChimes(bus, shop, beganAt, operator);
   say("auditing");
   // What the engines say from here on, they have read back from the brokers.
   await Promise.all(fleet.engines.map((engine) => engine.kill().then(() => engine.start())));
   await fleet.serving();
   await untilServed();
-  report.operatorRetries += await heal(bus, visits, operator.losses);
+  report.operatorRetries += await heal(bus, visits, operator);
   const parcels = await readParcels(shop);
   // First, since this process carries the brokers' routes, and reading a long run's books stalls it for seconds.
-  await skaldAudit().catch((error) => violations.push(error.message));
+  const audited = await skaldAudit().catch((error) => void violations.push(error.message));
   if (options.keys) await auditKeys().catch((error) => violations.push(error.message));
-  const { losses, lostEventLetters } = operator;
-  const evidence = { ...(await gather(bus, visits, workloads, shop)), losses };
+  const { losses, lostEventLetters, lostPages } = operator;
+  const evidence = { ...(await gather(bus, visits, workloads, shop, lostPages)), losses };
+  if (audited) for (const fault of skaldAuditFaults(audited, lostPages)) violations.push(fault);
   const pages = await readPages(shop, evidence.letters);
   const found = [...audit(evidence, workloads), ...parcelFaults(parcels), ...chimeFaults(chimes), ...pageFaults(pages)];
   for (const violation of found) violations.push(violation);
@@ -134,12 +136,16 @@ async function run() {
       visits.flatMap((visit) => lossOf(visit, losses) ?? []),
       (loss) => loss,
     ),
+    pages: lostPages.pages.length,
     eventLetters: lostEventLetters.length,
   };
   const ran = visits.filter(({ final }) => final);
   const unanswered = visits.filter(({ fate }) => fate !== "accepted");
   report.outcomes = tally(ran, ({ saga, final }) => `${saga} ${final.failure?.code ?? final.status}`);
-  report.notAccepted = tally(unanswered, ({ fate, final }) => `${fate}, ${final ? "ran" : "never ran"}`);
+  report.notAccepted = tally(
+    unanswered,
+    ({ fate, final, lostPages }) => `${fate}, ${final || lostPages ? "ran" : "never ran"}`,
+  );
   report.deadLetters = tally(evidence.letters, ({ cause, next }) => `${cause}, ${next}`);
 }
 
@@ -152,12 +158,12 @@ async function untilServed() {
 
 /** Skald's own audit, which must agree with ours. */
 async function skaldAudit() {
-  const { code, stdout, stderr } = await fleet.cli("audit", "--json");
+  const { stdout, stderr } = await fleet.cli("audit", "--json");
   if (!stdout.trim()) throw new Error(`skald audit failed: ${stderr}`);
-  const { findings, total, ...rest } = JSON.parse(stdout);
-  report.skaldAudit = { findings: total, sagas: rest.sagas, rows: rest.rows };
-  for (const { saga, id, message } of findings) violations.push(`skald audit found in ${saga}/${id}: ${message}`);
-  if (code !== 0 && total === 0) violations.push(`skald audit is not clean: ${JSON.stringify(rest)}`);
+  const audited = JSON.parse(stdout);
+  report.skaldAudit = { findings: audited.total, sagas: audited.sagas, rows: audited.rows };
+  for (const loss of audited.losses) operator.lostPages.note(loss);
+  return audited;
 }
 
 async function auditKeys() {

@@ -26,7 +26,7 @@ export async function towerParticipant({ databases }) {
 }
 
 /** Lets it catch up and pauses it, sees its sagas to their ends, and reads what they did. It ticked from `since` on. */
-export async function readChimes(bus, { databases }, since, losses) {
+export async function readChimes(bus, { databases }, since, operator) {
   const upTo = Date.now();
   const isBehind = async () => (await findSchedule(bus, "chimes")).nextAt <= upTo + 2000;
   while (Date.now() < upTo + catchUpWithinMs && (await isBehind())) await sleep(250);
@@ -35,9 +35,9 @@ export async function readChimes(bus, { databases }, since, losses) {
   for (let tick = chimes.next(since); tick.at <= Date.now(); tick = chimes.next(tick.at)) {
     ticks.push({ saga: "chime", id: tick.id, told: [], beganAt: +tick.at });
   }
-  await heal(bus, ticks, losses);
+  await heal(bus, ticks, operator);
   const rows = await databases.transaction(towerDatabase, (tx) => query(tx, "SELECT trip FROM ledger"));
-  const due = ticks.filter((tick) => tick.beganAt <= upTo && !mayBeLost(tick, losses));
+  const due = ticks.filter((tick) => tick.beganAt <= upTo && !mayBeLost(tick, operator.losses));
   return { due: due.map(({ id }) => id), rung: rows.map(({ trip }) => trip) };
 }
 
