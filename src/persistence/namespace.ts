@@ -6,6 +6,7 @@ import type { Bus } from "../transport/bus.js";
 import { requireFormat, store } from "../transport/jetstream/api.js";
 import { findStream, type StreamInfo } from "../transport/jetstream/streams.js";
 import { NoAnswer } from "../transport/requester.js";
+import { retentionOf } from "./archive/retention.js";
 import { DataLoss } from "./data-loss.js";
 
 export const namespaceFormat = 3;
@@ -76,7 +77,7 @@ export async function readNamespace(bus: Bus): Promise<Namespace> {
   }
   const settings = settingsOf(found);
   if (!settings) throw catalogGone(bus);
-  const retentionMs = (archive?.config.max_age ?? 0) / 1e6 || Infinity;
+  const retentionMs = archive ? retentionOf(archive).retentionMs : Infinity;
   return { ...settings, replicas: found.config.num_replicas, retentionMs };
 }
 

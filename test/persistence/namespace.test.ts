@@ -61,3 +61,11 @@ test("an old server is refused with the reason, and so are replicas on a single 
   bus.nats.info.version = "2.12.2";
   await expect(provision(bus, {})).rejects.toThrow(/2\.12\.2 is too old.*can lose acknowledged/);
 });
+
+test("a reader goes by the retention that an engine set, though someone has shortened the archive's age", async () => {
+  const bus = await fresh();
+  const { retentionMs } = await provision(bus, { partitions: 1 });
+  const { config } = await api(bus, "STREAM.INFO.skald_archive");
+  await api(bus, "STREAM.UPDATE.skald_archive", { ...config, max_age: 3600e9 });
+  expect(await readNamespace(bus)).toMatchObject({ retentionMs });
+});

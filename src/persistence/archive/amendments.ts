@@ -2,10 +2,11 @@
 // An amended page keeps its sequence and its time, and so every link to it and every manifest of it holds.
 
 import type { Erasure } from "../../core/erasure.js";
+import { SkaldError } from "../../core/errors.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import { replaceOnSubject, type StoredMessage } from "../../transport/jetstream/api.js";
-import { readMessage } from "../../transport/jetstream/checked-reads.js";
+import { readLast, walkStream } from "../../transport/jetstream/checked-reads.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
@@ -45,15 +46,30 @@ export function unpackTagged<Tag extends keyof Tagged>(bus: Bus, tag: Tag, data:
   return found === tag ? (value as Tagged[Tag]) : undefined;
 }
 
-interface Revision {
+export interface Revision {
   /** The sequence of the last message on the amendment's subject, or 0. */
   readonly revision: number;
   readonly amendment?: Amendment;
+  /** Whether there is one that fails the broker's checksum. Nobody then knows what was erased from the page. */
+  readonly damaged?: boolean;
 }
 
 export async function fetchAmendment(bus: Bus, seq: number): Promise<Revision> {
-  const stored = await readMessage(bus, streamName(bus, "archive"), { last_by_subj: bus.subjects.amendment(seq) });
-  return { revision: stored?.seq ?? 0, amendment: stored && unpackTagged(bus, "amendment", stored.data) };
+  const [stream, subject] = [streamName(bus, "archive"), bus.subjects.amendment(seq)];
+  const last = await readLast(bus, stream, subject);
+  if (!last || last === "unreadable") return { revision: 0, damaged: last === "unreadable" };
+  let amendment = unpackTagged(bus, "amendment", last.data);
+  if (!amendment) {
+    // Someone else's message must not hide the amendment before it.
+    for await (const { data } of walkStream(bus, stream, subject))
+      amendment = unpackTagged(bus, "amendment", data) ?? amendment;
+  }
+  return { revision: last.seq, amendment };
+}
+
+export function damagedAmendment(bus: Bus, seq: number): SkaldError {
+  const what = `the record of what was erased from page ${seq} is damaged on the broker's disk`;
+  return new SkaldError("unavailable", `${what}: restore ${streamName(bus, "archive")}`);
 }
 
 /** Says whether it was stored, which it is only if nobody has amended the message since that revision. */

@@ -8,6 +8,7 @@ import type { Log } from "../log/log.js";
 import { entryFrom, Field, type StoredSaga } from "../log/records.js";
 import { requireStream, streamName } from "../namespace.js";
 import { fetchFromAnyReplica, readAnyReplica } from "../replicas.js";
+import { fetchAmendment } from "./amendments.js";
 import { KeyIndex, type ManifestRef } from "./key-index.js";
 import type { ArchiveHead, PageLink } from "./links.js";
 import { hashOf, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./manifests.js";
@@ -205,7 +206,8 @@ export class ArchiveIndex {
     for (const [seq, { at, hash }] of this.#lost) {
       if (this.#window.mustKeep(at)) {
         // Asked first, since a search of every replica is too slow to be repeated at each review.
-        const shown = await readMessage(bus, streamName(bus, "archive"), { seq });
+        const lastPart = (await fetchAmendment(bus, seq)).amendment?.copy.at(-1) ?? seq;
+        const shown = await readMessage(bus, streamName(bus, "archive"), { seq: lastPart });
         const page = shown && (await fetchPage(bus, seq));
         if (!page || !holds(page, hash)) return;
       }

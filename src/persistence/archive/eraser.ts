@@ -11,11 +11,18 @@ import type { Log } from "../log/log.js";
 import { Field, type WholeRecord } from "../log/records.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
-import { type Amendment, fetchAmendment, type Overlay, packTagged, storeAmendment } from "./amendments.js";
+import {
+  type Amendment,
+  damagedAmendment,
+  fetchAmendment,
+  type Overlay,
+  packTagged,
+  storeAmendment,
+} from "./amendments.js";
 import { deleteArchived, type ListedPart, listCopies } from "./copies.js";
 import { erasedRecord } from "./erased-record.js";
 import type { PageLink } from "./links.js";
-import { fetchPage, isEarlyPart, type Page, packPage, pageEndingWith } from "./pages.js";
+import { fetchPage, isEarlyPart, isLinked, type Page, packPage, pageEndingWith } from "./pages.js";
 import { forgiving } from "./readers.js";
 import { ArchiveWindow, retentionOf } from "./retention.js";
 
@@ -100,14 +107,11 @@ export class Eraser {
     const bus = this.#bus;
     const { partition, signal, checkpoint } = this.#log;
     const [pages, strays] = [new Set<number>(), new Set<number>()];
-    const seen = new Set<number>();
-    const named = new Map([
-      ...copies.map(({ page, storedAt }): PageLink => [page, storedAt]),
-      checkpoint.archive.newest,
-    ]);
-    const look = ({ seq, before, records }: Page): void => {
-      seen.add(seq);
-      if (before) named.set(...before);
+    const seen = new Map<number, Pick<Page, "at">>();
+    const links = [checkpoint.archive.newest];
+    const look = ({ seq, at, before, records }: Page): void => {
+      seen.set(seq, { at });
+      if (before) links.push(before);
       if (records.some(wanted)) pages.add(seq);
     };
     const subject = bus.subjects.archive(partition);
@@ -122,15 +126,23 @@ export class Eraser {
         if (page) look(page);
       }
     }
-    // These have been rewritten, or have expired, or were passed over by a damaged replica.
-    const missing: PageLink[] = [];
-    for (const [seq, at] of named) {
-      if (seq === 0 || seen.has(seq)) continue;
+    const missing = new Map<number, PageLink>();
+    for (const [seq, storedAt] of new Map(copies.map(({ page, storedAt }) => [page, storedAt]))) {
+      if (seen.has(seq)) continue;
       const page = await fetchPage(bus, seq);
       if (page) look(page);
-      else missing.push([seq, at]);
+      else missing.set(seq, [seq, storedAt]);
     }
-    return { pages, strays, missing };
+    // A linked page that has not been seen has expired, or was passed over by a damaged replica, or is lost.
+    for (const link of links) {
+      const [seq] = link;
+      if (seq === 0) continue;
+      const page = seen.has(seq) || missing.has(seq) ? undefined : await fetchPage(bus, seq);
+      if (page && isLinked(page, link)) look(page);
+      const found = seen.get(seq);
+      if (!found || !isLinked(found, link)) missing.set(seq, link);
+    }
+    return { pages, strays, missing: [...missing.values()] };
   }
 
   /** `copies` are those that the page has had so far. Without them, nothing can be deleted, so no copy is made either. */
@@ -141,7 +153,8 @@ export class Eraser {
     copies: readonly number[] | undefined,
   ): Promise<{ records: WholeRecord[]; keptSince?: number }> {
     const bus = this.#bus;
-    const { revision, amendment: earlier } = await fetchAmendment(bus, seq);
+    const { revision, amendment: earlier, damaged } = await fetchAmendment(bus, seq);
+    if (damaged) throw damagedAmendment(bus, seq);
     const page = await fetchPage(bus, seq);
     const lastPart = page && (await readMessage(bus, this.#stream, { seq: page.parts.at(-1) as number }));
     if (!page || !lastPart) throw changed(seq);

@@ -9,7 +9,7 @@ import { Field, type WholeRecord } from "../log/records.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
-import { type Amendment, fetchAmendment, fetchCopy } from "./amendments.js";
+import { type Amendment, damagedAmendment, fetchAmendment, fetchCopy, type Revision } from "./amendments.js";
 import { erasedRecord } from "./erased-record.js";
 import type { PageLink } from "./links.js";
 import { ArchiveWindow } from "./retention.js";
@@ -83,27 +83,40 @@ export function partIn(bus: Bus, message: Stored | undefined): PartFields | unde
 
 /** A page that should exist, from whichever replica has it, and without what has been erased from it. */
 export async function fetchPage(bus: Bus, seq: number): Promise<Page | undefined> {
+  const { page, damaged } = await fetchAmended(bus, seq);
+  return damaged ? undefined : page;
+}
+
+/** A page whose amendment is damaged may not be shown, but it still keeps its ids taken and links to the page before it. */
+export async function hasPage(bus: Bus, link: PageLink): Promise<boolean> {
+  const { page } = await fetchAmended(bus, link[0]);
+  return !!page && isLinked(page, link);
+}
+
+/** The time tells the page from another that took its sequence after the archive lost its tail. */
+export function isLinked(page: Pick<Page, "at">, [, at]: PageLink): boolean {
+  return (page.at ?? at) === at;
+}
+
+type Amended = Revision & { readonly page?: Page };
+
+function fetchAmended(bus: Bus, seq: number): Promise<Amended> {
   const fetchPart = (part: number): Promise<Stored | undefined> =>
     fetchFromAnyReplica(bus, streamName(bus, "archive"), part);
-  const { page } = await amendedPage(bus, seq, async () => {
+  return amendedPage(bus, seq, async () => {
     const message = await fetchPart(seq);
     return message && pageEndingWith(bus, message, fetchPart);
   });
-  return page;
 }
 
-async function amendedPage(
-  bus: Bus,
-  seq: number,
-  original: () => Promise<Page | undefined>,
-): Promise<{ page?: Page; amendment?: Amendment }> {
+async function amendedPage(bus: Bus, seq: number, original: () => Promise<Page | undefined>): Promise<Amended> {
   for (let found = await fetchAmendment(bus, seq); ; ) {
     const { revision, amendment } = found;
     const page = await (amendment?.copy.length ? copyOf(bus, seq, amendment) : original());
-    if (page) return { page: amendment?.overlays.length ? overlaid(page, amendment) : page };
+    if (page) return { ...found, page: amendment?.overlays.length ? overlaid(page, amendment) : page };
     // What was being read may have been replaced and deleted meanwhile.
     const later = await fetchAmendment(bus, seq);
-    if (later.revision <= revision) return { amendment };
+    if (later.revision <= revision) return found;
     found = later;
   }
 }
@@ -137,7 +150,9 @@ export async function readPage(bus: Bus, message: Stored): Promise<WholeRecord[]
     if (!found) missing = seq;
     return found;
   };
-  const { page, amendment } = await amendedPage(bus, message.seq, () => pageEndingWith(bus, message, fetchPart));
+  const original = (): Promise<Page | undefined> => pageEndingWith(bus, message, fetchPart);
+  const { page, amendment, damaged } = await amendedPage(bus, message.seq, original);
+  if (damaged) throw damagedAmendment(bus, message.seq);
   if (page) return page.records;
   const info = await streamInfo(bus, stream);
   if (amendment?.copy.length && new ArchiveWindow(info).mustKeep(amendment.storedAt)) missing = amendment.copy[0];

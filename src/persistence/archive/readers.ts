@@ -14,7 +14,7 @@ import { fetchFromAnyReplica } from "../replicas.js";
 import { listCopies } from "./copies.js";
 import type { ArchiveHead, PageLink } from "./links.js";
 import { type Manifest, ManifestDraft, unpackManifest } from "./manifests.js";
-import { fetchPage, type Page, pageEndingWith } from "./pages.js";
+import { fetchPage, hasPage, type Page, pageEndingWith } from "./pages.js";
 import type { ArchiveWindow } from "./retention.js";
 
 export const sagasPerManifest = 400;
@@ -124,12 +124,6 @@ async function* pagesOf({ bus, partition, window, signal }: ArchiveSource, newes
     }
   }
   yield* rewrittenUpTo(Infinity);
-}
-
-/** The time tells the page from another that took its sequence after the archive lost its tail. */
-async function hasPage(bus: Bus, [seq, at]: PageLink): Promise<boolean> {
-  const page = await fetchPage(bus, seq);
-  return !!page && (page.at ?? at) === at;
 }
 
 export async function requirePage({ bus, window }: ArchiveSource, link: PageLink): Promise<void> {

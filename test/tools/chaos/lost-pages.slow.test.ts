@@ -22,11 +22,12 @@ beforeAll(async () => {
   const bus = await connect({ server: url, logger: pino({ level: "silent" }) });
   const shop = await openBookstore({ dataDir: tempDir(), only: [] });
   const participants = await startParticipants(bus, await transferWorkload.participants(shop));
-  let engine;
+  const start = () => startEngine(bus, { sagas: [transferWorkload.saga] });
+  let engine = await start();
   const restart = async (meanwhile) => {
-    await engine?.stop();
+    await engine.stop();
     await meanwhile?.();
-    engine = await startEngine(bus, { sagas: [transferWorkload.saga] });
+    engine = await start();
   };
   const cli = (...args) => skald([...args, "--server", url]).finished();
   const operator = new Operator(bus, { cli, backupAt: 0 }, () => {});
@@ -35,7 +36,6 @@ beforeAll(async () => {
 
   // An engine that stops archives all that has ended, so each round leaves pages of its own.
   const customers = new Customers(bus, { seed: 1, concurrency: 20, workloads, shop });
-  await restart();
   for (const round of [1, 2, 3, 4]) {
     await customers.run(() => customers.visits.length >= 40 * round);
     await heal(bus, customers.visits);

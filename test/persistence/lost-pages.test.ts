@@ -1,0 +1,124 @@
+import { expect, test } from "vitest";
+import { fetchAmendment } from "../../src/persistence/archive/amendments.js";
+import { fetchPage, readPage } from "../../src/persistence/archive/pages.js";
+import { Field } from "../../src/persistence/log/records.js";
+import { PartitionStore } from "../../src/persistence/partition-store.js";
+import { provision } from "../../src/persistence/provision.js";
+import { api, fetchFromLeader, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { updateStream } from "../../src/transport/jetstream/streams.js";
+import { open } from "../actors/world.js";
+import { cleanUp, startBroker, until } from "../support/index.js";
+import { flipAt, harmAt } from "./damage.js";
+
+const stream = "skald_archive";
+const card = "4111-planted";
+const state = { saga: "s", version: 1, fingerprint: "f", startedAt: 1 };
+
+async function archive() {
+  const broker = await startBroker();
+  const bus = await open(broker.url);
+  const namespace = await provision(bus, { partitions: 2 });
+  const own = async (partition = 0) => {
+    const owner = new PartitionStore(bus, namespace, partition);
+    cleanUp(() => owner.log.close());
+    await owner.open();
+    return Object.assign(owner, {
+      /** Archives these sagas on one page, and returns its sequence. */
+      async page(...keys) {
+        const summary = { status: "completed", step: "", since: Date.now(), planned: false, wakeAt: Infinity };
+        for (const key of keys)
+          await owner.append(key, [{ type: "stepDone", at: 1, step: "x", output: card }], state, summary);
+        for (const key of keys) owner.archive.add(owner.entries.get(key));
+        await owner.archive.flush();
+        return owner.log.checkpoint.archive.newest[0];
+      },
+      eraseKey: (key) => owner.erase((record) => record[Field.key] === key, { by: "ann", reason: "asked", at: 1 }),
+    });
+  };
+  /** Returns a function that puts the archive back as it is now, with any messages in the place of others. */
+  const backUp = async () => {
+    const { config, state } = await streamInfo(bus, stream);
+    const messages = [];
+    for (let seq = 1; seq <= state.last_seq; seq++) messages.push(await fetchFromLeader(bus, stream, { seq }));
+    return async (change = () => {}) => {
+      change(messages);
+      await api(bus, `STREAM.DELETE.${stream}`);
+      await api(bus, `STREAM.CREATE.${stream}`, config);
+      for (const message of messages) {
+        const seq = await store(bus, message?.subject ?? bus.subjects.stuck(), message?.data ?? Buffer.from("gap"));
+        if (!message) await api(bus, `STREAM.MSG.DELETE.${stream}`, { seq });
+      }
+    };
+  };
+  const damageAmendment = async (seq) => {
+    await broker.stop();
+    harmAt(broker.dataDir, stream, `${bus.subjects.amendment(seq)}`, (bytes) =>
+      flipAt(bytes, bytes.lastIndexOf("overlays")),
+    );
+    await broker.restart();
+    await until("the connection", () => streamInfo(bus, stream));
+  };
+  return { bus, own, backUp, damageAmendment };
+}
+
+test("a rewritten page counts as lost only until its copy is back", async () => {
+  const { bus, own, backUp } = await archive();
+  const owner = await own();
+  const [, seq] = [await owner.page("s/first"), await owner.page("s/a", "s/b"), await owner.page("s/last")];
+  await owner.eraseKey("s/a");
+  const restore = await backUp();
+  const { index } = owner.archive;
+  await api(bus, `STREAM.MSG.DELETE.${stream}`, { seq: (await fetchAmendment(bus, seq)).amendment.copy[0] });
+  await expect(index.find("s/b")).rejects.toThrow(`has lost page ${seq}`);
+  await index.review([0, 0]);
+  expect(index.damage?.message).toContain(`has lost page ${seq}`);
+
+  await restore();
+  await index.review([0, 0]);
+  expect(index.damage).toBeUndefined();
+});
+
+test.each([[["s/a"]], [["s/b", "s/a"]]])(
+  "a page whose overlay for %j is damaged shows no erased payload, and its partition is served",
+  async (keys) => {
+    const { bus, own, damageAmendment } = await archive();
+    await updateStream(bus, { name: stream, deny_delete: true });
+    const first = await own();
+    const seq = await first.page("s/a", "s/b");
+    for (const key of keys) await first.eraseKey(key);
+    await store(bus, bus.subjects.stuck(), Buffer.from("later"));
+    first.log.close();
+    await damageAmendment(seq);
+
+    expect(await fetchPage(bus, seq)).toBeUndefined();
+    const message = await fetchFromLeader(bus, stream, { seq });
+    await expect(readPage(bus, message)).rejects.toThrow(`what was erased from page ${seq}`);
+    const second = await own();
+    await expect(second.archive.index.find("s/a")).rejects.toThrow(`has lost page ${seq}`);
+    await expect(second.eraseKey("s/b")).rejects.toThrow(`what was erased from page ${seq}`);
+    await second.maintain();
+    expect(second.archive.index.damage).toBeDefined();
+  },
+);
+
+test.each([true, false])("someone else's message hides no amendment, where deny_delete is %s", async (deny_delete) => {
+  const { bus, own } = await archive();
+  await updateStream(bus, { name: stream, deny_delete });
+  const owner = await own();
+  const seq = await owner.page("s/a", "s/b");
+  await owner.eraseKey("s/a");
+  await store(bus, bus.subjects.amendment(seq), Buffer.from("stray"));
+  const showsCard = async () => (await fetchPage(bus, seq)).records.map((record) => record[Field.bytes].includes(card));
+  expect(await showsCard()).toEqual([false, true]);
+  await owner.eraseKey("s/b");
+  expect(await showsCard()).toEqual([false, false]);
+});
+
+test("an erasure does not take another partition's page for the lost one whose sequence it has", async () => {
+  const { own, backUp } = await archive();
+  const [owner, neighbour] = [await own(0), await own(1)];
+  const [, seq] = [await owner.page("s/first"), await owner.page("s/a"), await owner.page("s/last")];
+  const other = await neighbour.page("s/other");
+  await (await backUp())((messages) => messages.splice(seq - 1, 1, messages[other - 1]));
+  expect(await owner.eraseKey("s/a")).toMatchObject({ records: [], lost: [[seq, expect.any(Number)]] });
+});
