@@ -89,7 +89,7 @@ export async function markLost(
   )) {
     const known = entries.get(key);
     if (known ? known.ended || unreadable(known) : await archive.index.find(key)) continue;
-    const entry = known ?? standInFor(key);
+    const entry = known ?? standInEntry(key);
     const before = stateIn(entry);
     const step = before.halt?.step ?? presentTask(before)?.step ?? "";
     entry.journal += packDecision(lostEvents(step, message, Date.now())).toString("latin1");
@@ -101,7 +101,7 @@ export async function markLost(
   return stuck;
 }
 
-function standInFor(key: string): StoredSaga {
+function standInEntry(key: string): StoredSaga {
   const at = Date.now();
   const events = standInEvents(randomBytes(12).toString("base64url"), at);
   const { saga, id } = splitSagaKey(key);
