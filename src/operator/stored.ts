@@ -3,7 +3,7 @@
 import pLimit from "p-limit";
 import { SkaldError } from "../core/errors.js";
 import type { ArchiveHead } from "../persistence/archive/links.js";
-import { hashOf, type Manifest, pagesWith } from "../persistence/archive/manifests.js";
+import { firstKeyHashes, hashOf, holds, type Manifest, pagesWith } from "../persistence/archive/manifests.js";
 import { fetchPage } from "../persistence/archive/pages.js";
 import { type Forgive, forgiving, lostPage, readManifests, scanArchive } from "../persistence/archive/readers.js";
 import { ArchiveWindow } from "../persistence/archive/retention.js";
@@ -44,6 +44,8 @@ export async function countPartitions(bus: Bus): Promise<number> {
 /** What the index says of one page of the archive. Its kinds and times are those of all the pages of its manifest. */
 export interface PageSummary extends Pick<Manifest, "kinds" | "firstEndedAt" | "lastEndedAt"> {
   readonly seq: number;
+  /** That of one of its sagas, which tells it from another page at its sequence. */
+  readonly keyHash: number;
   /** Whether it is too young to expire while it is being read. */
   readonly kept: boolean;
 }
@@ -103,14 +105,16 @@ function pagesOf(manifest: Manifest, { key, ref, wanted }: PageFilter, window: A
   let { pages } = manifest;
   if (key !== undefined) pages = pagesWith(manifest, "keyHashes", hashOf(key));
   else if (ref !== undefined) pages = pagesWith(manifest, "refHashes", hashOf(ref));
-  return pages.map((seq) => ({ seq, kept: window.mustKeep(manifest.at), kinds, firstEndedAt, lastEndedAt }));
+  if (pages.length === 0) return [];
+  const [kept, keyHashes] = [window.mustKeep(manifest.at), firstKeyHashes(manifest)];
+  return pages.map((seq) => ({ seq, keyHash: keyHashes.get(seq) as number, kept, kinds, firstEndedAt, lastEndedAt }));
 }
 
 /** There are none if the page has expired since the index was read. Throws `DataLoss` if no replica has it. */
-export function entriesOn(bus: Bus, { seq, kept }: PageSummary): Promise<StoredSaga[]> {
+export function entriesOn(bus: Bus, { seq, keyHash, kept }: PageSummary): Promise<StoredSaga[]> {
   return reread(async () => {
     const page = await fetchPage(bus, seq);
-    if (page) return page.records.map(entryFrom);
+    if (page && holds(page, keyHash)) return page.records.map(entryFrom);
     if (!kept) return [];
     throw lostPage(bus, seq);
   });

@@ -1,7 +1,10 @@
 import { expect, test } from "vitest";
+import { recordHead } from "../../src/actors/cluster/upkeep.js";
+import { findStored } from "../../src/operator/stored.js";
 import { fetchAmendment } from "../../src/persistence/archive/amendments.js";
 import { fetchPage, readPage } from "../../src/persistence/archive/pages.js";
 import { Field } from "../../src/persistence/log/records.js";
+import { partitionOf } from "../../src/persistence/namespace.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { provision } from "../../src/persistence/provision.js";
 import { api, fetchFromLeader, store, streamInfo } from "../../src/transport/jetstream/api.js";
@@ -121,4 +124,16 @@ test("an erasure does not take another partition's page for the lost one whose s
   const other = await neighbour.page("s/other");
   await (await backUp())((messages) => messages.splice(seq - 1, 1, messages[other - 1]));
   expect(await owner.eraseKey("s/a")).toMatchObject({ records: [], lost: [[seq, expect.any(Number)]] });
+});
+
+test("a reader with no engine does not take another page for the lost one whose sequence it has", async () => {
+  const { bus, own, backUp } = await archive();
+  const partition = partitionOf("s/a", 2);
+  const [owner, neighbour] = [await own(partition), await own(1 - partition)];
+  const [, seq] = [await owner.page("s/first"), await owner.page("s/a"), await owner.page("s/last")];
+  const other = await neighbour.page("s/other");
+  await recordHead(bus, owner);
+  expect(await findStored(bus, "s/a")).toMatchObject({ key: "s/a" });
+  await (await backUp())((messages) => messages.splice(seq - 1, 1, messages[other - 1]));
+  await expect(findStored(bus, "s/a")).rejects.toThrow(`has lost page ${seq}`);
 });

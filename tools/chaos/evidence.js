@@ -66,12 +66,7 @@ export async function gather(bus, visits, workloads, shop, lostPages = new LostP
     };
   });
   await lostPages.mark(visits);
-  const due = visits.reduce((sum, { final, erasure }) => sum + (final && !erasure ? final.lettersDue.length : 0), 0);
-  let letters = await allLetters(bus);
-  for (let tries = 0; letters.length < due && tries < 20; tries++) {
-    await sleep(500);
-    letters = await allLetters(bus);
-  }
+  const letters = await awaitLetters(bus, visits);
   const books = {};
   for (const workload of workloads) books[workload.saga.name] = await workload.read(shop);
   return { visits, letters, books };
@@ -101,6 +96,18 @@ function lookUpOn(bus, lostPages) {
 /** A partition that is held for a lost page names it too, and is served again after its release. */
 function isRefusal({ message }) {
   return pageLostIn(message) && message.includes("this id is refused");
+}
+
+/** A letter that the broker has lost comes back at its partition's next review. */
+async function awaitLetters(bus, visits) {
+  const owed = visits.filter(({ final, erasure }) => !erasure && final?.lettersDue.length > 0);
+  for (const giveUpAt = Date.now() + patienceMs; ; await sleep(500)) {
+    const letters = await allLetters(bus);
+    const counts = new Map();
+    for (const { id } of letters) counts.set(id, (counts.get(id) ?? 0) + 1);
+    if (owed.every(({ id, final }) => counts.get(id) >= final.lettersDue.length) || Date.now() > giveUpAt)
+      return letters;
+  }
 }
 
 /** A letter may be stored twice, under one id. */

@@ -4,7 +4,8 @@ import { query } from "../../dist/bookstore/sql.js";
 import { isNotice } from "../../dist/core/protocol.js";
 import { subscriber } from "../../dist/index.js";
 
-const patienceMs = 30_000;
+/** A letter that the archive has lost is repeated there by the second review at the latest. */
+const patienceMs = 90_000;
 const database = { name: "pager", format: 1, create: (tx) => query(tx, "CREATE TABLE pages (letter TEXT NOT NULL)") };
 
 export async function pagerParticipant({ databases }) {

@@ -5,13 +5,13 @@ import { Code, hasCode, retryWhileUnavailable, streamInfo } from "../../transpor
 import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { DataLoss } from "../data-loss.js";
 import type { Log } from "../log/log.js";
-import { entryFrom, Field, type StoredSaga } from "../log/records.js";
+import { entryFrom, type StoredSaga } from "../log/records.js";
 import { requireStream, streamName } from "../namespace.js";
 import { fetchFromAnyReplica, readAnyReplica } from "../replicas.js";
 import { fetchAmendment } from "./amendments.js";
 import { KeyIndex, type ManifestRef } from "./key-index.js";
 import type { ArchiveHead, PageLink } from "./links.js";
-import { hashOf, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./manifests.js";
+import { hashOf, holds, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./manifests.js";
 import { fetchPage, type Page } from "./pages.js";
 import {
   type ArchiveSource,
@@ -253,9 +253,4 @@ export class ArchiveIndex {
     }
     return value;
   }
-}
-
-/** After a lost tail, another page may have taken the sequence of the one that a manifest names. */
-function holds({ records }: Page, hash: number): boolean {
-  return records.some((record) => hashOf(record[Field.key]) === hash);
 }

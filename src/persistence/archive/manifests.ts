@@ -2,9 +2,10 @@
 import { hash } from "node:crypto";
 import { splitSagaKey } from "../../core/names.js";
 import { asBuffer } from "../../transport/jetstream/api.js";
-import { statusIn, type WholeRecord } from "../log/records.js";
+import { Field, statusIn, type WholeRecord } from "../log/records.js";
 import { seal, unseal } from "../stored-message.js";
 import type { PageLink } from "./links.js";
+import type { Page } from "./pages.js";
 
 export interface Manifest {
   /** The page before the first of these. */
@@ -103,6 +104,22 @@ export function pagesWith(manifest: Manifest, of: "keyHashes" | "refHashes", wan
     }
     return found;
   });
+}
+
+/** For each page of a manifest, the hash of its first saga's key. */
+export function firstKeyHashes({ pages, counts, keyHashes }: Manifest): Map<number, number> {
+  let offset = 0;
+  const hashes = new Map<number, number>();
+  for (const [index, seq] of pages.entries()) {
+    hashes.set(seq, keyHashes.readUInt32LE(offset));
+    offset += 4 * (counts[index] as number);
+  }
+  return hashes;
+}
+
+/** After a lost tail, another page may have taken the sequence of the one that a manifest names. */
+export function holds({ records }: Page, keyHash: number): boolean {
+  return records.some((record) => hashOf(record[Field.key]) === keyHash);
 }
 
 /** A message with no manifest. An owner writes one and reads up to it, which proves that no replica's lag hid anything. */
