@@ -1,5 +1,5 @@
 // The real processes of a run: three brokers, three engines, and two replicas that each run every participant.
-import { appendFileSync, mkdirSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -31,6 +31,10 @@ class Member {
     this.#launch = launch;
     this.#logFile = join(folder, "logs", `${name}.log`);
     this.#violations = violations;
+  }
+
+  timesLogged(text) {
+    return readFileSync(this.#logFile, "utf8").split(text).length - 1;
   }
 
   async start() {

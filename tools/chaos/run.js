@@ -138,6 +138,7 @@ async function run() {
     ),
     pages: lostPages.pages.length,
     eventLetters: lostEventLetters.length,
+    lettersStoredAgain: fleet.engines.reduce((sum, engine) => sum + engine.timesLogged("has lost a dead letter"), 0),
   };
   const ran = visits.filter(({ final }) => final);
   const unanswered = visits.filter(({ fate }) => fate !== "accepted");
