@@ -4,6 +4,7 @@ import { beforeAll, describe, expect, test } from "vitest";
 import bookstore, { capturedCents, checkout, openBookstore, violations } from "../../src/bookstore/index.js";
 import { inventoryDatabase } from "../../src/bookstore/services/inventory.js";
 import { query } from "../../src/bookstore/sql.js";
+import { naiveCheckout } from "../../src/bookstore/variants/naive.js";
 import { crashAt, gate } from "../participants/fixtures.js";
 import { cleanUp, describePostgres, type Postgres, startPostgres, tempDir } from "../support/index.js";
 import { line, orderAt } from "./orders.js";
@@ -41,6 +42,13 @@ function suite(locate) {
     await shop.restock();
     const restocked = await shop.state();
     expect([available(restocked), violations(restocked)]).toEqual(["Dune 3, Middlemarch 5", []]);
+  });
+
+  test("the plain method reserves nothing for an order that is out of stock", async () => {
+    const shop = await open(await locate());
+    const books = [line("Dune", 4), line("Middlemarch", 1)];
+    await expect(naiveCheckout(shop, "a", books, () => {})).rejects.toThrow("out of stock");
+    expect((await shop.state()).reservations).toEqual([]);
   });
 
   test("replicas that open at once share one bookstore, its outages, and never oversell", async () => {

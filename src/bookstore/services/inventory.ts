@@ -44,7 +44,7 @@ export const inventoryHandlers: Handlers<typeof inventory, Tx> = {
   },
 };
 
-/** Reserves line after line, and returns the first title that is short. The caller must then roll back. */
+/** Reserves the books, or returns the first title that is short. The caller must then roll back. */
 export async function take(tx: Tx, key: string, orderId: string, books: readonly Line[]): Promise<string | undefined> {
   const lines = byTitle(books);
   for (const { title, quantity } of lines) {

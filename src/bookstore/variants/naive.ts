@@ -19,7 +19,9 @@ export async function naiveCheckout(
   const place = "INSERT INTO orders (id, books, total_cents, status) VALUES (?, ?, ?, 'Placed')";
   await databases.transaction(orderingDatabase, (tx) => query(tx, place, id, JSON.stringify(books), totalCents));
   done("place the order");
-  if (await databases.transaction(inventoryDatabase, (tx) => take(tx, id, id, books))) throw new Error("out of stock");
+  await databases.transaction(inventoryDatabase, async (tx) => {
+    if (await take(tx, id, id, books)) throw new Error("out of stock");
+  });
   done("reserve the books");
   const payment = await provider.charge(id, id, totalCents);
   if (payment.status !== "approved") throw new Error("the payment was declined");
