@@ -64,7 +64,9 @@ function likenessOf(value: unknown): Payload {
   if (typeof value !== "object" || value === null) return typeof value === "number" ? String(value) : null;
   try {
     if (isDate(value)) return new Date(value.getTime());
-    const own = "toJSON" in value ? value : Symbol.iterator in value ? [...(value as Iterable<unknown>)] : undefined;
+    // Listing an iterator would leave nothing of it for the code that gets it.
+    const listable = Symbol.iterator in value && !("next" in value && typeof value.next === "function");
+    const own = "toJSON" in value ? value : listable ? [...(value as Iterable<unknown>)] : undefined;
     return toPayload(fromJsonText(toJsonText(own ?? (/^\[object /.test(String(value)) ? value : String(value)))), "");
   } catch {
     return null;

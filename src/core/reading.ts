@@ -2,7 +2,7 @@
 import { holdsZero, withConversions } from "./conversions.js";
 import { formatPath, SkaldError } from "./errors.js";
 import { type Kept, keep, likenessesIn } from "./kept.js";
-import { copyWith, valueAt } from "./paths.js";
+import { setAt, valueAt } from "./paths.js";
 import { clonePayload, isMap, type Payload, samePayload } from "./payload.js";
 import { parse, type Schema } from "./schema.js";
 import { drive, isThenable, type Stepwise } from "./stepwise.js";
@@ -36,11 +36,11 @@ export function* rereadKept(schema: Schema, sent: Payload | undefined, kept: Kep
   const parsed = yield* reread(schema, sent, label);
   const today = likenessesIn(parsed, kept);
   if (samePayload(today, stored)) return parsed;
-  // An id's class often has one field, which holds what it was made from.
-  const unwrapped = paths.reduce((value, path) => copyWith(value, path, soleField(valueAt(value, path))), kept.value);
-  for (const source of [kept.value, unwrapped]) {
+  for (const origin of origins) {
+    const source = clonePayload(kept.value);
+    const made = paths.reduce((value: unknown, path, index) => setAt(value, path, origin(stored[index])), source);
     try {
-      const withDefaults = yield* reread(schema, filledFrom(source, sent), label);
+      const withDefaults = yield* reread(schema, filledFrom(made as Payload, sent), label);
       if (samePayload(likenessesIn(withDefaults, kept), stored)) return withDefaults;
     } catch {
       // The schema does not take this likeness for its input.
@@ -55,6 +55,18 @@ export function* rereadKept(schema: Schema, sent: Payload | undefined, kept: Kep
     `${formatPath(label, unsteady)} could not be stored, and its schema makes another each time. Keep a random value ` +
       "in a plain field",
   );
+}
+
+/** What a part may have been made from. An id's class often has that as its one field, and a time's JSON is its text. */
+const origins: readonly ((likeness?: Payload) => Payload | undefined)[] = [
+  (likeness) => likeness,
+  soleField,
+  (likeness) => timeIn(likeness) ?? likeness,
+  (likeness) => timeIn(likeness)?.getTime() ?? likeness,
+];
+
+function timeIn(likeness?: Payload): Date | undefined {
+  return typeof likeness === "string" && /^\d{4}-\d\d-\d\dT/.test(likeness) ? new Date(likeness) : undefined;
 }
 
 function soleField(likeness: Payload = null): Payload {

@@ -104,6 +104,55 @@ describe("a schema may parse into anything", () => {
     else expect([sent, reason]).toEqual([[], expect.stringContaining("makes another each time")]);
   });
 
+  class Day {
+    constructor(readonly at: Date) {}
+    toJSON() {
+      return this.at.toISOString();
+    }
+  }
+  const toDay = (time) => new Day(new Date(time));
+
+  test.each([
+    ["a date", (now) => z.date().default(now).transform(toDay)],
+    [
+      "a number",
+      (now) =>
+        z
+          .number()
+          .default(() => now().getTime())
+          .transform(toDay),
+    ],
+    [
+      "an instance",
+      (now) =>
+        z
+          .date()
+          .transform(toDay)
+          .default(() => toDay(now())),
+    ],
+  ])("and a default from the clock stays as it was, as %s", async (_, timeFrom) => {
+    let now = 1000;
+    const schema = z.object({ day: timeFrom(() => new Date(now)) });
+    const run = await started(
+      twoReads(schema, ({ input }) => input.day.at.getTime()),
+      {},
+    );
+    now = 2000;
+    expect((await finish(run)).sent).toEqual([1000, 1000]);
+  });
+
+  test("and an iterator is not used up before saga code reads it", async () => {
+    const schema = z.array(z.number()).transform((list) => list.values());
+    expect(
+      (
+        await play(
+          twoReads(schema, ({ input }) => [...input]),
+          [7],
+        )
+      ).sent,
+    ).toEqual([[7], [7]]);
+  });
+
   test("and an undo gets the one that its run saw", async () => {
     const input = z.object({ ref: random.transform((id) => new Ref(id)) });
     const seen = [];
