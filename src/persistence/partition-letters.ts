@@ -3,9 +3,11 @@
 
 import { hash } from "node:crypto";
 import pLimit from "p-limit";
+import { SkaldError } from "../core/errors.js";
 import { asPublished, storedForms } from "../core/letters.js";
 import { sagaKey } from "../core/names.js";
 import { type DeadLetter, isNotice } from "../core/protocol.js";
+import { within } from "../runtime/maybe-promise.js";
 import type { Bus } from "../transport/bus.js";
 import { retryWhileUnavailable } from "../transport/jetstream/api.js";
 import { readStuck, storeStuck } from "./archive/stuck.js";
@@ -85,8 +87,8 @@ export class PartitionLetters {
       // An erasure, a restore of the log or a crash in the middle of `add` can also be the cause.
       const matched = present() === this.#digest;
       if (!matched) await oneSearchAtATime(() => this.#restore(found));
-      await this.#copy(uncopied.filter((letter) => !this.#isRecent(letter)));
       try {
+        await this.#copy(uncopied.filter((letter) => !this.#isRecent(letter)));
         // Makes the ends that were seen durable, and proves that no other owner knows better.
         if (expired.length > 0) await this.#store.log.append();
         for (const [seq, hashed] of expired) {
@@ -148,9 +150,11 @@ export class PartitionLetters {
   async #restore(found: Set<number>): Promise<void> {
     const isMissing = (letter: DeadLetter): boolean =>
       !storedForms(letter).some((form) => found.has(hashOf(form)) || this.#isRecent(form));
+    const stalled = (): Error => new SkaldError("unavailable", `${this.#store.log.stream} takes no writes`);
     for await (const raised of findRaisedLetters(this.#store, isMissing)) {
       // A journal runs ahead of the log, and a letter that has only just been raised is under way after this.
-      await this.#store.log.append();
+      // The wait is bounded, since the searches of other partitions are in line behind this one.
+      await within(this.#store.log.append(), this.#bus.timings.logPatienceMs, stalled);
       if (!isMissing(raised)) continue;
       const letter = asPublished(raised);
       const { saga, id, step } = letter;

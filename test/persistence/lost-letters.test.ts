@@ -1,5 +1,5 @@
 // A dead letter that the broker has acknowledged and then loses is stored again from its saga's journal.
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { readStuck } from "../../src/persistence/archive/stuck.js";
 import { api } from "../../src/transport/jetstream/api.js";
 import { order } from "../actors/sagas.js";
@@ -115,4 +115,34 @@ test("a stuck saga's letter that the archive has lost is repeated there, for sub
   expect(await copies()).toHaveLength(4);
   for (const _time of [1, 2]) await review(w.first);
   expect(await copies()).toEqual(w.sent);
+});
+
+test("a search whose log takes no writes gives way to that of another partition", async () => {
+  const [stalled, other] = [await shop({ ...timings, logPatienceMs: 100 }), await shop(timings)];
+  for (const w of [stalled, other]) await w.remove("deadletters", 1);
+  const { log } = (await partitionOf(stalled.first)).store;
+  const append = vi.spyOn(log, "append").mockReturnValue(new Promise(() => {}));
+  const failure = review(stalled.first).catch((error) => error);
+  await until("the search to wait for the log", () => append.mock.calls.length > 0);
+  try {
+    void review(other.first);
+    await expect.poll(() => other.letters(), { timeout: 10_000 }).toHaveLength(5);
+  } finally {
+    append.mockRestore();
+  }
+  expect(await failure).toMatchObject({ code: "unavailable" });
+  await review(stalled.first);
+  await stalled.expectAllLetters();
+});
+
+test("the journals are not searched again while the archive refuses a stuck saga's letter", async () => {
+  const w = await shop(timings);
+  await w.client.erase(order, "b", { reason: "asked" });
+  const { message } = await api(w.bus, "STREAM.MSG.GET.skald_archive", { last_by_subj: "skald.archive.stuck" });
+  await w.remove("archive", message.seq);
+  const { config } = await api(w.bus, "STREAM.INFO.skald_archive");
+  await api(w.bus, "STREAM.UPDATE.skald_archive", { ...config, max_msg_size: 10 });
+  const pages = vi.spyOn((await partitionOf(w.first)).store.archive.index, "pages");
+  for (const _time of [1, 2]) await expect(review(w.first)).rejects.toThrow();
+  expect(pages).toHaveBeenCalledOnce();
 });
