@@ -57,9 +57,14 @@ export class FlowStream {
     }
   }
 
+  /** Has every engine store the missing tickets of its sagas that have their turn. */
+  callForTickets(): void {
+    this.#bus.publish(this.#bus.subjects.changed("turns"), new Uint8Array());
+  }
+
   /** All who meet a loss share the wait. Another engine may have met no sign of it, and so is told. */
   waitOutLoss(): Promise<void> {
-    if (!this.#lossWaitedOut) this.#bus.publish(this.#bus.subjects.changed("turns"), new Uint8Array());
+    if (!this.#lossWaitedOut) this.callForTickets();
     this.#lossWaitedOut ??= sleep(this.#bus.timings.restoreTicketsMs, undefined, { ref: false });
     return this.#lossWaitedOut;
   }

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import pLimit from "p-limit";
 import { messageOf, SkaldError } from "../../core/errors.js";
-import { turnsIn } from "../../core/key-queue.js";
+import { queueStep, turnsIn } from "../../core/key-queue.js";
 import { sagaKey } from "../../core/names.js";
 import type { Answer } from "../../core/protocol.js";
 import {
@@ -37,9 +37,12 @@ interface Line {
   movedAt: number;
   /** When its first tickets were last checked for sagas that have ended. */
   sweptAt: number;
-  /** The stream's count of doubts when this line's candidates were last known to have their tickets, and when it was last read whole. */
-  placedAt: number;
-  wholeAt?: number;
+  /** The stream's count of doubts when this line's candidates were last known to have their tickets. */
+  doubtsWhenPlaced: number;
+  /** That count when the line was last found to have no damaged ticket. */
+  doubtsWhenWhole?: number;
+  /** Those whose turn it was at the last look, by `runId`. */
+  readonly holders: Map<string, Ticket>;
 }
 
 const minPollMs = 1000;
@@ -87,13 +90,13 @@ export class KeyLines {
       return doubts;
     };
     let warned = false;
-    const placedAt = await retryWhileUnavailable(signal, take, ({ message: error }) => {
+    const doubtsWhenPlaced = await retryWhileUnavailable(signal, take, ({ message: error }) => {
       if (!warned) this.#bus.logger.warn({ saga: ticket.saga, id: ticket.id, error }, "a saga cannot be queued yet");
       warned = true;
     });
     if (signal.aborted) return;
     const line = this.#lines.get(name) ?? this.#open(name);
-    line.placedAt = Math.min(line.placedAt, placedAt);
+    line.doubtsWhenPlaced = Math.min(line.doubtsWhenPlaced, doubtsWhenPlaced);
     line.candidates.set(ticket.runId, candidate);
     signal.addEventListener("abort", () => {
       line.candidates.delete(ticket.runId);
@@ -108,6 +111,7 @@ export class KeyLines {
   async release(line: string, ticket: Ticket): Promise<void> {
     try {
       await dropTicket(this.#bus, line, ticket);
+      this.#lines.get(line)?.holders.delete(ticket.runId);
       this.#bus.publish(this.#bus.subjects.changed("tickets"), Buffer.from(line));
     } catch (error) {
       this.#bus.logger.debug({ saga: ticket.saga, id: ticket.id, error: messageOf(error) }, "a ticket stays for now");
@@ -120,9 +124,11 @@ export class KeyLines {
 
   #open(name: string): Line {
     const look = async (): Promise<number> => {
-      await this.#look(name, line).catch((error) => {
+      try {
+        await this.#sweep(name, line, await this.#giveTurns(name, line));
+      } catch (error) {
         if (this.#bus.connected) this.#bus.logger.warn({ error: messageOf(error) }, "a key's queue cannot be read");
-      });
+      }
       return Math.min(Math.max(performance.now() - line.movedAt, minPollMs), maxPollMs);
     };
     const now = performance.now();
@@ -131,47 +137,77 @@ export class KeyLines {
       watching: new Rerun(look),
       movedAt: now,
       sweptAt: now,
-      placedAt: Infinity,
+      doubtsWhenPlaced: Infinity,
+      holders: new Map(),
     };
     this.#lines.set(name, line);
     return line;
   }
 
-  async #look(name: string, line: Line): Promise<void> {
-    const { candidates } = line;
+  /** Returns the first tickets of the line, or none if what it read is in doubt. */
+  async #giveTurns(name: string, line: Line): Promise<Ticket[]> {
+    const { candidates, holders } = line;
     await this.#stream.restored();
     const { doubts } = this.#stream;
-    if (line.placedAt < doubts) await this.#placeAgain(name, line, doubts);
+    if (line.doubtsWhenPlaced < doubts) await this.#placeAgain(name, line, doubts);
     let count = 0;
     for (const { ticket } of candidates.values()) count = Math.max(count, ticket.concurrency);
     // One that joins during the read may rightly be missing from it.
     const [oldest] = candidates.values();
     const tickets = await this.#looks(() => firstTickets(this.#bus, name, count));
-    if (doubts !== this.#stream.doubts) return;
+    if (doubts !== this.#stream.doubts) return [];
     const isUnseen = oldest && !oldest.signal.aborted && !tickets.some(({ runId }) => runId === oldest.ticket.runId);
-    if (isUnseen && tickets.length < count) return this.#stream.alertAll();
+    if (isUnseen && tickets.length < count) {
+      this.#stream.alertAll();
+      return [];
+    }
     const known = tickets.map((ticket) => candidates.get(ticket.runId)?.ticket ?? ticket);
-    const next = tickets.slice(0, turnsIn(known)).filter(({ runId }) => candidates.has(runId));
+    const front = known.slice(0, turnsIn(known));
+    const displaced = await this.#displacedHolders(name, line, front);
+    const order = [...displaced, ...front];
+    const turns = order.slice(0, Math.max(turnsIn(order), displaced.length));
+    holders.clear();
+    for (const ticket of turns) holders.set(ticket.runId, ticket);
+    const next = turns.slice(displaced.length).filter(({ runId }) => candidates.has(runId));
     // With several replicas, the read has compared them.
-    if (next.length > 0 && line.wholeAt !== doubts && this.#namespace.replicas === 1) {
+    if (next.length > 0 && line.doubtsWhenWhole !== doubts && this.#namespace.replicas === 1) {
       await this.#looks(() => requireWholeLine(this.#bus, name, tickets));
-      line.wholeAt = doubts;
+      line.doubtsWhenWhole = doubts;
     }
     if (next.length > 0) await this.#stream.mark();
     // A doubt has asked for another look.
-    if (doubts !== this.#stream.doubts) return;
+    if (doubts !== this.#stream.doubts) return [];
     for (const { runId } of next) candidates.get(runId)?.onTurn();
-    if (performance.now() - line.sweptAt < minPollMs) return;
+    return tickets;
+  }
+
+  /**
+   * Those that still have their turn, though their tickets have left the front of the line. A ticket that is lost from the
+   * middle of the stream looks just like one that was dropped, and is stored again at the back.
+   */
+  async #displacedHolders(name: string, { holders }: Line, front: readonly Ticket[]): Promise<Ticket[]> {
+    const inFront = new Set(front.map(({ runId }) => runId));
+    const gone = [...holders.values()].filter(({ runId }) => !inFront.has(runId));
+    const mayHold = await Promise.all(gone.map((ticket) => this.#mayHaveTurn(ticket)));
+    const displaced = gone.filter((_, index) => mayHold[index]);
+    const stored = await this.#looks.map(displaced, (ticket) => hasTicket(this.#bus, name, ticket));
+    if (stored.includes(false)) this.#stream.callForTickets();
+    return displaced;
+  }
+
+  /** Drops the tickets of sagas that have ended, in case their engines did not. */
+  async #sweep(name: string, line: Line, tickets: readonly Ticket[]): Promise<void> {
+    if (tickets.length === 0 || performance.now() - line.sweptAt < minPollMs) return;
     line.sweptAt = performance.now();
     for (const ticket of tickets) {
-      if (!candidates.has(ticket.runId) && (await this.#hasEnded(ticket))) await this.release(name, ticket);
+      if (!line.candidates.has(ticket.runId) && (await this.#hasEnded(ticket))) await this.release(name, ticket);
     }
   }
 
   /** One after the other, so that those of this engine keep their order. */
   async #placeAgain(name: string, line: Line, doubts: number): Promise<void> {
-    const { placedAt } = line;
-    line.placedAt = doubts;
+    const { doubtsWhenPlaced } = line;
+    line.doubtsWhenPlaced = doubts;
     try {
       for (const { ticket, signal } of [...line.candidates.values()]) {
         if (await this.#looks(() => hasTicket(this.#bus, name, ticket))) continue;
@@ -183,21 +219,35 @@ export class KeyLines {
         this.#bus.logger.warn({ saga: ticket.saga, id: ticket.id }, "a saga has lost its ticket, and is queued again");
       }
     } catch (error) {
-      line.placedAt = Math.min(line.placedAt, placedAt);
+      line.doubtsWhenPlaced = Math.min(line.doubtsWhenPlaced, doubtsWhenPlaced);
       throw error;
     }
   }
 
   /** Only the word of the saga's owner counts. Silence, or a partition that is held, frees no key. */
-  async #hasEnded({ saga, id, startedAt }: Ticket): Promise<boolean> {
+  #hasEnded(ticket: Ticket): Promise<boolean> {
+    return this.#askOwner(ticket).then(
+      ({ startedAt, endedAt }) =>
+        startedAt > ticket.startedAt || (startedAt === ticket.startedAt && endedAt !== undefined),
+      isNotFound,
+    );
+  }
+
+  /** One that lost its ticket before it took its turn is queued again, and would wait for those that waited for it. */
+  #mayHaveTurn(ticket: Ticket): Promise<boolean> {
+    return this.#askOwner(ticket).then(
+      ({ startedAt, endedAt, step }) => startedAt === ticket.startedAt && endedAt === undefined && step !== queueStep,
+      (error) => !isNotFound(error),
+    );
+  }
+
+  #askOwner({ saga, id }: Ticket): Promise<Answer> {
     const bus = this.#bus;
     const subject = bus.subjects.forward(partitionOf(sagaKey(saga, id), this.#namespace.partitions));
-    try {
-      const request = { saga, id, action: { type: "get" }, waitMs: 0 };
-      const answer = await ask<Answer>(bus, subject, request, bus.timings.forwardTimeoutMs);
-      return answer.startedAt > startedAt || (answer.startedAt === startedAt && answer.endedAt !== undefined);
-    } catch (error) {
-      return error instanceof SkaldError && error.code === "notFound";
-    }
+    return ask(bus, subject, { saga, id, action: { type: "get" }, waitMs: 0 }, bus.timings.forwardTimeoutMs);
   }
+}
+
+function isNotFound(error: unknown): boolean {
+  return error instanceof SkaldError && error.code === "notFound";
 }

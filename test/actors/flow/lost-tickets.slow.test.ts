@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { countTickets, firstTickets, lineOf, readAccounts } from "../../../src/persistence/flow.js";
+import { countTickets, dropTicket, firstTickets, lineOf, readAccounts } from "../../../src/persistence/flow.js";
 import { api, store, streamInfo } from "../../../src/transport/jetstream/api.js";
 import { cutAt, flipAt, harmAt } from "../../persistence/damage.js";
 import { until } from "../../support/index.js";
@@ -14,12 +14,14 @@ const said = (w, words) => w.logs.filter(({ msg, error }) => `${msg} ${error}`.i
 const lineIds = async (w) => (await firstTickets(w.bus, lineOf({ name: "gated", key: "a" }), 10)).map(({ id }) => id);
 
 /** The first saga has its turn, and three wait behind it. */
-async function queued(engines = 2) {
+async function queued(engines = 2, afterFirst = async (_w) => {}) {
   const w = await world({ timings });
   const running = [];
   for (const _ of ids(engines)) running.push(await w.engine({ sagas }));
-  for (const id of ids(4)) await start(w, id);
+  await start(w, "s0");
   await until("s0 to begin", () => begun(w).length === 1);
+  await afterFirst(w);
+  for (const id of ids(4).slice(1)) await start(w, id);
   return { w, stopEngines: () => Promise.all(running.map((engine) => engine.stop())) };
 }
 
@@ -85,6 +87,43 @@ test("a ticket that fails its checksum stops its own line, until the stream is d
   await w.engine({ sagas });
   await start(w, "newcomer");
   await expectOneAtATime(w, 5);
+});
+
+/** Has the tickets that follow stored in another of the server's files. */
+async function fillBlock(w) {
+  for (const id of ids(10)) await store(w.bus, w.bus.subjects.permits("filler", id), new Uint8Array(500_000));
+}
+
+async function dropFirst(w) {
+  const line = lineOf({ name: "gated", key: "a" });
+  await dropTicket(w.bus, line, (await firstTickets(w.bus, line, 1))[0]);
+}
+
+/** Another key's turn puts the sentinel behind all tickets. */
+async function serveOtherKey(w, other) {
+  await start(w, other, "b");
+  await w.client.signal(gated, other, { name: "go", signalId: "1", data: {} });
+  await w.reaches(gated, other, "completed");
+  w.stand.seen = w.stand.seen.filter(({ id }) => id !== other);
+}
+
+test.each([
+  ["is deleted", dropFirst],
+  ["goes with a damaged file after kill -9", (w) => harm(w, "kill", flipAt)],
+])("a saga keeps its key from those that wait if its ticket %s, and later ones stay", async (_, lose) => {
+  const { w } = await queued(2, fillBlock);
+  await serveOtherKey(w, "earlier");
+  await lose(w);
+  await until("the broker", () => w.stream("flow"));
+  await until("the ticket to be stored again", () => said(w, "had lost the ticket").length > 0);
+  expect(await lineIds(w)).toEqual(["s1", "s2", "s3", "s0"]);
+  await serveOtherKey(w, "later");
+  for (const [index, id] of ids(4).entries()) {
+    await until(`${id} to begin`, () => begun(w).includes(id));
+    expect(begun(w)).toEqual(ids(index + 1));
+    await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
+  }
+  await until("the tickets to go", async () => (await countTickets(w.bus)).size === 0);
 });
 
 test("a restart of a whole broker delays no queue, and reports no loss", async () => {
