@@ -4,16 +4,16 @@
 
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
-import { replaceOnSubject, store, unlessRivalWrites } from "../transport/jetstream/api.js";
+import { replaceOnSubject, store } from "../transport/jetstream/api.js";
 import { DataLoss } from "./data-loss.js";
-import { readWhole } from "./flow.js";
+import { readFlowRecord } from "./flow.js";
 import { type Namespace, requireStream, streamName } from "./namespace.js";
 import { ensureRole } from "./provision.js";
 import { fieldsOf, readRecord } from "./stored-message.js";
 
 const markFormat = 1;
 
-interface Mark {
+export interface Mark {
   /** The mark's own sequence in the catalog, or 0 if there is none. */
   readonly revision: number;
   /** The sentinel's sequence in the stream of tickets, or 0. */
@@ -30,27 +30,26 @@ export async function ensureFlowStream(bus: Bus, namespace: Namespace): Promise<
   return { wasLost };
 }
 
-/** Writes a new sentinel, and moves the mark to it or finds it at a later one. */
-export async function markFlow(bus: Bus): Promise<void> {
+/** Writes a new sentinel, and moves the mark to it or finds it at a later one. `before` must have just been read. */
+export async function markFlow(bus: Bus, before: Mark): Promise<void> {
   // The mark that was there before may name a higher sequence, if the stream has lost its end.
-  let { revision } = await readMark(bus);
+  let { revision } = before;
   const seq = await store(bus, bus.subjects.flowSentinel, new Uint8Array());
   const data = encode({ format: markFormat, seq }, "json");
-  while (!(await replaceOnSubject(bus, bus.subjects.catalog("flow"), data, revision).catch(unlessRivalWrites))) {
+  while (!(await replaceOnSubject(bus, bus.subjects.catalog("flow"), data, revision))) {
     const mark = await readMark(bus);
     if (mark.revision > revision && mark.seq > seq) return;
     revision = mark.revision;
   }
 }
 
-/** Whether the stream lacks the sentinel that its mark names. */
-export async function showsLoss(bus: Bus): Promise<boolean> {
-  const mark = await readMark(bus);
-  const sentinel = await readWhole(bus, bus.subjects.flowSentinel);
+/** Whether the stream lacks the sentinel that the mark names. */
+export async function showsLoss(bus: Bus, mark: Mark): Promise<boolean> {
+  const sentinel = await readFlowRecord(bus, bus.subjects.flowSentinel);
   return (sentinel?.seq ?? 0) < mark.seq;
 }
 
-async function readMark(bus: Bus): Promise<Mark> {
+export async function readMark(bus: Bus): Promise<Mark> {
   const subject = bus.subjects.catalog("flow");
   const stored = await readRecord(bus, streamName(bus, "catalog"), subject);
   const fields = stored && fieldsOf(stored.data, markFormat, subject);

@@ -7,29 +7,22 @@ import type { Account } from "../core/permits.js";
 import type { SagaState } from "../core/state.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
-import {
-  manage,
-  replaceOnSubject,
-  requireFormat,
-  StorageFault,
-  type StoredMessage,
-} from "../transport/jetstream/api.js";
-import { readLast, readMessage, readSubjects, walkStream } from "../transport/jetstream/checked-reads.js";
+import { manage, replaceOnSubject, requireFormat, type Stored, storeIfLast } from "../transport/jetstream/api.js";
+import { readMessage, readSubjects, walkStream } from "../transport/jetstream/checked-reads.js";
 import { findStream } from "../transport/jetstream/streams.js";
 import { streamName } from "./namespace.js";
+import { readRecord } from "./stored-message.js";
 
 const flowFormat = 1;
 
 /** The server can neither delete nor replace a message that fails its checksum. */
-export async function readWhole(bus: Bus, subject: string): Promise<StoredMessage | undefined> {
+export function readFlowRecord(bus: Bus, subject: string): Promise<Stored | undefined> {
   const stream = streamName(bus, "flow");
-  const stored = await readLast(bus, stream, subject);
-  if (stored !== "unreadable") return stored;
-  throw new StorageFault(`${subject} is damaged on the broker's disk: delete ${stream}, and restart an engine`);
+  return readRecord(bus, stream, subject, { advice: `delete ${stream}, and restart an engine` });
 }
 
 export async function readAccounts(bus: Bus, subject: string): Promise<{ seq: number; accounts: Account[] }> {
-  const stored = await readWhole(bus, subject);
+  const stored = await readFlowRecord(bus, subject);
   if (!stored) return { seq: 0, accounts: [] };
   const { format, accounts } = decode(stored.data);
   requireFormat(format, flowFormat, `the quota ${subject}`);
@@ -61,22 +54,22 @@ export function ticketOf({ saga, id, runId, startedAt }: SagaState, { concurrenc
   return { saga, id, runId, startedAt, concurrency };
 }
 
-/** Says whether it is new. A ticket that the run has already keeps its place. */
+/** Says whether it is new. A ticket that the run has already keeps its place. One that is still on its way may not land, so that throws. */
 export function takeTicket(bus: Bus, line: string, ticket: Ticket): Promise<boolean> {
   const { saga, id, runId, startedAt, concurrency } = ticket;
   const data = encode({ format: flowFormat, saga, id, runId, startedAt, concurrency }, "json");
-  return replaceOnSubject(bus, bus.subjects.ticket(line, runId), data, 0);
+  return storeIfLast(bus, bus.subjects.ticket(line, runId), data, 0);
 }
 
 export async function hasTicket(bus: Bus, line: string, { runId }: Ticket): Promise<boolean> {
-  return (await readWhole(bus, bus.subjects.ticket(line, runId))) !== undefined;
+  return (await readFlowRecord(bus, bus.subjects.ticket(line, runId))) !== undefined;
 }
 
 /** Throws if the line has a damaged ticket, which `firstTickets` passes over. Those in `read` are known to be whole. */
 export async function requireWholeLine(bus: Bus, line: string, read: readonly Ticket[]): Promise<void> {
   const whole = new Set(read.map(({ runId }) => bus.subjects.ticket(line, runId)));
   const subjects = await readSubjects(bus, streamName(bus, "flow"), bus.subjects.ticket(line, "*"));
-  await pLimit(16).map(subjects, (subject) => (whole.has(subject) ? undefined : readWhole(bus, subject)));
+  await pLimit(16).map(subjects, (subject) => (whole.has(subject) ? undefined : readFlowRecord(bus, subject)));
 }
 
 export async function firstTickets(bus: Bus, line: string, count: number): Promise<Ticket[]> {

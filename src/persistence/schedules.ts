@@ -3,7 +3,7 @@
 import { type ScheduleState, withStarted } from "../core/schedule-state.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
-import { Code, hasCode, replaceOnSubject, unlessRivalWrites } from "../transport/jetstream/api.js";
+import { Code, hasCode, replaceOnSubject } from "../transport/jetstream/api.js";
 import { readSubjects } from "../transport/jetstream/checked-reads.js";
 import { streamName } from "./namespace.js";
 import { fieldsOf, type RecordOptions, readRecord } from "./stored-message.js";
@@ -31,7 +31,7 @@ export async function writeSchedule(bus: Bus, state: ScheduleState, after: numbe
   const written = { ...state, writtenAt: Math.max(state.writtenAt + 1, Date.now()) };
   const data = encode({ format: scheduleFormat, ...written }, "json");
   const subject = subjectOf(bus, state.terms.name);
-  return (await replaceOnSubject(bus, subject, data, after).catch(unlessRivalWrites)) ? written : undefined;
+  return (await replaceOnSubject(bus, subject, data, after)) ? written : undefined;
 }
 
 /** Applies a change to whatever is stored, if anything is. */

@@ -67,6 +67,8 @@ export function fieldsOf(data: Uint8Array, known: number, what: string): Record<
 export interface RecordOptions {
   /** Whether the reader writes the record again from what it knows, so that a damaged one may count as absent. */
   readonly rewrites?: boolean;
+  /** What a person is to do about a damaged one. Default: what mends the catalog. */
+  readonly advice?: string;
 }
 
 /** A subject's one message, in a stream that can be made again if it is gone. */
@@ -74,14 +76,11 @@ export async function readRecord(
   bus: Bus,
   stream: string,
   subject: string,
-  { rewrites }: RecordOptions = {},
+  { rewrites, advice = `restore ${stream}, or delete that stream and set your pauses again` }: RecordOptions = {},
 ): Promise<Stored | undefined> {
   const stored = await readLast(bus, stream, subject);
   if (stored !== "unreadable") return stored;
-  if (!rewrites)
-    throw new StorageFault(
-      `${subject} is damaged on the broker's disk: restore ${stream}, or delete that stream and set your pauses again`,
-    );
+  if (!rewrites) throw new StorageFault(`${subject} is damaged on the broker's disk: ${advice}`);
   bus.logger.warn({ stream, subject }, "a record is damaged on the broker's disk, and counts as lost");
   return undefined;
 }

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { listSchedules } from "../../src/operator/schedules.js";
 import { firstTickets, lineOf, readAccounts } from "../../src/persistence/flow.js";
-import { ensureFlowStream, showsLoss } from "../../src/persistence/flow-mark.js";
+import { ensureFlowStream, readMark, showsLoss } from "../../src/persistence/flow-mark.js";
 import { readPauses } from "../../src/persistence/pauses.js";
 import { store } from "../../src/transport/jetstream/api.js";
 import { world } from "../actors/world.js";
@@ -25,7 +25,7 @@ test("pauses, permits, schedules, tickets and their mark of format 1 open, and a
     () => firstTickets(bus, lineOf({ name: "order", key: "acme" }), 2),
     async () =>
       (await listSchedules(bus)).map(({ state, started, skipped }) => [state, started[0].id, skipped[0].text]),
-    () => showsLoss(bus),
+    async () => showsLoss(bus, await readMark(bus)),
   ];
   const storeAll = (changes) =>
     Promise.all(

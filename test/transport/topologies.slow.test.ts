@@ -6,6 +6,7 @@ import { connect, createClient } from "skald-sagas";
 import { expect, test } from "vitest";
 import { Child } from "../../src/broker/child.js";
 import { checkHealth } from "../../src/operator/health.js";
+import { writePauses } from "../../src/persistence/pauses.js";
 import { store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { readStream } from "../../src/transport/jetstream/read-stream.js";
 import { ensureStream, stepDown, trimStream, updateStream } from "../../src/transport/jetstream/streams.js";
@@ -153,6 +154,13 @@ test("a read from a replica with a hole fails, and another try can find a whole 
     return outcomes.size === 3;
   });
   expect(Object.fromEntries(outcomes)).toEqual({ n0: 100, n1: 100, n2: 100, [damaged]: "unavailable" });
+});
+
+test("of those who write the pauses at once on a cluster, one wins, and the others are told that they lost", async () => {
+  const w = await world({}, await startCluster());
+  await (await w.engine({ partitions: 1, signal: AbortSignal.timeout(60_000) })).stop();
+  const write = (changes) => writePauses(w.bus, { changes, pauses: new Map() }, 0);
+  expect((await Promise.all([1, 2, 3, 4].map(write))).sort()).toEqual([false, false, false, true]);
 });
 
 test("when the broker's disk refuses a write, callers and the status are told what to do, and that mends it", async () => {

@@ -31,7 +31,7 @@ export class FlowControl {
   ) {
     const targets = new Set([...sagas.map(({ name }) => name), ...commands.keys()]);
     this.pauses = new PauseKeeper(bus, outages, targets, () => this.onReady());
-    this.stream = new FlowStream(bus, namespace);
+    this.stream = new FlowStream(bus, namespace, outages);
     this.lines = new KeyLines(bus, namespace, this.stream);
     this.queuedSagas = new Set(sagas.flatMap(({ name, queue }) => (queue ? name : [])));
     for (const [fullName, { participant, name, limit }] of commands) {

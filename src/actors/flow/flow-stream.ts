@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { ensureFlowStream, markFlow, showsLoss } from "../../persistence/flow-mark.js";
+import { ensureFlowStream, markFlow, readMark, showsLoss } from "../../persistence/flow-mark.js";
 import type { Namespace } from "../../persistence/namespace.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
+import type { Outages } from "../cluster/outages.js";
 
 /**
  * The stream of tickets and quotas, as one engine uses it. It holds nothing that the journals and the engines do not know,
@@ -17,21 +18,31 @@ export class FlowStream {
   readonly #namespace: Namespace;
   readonly #subscriptions: Subscription[];
   readonly #unwatch: () => void;
+  /** How many of this engine's own alerts have yet to come back to it. */
+  #echoesDue = 0;
   #made: Promise<void> | undefined;
   #marking: Promise<void> | undefined;
   #restored: Promise<void> | undefined;
   #lossWaitedOut: Promise<void> | undefined;
 
-  constructor(bus: Bus, namespace: Namespace) {
+  constructor(bus: Bus, namespace: Namespace, outages: Outages) {
     this.#bus = bus;
     this.#namespace = namespace;
     this.#subscriptions = [
-      bus.subscribe(bus.subjects.changed("flow"), () => this.#doubt()),
+      bus.subscribe(bus.subjects.changed("flow"), () => {
+        // If another engine's alert is taken for the echo, the echo follows and stands in for it.
+        if (this.#echoesDue > 0) this.#echoesDue--;
+        else this.#doubt();
+      }),
       bus.subscribe(bus.subjects.changed("turns"), () => {
         for (const listener of this.onAwaited) listener();
       }),
     ];
-    this.#unwatch = bus.onConnectionChange((connected) => connected && this.#doubt());
+    this.#unwatch = outages.onEnd((kind) => {
+      if (kind !== "reconnected") return;
+      this.#echoesDue = 0;
+      this.#doubt();
+    });
   }
 
   ensure(): Promise<void> {
@@ -81,6 +92,7 @@ export class FlowStream {
   /** For a sign of a loss that came with no doubt: the stream's server need not be the one that an engine is connected to. */
   alertAll(): void {
     this.#doubt();
+    this.#echoesDue++;
     this.#bus.publish(this.#bus.subjects.changed("flow"), new Uint8Array());
   }
 
@@ -90,25 +102,25 @@ export class FlowStream {
   }
 
   async #make(): Promise<void> {
-    const bus = this.#bus;
-    if ((await ensureFlowStream(bus, this.#namespace)).wasLost)
-      bus.publish(bus.subjects.changed("flow"), new Uint8Array());
+    if ((await ensureFlowStream(this.#bus, this.#namespace)).wasLost) this.alertAll();
   }
 
   async #mark(): Promise<void> {
     const { doubts } = this;
+    const mark = await readMark(this.#bus);
     // A new sentinel would wipe out the sign.
-    if (!(await showsLoss(this.#bus))) await markFlow(this.#bus);
+    if (!(await showsLoss(this.#bus, mark))) await markFlow(this.#bus, mark);
     else if (doubts === this.doubts) this.alertAll();
   }
 
   async #lookForLoss(): Promise<void> {
     const { doubts } = this;
     await this.ensure();
-    if (!(await showsLoss(this.#bus))) return;
+    if (!(await showsLoss(this.#bus, await readMark(this.#bus)))) return;
     this.#bus.logger.warn("the broker has lost tickets, so queues wait while the engines store them again");
     await this.waitOutLoss();
-    if (doubts === this.doubts) await markFlow(this.#bus);
+    const mark = await readMark(this.#bus);
+    if (doubts === this.doubts) await markFlow(this.#bus, mark);
   }
 
   #doubt(): void {

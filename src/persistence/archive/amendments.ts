@@ -4,7 +4,7 @@
 import type { Erasure } from "../../core/erasure.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
-import { replaceOnSubject, type StoredMessage } from "../../transport/jetstream/api.js";
+import { type StoredMessage, storeIfLast } from "../../transport/jetstream/api.js";
 import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
@@ -58,7 +58,7 @@ export async function fetchAmendment(bus: Bus, seq: number): Promise<Revision> {
 
 /** Says whether it was stored, which it is only if nobody has amended the message since that revision. */
 export function storeAmendment(bus: Bus, seq: number, amendment: Amendment, revision: number): Promise<boolean> {
-  return replaceOnSubject(bus, bus.subjects.amendment(seq), packTagged("amendment", amendment), revision);
+  return storeIfLast(bus, bus.subjects.amendment(seq), packTagged("amendment", amendment), revision);
 }
 
 /** The joined parts of a page's copy. Nothing if one is missing. */

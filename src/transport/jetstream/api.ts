@@ -114,7 +114,7 @@ export function store(bus: Bus, subject: string, data: Uint8Array, after?: numbe
 }
 
 /** Stores a message only if `after` is still the last on its subject, or 0 for none. Says whether it did. */
-export async function replaceOnSubject(bus: Bus, subject: string, data: Uint8Array, after: number): Promise<boolean> {
+export async function storeIfLast(bus: Bus, subject: string, data: Uint8Array, after: number): Promise<boolean> {
   try {
     await storeIf(bus, subject, data, { "Nats-Expected-Last-Subject-Sequence": String(after) });
     return true;
@@ -124,10 +124,15 @@ export async function replaceOnSubject(bus: Bus, subject: string, data: Uint8Arr
   }
 }
 
-/** On a cluster, the usual way to lose such a race is to meet the rival's write on its way. That counts as not stored too. */
-export async function unlessRivalWrites(error: unknown): Promise<false> {
-  if (!hasCode(error, Code.writeInFlight)) throw error;
-  return sleep(rivalWriteMs, false as const);
+/**
+ * `storeIfLast` for a caller who reads again after losing the race. On a cluster, the usual way to lose it is to meet the
+ * rival's write on its way. That counts as not stored too, though the rival's may never land.
+ */
+export function replaceOnSubject(bus: Bus, subject: string, data: Uint8Array, after: number): Promise<boolean> {
+  return storeIfLast(bus, subject, data, after).catch((error) => {
+    if (!hasCode(error, Code.writeInFlight)) throw error;
+    return sleep(rivalWriteMs, false);
+  });
 }
 
 async function storeIf(bus: Bus, subject: string, data: Uint8Array, headers: Headers | undefined): Promise<number> {
