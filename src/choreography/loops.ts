@@ -2,6 +2,7 @@ import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../core/errors.js";
+import { retry } from "../runtime/retry.js";
 import type { Bus } from "../transport/bus.js";
 
 /** A task that has failed ever since a time. */
@@ -42,17 +43,16 @@ export class Loops {
 
   /** Runs the work again until it returns. `again` says that it has failed before. */
   keep(task: string, work: (again: boolean) => Promise<void>): void {
-    const loop = async (): Promise<void> => {
-      for (let again = false; !this.#bus.closed; again = true) {
-        try {
-          return await work(again);
-        } catch (error) {
-          this.failed(task, error);
-        }
-        if (!(await this.pause(pauseAfterTroubleMs))) return;
-      }
+    let again = false;
+    const attempt = async (): Promise<void> => (this.#bus.closed ? undefined : work(again));
+    const mayRepeat = (error: unknown): boolean => {
+      this.failed(task, error);
+      again = true;
+      return true;
     };
-    this.#running.push(loop());
+    const pauses = { firstPauseMs: pauseAfterTroubleMs, maxPauseMs: pauseAfterTroubleMs };
+    // It rejects only for the stop.
+    this.#running.push(retry(attempt, { mayRepeat, signal: this.signal, ...pauses }).catch(() => {}));
   }
 
   /** Runs the work after each pause, and again at once for as long as it returns true. */

@@ -1,5 +1,4 @@
 // Follows the journals as they are written. Only a stream's reader sees what was really stored.
-import { setTimeout as sleep } from "node:timers/promises";
 import { SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { splitSagaKey } from "../core/names.js";
@@ -7,6 +6,7 @@ import { unpackDecisions } from "../persistence/journal.js";
 import { followLog } from "../persistence/log/frames.js";
 import { Field, Kind, type LogRecord } from "../persistence/log/records.js";
 import { streamName } from "../persistence/namespace.js";
+import { retry } from "../runtime/retry.js";
 import type { Bus } from "../transport/bus.js";
 import { streamInfo } from "../transport/jetstream/api.js";
 import { countPartitions, reread } from "./stored.js";
@@ -23,16 +23,12 @@ export interface Follower {
 
 const pauseMs = 500;
 
-/** Runs `read` again and again through outages, until the signal ends it. */
-export async function keepFollowing(bus: Bus, signal: AbortSignal, read: () => Promise<void>): Promise<void> {
-  while (!signal.aborted) {
-    try {
-      await read();
-    } catch (error) {
-      if (!signal.aborted && (bus.closed || !(error instanceof SkaldError && error.retryable))) throw error;
-    }
-    await sleep(pauseMs, undefined, { signal }).catch(() => {});
-  }
+/** Starts an endless `read` again after each outage, until the signal ends it. */
+export function keepFollowing(bus: Bus, signal: AbortSignal, read: () => Promise<void>): Promise<void> {
+  const mayRepeat = (error: unknown): boolean => !bus.closed && error instanceof SkaldError && error.retryable;
+  return retry(read, { mayRepeat, signal, firstPauseMs: pauseMs, maxPauseMs: pauseMs }).catch((error) => {
+    if (!signal.aborted) throw error;
+  });
 }
 
 export async function followEvents(bus: Bus, follower: Follower, signal: AbortSignal): Promise<void> {

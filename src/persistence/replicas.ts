@@ -16,18 +16,16 @@ const maxTries = 12;
 /** Repeats a read that proves its own wholeness, until one does. Throws `DataLoss` only if some try found one. */
 export async function readAnyReplica<T>(bus: Bus, stream: string, read: () => Promise<T>): Promise<T> {
   let loss: DataLoss | undefined;
-  for (let tries = 1; ; tries++) {
-    try {
-      const result = await read();
-      if (loss) bus.logger.warn({ stream, error: loss.message }, "a damaged replica was read around");
-      return result;
-    } catch (error) {
-      if (error instanceof DataLoss) loss = error;
-      else if (!(error instanceof SkaldError && error.retryable)) throw error;
-      if ((await streamInfo(bus, stream)).config.num_replicas === 1) throw error;
-      if (tries === maxTries) throw loss ?? error;
-    }
-  }
+  const mayRepeat = async (error: unknown, failures: number): Promise<false | "atOnce"> => {
+    if (error instanceof DataLoss) loss = error;
+    else if (!(error instanceof SkaldError && error.retryable)) return false;
+    if ((await streamInfo(bus, stream)).config.num_replicas === 1) return false;
+    if (failures === maxTries) throw loss ?? error;
+    return "atOnce";
+  };
+  const result = await retry(read, { mayRepeat });
+  if (loss) bus.logger.warn({ stream, error: loss.message }, "a damaged replica was read around");
+  return result;
 }
 
 /** One message that should exist, from the leader or else from whichever replica has it. */

@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
+type Repeat = boolean | "atOnce";
+
 export interface RetryPolicy {
   /** Hears of every failure, the first as number 1. Says whether another attempt can help, and whether it needs no pause. */
-  mayRepeat(error: unknown, failures: number): boolean | "atOnce";
+  mayRepeat(error: unknown, failures: number): Repeat | Promise<Repeat>;
   /** No attempt begins later than this after the first. Default: no limit. */
   readonly forMs?: number;
   /** Ends the attempts with its reason. */
@@ -22,7 +24,7 @@ export async function retry<T>(attempt: () => Promise<T>, policy: RetryPolicy): 
     try {
       return await attempt();
     } catch (error) {
-      const repeat = mayRepeat(error, failures);
+      const repeat = await mayRepeat(error, failures);
       if (!repeat || performance.now() + pauseMs > giveUpAt) throw error;
       if (repeat === "atOnce") continue;
     }
