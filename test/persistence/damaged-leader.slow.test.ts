@@ -210,6 +210,7 @@ test("on a single server, a damaged record of the catalog is refused, or written
     it.catch(String),
   ))
     expect(await read).toContain("is damaged on the broker's disk");
+  await expect(writePauses(w.bus, { changes: 2, pauses: new Map() }, 0)).rejects.toThrow("failed its checksum");
   await expect(w.engine({ partitions: 1, schedules })).rejects.toThrow("schedule.yearly is damaged");
   expect((await readCatalog(w.bus, order.label)).outline).toEqual(order.outline);
 

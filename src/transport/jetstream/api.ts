@@ -90,6 +90,10 @@ export function streamInfo(bus: Bus, stream: string): Promise<StreamInfo> {
 /** After a write to its disk has failed, nats-server ignores the stream's writes, and tells a client nothing of why. */
 const fullDiskAdvice =
   ", though the broker is up. If this lasts, its disk is or was full: make room, then restart nats-server";
+/** Nor does a single server acknowledge a write that replaces a damaged message. A log's writes replace none. */
+const damageAdvice =
+  ". If that does not help, this subject's last record may have failed its checksum: see docs/loss.md in skald-sagas";
+const wholeStreamCheck = "Nats-Expected-Last-Sequence";
 const probeTimeoutMs = 250;
 
 function answersAtAll(bus: Bus): Promise<boolean> {
@@ -109,7 +113,7 @@ export function store(bus: Bus, subject: string, data: Uint8Array, after?: numbe
     bus,
     subject,
     data,
-    after === undefined ? undefined : { "Nats-Expected-Last-Sequence": String(after) },
+    after === undefined ? undefined : { [wholeStreamCheck]: String(after) },
   );
 }
 
@@ -138,7 +142,7 @@ export function replaceOnSubject(bus: Bus, subject: string, data: Uint8Array, af
 async function storeIf(bus: Bus, subject: string, data: Uint8Array, headers: Headers | undefined): Promise<number> {
   const receipt = await bus.request(subject, data, requestTimeoutMs, headers).catch(async (error) => {
     if (error instanceof NoAnswer && error.why === "timeout" && (await answersAtAll(bus)))
-      error.message += fullDiskAdvice;
+      error.message += fullDiskAdvice + (headers?.[wholeStreamCheck] ? "" : damageAdvice);
     throw error;
   });
   const { seq } = readAnswer<{ seq?: number }>(receipt.data);
