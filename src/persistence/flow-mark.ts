@@ -26,7 +26,8 @@ export async function ensureFlowStream(bus: Bus, namespace: Namespace): Promise<
   const wasLost = wasMade && (await isGone(bus));
   if (wasLost) bus.logger.warn({ stream: streamName(bus, "flow") }, "a stream is gone, and is made again");
   await ensureRole(bus, namespace, "flow");
-  if (!wasMade) await store(bus, bus.subjects.catalog("flow"), new Uint8Array());
+  // Another engine may have written a mark by now.
+  if (!wasMade) await replaceOnSubject(bus, bus.subjects.catalog("flow"), new Uint8Array(), 0);
   return { wasLost };
 }
 

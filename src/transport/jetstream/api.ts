@@ -109,12 +109,7 @@ function answersAtAll(bus: Bus): Promise<boolean> {
  * that they never stored.
  */
 export function store(bus: Bus, subject: string, data: Uint8Array, after?: number): Promise<number> {
-  return storeIf(
-    bus,
-    subject,
-    data,
-    after === undefined ? undefined : { [wholeStreamCheck]: String(after) },
-  );
+  return storeIf(bus, subject, data, after === undefined ? undefined : { [wholeStreamCheck]: String(after) });
 }
 
 /** Stores a message only if `after` is still the last on its subject, or 0 for none. Says whether it did. */
