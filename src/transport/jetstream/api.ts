@@ -92,7 +92,7 @@ const fullDiskAdvice =
   ", though the broker is up. If this lasts, its disk is or was full: make room, then restart nats-server";
 /** Nor does a single server acknowledge a write that replaces a damaged message. A log's writes replace none. */
 const damageAdvice =
-  ". If that does not help, this subject's last record may have failed its checksum: see docs/loss.md in skald-sagas";
+  ". If that does not help, this subject's last record may have failed its checksum: restore its stream";
 const wholeStreamCheck = "Nats-Expected-Last-Sequence";
 const probeTimeoutMs = 250;
 
