@@ -5,7 +5,7 @@ import type { Erasure } from "../../core/erasure.js";
 import { SkaldError } from "../../core/errors.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
-import { replaceOnSubject, type StoredMessage } from "../../transport/jetstream/api.js";
+import { type StoredMessage, storeIfLast } from "../../transport/jetstream/api.js";
 import { readLast, walkStream } from "../../transport/jetstream/checked-reads.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
@@ -74,7 +74,7 @@ export function damagedAmendment(bus: Bus, seq: number): SkaldError {
 
 /** Says whether it was stored, which it is only if nobody has amended the message since that revision. */
 export function storeAmendment(bus: Bus, seq: number, amendment: Amendment, revision: number): Promise<boolean> {
-  return replaceOnSubject(bus, bus.subjects.amendment(seq), packTagged("amendment", amendment), revision);
+  return storeIfLast(bus, bus.subjects.amendment(seq), packTagged("amendment", amendment), revision);
 }
 
 /** The joined parts of a page's copy. Nothing if one is missing. */

@@ -90,6 +90,10 @@ export function streamInfo(bus: Bus, stream: string): Promise<StreamInfo> {
 /** After a write to its disk has failed, nats-server ignores the stream's writes, and tells a client nothing of why. */
 const fullDiskAdvice =
   ", though the broker is up. If this lasts, its disk is or was full: make room, then restart nats-server";
+/** Nor does a single server acknowledge a write that replaces a damaged message. A log's writes replace none. */
+const damageAdvice =
+  ". If that does not help, this subject's last record may have failed its checksum: restore its stream";
+const wholeStreamCheck = "Nats-Expected-Last-Sequence";
 const probeTimeoutMs = 250;
 
 function answersAtAll(bus: Bus): Promise<boolean> {
@@ -105,16 +109,11 @@ function answersAtAll(bus: Bus): Promise<boolean> {
  * that they never stored.
  */
 export function store(bus: Bus, subject: string, data: Uint8Array, after?: number): Promise<number> {
-  return storeIf(
-    bus,
-    subject,
-    data,
-    after === undefined ? undefined : { "Nats-Expected-Last-Sequence": String(after) },
-  );
+  return storeIf(bus, subject, data, after === undefined ? undefined : { [wholeStreamCheck]: String(after) });
 }
 
 /** Stores a message only if `after` is still the last on its subject, or 0 for none. Says whether it did. */
-export async function replaceOnSubject(bus: Bus, subject: string, data: Uint8Array, after: number): Promise<boolean> {
+export async function storeIfLast(bus: Bus, subject: string, data: Uint8Array, after: number): Promise<boolean> {
   try {
     await storeIf(bus, subject, data, { "Nats-Expected-Last-Subject-Sequence": String(after) });
     return true;
@@ -124,16 +123,21 @@ export async function replaceOnSubject(bus: Bus, subject: string, data: Uint8Arr
   }
 }
 
-/** On a cluster, the usual way to lose such a race is to meet the rival's write on its way. That counts as not stored too. */
-export async function unlessRivalWrites(error: unknown): Promise<false> {
-  if (!hasCode(error, Code.writeInFlight)) throw error;
-  return sleep(rivalWriteMs, false as const);
+/**
+ * `storeIfLast` for a caller who reads again after losing the race. On a cluster, the usual way to lose it is to meet the
+ * rival's write on its way. That counts as not stored too, though the rival's may never land.
+ */
+export function replaceOnSubject(bus: Bus, subject: string, data: Uint8Array, after: number): Promise<boolean> {
+  return storeIfLast(bus, subject, data, after).catch((error) => {
+    if (!hasCode(error, Code.writeInFlight)) throw error;
+    return sleep(rivalWriteMs, false);
+  });
 }
 
 async function storeIf(bus: Bus, subject: string, data: Uint8Array, headers: Headers | undefined): Promise<number> {
   const receipt = await bus.request(subject, data, requestTimeoutMs, headers).catch(async (error) => {
     if (error instanceof NoAnswer && error.why === "timeout" && (await answersAtAll(bus)))
-      error.message += fullDiskAdvice;
+      error.message += fullDiskAdvice + (headers?.[wholeStreamCheck] ? "" : damageAdvice);
     throw error;
   });
   const { seq } = readAnswer<{ seq?: number }>(receipt.data);
