@@ -15,7 +15,7 @@ import { readHeadPositions } from "./heads.js";
 import { packDecision } from "./journal.js";
 import { missingFrom, nextEpoch, type Release, withEnd, withEpoch } from "./log/checkpoint.js";
 import { CommitRounds } from "./log/commit-rounds.js";
-import { Log } from "./log/log.js";
+import { Log, PartitionLost } from "./log/log.js";
 import { lossShownBy, type Replay, replayLog } from "./log/reader.js";
 import { decisionRecord, Field, StoredSaga, type WholeRecord, wholeRecord } from "./log/records.js";
 import { StoredSagas } from "./log/stored-sagas.js";
@@ -108,6 +108,8 @@ export class PartitionStore {
 
   /** Journals one decision. `state` is what it leads to. */
   append(key: string, events: readonly SagaEvent[], state: SagaState, summary: Summary): Promise<void> {
+    // A closed log begins no block, so a changed entry would pass for durable with whoever still reads it.
+    if (this.log.signal.aborted) return Promise.reject(new PartitionLost(this.log.partition));
     const bytes = packDecision(events);
     let entry = this.entries.get(key);
     const known = entry !== undefined;

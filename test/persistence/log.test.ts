@@ -239,3 +239,11 @@ test("an owner does not trim a log that has been restored from a backup under it
   expect(owner.log.signal.reason.message).toContain("has lost acknowledged writes");
   expect(await size()).toMatchObject({ first_seq: 1, messages: 3 });
 });
+
+test("a decision that comes after the log has closed changes no entry", async () => {
+  const owner = await (await partition()).own();
+  await owner.write("a", 1);
+  owner.log.close();
+  for (const id of ["a", "b"]) await expect(owner.write(id, 2)).rejects.toMatchObject({ code: "unavailable" });
+  expect([owner.outputs("a"), owner.entries.size]).toEqual([[1], 1]);
+});
