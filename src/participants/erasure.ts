@@ -1,6 +1,7 @@
 // A process of participants' share of an erasure: the saga's rows, and what its subscribers have noted of its end.
 import { endedTopics } from "../choreography/event-type.js";
 import type { EventService } from "../choreography/service.js";
+import { commandName } from "../core/contract.js";
 import type { Remnant } from "../core/erasure.js";
 import { checkId, checkName } from "../core/names.js";
 import type { Bus } from "../transport/bus.js";
@@ -13,6 +14,8 @@ import type { Ledger, RowScope, RowSummary } from "./stores/ledger.js";
 /** Every process's answer to the survey `erase` when it names none. */
 export interface EraserReport extends FromProcess {
   readonly names: readonly string[];
+  /** Those that it serves, since processes may divide a participant's. An earlier release does not say. */
+  readonly commands?: readonly string[];
 }
 
 export interface EraseQuestion {
@@ -27,6 +30,8 @@ export interface EraseQuestion {
 
 export interface EraseAnswer {
   readonly remnants: readonly Omit<Remnant, "saga" | "id">[];
+  /** The commands of which it has a row of the saga, whether it still serves them or not. */
+  readonly found?: readonly string[];
 }
 
 type Served = ReadonlyMap<Participant, { readonly service: EventService | undefined }>;
@@ -37,15 +42,20 @@ const pageSize = 500;
 export function answerErasures(bus: Bus, served: Served): () => void {
   const id = processId();
   return answerSurvey(bus, "erase", async (body): Promise<EraserReport | EraseAnswer | undefined> => {
-    if (body.process === undefined) return { id, names: [...served.keys()].map(({ name }) => name) };
+    if (body.process === undefined) {
+      const participants = [...served.keys()];
+      const commands = participants.flatMap(({ contract }) => Object.values(contract).map(commandName));
+      return { id, names: participants.map(({ name }) => name), commands };
+    }
     if (body.process !== id) return undefined;
     const question = { ...body, saga: checkName(body.saga, "saga"), id: checkId(body.id) } as unknown as EraseQuestion;
     const remnants = [];
+    const found = new Set<string>();
     for (const [participant, { service }] of served) {
-      remnants.push(...(await emptyRows(bus, participant, question)), ...sentOn(participant, question));
+      remnants.push(...(await emptyRows(bus, participant, question, found)), ...sentOn(participant, question));
       await service?.eraseEnd(question.saga, question.id, question.runId);
     }
-    return { remnants };
+    return { remnants, found: [...found] };
   });
 }
 
@@ -53,6 +63,7 @@ async function emptyRows(
   bus: Bus,
   { name, store }: Participant,
   question: EraseQuestion,
+  found: Set<string>,
 ): Promise<EraseAnswer["remnants"]> {
   const { ledger } = store;
   const kept: RowSummary[] = [];
@@ -61,6 +72,7 @@ async function emptyRows(
     const keys = question.rows.flatMap((row) => (row.command === command ? [row.key] : []));
     const empty = async (rows: readonly RowSummary[]): Promise<void> => {
       const own = rows.filter(({ saga, id }) => saga === question.saga && id === question.id);
+      if (own.length > 0) found.add(command);
       kept.push(...(await emptyNow(bus, ledger, scope, own)));
     };
     if (keys.length > 0) await empty(await ledger.find(scope, keys));

@@ -12,6 +12,7 @@ import { ArchiveWindow } from "../../src/persistence/archive/retention.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { api, fetchFromLeader, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { updateStream } from "../../src/transport/jetstream/streams.js";
+import { answerSurvey } from "../../src/transport/survey.js";
 import { worldOn } from "../choreography/fixtures.js";
 import { describeSqlStores, sql } from "../participants/backends.js";
 import { capturedLogger, message } from "../participants/fixtures.js";
@@ -222,6 +223,34 @@ test("it names a participant that is divided between databases, if one of them f
   });
   away.mockRestore();
   expect((await s.client.erase(sale, "a", why)).complete).toBe(true);
+});
+
+test("it names a command whose process is away, though another process of its participant answers", async () => {
+  const run = ({ input }) => input;
+  const charging = implement({ charge: till.charge }, memory(), { charge: { run } });
+  const s = await shop({ participants: [charging] });
+  await s.serve([implement({ hold: till.hold }, memory(), { hold: { run, undo() {} } })]);
+  s.bus.timings = { ...s.bus.timings, surveyParticipantsMs: 1000 };
+  await s.sell("a", card);
+  await s.serving.stop();
+  const remnants = [{ participant: "till", message: expect.stringContaining("did not answer for till.charge,") }];
+  expect(await s.client.erase(sale, "a", why)).toMatchObject({ complete: false, remnants });
+  // As an earlier release answers.
+  const unsaid = (body) => (body.process ? body.process === "old" && { remnants: [] } : { id: "old", names: ["till"] });
+  cleanUp(answerSurvey(s.bus, "erase", (body) => unsaid(body) || undefined));
+  expect(await s.client.erase(sale, "a", why)).toMatchObject({ complete: false, remnants });
+  await s.serve([charging]);
+  expect((await s.client.erase(sale, "a", why)).complete).toBe(true);
+});
+
+test("a command that is no longer served is erased by the process that has its rows", async () => {
+  const store = memory();
+  const s = await shop({ participants: [tillOn(store)] });
+  s.bus.timings = { ...s.bus.timings, surveyParticipantsMs: 1000 };
+  await s.sell("a", card);
+  await s.serving.stop();
+  await s.serve([implement({ charge: till.charge }, store, { charge: { run: ({ input }) => input } })]);
+  for (const _ of ["first", "repeat"]) expect((await s.client.erase(sale, "a", why)).complete).toBe(true);
 });
 
 test("it names the dead letter of a start that came after it", async () => {

@@ -25,11 +25,11 @@ const awaitRetriesMs = 2000;
 const pollMs = 200;
 
 export async function eraseAtParticipants(bus: Bus, runs: readonly ErasedRun[]): Promise<Remnant[]> {
-  const needed = runs.flatMap(participantsOf);
+  const needed = runs.flatMap(commandsOf);
   const find = (): Promise<EraserReport[]> => survey(bus, "erase", { withinMs: bus.timings.surveyParticipantsMs });
   const first = await find();
   // A busy process can miss one survey.
-  const all = needed.every((name) => first.some(({ names }) => names.includes(name)))
+  const all = needed.every((name) => first.some(({ commands }) => commands?.includes(name)))
     ? first
     : [...first, ...(await find())];
   const processes = [...new Map(all.map((each) => [each.id, each])).values()];
@@ -42,9 +42,12 @@ export async function eraseAtParticipants(bus: Bus, runs: readonly ErasedRun[]):
   }
 }
 
-function participantsOf({ rows, searched }: ErasedRun): string[] {
-  const commands = [...rows.map(({ command }) => command), ...searched];
-  return [...new Set(commands.map((command) => command.slice(0, command.indexOf("."))))];
+function commandsOf({ rows, searched }: ErasedRun): string[] {
+  return [...new Set([...rows.map(({ command }) => command), ...searched])];
+}
+
+function participantsOf(run: ErasedRun): string[] {
+  return [...new Set(commandsOf(run).map((command) => command.slice(0, command.indexOf("."))))];
 }
 
 /** A process that has failed is not asked about further sagas. */
@@ -56,12 +59,14 @@ async function eraseRun(
 ): Promise<Remnant[]> {
   const { saga, id } = run;
   const found = new Map<string, Remnant>();
+  const reached = new Set(processes.flatMap(({ commands = [] }) => commands));
   const askOne = async (process: EraserReport): Promise<void> => {
     try {
       for (let start = 0; start < Math.max(1, run.rows.length) && !failures.has(process); start += rowsPerQuestion) {
         const rows = run.rows.slice(start, start + rowsPerQuestion);
         const question = { ...run, process: process.id, rows, searched: start === 0 ? run.searched : [] };
         const answer = await ask<EraseAnswer>(bus, bus.subjects.survey("erase"), question, bus.timings.rowsAnswerMs);
+        for (const command of answer.found ?? []) reached.add(command);
         for (const each of answer.remnants) found.set(`${each.participant} ${each.message}`, { saga, id, ...each });
       }
     } catch (error) {
@@ -73,10 +78,13 @@ async function eraseRun(
     const serving = processes.filter(({ names }) => names.includes(participant));
     // One success does not make up for a failure, since the processes may divide the commands between databases.
     const failed = serving.find((process) => failures.has(process));
-    if (serving.length > 0 && !failed) return [];
+    const missed = commandsOf(run).filter((command) => command.startsWith(`${participant}.`) && !reached.has(command));
+    if (missed.length === 0 && !failed) return [];
     const why = failed
       ? `failed to empty its rows: ${failures.get(failed)}`
-      : "did not answer, so its rows are as they were: it is away, of an earlier release, or in another language";
+      : serving.length > 0
+        ? `did not answer for ${missed.join(", ")}, so those rows may be as they were: their process is away, of an earlier release, or in another language`
+        : "did not answer, so its rows are as they were: it is away, of an earlier release, or in another language";
     return [{ saga, id, where: "participant", participant, message: `${participant} ${why}` }];
   });
   return [...unreached, ...found.values()];
