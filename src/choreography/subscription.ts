@@ -153,7 +153,8 @@ export class Subscription {
     }
     const { run, reconcile, record, keyLifetime } = handler;
     // A result that nothing records need not be JSON.
-    const calling = (hook: typeof run) => (): unknown => andThen(hook(context), record ? (result) => result : nothing);
+    const calling = (hook: typeof run) => (): unknown =>
+      andThen(hook.call(handler, context), record ? (result) => result : nothing);
     return new OutsideBarrier(
       this.#terms,
       {
@@ -162,7 +163,7 @@ export class Subscription {
         run: calling(run),
         reconcile: reconcile && calling(reconcile),
         record: ({ verdict, ...context }) =>
-          verdict.outcome === "done" && record?.({ ...inTransaction(context), result: verdict.output }),
+          verdict.outcome === "done" && record?.call(handler, { ...inTransaction(context), result: verdict.output }),
         undo: nothing,
       },
       rows,
