@@ -42,6 +42,7 @@ export class Feed {
   #retentionMs = Infinity;
   #madeAt = 0;
   #hasOpened = false;
+  #hasEnded = false;
 
   constructor(parts: FeedParts, subscription: Subscription) {
     const { bus, registry, loops } = parts;
@@ -61,6 +62,10 @@ export class Feed {
 
   get isOpen(): boolean {
     return this.#reading !== undefined;
+  }
+
+  get hasEnded(): boolean {
+    return this.#hasEnded;
   }
 
   /** Until it has opened, it may have no consumer that would keep the events after this time from being trimmed. */
@@ -107,6 +112,12 @@ export class Feed {
     this.#reading = undefined;
   }
 
+  /** Refuses skipped events from now on, so that no handler runs once this has resolved. */
+  end(): Promise<unknown> {
+    this.#hasEnded = true;
+    return this.#finished;
+  }
+
   /** Delivers those events among some messages of the stream of which the subscriber's database has no trace. */
   async deliverSkipped(messages: readonly StoredMessage[]): Promise<void> {
     const { bus, registry, dispatcher } = this.#parts;
@@ -119,11 +130,14 @@ export class Feed {
     for (let start = 0; start < events.length; start += lookUpsAtOnce) {
       const skipped = await dispatcher.unknownAmong(this.subscription, events.slice(start, start + lookUpsAtOnce));
       if (skipped.length === 0) continue;
+      if (this.#hasEnded) throw new Error("the subscriber has stopped");
       const about = { participant: registry.name, topic: this.topic, count: skipped.length };
       // A stand-in is for a page that an erasure took from under the consumer.
       if (messages.some(({ data }) => data.length > 0))
         bus.logger.error(about, "the broker's consumer has skipped events; they are delivered now");
-      await this.#deliver(skipped);
+      const delivering = this.#deliver(skipped);
+      this.#finished = Promise.allSettled([this.#finished, delivering]).then(() => {});
+      await delivering;
     }
   }
 

@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
 import { messageOf } from "../core/errors.js";
+import { within } from "../runtime/maybe-promise.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { EventMeter } from "../telemetry/event-meter.js";
 import type { Monitor } from "../telemetry/monitor.js";
@@ -122,8 +123,11 @@ export class EventService {
   async stop(): Promise<void> {
     await this.#parts.loops.stop();
     await Promise.all(this.#feeds.map((feed) => feed.finished));
-    // A clean stop leaves nothing unverified, which a later trim or expiry would put in doubt.
-    if (this.#parts.bus.connected && this.#feeds.length > 0) await this.#finishVerifying().catch(() => {});
+    // A round that is given up is as safe as one that a crash cuts short: the next start goes on from its position.
+    await within(this.#finishVerifying(), this.#parts.bus.timings.finishVerifyingMs, "verifying").catch((error) => {
+      this.#logger.warn({ error: messageOf(error) }, "its last events will be verified at its next start");
+    });
+    await Promise.all(this.#feeds.map((feed) => feed.end()));
   }
 
   #startUpkeep(): void {
@@ -181,14 +185,24 @@ export class EventService {
       await board.announce();
       return more.includes(true);
     };
-    this.#finishVerifying = round;
-    loops.keep("announcing its events", async () => {
+    const keepVerifying = async (): Promise<void> => {
       for (let goOn = true; goOn; ) {
         const more = await round();
         const pauses = this.#feeds.map((feed) => (feed.isOpen ? feed.retentionMs / 4 : reopenAfterMs));
         goOn = await loops.pause(more ? 0 : Math.min(bus.timings.verifyEventsEveryMs, ...pauses));
       }
+    };
+    let verifying: Promise<void> | undefined;
+    loops.keep("announcing its events", () => {
+      verifying = keepVerifying();
+      // A stop waits for the round in progress under its own deadline, since a locked database can hold it for minutes.
+      return untilAborted(verifying, loops.signal);
     });
+    this.#finishVerifying = async () => {
+      await verifying?.catch(() => {});
+      // A clean stop leaves nothing unverified, which a later trim or expiry would put in doubt.
+      if (bus.connected && this.#feeds.some((feed) => !feed.hasEnded)) await round().catch(() => {});
+    };
   }
 
   async #trim(): Promise<void> {
@@ -223,4 +237,13 @@ export class EventService {
     );
     return this.#streams;
   }
+}
+
+function untilAborted(work: Promise<void>, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const leave = (): void => resolve();
+    if (signal.aborted) leave();
+    signal.addEventListener("abort", leave);
+    work.then(resolve, reject).finally(() => signal.removeEventListener("abort", leave));
+  });
 }

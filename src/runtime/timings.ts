@@ -64,6 +64,8 @@ export const defaultTimings = {
   greetReplicasEveryMs: 5000,
   /** How often a participant checks the streams of events against its database. */
   verifyEventsEveryMs: 3000,
+  /** How long a participant that is stopping waits for its last such checks. */
+  finishVerifyingMs: 5000,
 
   /** How long a survey waits for its first answer. */
   surveyFirstAnswerMs: 3000,

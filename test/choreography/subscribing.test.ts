@@ -1,15 +1,19 @@
+import { join } from "node:path";
+import Libsql from "libsql";
 import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
+import { Dispatcher } from "../../src/choreography/dispatcher.js";
 import { mendEventLetter } from "../../src/choreography/streams/letter-actions.js";
 import { retryEventLetter } from "../../src/choreography/streams/letters.js";
 import { trimEvents } from "../../src/choreography/streams/trim.js";
 import { Verifier } from "../../src/choreography/witness/verifier.js";
-import { event, memory, startParticipants, subscriber } from "../../src/index.js";
+import { event, memory, sqlite, startParticipants, subscriber } from "../../src/index.js";
 import { serving } from "../../src/participants/implement.js";
+import { within } from "../../src/runtime/maybe-promise.js";
 import { api } from "../../src/transport/jetstream/api.js";
-import { describeStores } from "../participants/backends.js";
+import { describeStores, openSqlite } from "../participants/backends.js";
 import { crashAt } from "../participants/fixtures.js";
-import { type Broker, cleanUp, startBroker, startCluster, until } from "../support/index.js";
+import { type Broker, cleanUp, startBroker, startCluster, tempDir, until } from "../support/index.js";
 import { Echoed, envelope, Rang, worldOn } from "./fixtures.js";
 
 let broker: Broker;
@@ -336,4 +340,63 @@ test("a subscription cannot be added while its participant is served", async () 
   const ear = noting([]);
   await (await worldOn(broker)).serve([ear]);
   expect(() => ear.on(Echoed, { run() {} })).toThrow("before it is served");
+});
+
+test("every hook of an outside subscription is called as a method of its handler", async () => {
+  const calls = [];
+  const ear = subscriber("ear", memory()).on(Rang, {
+    outside: true,
+    from: "oldest",
+    keyLifetime: 1000,
+    run() {
+      calls.push(`run ${this.from}`);
+    },
+    reconcile() {
+      calls.push(`reconcile ${this.from}`);
+    },
+    record() {
+      calls.push(`record ${this.from}`);
+    },
+  });
+  const subscription = ear[serving].registry.subscriptions.get("Rang");
+  await subscription.deliver(envelope(1), { now: () => 0, ...crashAt("afterCall") });
+  expect(await subscription.deliver(envelope(1), { now: () => 5000 })).toBeUndefined();
+  expect(calls).toEqual(["run oldest", "reconcile oldest", "record oldest"]);
+});
+
+test("a stop does not wait out a locked database to verify", async () => {
+  const world = await worldOn(broker);
+  world.bus.timings = { ...world.bus.timings, verifyEventsEveryMs: 3_600_000, finishVerifyingMs: 50 };
+  const file = join(tempDir(), "ear.db");
+  const store = sqlite(openSqlite(Libsql, file), { timeout: "1h" });
+  const running = await world.serve([subscriber("ear", store).on(Rang, { run() {} })]);
+  await world.send(envelope(1));
+  await running.handled(1);
+  const other = openSqlite(Libsql, file);
+  other.exec("BEGIN IMMEDIATE");
+  cleanUp(() => other.exec("ROLLBACK"));
+  await within(running.stop(), 20_000, "the stop");
+});
+
+test("a round of verifying that a stop has given up on starts no handler", async () => {
+  const world = await worldOn(broker);
+  world.bus.timings = { ...world.bus.timings, finishVerifyingMs: 50 };
+  const heard = [];
+  const running = await world.serve([noting(heard)]);
+  await world.send(envelope(1));
+  await running.handled(1);
+  let resume: (skipped: unknown) => void;
+  const held = new Promise((resolve) => (resume = resolve));
+  const lookUp = vi.spyOn(Dispatcher.prototype, "unknownAmong").mockImplementation(() => held);
+  const rounds = vi.spyOn(Verifier.prototype, "verify");
+  cleanUp(() => [lookUp.mockRestore(), rounds.mockRestore(), resume([])]);
+  await world.send(envelope(2));
+  await running.handled(2);
+  await until("the look-up", () => lookUp.mock.calls.length > 0);
+  await within(running.stop(), 20_000, "the stop");
+  const delivering = vi.spyOn(Dispatcher.prototype, "first");
+  cleanUp(() => delivering.mockRestore());
+  resume(lookUp.mock.calls[0][1]);
+  await expect(rounds.mock.results.at(-1).value).rejects.toThrow("stopped");
+  expect(delivering).not.toHaveBeenCalled();
 });
