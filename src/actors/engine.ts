@@ -65,7 +65,7 @@ const engineOptions: OptionNames<EngineOptions> = {
   stepTimeout: true,
   retryFor: true,
   retention: true,
-  shortenRetention: true,
+  shortenRetention: "boolean",
   warnAfter: true,
   partitions: true,
   replicas: true,

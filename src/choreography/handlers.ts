@@ -65,7 +65,6 @@ export interface EndedFilter {
 }
 
 const choices: Record<string, readonly unknown[]> = {
-  outside: [true, false],
   from: ["oldest", "now"],
   status: ["completed", "compensated"],
 };
@@ -73,7 +72,7 @@ const hooks = ["run", "reconcile", "record"];
 const outsideOnly = ["reconcile", "record", "keyLifetime"];
 const eventOptions: OptionNames<EventHandler<unknown, unknown>> = {
   run: true,
-  outside: true,
+  outside: "boolean",
   reconcile: true,
   record: true,
   keyLifetime: true,

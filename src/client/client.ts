@@ -126,7 +126,7 @@ export class Client {
     id: string | number,
     options: { readonly history?: boolean } = {},
   ): Answered<Saga, Output> {
-    checkOptions("get()", options, { history: true });
+    checkOptions("get()", options, { history: "boolean" });
     return this.#ask("get", saga, { id: checkId(id), history: options.history });
   }
 
@@ -173,7 +173,13 @@ export class Client {
       readonly undoing?: boolean;
     },
   ): Answered<Saga, Output> {
-    checkOptions("resolve()", options, { ...requestOptions, verdict: true, output: true, step: true, undoing: true });
+    checkOptions("resolve()", options, {
+      ...requestOptions,
+      verdict: true,
+      output: true,
+      step: true,
+      undoing: "boolean",
+    });
     return this.#ask("admin.resolve", saga, {
       ...requestBody(id, options),
       output: toOptionalPayload(options.output, "output"),

@@ -76,7 +76,7 @@ const optionsOf: { readonly [Kind in Node["kind"]]: OptionNames<StepOptions[Kind
   pivot: { when: true, timeout: true, retryFor: true, expose: true },
   retryable: { when: true, retryFor: true, expose: true },
   undoOnly: { retryFor: true },
-  wait: { when: true, timeout: true, optional: true, sensitive: true },
+  wait: { when: true, timeout: true, optional: "boolean", sensitive: true },
   sleep: { when: true },
   failIf: { code: true, data: true },
   firstOf: { when: true },

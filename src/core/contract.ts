@@ -96,7 +96,7 @@ export function contract<const Specs extends Record<string, CommandSpec>>(
       input: true,
       output: true,
       rejects: true,
-      undoable: true,
+      undoable: "boolean",
       limit: true,
       sensitive: true,
     });

@@ -3,8 +3,11 @@ import { SkaldError } from "./errors.js";
 
 type NameOf<Options> = Options extends unknown ? keyof Options : never;
 
-/** Every option of a type and no other, so an option that is added to the type must be added here to compile. */
-export type OptionNames<Options> = Readonly<Record<NameOf<NonNullable<Options>>, true>>;
+/**
+ * Every option of a type and no other, so an option that is added to the type must be added here to compile.
+ * Mark one that takes only a boolean as "boolean", and its value is checked too.
+ */
+export type OptionNames<Options> = Readonly<Record<NameOf<NonNullable<Options>>, true | "boolean">>;
 
 /**
  * Refuses options that would otherwise be ignored, leaving a default in their place. `owner` names what takes them,
@@ -18,6 +21,13 @@ export function checkOptions<Options>(owner: string, given: Options, known: NoIn
   }
   for (const name of Object.keys(given as object)) {
     if (!Object.hasOwn(known, name)) throw unknownOption(owner, name.slice(0, 80), Object.keys(known));
+  }
+  for (const [name, mark] of Object.entries(known)) {
+    if (mark !== "boolean") continue;
+    const value = (given as Record<string, unknown>)[name];
+    // The text "false", as from an environment variable, would count as true.
+    if (value !== undefined && typeof value !== "boolean")
+      throw new SkaldError("invalid", `${owner} needs true or false for ${name}`);
   }
 }
 

@@ -53,7 +53,7 @@ export async function migrateSagas(bus: Bus, options: MigrateOptions): Promise<M
     from: true,
     to: true,
     id: true,
-    preview: true,
+    preview: "boolean",
     onSaga: true,
     by: true,
     reason: true,

@@ -46,7 +46,7 @@ const participantOptions: OptionNames<ParticipantOptions> = {
   maxInFlight: true,
   handlerTimeout: true,
   keepRowsFor: true,
-  keepPayloads: true,
+  keepPayloads: "boolean",
   pruneEvery: true,
   keepEventsFor: true,
   maxEventBytes: true,

@@ -86,7 +86,7 @@ const entrantOptions: OptionNames<Entrant> = {
   input: true,
   id: true,
   signals: true,
-  mayTimeOut: true,
+  mayTimeOut: "boolean",
 };
 
 /** Says how to put a saga and its participants through faults. Give it to `explore`, or export it for `skald check`. */

@@ -10,8 +10,8 @@ const exploreOptions: OptionNames<ExploreOptions> = {
   faults: true,
   samples: true,
   seed: true,
-  prune: true,
-  reveal: true,
+  prune: "boolean",
+  reveal: "boolean",
   signal: true,
   onProgress: true,
 };
@@ -47,7 +47,7 @@ export async function explore(check: Check, options: ExploreOptions = {}): Promi
  */
 export async function faultScenario(check: Check, schedule: FaultSchedule): Promise<string> {
   requireCheck(check);
-  checkOptions("the schedule", schedule, { faults: true, case: true, rival: true, overlap: true });
+  checkOptions("the schedule", schedule, { faults: true, case: true, rival: "boolean", overlap: true });
   const { overlap } = schedule;
   if (overlap !== undefined && !(Array.isArray(overlap) && overlap.length === 2)) {
     throw new SkaldError("invalid", 'overlap must name two messages, such as ["run stock", "rival\'s run stock"]');

@@ -82,6 +82,22 @@ test.each([
   });
 });
 
+test.each([
+  ["optional", (wrong) => begin().waitFor("go", Empty, { timeout: "1h", ...wrong })],
+  ["undoable", (wrong) => contract("bell", { ring: { ...ring, ...wrong } })],
+  ["keepPayloads", (wrong) => skald.startParticipants(bus, [outside], wrong)],
+  ["shortenRetention", (wrong) => skald.startEngine(bus, { sagas: [call], ...wrong })],
+  ["preview", (wrong) => skald.migrateSagas(bus, { saga: call, ...wrong })],
+  ["undoing", (wrong) => client.resolve(call, 1, { verdict: "done", ...wrong })],
+])("%s must be a boolean", async (name, act) => {
+  for (const value of ["true", "false", 0, null]) {
+    await expect(async () => act({ [name]: value })).rejects.toMatchObject({
+      code: "invalid",
+      message: expect.stringContaining(`needs true or false for ${name}`),
+    });
+  }
+});
+
 test("connect does not pass over a server that is given in another way", async () => {
   const { url } = await startBroker();
   const env = { NATS_URL: url };

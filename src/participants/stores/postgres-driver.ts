@@ -54,13 +54,11 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     checkOptions("a PostgreSQL store", options, {
       timeout: true,
       isolation: true,
-      shareTransactions: true,
+      shareTransactions: "boolean",
       keys: true,
       keysFile: true,
     });
     const { timeout = defaultStoreTimeout, isolation, shareTransactions = false } = options;
-    if (typeof shareTransactions !== "boolean")
-      throw new SkaldError("invalid", "shareTransactions must be true or false");
     if (isolation !== undefined && !isolationLevels.includes(isolation)) {
       throw new SkaldError("invalid", `isolation must be one of: ${isolationLevels.join(", ")}`);
     }

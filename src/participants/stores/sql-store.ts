@@ -25,7 +25,7 @@ export function sqlStore<Tx>(driver: Driver<Tx>, keys: KeyOptions = {}): Store<T
   const events = new SqlEvents(driver, cipher, () => andThen(openEvents(), rows.open));
   const ledger = new SqlLedger(driver, rows.open);
   const transaction: Store<Tx>["transaction"] = async (work, options = {}) => {
-    checkOptions("transaction()", options, { idempotent: true });
+    checkOptions("transaction()", options, { idempotent: "boolean" });
     const name = String(wrappedWork.get(work) ?? work);
     const sharing = options.idempotent === true ? { kind: name } : undefined;
     return driver.transaction(({ tx, guard }) => guard.call(name, () => work(tx), warn), sharing);
