@@ -27,27 +27,32 @@ export function read(schema: Schema, sent: Payload | undefined, label: string): 
 }
 
 /**
- * `reread` for the opaque parts of a kept value. A default inside one, such as a random id, would come out anew at each
+ * `parseAgain` for the opaque parts of a kept value. A default inside one, such as a random id, would come out anew at each
  * read. So the schema is given the one that was kept, and if it cannot take that, this throws.
  */
-export function* rereadKept(schema: Schema, sent: Payload | undefined, kept: Kept, label: string): Stepwise<unknown> {
+export function* parseKeptAgain(
+  schema: Schema,
+  sent: Payload | undefined,
+  kept: Kept,
+  label: string,
+): Stepwise<unknown> {
   const paths = kept.parsing?.opaque ?? [];
   const stored = paths.map((path) => valueAt(kept.value, path) as Payload);
-  const parsed = yield* reread(schema, sent, label);
+  const parsed = yield* parseAgain(schema, sent, label);
   const today = likenessesIn(parsed, kept);
   if (samePayload(today, stored)) return parsed;
   // An id's class often has one field, which holds what it was made from.
   const unwrapped = paths.reduce((value, path) => copyWith(value, path, soleField(valueAt(value, path))), kept.value);
   for (const source of [kept.value, unwrapped]) {
     try {
-      const withDefaults = yield* reread(schema, filledFrom(source, sent), label);
+      const withDefaults = yield* parseAgain(schema, filledFrom(source, sent), label);
       if (samePayload(likenessesIn(withDefaults, kept), stored)) return withDefaults;
     } catch {
       // The schema does not take this likeness for its input.
     }
   }
   // A part that differs in the same way each time is the work of a schema that has been deployed since.
-  const again = likenessesIn(yield* reread(schema, sent, label), kept);
+  const again = likenessesIn(yield* parseAgain(schema, sent, label), kept);
   const unsteady = paths.find((_, index) => !samePayload(today[index], again[index]));
   if (!unsteady) return parsed;
   throw new SkaldError(
@@ -73,12 +78,12 @@ function filledFrom(source: Payload | undefined, sent: Payload | undefined): Pay
 }
 
 /** Parses a payload that was accepted once, with a schema that may have got stricter since. */
-export function* reread(schema: Schema, sent: Payload | undefined, label: string): Stepwise<unknown> {
+export function* parseAgain(schema: Schema, sent: Payload | undefined, label: string): Stepwise<unknown> {
   try {
     return yield parse(schema, clonePayload(sent), label);
   } catch (error) {
     if (!(error instanceof SkaldError)) throw error;
-    return yield* rereadParts(schema, sent, error);
+    return yield* parsePartsAgain(schema, sent, error);
   }
 }
 
@@ -102,7 +107,7 @@ type ZodCheck = { readonly _zod?: { readonly def?: { readonly check?: string } }
 const plainTypes = ["string", "number", "bigint", "boolean", "date", "enum", "picklist", "literal"];
 
 /** What is new in the schema stays absent, and what it now refuses stays as sent, unless it may have been transformed. */
-function* rereadParts(schema: Schema, sent: Payload | undefined, refusal: SkaldError): Stepwise<unknown> {
+function* parsePartsAgain(schema: Schema, sent: Payload | undefined, refusal: SkaldError): Stepwise<unknown> {
   if (sent === undefined || sent === null) return sent;
   const parts = schema as unknown as Parts;
   const { type = "", element, item, wrapped, def, pipe } = parts;
@@ -116,7 +121,7 @@ function* rereadParts(schema: Schema, sent: Payload | undefined, refusal: SkaldE
     try {
       return yield parse(inner, clonePayload(value), "");
     } catch {
-      return yield* rereadParts(inner, value, refusal);
+      return yield* parsePartsAgain(inner, value, refusal);
     }
   };
   const [fields, each, inner] = [fieldsOf(parts), element ?? item, wrapped ?? def?.innerType];

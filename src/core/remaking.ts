@@ -2,15 +2,21 @@
 
 import { findStep, type SagaDefinition, type Step } from "./definition.js";
 import { SkaldError } from "./errors.js";
-import { type Kept, type Parsing, restore } from "./kept.js";
-import { clonePayload } from "./payload.js";
-import { type Reading, rereadKept } from "./reading.js";
+import { type Kept, likenessesIn, type Parsing, restore } from "./kept.js";
+import { clonePayload, type Payload, samePayload } from "./payload.js";
+import { parseKeptAgain, type Reading } from "./reading.js";
 import type { Schema } from "./schema.js";
 import type { SagaState } from "./state.js";
 import { drive, isThenable } from "./stepwise.js";
 
-/** A decision cannot wait, so what an asynchronous schema gives is fetched before it, once for each replay. */
-const late = new WeakMap<Parsing, { parsed: unknown } | { error: unknown }>();
+interface Fetched {
+  readonly parsed: unknown;
+  /** What its opaque parts looked like before saga code got them, if it has since they were last compared. */
+  lentAs?: Payload[];
+}
+
+/** A decision cannot wait, so what an asynchronous schema gives is fetched before it, and kept while it is unchanged. */
+const late = new WeakMap<Parsing, Fetched | { error: unknown }>();
 const synchronous = new WeakSet<Parsing>();
 
 export function resultSchema(step: Step | undefined): Schema | undefined {
@@ -23,8 +29,11 @@ export function remake(schema: Schema, kept: Kept, label: string): unknown {
   if (!parsing?.opaque) return clonePayload(kept.value);
   const known = late.get(parsing);
   if (known && "error" in known) throw known.error;
-  if (known) return restore(kept, known.parsed);
-  const parsed = drive(rereadKept(schema, parsing.sent, kept, label));
+  if (known) {
+    known.lentAs ??= likenessesIn(known.parsed, kept);
+    return restore(kept, known.parsed);
+  }
+  const parsed = drive(parseKeptAgain(schema, parsing.sent, kept, label));
   return restore(kept, atOnce(parsed, "a schema that was synchronous for this payload is not any more"));
 }
 
@@ -63,15 +72,24 @@ function prepare(
   label: string,
   waits: Promise<unknown>[],
 ): void {
-  if (synchronous.has(parsing) || "parsed" in (late.get(parsing) ?? {})) return;
+  if (synchronous.has(parsing) || isAsFetched(parsing)) return;
   const remember = (parsed: unknown): unknown => late.set(parsing, { parsed });
   const fail = (error: unknown): unknown => late.set(parsing, { error });
   late.delete(parsing);
   try {
-    const parsed = drive(rereadKept(schema, parsing.sent, { value, parsing }, label));
+    const parsed = drive(parseKeptAgain(schema, parsing.sent, { value, parsing }, label));
     if (isThenable(parsed)) waits.push(parsed.then(remember, fail));
     else synchronous.add(parsing);
   } catch (error) {
     fail(error);
   }
+}
+
+/** A change that saga code has made would last until the next replay, so the saga's way would depend on when that comes. */
+function isAsFetched(parsing: Parsing): boolean {
+  const known = late.get(parsing);
+  if (!known || "error" in known) return false;
+  if (known.lentAs && !samePayload(known.lentAs, likenessesIn(known.parsed, { parsing }))) return false;
+  known.lentAs = undefined;
+  return true;
 }

@@ -60,6 +60,22 @@ describe("a schema may parse into anything", () => {
     });
   });
 
+  test.each([
+    ["synchronous", (schema) => schema],
+    ["asynchronous", slow],
+  ])("and code that changes it leaves nothing that a restart would lose, if it is %s", async (_, wrap) => {
+    const definition = begin(wrap(z.array(z.string()).transform((tags) => new Set(tags))))
+      .check("first", command(Any), ({ input }) => input.add("b").size)
+      .check("second", command(Any), ({ input }) => input.add("c").size)
+      .returns(({ input }) => [...input]);
+    const run = await started(definition, ["a"]);
+    while (run.sends.length > 0) {
+      const [{ task, op }] = run.sends;
+      await run.feed({ type: "replied", key: task.key, op, reply: { outcome: "done", output: {} } });
+    }
+    expect([fullAnswerOf(run.state).output, (await play(definition, ["a"])).output]).toEqual([["a"], ["a"]]);
+  });
+
   test("in the items of each, and in what a child saga takes and returns", async () => {
     const child = saga("double", { version: 1, input: decimal })
       .check("wait", command(Any), () => ({}))

@@ -5,7 +5,7 @@ import { refuseRepeat } from "../../core/conversions.js";
 import { type Conversion, type Kept, restore } from "../../core/kept.js";
 import { clonePayload, type Payload, samePayload } from "../../core/payload.js";
 import type { Verdict } from "../../core/protocol.js";
-import { read, reread, rereadKept } from "../../core/reading.js";
+import { parseAgain, parseKeptAgain, read } from "../../core/reading.js";
 import { refusingMisfit } from "../../core/retry-reply.js";
 import type { Schema } from "../../core/schema.js";
 import { drive } from "../../core/stepwise.js";
@@ -57,7 +57,7 @@ export function recall(
   if (seen === "asSent") return clonePayload(sent);
   if (seen && !seen.parsing?.opaque) return clonePayload(seen.value);
   return refusingMisfit([sent, seen?.value], () =>
-    andThen(drive(seen ? rereadKept(schema, sent, seen, label) : reread(schema, sent, label)), (remade) =>
+    andThen(drive(seen ? parseKeptAgain(schema, sent, seen, label) : parseAgain(schema, sent, label)), (remade) =>
       seen ? restore(seen, remade, exactly) : remade,
     ),
   );
