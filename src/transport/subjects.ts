@@ -56,19 +56,23 @@ export class Subjects {
     return `${this.namespace}.replicas.${token(participant)}`;
   }
 
-  /** Names the run, step and op, so that a late reply counts for its own op only, at whichever engine owns the saga. */
-  reply(partition: number, op: Op, commandKey: string, sagaKey: string): string {
-    return `${this.namespace}.reply.${partition}.${op}.${commandKey}.${Buffer.from(sagaKey).toString("base64url")}`;
+  /**
+   * Names the run, step and op, so that a late reply counts for its own op only, at whichever engine owns the saga.
+   * With `owner`, it also tells whose attempt the reply answers.
+   */
+  reply(partition: number, op: Op, commandKey: string, sagaKey: string, owner?: string): string {
+    const subject = `${this.namespace}.reply.${partition}.${op}.${commandKey}.${Buffer.from(sagaKey).toString("base64url")}`;
+    return owner ? `${subject}.${owner}` : subject;
   }
 
   replies(partition: number): string {
     return `${this.namespace}.reply.${partition}.>`;
   }
 
-  parseReply(subject: string): { op: Op; commandKey: string; sagaKey: string } | undefined {
-    const [, , , op, commandKey, saga] = subject.split(".");
+  parseReply(subject: string): { op: Op; commandKey: string; sagaKey: string; owner?: string } | undefined {
+    const [, , , op, commandKey, saga, owner] = subject.split(".");
     if ((op !== "run" && op !== "undo" && op !== "settle") || !commandKey || !saga) return undefined;
-    return { op, commandKey, sagaKey: Buffer.from(saga, "base64url").toString() };
+    return { op, commandKey, sagaKey: Buffer.from(saga, "base64url").toString(), owner };
   }
 
   deadLetter(saga: string): string {

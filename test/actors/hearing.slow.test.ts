@@ -7,6 +7,7 @@ import { expect, test, vi } from "vitest";
 import { z } from "zod";
 import { checkHealth } from "../../src/operator/health.js";
 import { listLetters } from "../../src/operator/letters.js";
+import { encode } from "../../src/transport/codec.js";
 import { api } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
 import { openSqlite } from "../participants/backends.js";
@@ -219,6 +220,29 @@ test("a participant's other database does not speak for the one that is away, an
   await serve(contracts.bank, memory());
   expect(await s.client.cancel(order, "bare")).toMatchObject({ status: "compensated" });
   expect(await listLetters(s.bus, { open: true })).toEqual([]);
+});
+
+test("a verdict speaks for its witness only if it answers the new owner's attempt", async () => {
+  const s = await shop();
+  await s.stop("bank");
+  const attempts = [];
+  s.bus.subscribe("skald.cmd.bank.act", (message) => void attempts.push(message));
+  const answer = ({ reply }) => s.bus.publish(reply, encode({ outcome: "done", output: {} }));
+  await s.go("held");
+  const former = await until("the attempt", () => attempts[0]);
+  await s.stopEngine();
+  await s.bus.flush();
+  attempts.length = 0;
+  await s.startEngine();
+  await until("the new owner's attempt", () => attempts[0]);
+  answer(former);
+  await s.reaches(order, "held", "completed");
+  await expect(s.once.cancel(order, "bare")).rejects.toThrow("bank.act has not been heard");
+  s.bus.subscribe("skald.cmd.bank.act", answer);
+  await s.client.start(order, { id: "new", input: {} });
+  await s.go("new");
+  await s.reaches(order, "new", "completed");
+  expect(await s.once.cancel(order, "bare")).toMatchObject({ status: "compensated" });
 });
 
 test("a question that is too large for one message is asked in parts", async () => {

@@ -57,6 +57,10 @@ export class Hearing {
     return witnessesOf(definition, state).filter((name) => this.#unheard.has(name));
   }
 
+  isUnheard(name: string): boolean {
+    return this.#unheard.has(name);
+  }
+
   /** One of these that has still not been heard. The saga counts as waiting for it from now on. */
   awaits(sagaKey: string, names: readonly string[]): string | undefined {
     const name = names.find((each) => this.#unheard.has(each));

@@ -59,7 +59,7 @@ export class CommandSender implements Deliveries {
           this.drive(delivery, { type: "outageEnded", lost: "clock" });
       }
     });
-    this.#wire = new CommandWire(context, store.log.partition, this);
+    this.#wire = new CommandWire(context, store.log.partition, store.log.writer, this);
     this.#late = new LateVerdicts(context.bus, store, sagas);
     store.log.sagasAtWork = () => this.size;
     const afterPauses = (): void => {
@@ -134,9 +134,14 @@ export class CommandSender implements Deliveries {
     if (state.stage === "queued" && !delivery.place) this.#enqueue(delivery);
   }
 
-  answered(delivery: CommandDelivery, reply: Reply, body: Uint8Array | undefined): void {
+  needsOwnReply(delivery: CommandDelivery): boolean {
+    return this.#hearing.isUnheard(delivery.queue.command);
+  }
+
+  answered(delivery: CommandDelivery, reply: Reply, body: Uint8Array | undefined, isOwn: boolean): void {
     this.drive(delivery, { type: "replied", reply }, body);
-    if (reply.outcome !== "retry") this.#hearing.heardVerdictOn(delivery.queue.command);
+    // An attempt of the previous owner had the barrier check that owner's log, which may be longer than ours.
+    if (isOwn && reply.outcome !== "retry") this.#hearing.heardVerdictOn(delivery.queue.command);
   }
 
   answeredLate(sagaKey: string, input: Replied, body: Uint8Array | undefined): void {

@@ -14,7 +14,10 @@ import { checkedReply, replyIn } from "./replies.js";
 export interface Deliveries {
   deliveriesOf(sagaKey: string): readonly CommandDelivery[];
   drive(delivery: CommandDelivery, event: DeliveryEvent): void;
-  answered(delivery: CommandDelivery, reply: Reply, body: Uint8Array | undefined): void;
+  /** Whether it matters which owner's attempt a reply to this delivery answers. */
+  needsOwnReply(delivery: CommandDelivery): boolean;
+  /** `isOwn` says that the reply is known to answer an attempt of this owner. */
+  answered(delivery: CommandDelivery, reply: Reply, body: Uint8Array | undefined, isOwn: boolean): void;
   /** A verdict that no delivery waits for. */
   answeredLate(sagaKey: string, input: Replied, body: Uint8Array | undefined): void;
 }
@@ -23,13 +26,15 @@ export interface Deliveries {
 export class CommandWire implements BatchSource {
   readonly #context: EngineContext;
   readonly #partition: number;
+  readonly #owner: string;
   readonly #deliveries: Deliveries;
   readonly #subscription: Subscription;
 
-  constructor(context: EngineContext, partition: number, deliveries: Deliveries) {
+  constructor(context: EngineContext, partition: number, owner: string, deliveries: Deliveries) {
     const { bus } = context;
     this.#context = context;
     this.#partition = partition;
+    this.#owner = owner;
     this.#deliveries = deliveries;
     this.#subscription = bus.subscribe(bus.subjects.replies(partition), (message) => this.#receive(message));
   }
@@ -41,7 +46,8 @@ export class CommandWire implements BatchSource {
   sendAlone(delivery: CommandDelivery): void {
     const { bus, batches } = this.#context;
     const { message, queue, encoding, sagaKey } = delivery;
-    const reply = bus.subjects.reply(this.#partition, message.op, message.key, sagaKey);
+    const owner = this.#deliveries.needsOwnReply(delivery) ? this.#owner : undefined;
+    const reply = bus.subjects.reply(this.#partition, message.op, message.key, sagaKey, owner);
     queue.limiter?.use(reply);
     try {
       const data = encode(delivery.command, encoding);
@@ -58,7 +64,7 @@ export class CommandWire implements BatchSource {
     const { sagaKey, state } = sent;
     const { reply, body } = checkedReply(member);
     const delivery = sent.closed ? this.#awaiting(sagaKey, state.key, state.op) : sent;
-    if (delivery) this.#deliveries.answered(delivery, reply, body);
+    if (delivery) this.#deliveries.answered(delivery, reply, body, true);
     else this.#tellLate(sagaKey, lateReply(state.key, state.op, reply), body);
   }
 
@@ -87,7 +93,7 @@ export class CommandWire implements BatchSource {
     const reply = replyIn(message.data);
     const turnedAway = reply.outcome === "retry" && reply.code === "busy";
     for (const limiter of limiters) limiter[turnedAway ? "refund" : "answered"](message.subject);
-    if (delivery) this.#deliveries.answered(delivery, reply, message.data);
+    if (delivery) this.#deliveries.answered(delivery, reply, message.data, address.owner === this.#owner);
     else this.#tellLate(sagaKey, lateReply(key, op, reply), message.data);
   }
 
