@@ -59,11 +59,14 @@ export async function requireNoOlderEngine(bus: Bus): Promise<void> {
     if (format === undefined && state !== "leaving")
       older = { engine, release: startedAt === undefined ? "0.1" : "0.2" };
   });
-  await bus.flush();
-  const hello = { engine: "upgrade", state: "leaving", claimed: [], definitions: [], hello: true };
-  bus.publish(bus.subjects.heartbeat(), encode(hello));
-  await sleep(2 * bus.timings.heartbeatEveryMs);
-  subscription.unsubscribe();
+  try {
+    await bus.flush();
+    const hello = { engine: "upgrade", state: "leaving", claimed: [], definitions: [], hello: true };
+    bus.publish(bus.subjects.heartbeat(), encode(hello));
+    await sleep(2 * bus.timings.heartbeatEveryMs);
+  } finally {
+    subscription.unsubscribe();
+  }
   if (older === undefined) return;
   const { engine, release } = older;
   throw new SkaldError(

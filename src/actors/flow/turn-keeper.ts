@@ -4,9 +4,12 @@ import { keyQueueOf } from "../../core/key-queue.js";
 import type { Effect } from "../../core/pending.js";
 import { lineOf, ticketOf } from "../../persistence/flow.js";
 import { within } from "../../runtime/maybe-promise.js";
+import { retry } from "../../runtime/retry.js";
 import { requestTimeoutMs } from "../../transport/jetstream/api.js";
 import type { SagaSupervisor } from "../saga/saga-supervisor.js";
 import type { KeyLines } from "./key-lines.js";
+
+const untilMended = { firstPauseMs: 500, maxPauseMs: 30_000, ref: false };
 
 interface Wait {
   readonly stopping: AbortController;
@@ -35,11 +38,15 @@ export class TurnKeeper {
       const stopping = new AbortController();
       const { signal } = stopping;
       const onTurn = (): void => this.#sagas.send(key, { input: { type: "turnCame" } });
-      const joined = this.#lines.join({ line: lineOf(queue), ticket, signal, onTurn });
-      joined.catch((error) => {
-        if (signal.aborted) return;
-        this.#sagas.partition.logger.error({ saga, id, error: messageOf(error) }, "a saga cannot be queued");
-      });
+      // Nothing else would give the saga its place, so even an error that needs a person is tried again.
+      const mayRepeat = (error: unknown, failures: number): boolean => {
+        if (failures === 1 && !signal.aborted)
+          this.#sagas.partition.logger.error({ saga, id, error: messageOf(error) }, "a saga cannot be queued");
+        return true;
+      };
+      const join = (): Promise<void> => this.#lines.join({ line: lineOf(queue), ticket, signal, onTurn });
+      const joined = retry(join, { ...untilMended, mayRepeat, signal });
+      joined.catch(() => {});
       this.#waits.set(key, { stopping, joined });
       return;
     }

@@ -4,6 +4,7 @@ import { isScheduled } from "../../core/schedule.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
 import { recordStarted } from "../../persistence/schedules.js";
+import { retry } from "../../runtime/retry.js";
 import type { Bus } from "../../transport/bus.js";
 import { retryWhileUnavailable } from "../../transport/jetstream/api.js";
 
@@ -17,10 +18,17 @@ export function archiveEnded(bus: Bus, { archive, entries, log }: PartitionStore
     archive.add(entry);
     return;
   }
-  retryWhileUnavailable(log.signal, () => recordStarted(bus, ref, splitSagaKey(key).id))
-    .then(() => entries.get(key) === entry && !log.signal.aborted && archive.add(entry))
-    .catch((error) => {
-      if (!log.signal.aborted)
-        bus.logger.error({ ...splitSagaKey(key), error: messageOf(error) }, "a saga cannot be archived");
-    });
+  const { signal } = log;
+  const clearClaim = (): Promise<void> =>
+    retryWhileUnavailable(signal, () => recordStarted(bus, ref, splitSagaKey(key).id));
+  // Nothing else would archive the saga, so even an error that needs a person is tried again.
+  const mayRepeat = (error: unknown, failures: number): boolean => {
+    if (failures === 1 && !signal.aborted) logFailure(error);
+    return true;
+  };
+  const logFailure = (error: unknown): void =>
+    bus.logger.error({ ...splitSagaKey(key), error: messageOf(error) }, "a saga cannot be archived");
+  retry(clearClaim, { mayRepeat, signal, firstPauseMs: 500, maxPauseMs: 30_000, ref: false })
+    .then(() => entries.get(key) === entry && !signal.aborted && archive.add(entry))
+    .catch((error) => signal.aborted || logFailure(error));
 }

@@ -1,5 +1,5 @@
-import { saga } from "skald-sagas";
-import { expect, test } from "vitest";
+import { createClient, saga } from "skald-sagas";
+import { expect, test, vi } from "vitest";
 import { z } from "zod";
 import { replay } from "../../../src/core/evolve.js";
 import { deadlinePausedMs } from "../../../src/core/pauses.js";
@@ -114,4 +114,13 @@ test("a start without a key is refused", async () => {
   const refusal = { code: "invalid", message: expect.stringContaining("cannot be queued") };
   await expect(w.client.start(gated, { id: "a", input: {} })).rejects.toMatchObject(refusal);
   await expect(w.client.get(gated, "a")).rejects.toMatchObject({ code: "notFound" });
+});
+
+test("a saga gets its place though the first try ended in an error that is not an outage", async () => {
+  const w = await world();
+  const engine = await w.engine({ sagas });
+  vi.spyOn(engine.context.flow.lines, "join").mockRejectedValueOnce(new Error("refused"));
+  await createClient(w.bus, { retryFor: "10s" }).start(gated, { id: "a", input: { customer: "acme" } });
+  await hasBegun(w, "a");
+  expect(w.logs.filter(({ level }) => level >= 50)).toMatchObject([{ id: "a", error: "refused" }]);
 });
