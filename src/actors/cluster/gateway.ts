@@ -85,7 +85,7 @@ export class Gateway {
   }
 
   /** The ids among these whose sagas are not live. */
-  async endedAmong({ saga, ids, witnessed }: EndedRequest): Promise<EndedAnswer> {
+  async #endedAmong({ saga, ids, witnessed }: EndedRequest): Promise<EndedAnswer> {
     const groups = new Map<number, string[]>();
     for (const id of ids) {
       const number = this.#partitionOf(saga, id);
@@ -144,7 +144,7 @@ export class Gateway {
       return this.#route(this.#partitionNamed(last), readReleaseRequest(decode(message.data)));
     const saga = checkName(last, "the saga's name");
     const body = decode(message.data);
-    if (verb === "ended") return this.endedAmong(readEndedRequest(saga, body));
+    if (verb === "ended") return this.#endedAmong(readEndedRequest(saga, body));
     const { bus } = this.#context;
     const admit = (request: SagaRequest): Promise<object> => this.#admit(request, message.data.length);
     if (verb === "admin.close") return close(bus, saga, body);

@@ -49,7 +49,7 @@ export async function serve(partition: Partition, request: SagaRequest): Promise
   const key = sagaKey(request.saga, request.id);
   const { store, sagas, reads, waiters } = partition;
   if (action.type === "inspect") {
-    const events = await reads.inspected(key, action.from, () => journalOf(partition, key));
+    const events = await reads.inspected(key, action.from, () => durableEventsOf(partition, key));
     const inspection = inspect(partition, key, events, action.from);
     if (action.step === undefined) return inspection;
     const { definition } = partition.rulesFor(replay(request.saga, request.id, events));
@@ -96,7 +96,7 @@ function answerTo(
 }
 
 async function withHistory(partition: Partition, key: string, answer: Answer): Promise<Answer> {
-  return { ...answer, history: historyOf(await journalOf(partition, key)) };
+  return { ...answer, history: historyOf(await durableEventsOf(partition, key)) };
 }
 
 function apply(
@@ -203,8 +203,7 @@ async function notFound({ store }: Partition, key: string): Promise<never> {
   throw new SkaldError("notFound", `there is no saga ${key}`);
 }
 
-/** The durable events of a saga. */
-async function journalOf(partition: Partition, key: string): Promise<SagaEvent[]> {
+async function durableEventsOf(partition: Partition, key: string): Promise<SagaEvent[]> {
   const { store, reads } = partition;
   await reads.turnFor(store.entries.get(key));
   const entry = store.entries.get(key) ?? (await reads.archived(store, key));
@@ -235,7 +234,7 @@ function inspect(
 }
 
 /** An unknown saga counts as ended only because the log has proved whole, and contains all that the asker has seen. */
-export async function endedAmong({ store, context }: Partition, request: EndedRequest): Promise<EndedAnswer> {
+export async function endedAmong({ store }: Partition, request: EndedRequest): Promise<EndedAnswer> {
   const { saga, ids, witnessed } = request;
   requireWritable(store.log);
   await store.requireContains(witnessed).catch((error) => {
@@ -244,5 +243,5 @@ export async function endedAmong({ store, context }: Partition, request: EndedRe
   const ended = ids.filter((id) => store.entries.get(sagaKey(saga, id))?.ended ?? true);
   // Makes the ends that we have just seen durable, and proves that no other owner knows better.
   await store.log.append();
-  return { ended, positions: [store.log.position as LogPosition], upgraded: context.namespace.upgraded || undefined };
+  return { ended, positions: [store.log.position as LogPosition] };
 }
