@@ -5,12 +5,13 @@ import { Code, hasCode, retryWhileUnavailable, streamInfo } from "../../transpor
 import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { DataLoss } from "../data-loss.js";
 import type { Log } from "../log/log.js";
-import { entryFrom, Field, type StoredSaga } from "../log/records.js";
+import { entryFrom, type StoredSaga } from "../log/records.js";
 import { requireStream, streamName } from "../namespace.js";
 import { fetchFromAnyReplica, readAnyReplica } from "../replicas.js";
+import { fetchAmendment } from "./amendments.js";
 import { KeyIndex, type ManifestRef } from "./key-index.js";
 import type { ArchiveHead, PageLink } from "./links.js";
-import { hashOf, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./manifests.js";
+import { hashOf, holds, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./manifests.js";
 import { fetchPage, type Page } from "./pages.js";
 import {
   type ArchiveSource,
@@ -211,7 +212,8 @@ export class ArchiveIndex {
     for (const [seq, { at, hash }] of this.#lost) {
       if (this.#window.mustKeep(at)) {
         // Asked first, since a search of every replica is too slow to be repeated at each review.
-        const shown = await readMessage(bus, streamName(bus, "archive"), { seq });
+        const lastPart = (await fetchAmendment(bus, seq)).amendment?.copy.at(-1) ?? seq;
+        const shown = await readMessage(bus, streamName(bus, "archive"), { seq: lastPart });
         const page = shown && (await fetchPage(bus, seq));
         if (!page || !holds(page, hash)) return;
       }
@@ -251,9 +253,4 @@ export class ArchiveIndex {
     }
     return value;
   }
-}
-
-/** After a lost tail, another page may have taken the sequence of the one that a manifest names. */
-function holds({ records }: Page, hash: number): boolean {
-  return records.some((record) => hashOf(record[Field.key]) === hash);
 }
