@@ -1,7 +1,6 @@
 // The stream of dead letters has gaps by design, so it cannot prove itself whole. Each partition's checkpoint has a digest
 // of that partition's letters instead. Where the stream does not add up to it, the journals say what is missing.
 
-import { hash } from "node:crypto";
 import pLimit from "p-limit";
 import { SkaldError } from "../core/errors.js";
 import { asPublished, storedForms } from "../core/letters.js";
@@ -13,6 +12,7 @@ import { retryWhileUnavailable } from "../transport/jetstream/api.js";
 import { readStuck, storeStuck } from "./archive/stuck.js";
 import { deleteLetter, readLetters, storeLetter } from "./dead-letters.js";
 import { findRaisedLetters } from "./journaled-letters.js";
+import { digestOf, hashOfLetter, sumIn, sumOf } from "./letter-digest.js";
 import { partitionOf } from "./namespace.js";
 import type { PartitionStore } from "./partition-store.js";
 
@@ -34,8 +34,6 @@ interface Reading {
   readonly uncopied: readonly DeadLetter[];
 }
 
-const hashBytes = 6;
-const digestModulus = 2 ** (8 * hashBytes);
 const oneSearchAtATime = pLimit(1);
 
 /** One partition's share of the dead letters, apart from notices. */
@@ -48,8 +46,8 @@ export class PartitionLetters {
   readonly #underway = new Set<number>();
   /** Those that the digest has gained during the present review, which its reading may lack. */
   #storedMeanwhile: Set<number> | undefined;
-  /** It runs ahead of the checkpoint's. There is none until a review, if the last owner kept none. */
-  #digest: number | undefined;
+  /** The digest's, ahead of the checkpoint. There is none until a review, if the last owner kept none. */
+  #sum: number | undefined;
   #lastCheckpoint: Promise<void> = Promise.resolve();
   #nextCheckpoint: Promise<void> | undefined;
 
@@ -58,13 +56,13 @@ export class PartitionLetters {
     this.#bus = bus;
     this.#store = store;
     this.#partitions = partitions;
-    this.#digest = store.log.checkpoint.letters;
+    this.#sum = sumIn(store.log.checkpoint.letters);
   }
 
   /** Resolves when the log would notice the letter's loss. Only then may the saga journal that it is sent. */
   async add(letter: DeadLetter): Promise<void> {
     const { signal } = this.#store.log;
-    const hashed = hashOf(letter);
+    const hashed = hashOfLetter(letter);
     this.#underway.add(hashed);
     await this.#fewAtOnce(async () => {
       await retryWhileUnavailable(signal, () => storeLetter(this.#bus, letter));
@@ -72,7 +70,7 @@ export class PartitionLetters {
     });
     this.#underway.delete(hashed);
     this.#storedMeanwhile?.add(hashed);
-    if (this.#digest !== undefined) this.#digest = digestOf([this.#digest, hashed]);
+    if (this.#sum !== undefined) this.#sum = sumOf([this.#sum, hashed]);
     await this.#writeDigest();
   }
 
@@ -83,9 +81,9 @@ export class PartitionLetters {
     try {
       const { read, found, expired, uncopied } = await this.#read();
       const present = (): number =>
-        digestOf([...new Set([...found, ...meanwhile])].filter((hashed) => !this.#underway.has(hashed)));
+        sumOf([...new Set([...found, ...meanwhile])].filter((hashed) => !this.#underway.has(hashed)));
       // An erasure, a restore of the log or a crash in the middle of `add` can also be the cause.
-      const matched = present() === this.#digest;
+      const matched = present() === this.#sum;
       if (!matched) await oneSearchAtATime(() => this.#restore(found));
       try {
         await this.#copy(uncopied.filter((letter) => !this.#isRecent(letter)));
@@ -96,7 +94,7 @@ export class PartitionLetters {
           found.delete(hashed);
         }
       } finally {
-        this.#digest = present();
+        this.#sum = present();
         await this.#writeDigest();
       }
       return { read, matched };
@@ -116,7 +114,7 @@ export class PartitionLetters {
       read += chunk.length;
       for (const { seq, letter } of chunk) {
         if (isNotice(letter) || !this.#owns(letter)) continue;
-        const hashed = hashOf(letter);
+        const hashed = hashOfLetter(letter);
         found.add(hashed);
         const ended = entries.get(sagaKey(letter.saga, letter.id))?.ended ?? true;
         if (ended && window.hasExpired(letter.at)) expired.push([seq, hashed]);
@@ -131,14 +129,14 @@ export class PartitionLetters {
   async #readCopies(): Promise<Set<number>> {
     const copied = new Set<number>();
     for await (const letter of readStuck(this.#bus, this.#store.log.signal)) {
-      if (this.#owns(letter)) copied.add(hashOf(letter));
+      if (this.#owns(letter)) copied.add(hashOfLetter(letter));
     }
     return copied;
   }
 
   /** Whether the present review's reading may have come too early for it. */
   #isRecent(letter: DeadLetter): boolean {
-    const hashed = hashOf(letter);
+    const hashed = hashOfLetter(letter);
     return this.#underway.has(hashed) || !!this.#storedMeanwhile?.has(hashed);
   }
 
@@ -149,7 +147,7 @@ export class PartitionLetters {
   /** Adds what it stores to `found`. The next review finds out whether the archive still repeats them. */
   async #restore(found: Set<number>): Promise<void> {
     const isMissing = (letter: DeadLetter): boolean =>
-      !storedForms(letter).some((form) => found.has(hashOf(form)) || this.#isRecent(form));
+      !storedForms(letter).some((form) => found.has(hashOfLetter(form)) || this.#isRecent(form));
     const stalled = (): Error => new SkaldError("unavailable", `${this.#store.log.stream} takes no writes`);
     for await (const raised of findRaisedLetters(this.#store, isMissing)) {
       // A journal runs ahead of the log, and a letter that has only just been raised is under way after this.
@@ -159,7 +157,7 @@ export class PartitionLetters {
       const letter = asPublished(raised);
       const { saga, id, step } = letter;
       await storeLetter(this.#bus, letter);
-      found.add(hashOf(letter));
+      found.add(hashOfLetter(letter));
       this.#bus.logger.error({ saga, id, step }, "the broker has lost a dead letter, which is stored again");
     }
   }
@@ -177,19 +175,11 @@ export class PartitionLetters {
     const { log } = this.#store;
     this.#nextCheckpoint ??= this.#lastCheckpoint.then(() => {
       this.#nextCheckpoint = undefined;
-      if (this.#digest !== log.checkpoint.letters)
-        this.#lastCheckpoint = log.writeCheckpoint({ letters: this.#digest });
+      const sum = this.#sum;
+      if (sum !== undefined && sum !== sumIn(log.checkpoint.letters))
+        this.#lastCheckpoint = log.writeCheckpoint({ letters: digestOf(sum) });
       return this.#lastCheckpoint;
     });
     return this.#nextCheckpoint;
   }
-}
-
-/** Each owner raises the letter of an unreadable saga under the same id, so the time is needed to count them apart. */
-function hashOf({ letterId, at }: DeadLetter): number {
-  return hash("sha256", `${letterId}\n${at}`, "buffer").readUIntLE(0, hashBytes);
-}
-
-function digestOf(hashes: readonly number[]): number {
-  return hashes.reduce((sum, hashed) => (sum + hashed) % digestModulus, 0);
 }

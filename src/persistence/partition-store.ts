@@ -13,6 +13,7 @@ import { type ErasedFromArchive, Eraser } from "./archive/eraser.js";
 import type { ArchiveHead } from "./archive/links.js";
 import { readHeadPositions } from "./heads.js";
 import { packDecision } from "./journal.js";
+import { digestOf } from "./letter-digest.js";
 import { missingFrom, nextEpoch, type Release, withEnd, withEpoch } from "./log/checkpoint.js";
 import { CommitRounds } from "./log/commit-rounds.js";
 import { Log, PartitionLost } from "./log/log.js";
@@ -206,7 +207,7 @@ export class PartitionStore {
     const epochs = withEpoch(before, epoch);
     const isEmpty = this.entries.size === 0 && archive.newest[0] === 0;
     return this.log.begin({
-      letters: checkpoint?.letters ?? (isEmpty ? 0 : undefined),
+      letters: checkpoint?.letters ?? (isEmpty ? digestOf(0) : undefined),
       servedAt: checkpoint?.servedAt,
       outages: checkpoint?.outages,
       deciding: checkpoint?.deciding,

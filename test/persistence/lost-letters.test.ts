@@ -1,7 +1,8 @@
 // A dead letter that the broker has acknowledged and then loses is stored again from its saga's journal.
+import { readFileSync } from "node:fs";
 import { expect, test, vi } from "vitest";
 import { readStuck } from "../../src/persistence/archive/stuck.js";
-import { api } from "../../src/transport/jetstream/api.js";
+import { api, store } from "../../src/transport/jetstream/api.js";
 import { order } from "../actors/sagas.js";
 import { world } from "../actors/world.js";
 import { until } from "../support/index.js";
@@ -145,4 +146,19 @@ test("the journals are not searched again while the archive refuses a stuck saga
   const pages = vi.spyOn((await partitionOf(w.first)).store.archive.index, "pages");
   for (const _time of [1, 2]) await expect(review(w.first)).rejects.toThrow();
   expect(pages).toHaveBeenCalledOnce();
+});
+
+test.each([
+  [1, true],
+  [2, false],
+])("the stored digest, marked as format %i, stands for its letters: %s", async (format, matched) => {
+  const { letters, digest } = JSON.parse(
+    readFileSync(new URL("samples/letter-digest-1.json", import.meta.url), "utf8"),
+  );
+  const w = await world({ timings });
+  const first = await w.engine({ partitions: 1 });
+  await (await partitionOf(first)).store.log.writeCheckpoint({ letters: { ...digest, format } });
+  await first.stop();
+  for (const letter of letters) await store(w.bus, "skald.deadletter.order", Buffer.from(JSON.stringify(letter)));
+  expect(await review(await w.engine({ partitions: 1 }))).toEqual({ read: 2, matched });
 });

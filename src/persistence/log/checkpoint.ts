@@ -3,6 +3,7 @@ import { randomInt } from "node:crypto";
 import type { LogPosition } from "../../core/protocol.js";
 import type { Outage } from "../../core/timers.js";
 import type { ArchiveHead } from "../archive/links.js";
+import type { LetterDigest } from "../letter-digest.js";
 
 /** An operator's word that the partition goes on without what was lost. */
 export interface Release {
@@ -31,7 +32,7 @@ export interface Checkpoint {
   /** The commands whose databases witness this log, each with the last watermark that it is known to have. */
   readonly witnesses?: readonly (readonly [command: string, watermark: LogPosition | null])[];
   /** The digest of the partition's dead letters. Without one, an owner compares them with every journal. */
-  readonly letters?: number;
+  readonly letters?: LetterDigest;
 }
 
 const maxEpochs = 500;
