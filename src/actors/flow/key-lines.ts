@@ -164,11 +164,14 @@ export class KeyLines {
     const known = tickets.map((ticket) => candidates.get(ticket.runId)?.ticket ?? ticket);
     const front = known.slice(0, turnsIn(known));
     const displaced = await this.#displacedHolders(name, line, front);
-    const order = [...displaced, ...front];
-    const turns = order.slice(0, Math.max(turnsIn(order), displaced.length));
+    // The displaced leave fewer places for the front, where a holder's ticket may have been stored again behind one that waits.
+    const remaining = displaced.length > 0 ? front.filter(({ runId }) => holders.has(runId)) : [];
+    const taken = [...displaced, ...(await this.#mayHaveTurns(remaining))];
+    const order = [...taken, ...front.filter((ticket) => !taken.includes(ticket))];
+    const turns = order.slice(0, Math.max(turnsIn(order), taken.length));
     holders.clear();
     for (const ticket of turns) holders.set(ticket.runId, ticket);
-    const next = turns.slice(displaced.length).filter(({ runId }) => candidates.has(runId));
+    const next = turns.slice(taken.length).filter(({ runId }) => candidates.has(runId));
     // With several replicas, the read has compared them.
     if (next.length > 0 && line.doubtsWhenWhole !== doubts && this.#namespace.replicas === 1) {
       await this.#looks(() => requireWholeLine(this.#bus, name, tickets));
@@ -187,9 +190,7 @@ export class KeyLines {
    */
   async #displacedHolders(name: string, { holders }: Line, front: readonly Ticket[]): Promise<Ticket[]> {
     const inFront = new Set(front.map(({ runId }) => runId));
-    const gone = [...holders.values()].filter(({ runId }) => !inFront.has(runId));
-    const mayHold = await Promise.all(gone.map((ticket) => this.#mayHaveTurn(ticket)));
-    const displaced = gone.filter((_, index) => mayHold[index]);
+    const displaced = await this.#mayHaveTurns([...holders.values()].filter(({ runId }) => !inFront.has(runId)));
     const stored = await this.#looks.map(displaced, (ticket) => hasTicket(this.#bus, name, ticket));
     if (stored.includes(false)) this.#stream.callForTickets();
     return displaced;
@@ -231,6 +232,11 @@ export class KeyLines {
         startedAt > ticket.startedAt || (startedAt === ticket.startedAt && endedAt !== undefined),
       isNotFound,
     );
+  }
+
+  async #mayHaveTurns(tickets: readonly Ticket[]): Promise<Ticket[]> {
+    const mayHold = await Promise.all(tickets.map((ticket) => this.#mayHaveTurn(ticket)));
+    return tickets.filter((_, index) => mayHold[index]);
   }
 
   /** One that lost its ticket before it took its turn is queued again, and would wait for those that waited for it. */

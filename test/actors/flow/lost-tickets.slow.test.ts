@@ -1,10 +1,12 @@
+import { saga } from "skald-sagas";
 import { expect, test } from "vitest";
+import { z } from "zod";
 import { countTickets, dropTicket, firstTickets, lineOf, readAccounts } from "../../../src/persistence/flow.js";
 import { api, store, streamInfo } from "../../../src/transport/jetstream/api.js";
 import { cutAt, flipAt, harmAt } from "../../persistence/damage.js";
 import { until } from "../../support/index.js";
 import { ids, world } from "../world.js";
-import { gated, rated } from "./sagas.js";
+import { gated, provider, rated } from "./sagas.js";
 
 const sagas = [gated];
 const timings = { restoreTicketsMs: 6000, streamGoneAfterMs: 100 };
@@ -124,6 +126,33 @@ test.each([
     await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
   }
   await until("the tickets to go", async () => (await countTickets(w.bus)).size === 0);
+});
+
+test("two sagas that share a key keep both places when their tickets are stored again behind one that waits", async () => {
+  const queue = { name: "gated", concurrency: 2, key: () => "a" };
+  const paired = saga("paired", { version: 1, input: z.any(), queue })
+    .compensable("first", provider.free, () => ({}))
+    .waitFor("go", z.any(), { timeout: "1h" })
+    .returns();
+  const w = await world({ timings });
+  await w.engine({ sagas: [gated, paired] });
+  const join = (id) => w.client.start(paired, { id, input: {} });
+  for (const id of ids(3)) await join(id);
+  await until("two to begin", () => begun(w).length === 2);
+  await serveOtherKey(w, "earlier");
+  await dropFirst(w);
+  await dropFirst(w);
+  await until("the tickets to be stored again", () => said(w, "had lost the ticket").length === 2);
+  // A newcomer has the engine look at the line.
+  await join("s3");
+  await serveOtherKey(w, "later");
+  expect(begun(w).toSorted()).toEqual(ids(2));
+  for (const [index, id] of ids(2).entries()) {
+    await w.client.signal(paired, id, { name: "go", signalId: "1", data: {} });
+    await until("the next to begin", () => begun(w).length > 2 + index);
+    await serveOtherKey(w, `after-${id}`);
+    expect(begun(w).toSorted()).toEqual(ids(3 + index));
+  }
 });
 
 test("a restart of a whole broker delays no queue, and reports no loss", async () => {
