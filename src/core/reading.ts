@@ -41,7 +41,7 @@ export function* parseKeptAgain(
   const parsed = yield* parseAgain(schema, sent, label);
   const today = likenessesIn(parsed, kept);
   if (samePayload(today, stored)) return parsed;
-  for (const origin of origins) {
+  for (const origin of originsOf(stored)) {
     const source = clonePayload(kept.value);
     const made = paths.reduce((value: unknown, path, index) => setAt(value, path, origin(stored[index])), source);
     try {
@@ -62,21 +62,31 @@ export function* parseKeptAgain(
   );
 }
 
-/** What a part may have been made from. An id's class often has that as its one field, and a time's JSON is its text. */
-const origins: readonly ((likeness?: Payload) => Payload | undefined)[] = [
-  (likeness) => likeness,
-  soleField,
-  (likeness) => timeIn(likeness) ?? likeness,
-  (likeness) => timeIn(likeness)?.getTime() ?? likeness,
-];
+type Origin = (likeness?: Payload) => Payload | undefined;
+
+const maxFieldsTried = 8;
+
+/** What parts may have been made from: their JSON, or one of its fields. A time's JSON is its text. */
+function originsOf(likenesses: readonly Payload[]): Origin[] {
+  const fields = Math.min(maxFieldsTried, Math.max(0, ...likenesses.map((likeness) => valuesIn(likeness).length)));
+  const field =
+    (index: number): Origin =>
+    (likeness) =>
+      valuesIn(likeness)[index] ?? likeness;
+  const picks: Origin[] = [(likeness) => likeness, ...Array.from({ length: fields }, (_, index) => field(index))];
+  return picks.flatMap((pick): Origin[] => [
+    pick,
+    (likeness) => timeIn(pick(likeness)) ?? pick(likeness),
+    (likeness) => timeIn(pick(likeness))?.getTime() ?? pick(likeness),
+  ]);
+}
 
 function timeIn(likeness?: Payload): Date | undefined {
   return typeof likeness === "string" && /^\d{4}-\d\d-\d\dT/.test(likeness) ? new Date(likeness) : undefined;
 }
 
-function soleField(likeness: Payload = null): Payload {
-  const fields = isMap(likeness) ? (Object.values(likeness) as Payload[]) : [];
-  return fields.length === 1 ? (fields[0] as Payload) : likeness;
+function valuesIn(likeness: Payload = null): Payload[] {
+  return isMap(likeness) ? (Object.values(likeness) as Payload[]) : [];
 }
 
 /** The payload as it was sent, with what it lacks taken from `source`. */

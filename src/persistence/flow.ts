@@ -50,6 +50,13 @@ export function lineOf({ name, key }: KeyQueue): string {
   return createHash("sha256").update(`${name} ${key}`).digest("base64url").slice(0, 22);
 }
 
+const headSuffix = "~head";
+
+/** A ticket that is stored again lands at the back of its line. So one whose saga has its turn gets a twin in this other line. */
+export function headOf(line: string): string {
+  return line + headSuffix;
+}
+
 export function ticketOf({ saga, id, runId, startedAt }: SagaState, { concurrency }: KeyQueue): Required<Ticket> {
   return { saga, id, runId, startedAt, concurrency };
 }
@@ -90,7 +97,7 @@ export async function countTickets(bus: Bus): Promise<Map<string, number>> {
   if (!(await findStream(bus, stream))) return counts;
   for (const subject of await readSubjects(bus, stream, bus.subjects.ticket("*", "*"))) {
     const line = subject.split(".").at(-2) as string;
-    counts.set(line, (counts.get(line) ?? 0) + 1);
+    if (!line.endsWith(headSuffix)) counts.set(line, (counts.get(line) ?? 0) + 1);
   }
   return counts;
 }

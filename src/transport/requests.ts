@@ -78,7 +78,12 @@ export interface ReleaseRequest {
   readonly witnessed: readonly LogPosition[];
 }
 
-export type PartitionRequest = SagaRequest | EndedRequest | ReleaseRequest | EraseRequest;
+/** Is answered once the owner has stored again the lost tickets of its sagas that have their turn. */
+export interface TicketsRequest {
+  readonly tickets: true;
+}
+
+export type PartitionRequest = SagaRequest | EndedRequest | ReleaseRequest | EraseRequest | TicketsRequest;
 
 export function readRequest(verb: Verb, saga: string, body: Record<string, unknown>, trace?: string): SagaRequest {
   const id = checkId(body.id);

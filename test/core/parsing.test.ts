@@ -157,6 +157,22 @@ describe("a schema may parse into anything", () => {
     expect((await finish(run)).sent).toEqual([1000, 1000]);
   });
 
+  test("and so does one in a field beside others", async () => {
+    class Stamp {
+      readonly zone = "UTC";
+      constructor(readonly at: number) {}
+    }
+    let now = 1000;
+    const at = z.number().default(() => now);
+    const schema = z.object({ stamp: at.transform((time) => new Stamp(time)) });
+    const run = await started(
+      twoReads(schema, ({ input }) => input.stamp.at),
+      {},
+    );
+    now = 2000;
+    expect((await finish(run)).sent).toEqual([1000, 1000]);
+  });
+
   test("and an iterator is not used up before saga code reads it", async () => {
     const schema = z.array(z.number()).transform((list) => list.values());
     expect(

@@ -3,6 +3,7 @@ import { messageOf, SkaldError } from "../../core/errors.js";
 import { sagaKey } from "../../core/names.js";
 import { DataLoss } from "../../persistence/data-loss.js";
 import { probeWrite, storeHead } from "../../persistence/heads.js";
+import { PartitionLost } from "../../persistence/log/log.js";
 import type { Forgotten } from "../../persistence/lost-sagas.js";
 import { PartitionStore } from "../../persistence/partition-store.js";
 import type { Message, Subscription } from "../../transport/bus.js";
@@ -83,7 +84,8 @@ export class OwnedPartition {
     const { partition, fault, number } = this;
     if ("forgotten" in request) return this.#release(request);
     if (partition && "erase" in request) return eraseIn(this.#context.bus, partition.store, request);
-    if (partition && !("erase" in request))
+    if (partition && "tickets" in request) return partition.tickets.checked.then(() => this.#stillServing(partition));
+    if (partition && !("erase" in request || "tickets" in request))
       return "ids" in request ? endedAmong(partition, request) : serve(partition, request);
     const state = fault instanceof DataLoss ? "is held" : "cannot be opened";
     const cause = fault?.message ?? "it is changing hands";
@@ -118,6 +120,12 @@ export class OwnedPartition {
       this.#finish(undefined);
     })();
     return this.#handedOver;
+  }
+
+  /** A check ends early when its log closes. */
+  #stillServing({ store }: Partition): object {
+    if (store.log.signal.aborted) throw new PartitionLost(this.number);
+    return {};
   }
 
   #tryOpening(): void {

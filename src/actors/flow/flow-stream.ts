@@ -1,7 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ensureFlowStream, markFlow, readMark, showsLoss } from "../../persistence/flow-mark.js";
 import type { Namespace } from "../../persistence/namespace.js";
+import { retry } from "../../runtime/retry.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
+import { ask } from "../../transport/wire.js";
 import type { Outages } from "../cluster/outages.js";
 
 /**
@@ -24,6 +26,7 @@ export class FlowStream {
   #marking: Promise<void> | undefined;
   #restored: Promise<void> | undefined;
   #lossWaitedOut: Promise<void> | undefined;
+  #checkedByOwners: Promise<unknown> | undefined;
 
   constructor(bus: Bus, namespace: Namespace, outages: Outages) {
     this.#bus = bus;
@@ -66,6 +69,24 @@ export class FlowStream {
         throw error;
       });
     }
+  }
+
+  /**
+   * A single server that restarts can drop one of the stream's older files, and nothing shows it. So turns wait until each
+   * partition's owner has looked for its tickets. One that does not answer holds them up only for a while.
+   */
+  checkedByOwners(): Promise<unknown> {
+    const bus = this.#bus;
+    const { partitions, replicas } = this.#namespace;
+    const forMs = bus.timings.restoreTicketsMs;
+    const askOwner = (_: unknown, partition: number): Promise<unknown> => {
+      const attempt = (): Promise<unknown> =>
+        ask(bus, bus.subjects.forward(partition), { tickets: true }, bus.timings.forwardTimeoutMs);
+      return retry(attempt, { mayRepeat: () => !bus.closed, forMs, ref: false });
+    };
+    // With several replicas, each read compares them.
+    this.#checkedByOwners ??= Promise.allSettled(Array.from({ length: replicas === 1 ? partitions : 0 }, askOwner));
+    return this.#checkedByOwners;
   }
 
   /** Has every engine store the missing tickets of its sagas that have their turn. */
@@ -127,6 +148,7 @@ export class FlowStream {
     this.doubts++;
     this.#restored = undefined;
     this.#lossWaitedOut = undefined;
+    this.#checkedByOwners = undefined;
     for (const listener of this.onDoubt) listener();
   }
 }

@@ -8,6 +8,7 @@ import {
   dropTicket,
   firstTickets,
   hasTicket,
+  headOf,
   requireWholeLine,
   type Ticket,
   takeTicket,
@@ -113,6 +114,7 @@ export class KeyLines {
       await dropTicket(this.#bus, line, ticket);
       this.#lines.get(line)?.holders.delete(ticket.runId);
       this.#bus.publish(this.#bus.subjects.changed("tickets"), Buffer.from(line));
+      await dropTicket(this.#bus, headOf(line), ticket);
     } catch (error) {
       this.#bus.logger.debug({ saga: ticket.saga, id: ticket.id, error: messageOf(error) }, "a ticket stays for now");
     }
@@ -144,17 +146,20 @@ export class KeyLines {
     return line;
   }
 
-  /** Returns the first tickets of the line, or none if what it read is in doubt. */
+  /** Returns the tickets that it read, or none if what it read is in doubt. */
   async #giveTurns(name: string, line: Line): Promise<Ticket[]> {
     const { candidates, holders } = line;
     await this.#stream.restored();
     const { doubts } = this.#stream;
+    await this.#stream.checkedByOwners();
     if (line.doubtsWhenPlaced < doubts) await this.#placeAgain(name, line, doubts);
     let count = 0;
     for (const { ticket } of candidates.values()) count = Math.max(count, ticket.concurrency);
     // One that joins during the read may rightly be missing from it.
     const [oldest] = candidates.values();
-    const tickets = await this.#looks(() => firstTickets(this.#bus, name, count));
+    const [tickets, twins] = await this.#looks(() =>
+      Promise.all([firstTickets(this.#bus, name, count), firstTickets(this.#bus, headOf(name), Infinity)]),
+    );
     if (doubts !== this.#stream.doubts) return [];
     const isUnseen = oldest && !oldest.signal.aborted && !tickets.some(({ runId }) => runId === oldest.ticket.runId);
     if (isUnseen && tickets.length < count) {
@@ -163,6 +168,7 @@ export class KeyLines {
     }
     const known = tickets.map((ticket) => candidates.get(ticket.runId)?.ticket ?? ticket);
     const front = known.slice(0, turnsIn(known));
+    for (const ticket of twins) holders.set(ticket.runId, ticket);
     const displaced = await this.#displacedHolders(name, line, front);
     // The displaced leave fewer places for the front, where a holder's ticket may have been stored again behind one that waits.
     const remaining = displaced.length > 0 ? front.filter(({ runId }) => holders.has(runId)) : [];
@@ -181,7 +187,7 @@ export class KeyLines {
     // A doubt has asked for another look.
     if (doubts !== this.#stream.doubts) return [];
     for (const { runId } of next) candidates.get(runId)?.onTurn();
-    return tickets;
+    return [...twins, ...tickets];
   }
 
   /**

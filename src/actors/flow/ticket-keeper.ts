@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { messageOf } from "../../core/errors.js";
 import { hasTurn, keyQueueOf } from "../../core/key-queue.js";
 import { splitSagaKey } from "../../core/names.js";
-import { hasTicket, lineOf, takeTicket, ticketOf } from "../../persistence/flow.js";
+import { hasTicket, headOf, lineOf, takeTicket, ticketOf } from "../../persistence/flow.js";
 import { stateIn } from "../../persistence/journal.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
@@ -15,11 +15,15 @@ const maxChecksAtOnce = 16;
 
 /** Sees to it that each of a partition's sagas that has its turn also has its ticket, which is what makes others wait. */
 export class TicketKeeper {
+  /** Resolves once the tickets have been checked since the takeover, and since the last doubt. */
+  checked: Promise<void> = Promise.resolve();
   readonly #bus: Bus;
   readonly #flow: FlowControl;
   readonly #store: PartitionStore;
   readonly #checking = new Rerun(() => this.#checkAll());
-  readonly #check = (): void => void this.#checking.now();
+  readonly #check = (): void => {
+    this.checked = this.#checking.now();
+  };
 
   constructor(bus: Bus, flow: FlowControl, store: PartitionStore) {
     this.#bus = bus;
@@ -67,7 +71,9 @@ export class TicketKeeper {
     if (await hasTicket(this.#bus, line, ticket)) return;
     // The saga may have ended meanwhile, here or under a later owner.
     await this.#store.log.append();
-    if (this.#live(key) !== entry || !(await takeTicket(this.#bus, line, ticket))) return;
+    if (this.#live(key) !== entry) return;
+    await takeTicket(this.#bus, headOf(line), ticket);
+    if (!(await takeTicket(this.#bus, line, ticket))) return;
     this.#bus.logger.error(
       splitSagaKey(key),
       "the broker had lost the ticket of a saga that has its turn: it is stored again, but another saga may have got its key",

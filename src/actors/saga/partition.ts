@@ -46,6 +46,7 @@ export class Partition implements Supervised {
   readonly sagas: SagaSupervisor;
   readonly sender: CommandSender;
   readonly turns: TurnKeeper;
+  readonly tickets: TicketKeeper;
   readonly decider: Decider;
   readonly hearing: Hearing;
   readonly waiters = new Waiters();
@@ -55,7 +56,6 @@ export class Partition implements Supervised {
   readonly #system: ActorSystem;
   readonly #timeouts: TimeoutSupervisor<StoredSaga | CommandDelivery>;
   readonly #letterActor: DeadLetterActor;
-  readonly #tickets: TicketKeeper;
   readonly #timers: SagaTimers;
   /** Their timers are off until a witness has been heard, since the next one might end them. */
   readonly #keptFromEnding = new Set<string>();
@@ -85,7 +85,7 @@ export class Partition implements Supervised {
     );
     this.sender = new CommandSender(context, store, this.sagas, this.#timeouts, this.hearing);
     this.turns = new TurnKeeper(context.flow.lines, this.sagas);
-    this.#tickets = new TicketKeeper(context.bus, context.flow, store);
+    this.tickets = new TicketKeeper(context.bus, context.flow, store);
     this.#timers = new SagaTimers(context, store, (key) => this.wakeLater(key, 0));
     this.#letterActor = new DeadLetterActor(
       this.#system.root,
@@ -216,7 +216,7 @@ export class Partition implements Supervised {
   #close(): void {
     this.sender.stop();
     this.turns.stop();
-    this.#tickets.stop();
+    this.tickets.stop();
     this.#timers.stop();
     this.#timeouts.stop();
     this.#letterActor.stop();

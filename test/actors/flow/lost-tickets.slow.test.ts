@@ -1,10 +1,14 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { saga } from "skald-sagas";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { z } from "zod";
 import { countTickets, dropTicket, firstTickets, lineOf, readAccounts } from "../../../src/persistence/flow.js";
+import { partitionOf } from "../../../src/persistence/namespace.js";
+import { PartitionStore } from "../../../src/persistence/partition-store.js";
 import { api, store, streamInfo } from "../../../src/transport/jetstream/api.js";
+import { readSubjects } from "../../../src/transport/jetstream/checked-reads.js";
 import { cutAt, flipAt, harmAt } from "../../persistence/damage.js";
-import { until } from "../../support/index.js";
+import { cleanUp, until } from "../../support/index.js";
 import { ids, world } from "../world.js";
 import { gated, provider, rated } from "./sagas.js";
 
@@ -126,6 +130,43 @@ test.each([
     await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
   }
   await until("the tickets to go", async () => (await countTickets(w.bus)).size === 0);
+});
+
+test.each([
+  ["after it was stored again", (w) => dropFirst(w).then(() => until("the report", () => said(w, "had lost").length))],
+  ["with the broker", undefined],
+])("a saga keeps its key if its ticket is lost, later ones stay, and every engine restarts %s", async (_, lose) => {
+  const w = await world({ timings });
+  const engine = await w.engine({ sagas });
+  await start(w, "s0");
+  await until("s0 to begin", () => begun(w).length === 1);
+  await fillBlock(w);
+  await start(w, "s4");
+  await serveOtherKey(w, "earlier");
+  await lose?.(w);
+  await engine.stop();
+  if (!lose) await harm(w, "kill", flipAt);
+  // The partition of the saga that has its turn opens last.
+  const { open } = PartitionStore.prototype;
+  const late = vi.spyOn(PartitionStore.prototype, "open").mockImplementation(async function (witnessed) {
+    if (this.log.partition === partitionOf("gated/s0", 2)) await sleep(1000);
+    return open.call(this, witnessed);
+  });
+  cleanUp(() => late.mockRestore());
+  expect(partitionOf("gated/s0", 2)).not.toBe(partitionOf("gated/s4", 2));
+  await w.engine({ sagas });
+  await until("the report", () => said(w, "had lost the ticket").length > 0);
+  await serveOtherKey(w, "later");
+  const order = ["s0", "s4"];
+  for (const [index, id] of order.entries()) {
+    await until(`${id} to begin`, () => begun(w).includes(id));
+    expect(begun(w)).toEqual(order.slice(0, index + 1));
+    await w.client.signal(gated, id, { name: "go", signalId: "1", data: {} });
+  }
+  await until(
+    "all tickets to go",
+    async () => (await readSubjects(w.bus, "skald_flow", "skald.flow.ticket.>")).length === 0,
+  );
 });
 
 test("two sagas that share a key keep both places when their tickets are stored again behind one that waits", async () => {
