@@ -26,7 +26,7 @@ export interface ActorLimits {
 }
 
 /** An op whose handler is at work, and the requests that wait for its reply. */
-interface Job {
+interface RunningOp {
   readonly command: string;
   readonly message: CommandMessage;
   readonly requests: CommandRequest[];
@@ -51,13 +51,13 @@ export class ParticipantActor {
   readonly #replies: GatheredReplies;
   readonly #unwatch: () => void;
   readonly #sweeper: NodeJS.Timeout;
-  readonly #jobs = new Map<string, Job>();
+  readonly #running = new Map<string, RunningOp>();
   readonly #counts = { done: 0, rejected: 0, fenced: 0, pending: 0, retry: 0, busy: 0 };
-  /** Requests taken and not yet answered, in the mailbox or in a job. */
+  /** Requests taken and not yet answered, in the mailbox or in a slot. */
   #unanswered = 0;
-  /** Those in jobs, in all and by queue, so that a command which hangs leaves places for the others. */
-  #inJobs = 0;
-  readonly #inJobsByQueue = new Map<string, number>();
+  /** Those that wait for a handler, in all and by queue, so that a command which hangs leaves slots for the others. */
+  #slotsTaken = 0;
+  readonly #slotsTakenByQueue = new Map<string, number>();
   #onIdle: (() => void) | undefined;
 
   constructor(
@@ -106,8 +106,8 @@ export class ParticipantActor {
 
   #take(request: CommandRequest): void {
     const { maxInFlight } = this.#limits;
-    // With every place in a job, commands are still read: one may be of a queue that holds no place.
-    if (this.#unanswered < maxInFlight + (this.#inJobs >= maxInFlight ? this.#inJobs : 0)) {
+    // With every slot taken, commands are still read: one may be of a queue that holds no slot.
+    if (this.#unanswered < maxInFlight + (this.#slotsTaken >= maxInFlight ? this.#slotsTaken : 0)) {
       this.#unanswered++;
       this.#worker.send(request);
     } else {
@@ -128,19 +128,19 @@ export class ParticipantActor {
     if (!message) return;
     // Even if it is turned away as busy: that is when the runs that nobody wants are most in the way.
     if (message.op !== "run") {
-      const givenUp = this.#jobs.get(jobName(command, { ...message, op: "run" }));
+      const givenUp = this.#running.get(opName(command, { ...message, op: "run" }));
       givenUp?.aborter.giveUp(`the saga has given up this run, and sent its ${message.op}`);
     }
-    const taken = this.#inJobs > 0 ? this.#inJobsByQueue.get(queueName(command, message)) : 0;
-    if (taken && !mayTakePlace(taken, this.#limits.maxInFlight - this.#inJobs)) {
+    const taken = this.#slotsTaken > 0 ? this.#slotsTakenByQueue.get(queueName(command, message)) : 0;
+    if (taken && !mayTakePlace(taken, this.#limits.maxInFlight - this.#slotsTaken)) {
       this.#answer(request, this.#busy(command, taken));
       return;
     }
     // A repeat joins the attempt at work: it would only tie up a connection, or call the provider twice at once.
-    const running = this.#jobs.size > 0 ? this.#jobs.get(jobName(command, message)) : undefined;
-    if (running) {
-      running.requests.push(request);
-      this.#count(running, 1);
+    const earlier = this.#running.size > 0 ? this.#running.get(opName(command, message)) : undefined;
+    if (earlier) {
+      earlier.requests.push(request);
+      this.#count(earlier, 1);
       return;
     }
     const aborter = new HandlerAbort();
@@ -156,11 +156,11 @@ export class ParticipantActor {
       this.#answer(request, reply);
       return;
     }
-    const name = jobName(command, message);
-    const job = { command, message, requests: [request], began, aborter };
-    this.#jobs.set(name, job);
-    this.#count(job, 1);
-    reply.then((late) => this.#finish(name, job, late));
+    const name = opName(command, message);
+    const running = { command, message, requests: [request], began, aborter };
+    this.#running.set(name, running);
+    this.#count(running, 1);
+    reply.then((late) => this.#finish(name, running, late));
   }
 
   #reply(command: string, message: CommandMessage, { signal, unwanted }: HandlerAbort): MaybePromise<Reply> {
@@ -190,30 +190,30 @@ export class ParticipantActor {
     }
   }
 
-  #finish(name: string, job: Job, reply: Reply): void {
-    if (this.#jobs.get(name) !== job) return;
-    this.#jobs.delete(name);
-    this.#count(job, -job.requests.length);
-    this.#recordReply(job.command, job.message, reply, job.began, job.aborter.shed);
-    this.#replies.add(performance.now() - job.began, () => {
-      for (const request of job.requests) this.#answer(request, reply);
+  #finish(name: string, running: RunningOp, reply: Reply): void {
+    if (this.#running.get(name) !== running) return;
+    this.#running.delete(name);
+    this.#count(running, -running.requests.length);
+    this.#recordReply(running.command, running.message, reply, running.began, running.aborter.shed);
+    this.#replies.add(performance.now() - running.began, () => {
+      for (const request of running.requests) this.#answer(request, reply);
     });
   }
 
-  #count({ command, message }: Job, change: number): void {
+  #count({ command, message }: RunningOp, change: number): void {
     const name = queueName(command, message);
-    this.#inJobs += change;
-    this.#inJobsByQueue.set(name, (this.#inJobsByQueue.get(name) ?? 0) + change);
+    this.#slotsTaken += change;
+    this.#slotsTakenByQueue.set(name, (this.#slotsTakenByQueue.get(name) ?? 0) + change);
   }
 
-  /** Frees the places of hung handlers. If one does finish, the barrier keeps its verdict for the next attempt. */
+  /** Frees the slots of hung handlers. If one does finish, the barrier keeps its verdict for the next attempt. */
   #sweep(): void {
     const now = performance.now();
-    for (const [name, job] of this.#jobs) {
-      if (job.began + this.#limits.handlerTimeoutMs > now) return;
+    for (const [name, running] of this.#running) {
+      if (running.began + this.#limits.handlerTimeoutMs > now) return;
       const message = `the handler has not finished after ${this.#limits.handlerTimeoutMs} ms`;
-      this.#finish(name, job, { outcome: "retry", code: "hung", message });
-      job.aborter.abort(message);
+      this.#finish(name, running, { outcome: "retry", code: "hung", message });
+      running.aborter.abort(message);
     }
   }
 
@@ -255,6 +255,6 @@ function queueName(command: string, { op }: CommandMessage): string {
   return op === "run" ? command : `${command} back`;
 }
 
-function jobName(command: string, { op, key }: CommandMessage): string {
+function opName(command: string, { op, key }: CommandMessage): string {
   return `${command} ${op} ${key}`;
 }

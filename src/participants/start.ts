@@ -22,7 +22,7 @@ import { answerParticipantSurveys } from "./survey.js";
 export interface ParticipantOptions {
   /** How many commands each participant holds at once. Past that it asks for a retry. Default 1024. */
   readonly maxInFlight?: number;
-  /** How long to wait for a handler before asking for a retry and freeing its place. Default 1 min. */
+  /** How long to wait for a handler before asking for a retry and freeing its slot. Default 1 min. */
   readonly handlerTimeout?: Duration;
   /** How long a barrier row is kept after the engine confirms that its saga has ended. Default 30 days. */
   readonly keepRowsFor?: Duration;

@@ -14,8 +14,8 @@ import type { Pace } from "./pace.js";
 import type { SqliteConnection, SqliteHandle } from "./sqlite-connection.js";
 import { lendDatabase, SqliteGuard } from "./sqlite-tx.js";
 
-/** A job's place in the writer's queue. */
-export interface Turn<Db> {
+/** A job as it waits in the writer's queue. */
+export interface QueuedJob<Db> {
   readonly job: Job<Db>;
   readonly timeoutMs: number;
   /** For beginning. */
@@ -28,13 +28,13 @@ export interface Turn<Db> {
 export interface GroupHost<Db> {
   readonly pace: Pace;
   /** Runs a job again, in a transaction of its own. */
-  repeat(turn: Turn<Db>): void;
+  repeat(queued: QueuedJob<Db>): void;
   /** Refuses writes on the bare handle until then, and then repeats the job, or fails it if that is a rejection. */
-  repeatAfter(turn: Turn<Db>, ended: Promise<unknown>): void;
+  repeatAfter(queued: QueuedJob<Db>, ended: Promise<unknown>): void;
 }
 
 interface Member<Db> {
-  readonly turn: Turn<Db>;
+  readonly queued: QueuedJob<Db>;
   readonly transaction: Transaction<Db>;
   /** What the job has left to be run last. */
   readonly lasts: Statement[];
@@ -74,7 +74,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     this.#host = host;
   }
 
-  takes({ kind }: Turn<Db>): boolean {
+  takes({ kind }: QueuedJob<Db>): boolean {
     if (this.#closed || kind === undefined || !this.#host.pace.isQuick(kind)) return false;
     return this.#waitedMs < slowMs && performance.now() < this.#began + gatherForMs;
   }
@@ -83,27 +83,27 @@ export class SqliteGroup<Db extends SqliteHandle> {
    * Runs a job. It never throws: a failure goes to the job's caller. A job that waits gives the rest of its work, which
    * leaves the handle open to writes. So nothing may be awaited between that and the next `add` or `commit`.
    */
-  add(turn: Turn<Db>): Promise<() => void> | undefined {
+  add(queued: QueuedJob<Db>): Promise<() => void> | undefined {
     const lasts: Statement[] = [];
-    const member: Member<Db> = { turn, lasts, transaction: this.#lend(lasts) };
+    const member: Member<Db> = { queued, lasts, transaction: this.#lend(lasts) };
     const { transaction } = member;
-    const { first } = turn.job.sharing ?? {};
-    this.#closed = turn.kind === undefined;
+    const { first } = queued.job.sharing ?? {};
+    this.#closed = queued.kind === undefined;
     this.present = transaction;
     try {
       this.#connection.setShut(false);
       if (this.#done.length > 0) this.#connection.exec("SAVEPOINT skald_member");
       if (first) transaction.first = this.#resultOf(first);
-      const result = andThen(turn.job.run(transaction), (value) => {
+      const result = andThen(queued.job.run(transaction), (value) => {
         member.value = value;
         member.returned = true;
-        return transaction.guard.finish(turn.timeoutMs / 2);
+        return transaction.guard.finish(queued.timeoutMs / 2);
       });
       if (isPromise(result)) return this.#await(member, Promise.resolve(result));
       this.#keep(member, true);
     } catch (error) {
       this.#drop(member);
-      turn.job.reject(error);
+      queued.job.reject(error);
     }
   }
 
@@ -125,15 +125,15 @@ export class SqliteGroup<Db extends SqliteHandle> {
       this.#lose(this.#done.length === 1 ? this.#done[0] : undefined, error);
       return;
     }
-    for (const { turn, transaction, value } of this.#done) {
+    for (const { queued, transaction, value } of this.#done) {
       transaction.guard.end("committed");
-      turn.job.resolve(value);
+      queued.job.resolve(value);
     }
   }
 
   async #await(member: Member<Db>, working: Promise<unknown>): Promise<() => void> {
-    const { turn } = member;
-    const { job, timeoutMs } = turn;
+    const { queued } = member;
+    const { job, timeoutMs } = queued;
     const began = performance.now();
     // Within one turn it has waited for nothing, however long other databases' commits took between its awaits.
     let turned = false;
@@ -161,7 +161,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
       }
       // It is still running, and a write of its on the bare handle would now commit by itself.
       const ended = member.returned ? sleep(leftoversMs) : working;
-      this.#host.repeatAfter(turn, within(ended.catch(ignore), timeoutMs, "the transaction"));
+      this.#host.repeatAfter(queued, within(ended.catch(ignore), timeoutMs, "the transaction"));
       return ignore;
     } finally {
       clearImmediate(marker);
@@ -180,12 +180,12 @@ export class SqliteGroup<Db extends SqliteHandle> {
       else this.#connection.use(ignore, false);
     } catch (error) {
       this.#drop(member);
-      member.turn.job.reject(error);
+      member.queued.job.reject(error);
       return;
     }
     this.#done.push(member);
     this.present = undefined;
-    const { sharing } = member.turn.job;
+    const { sharing } = member.queued.job;
     if (sharing) this.#host.pace.observe(sharing.kind, quick);
   }
 
@@ -210,8 +210,8 @@ export class SqliteGroup<Db extends SqliteHandle> {
     this.#closed = true;
     for (const member of lost.reverse()) {
       member.transaction.guard.end("rolledBack");
-      if (member === culprit) member.turn.job.reject(error);
-      else this.#host.repeat(member.turn);
+      if (member === culprit) member.queued.job.reject(error);
+      else this.#host.repeat(member.queued);
     }
     try {
       this.#connection.rollBack();

@@ -5,7 +5,7 @@ import type { Sharing, Transaction, Work } from "./driver.js";
 import { endOfTurn, Job } from "./job.js";
 import { Pace } from "./pace.js";
 import { SqliteConnection, type SqliteHandle } from "./sqlite-connection.js";
-import { type GroupHost, SqliteGroup, type Turn } from "./sqlite-group.js";
+import { type GroupHost, type QueuedJob, SqliteGroup } from "./sqlite-group.js";
 import { TransactionGuard } from "./transaction-guard.js";
 
 /** Each commit blocks the process for an fsync, so a long chain of them must let timers and sockets in. */
@@ -15,7 +15,7 @@ const commitsPerTurn = 16;
 export class Writer<Db extends SqliteHandle> implements GroupHost<Db> {
   readonly pace = new Pace();
   readonly #connection: SqliteConnection<Db>;
-  readonly #queue = new Denque<Turn<Db>>();
+  readonly #queue = new Denque<QueuedJob<Db>>();
   #group: SqliteGroup<Db> | undefined;
   #draining = false;
   #sinceTurn = 0;
@@ -40,19 +40,19 @@ export class Writer<Db extends SqliteHandle> implements GroupHost<Db> {
     return present?.tx === tx ? present : undefined;
   }
 
-  repeat({ job, timeoutMs }: Turn<Db>): void {
+  repeat({ job, timeoutMs }: QueuedJob<Db>): void {
     this.#queue.unshift({ job, timeoutMs, deadline: performance.now() + timeoutMs, kind: undefined });
     this.#wake();
   }
 
-  repeatAfter(turn: Turn<Db>, ended: Promise<unknown>): void {
+  repeatAfter(queued: QueuedJob<Db>, ended: Promise<unknown>): void {
     this.#stragglers++;
     ended
       .finally(() => {
         this.#stragglers--;
         if (!this.#group) this.#rest();
       })
-      .then(() => this.repeat(turn), turn.job.reject);
+      .then(() => this.repeat(queued), queued.job.reject);
   }
 
   #wake(): void {
@@ -70,9 +70,9 @@ export class Writer<Db extends SqliteHandle> implements GroupHost<Db> {
       const group = this.#begin();
       if (group) {
         do {
-          const adding = group.add(queue.shift() as Turn<Db>);
+          const adding = group.add(queue.shift() as QueuedJob<Db>);
           if (adding) (await adding)();
-        } while (this.#next() && group.takes(queue.peekFront() as Turn<Db>));
+        } while (this.#next() && group.takes(queue.peekFront() as QueuedJob<Db>));
         group.commit();
         this.#sinceTurn++;
       }
@@ -85,22 +85,22 @@ export class Writer<Db extends SqliteHandle> implements GroupHost<Db> {
   /** If it cannot, it fails the jobs that can wait no longer. */
   #begin(): SqliteGroup<Db> | undefined {
     const queue = this.#queue;
-    for (let turn = this.#next(); turn; turn = this.#next()) {
+    for (let queued = this.#next(); queued; queued = this.#next()) {
       try {
-        if (performance.now() >= turn.deadline) {
-          throw new Error(`the database stayed locked for more than ${turn.timeoutMs} ms`);
+        if (performance.now() >= queued.deadline) {
+          throw new Error(`the database stayed locked for more than ${queued.timeoutMs} ms`);
         }
         if (this.#connection.begin()) this.#group = new SqliteGroup(this.#connection, this);
         break;
       } catch (error) {
         queue.shift();
-        turn.job.reject(error);
+        queued.job.reject(error);
       }
     }
     return this.#group;
   }
 
-  #next(): Turn<Db> | undefined {
+  #next(): QueuedJob<Db> | undefined {
     while (this.#queue.peekFront()?.job.shed()) this.#queue.shift();
     return this.#queue.peekFront();
   }
