@@ -185,21 +185,24 @@ function describe(value: unknown): string {
   return `a ${typeof value === "object" ? (value?.constructor?.name ?? "object") : typeof value}`;
 }
 
-/** Equality of payloads, key order aside. */
+/** Equality of payloads, key order aside. It has loops, since a closure would be allocated for each value compared. */
 export function samePayload(a: Payload | undefined, b: Payload | undefined): boolean {
   if (a === b) return true;
   if (typeof a !== "object" || typeof b !== "object" || a === null || b === null) return false;
   if (Array.isArray(a) || Array.isArray(b)) {
-    return Array.isArray(a) && Array.isArray(b) && a.length === b.length && a.every((x, i) => samePayload(x, b[i]));
+    if (!Array.isArray(a) || !Array.isArray(b) || a.length !== b.length) return false;
+    for (let index = 0; index < a.length; index++) if (!samePayload(a[index], b[index])) return false;
+    return true;
   }
   if (!isMap(a) || !isMap(b)) {
     if (isDate(a)) return isDate(b) && a.getTime() === b.getTime();
     return isBytes(a) && isBytes(b) && Buffer.compare(a, b) === 0;
   }
-  const keys = Object.keys(a);
-  return (
-    keys.length === Object.keys(b).length && keys.every((key) => Object.hasOwn(b, key) && samePayload(a[key], b[key]))
-  );
+  for (const key in a) {
+    if (Object.hasOwn(a, key) && !(Object.hasOwn(b, key) && samePayload(a[key], b[key]))) return false;
+  }
+  for (const key in b) if (Object.hasOwn(b, key) && !Object.hasOwn(a, key)) return false;
+  return true;
 }
 
 /** A deep copy, several times quicker than `structuredClone` on the small values that sagas pass around. */
