@@ -207,6 +207,14 @@ test("a done command that is not undoable never claims to be undone", async () =
   expect(await participant.handle("erase", message("run"))).toEqual(retry("log has no command erase"));
 });
 
+test("the memory store refuses options that make no sense", async () => {
+  for (const keepRows of [0, -1, 1.5, Number.NaN, "10", null]) {
+    expect(() => memory({ keepRows })).toThrow("keepRows must be a whole number from 1");
+  }
+  await expect(memory().transaction(() => 1, { idempotnt: true })).rejects.toThrow("did you mean idempotent?");
+  expect(await memory({ keepRows: Infinity }).transaction(() => 1, { idempotent: true })).toBe(1);
+});
+
 test("the memory store keeps its newest rows and forgets the oldest", async () => {
   const { send } = shopOn({ store: memory({ keepRows: 10 }), write() {} });
   for (let index = 0; index < 35; index++) await send("run", `k${index}`);

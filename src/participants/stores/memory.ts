@@ -1,6 +1,7 @@
 import { nothingOutgoing } from "../../choreography/outgoing.js";
 import { MemoryEvents } from "../../choreography/stores/memory.js";
 import { toPositiveMs } from "../../core/duration.js";
+import { SkaldError } from "../../core/errors.js";
 import { laterOf } from "../../core/log-position.js";
 import { checkOptions } from "../../core/options.js";
 import { isPromise, type MaybePromise, within } from "../../runtime/maybe-promise.js";
@@ -18,6 +19,9 @@ export interface MemoryOptions extends StoreOptions {
 export function memory(options: MemoryOptions = {}): Store<undefined> {
   checkOptions("memory()", options, { keepRows: true, timeout: true });
   const { keepRows = 50_000, timeout = defaultStoreTimeout } = options;
+  if (keepRows !== Infinity && !(Number.isSafeInteger(keepRows) && keepRows >= 1)) {
+    throw new SkaldError("invalid", "keepRows must be a whole number from 1");
+  }
   const shelves = new Shelves();
   const ledger = new MemoryLedger(shelves);
   const rows = new MemoryRows(shelves, ledger, keepRows, toPositiveMs(timeout, "timeout"));
@@ -25,7 +29,10 @@ export function memory(options: MemoryOptions = {}): Store<undefined> {
     rows,
     ledger,
     events: new MemoryEvents((command) => shelves.of(command).endedAt),
-    transaction: async (work) => work(undefined),
+    async transaction(work, given) {
+      checkOptions("transaction()", given, { idempotent: true });
+      return work(undefined);
+    },
   };
 }
 
