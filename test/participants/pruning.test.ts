@@ -18,8 +18,8 @@ beforeAll(async () => {
   broker = await startBroker();
 });
 
-/** An engine that knows the saga `order`, and says which of some ids have ended. */
-async function engine(ended, more = () => ({})) {
+/** An engine that knows the saga `order`, and says which of some ids have ended. By default, rows without a position are its own. */
+async function engine(ended, more = () => ({ upgraded: true })) {
   const bus = await busOn(broker);
   bus.subscribe("skald.ended.order", async (request) => {
     answer(bus, request, { ended: await ended(decode(request.data).ids), ...more(decode(request.data)) });
@@ -162,6 +162,7 @@ describeStores((open) => {
       for (const day of [0, 31]) await prune(bus, shop, onDay(day));
       return (await shop.store.ledger.page({ command: "shop.take", namespace: "skald" }, "", 9)).map(({ key }) => key);
     };
+    expect(await keptAfter({})).toEqual(["foreign", "format-1", "own"]);
     expect(await keptAfter({ positions: [position(1, 9)] })).toEqual(["foreign", "format-1"]);
     expect(await keptAfter({ positions: [position(1, 9)], upgraded: true })).toEqual(["foreign"]);
     expect(await keptAfter({})).toEqual(["foreign"]);

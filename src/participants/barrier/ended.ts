@@ -5,7 +5,7 @@ import { ask, readPosition } from "../../transport/wire.js";
 export interface EndedAnswer {
   /** The ids whose sagas are not live. */
   readonly ended: ReadonlySet<string>;
-  /** The present head of each partition that the ids are in. An engine of format 1 gives none. */
+  /** The present head of each partition that the ids are in. The wire lets an answer leave them out. */
   readonly positions: readonly LogPosition[];
   /** Whether the namespace was made in format 1, so that rows without a position may be its own. */
   readonly upgraded: boolean;

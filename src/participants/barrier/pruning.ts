@@ -97,8 +97,7 @@ export async function emptyNow(
 
 /** A namespace that was made again under the same name calls every saga ended that it never knew. */
 function isMaker({ positions, upgraded }: EndedAnswer, { position }: RowSummary): boolean {
-  if (position) return positions.some((head) => logOf(head) === logOf(position));
-  return upgraded || positions.length === 0;
+  return position ? positions.some((head) => logOf(head) === logOf(position)) : upgraded;
 }
 
 /** The log's head becomes each row's position: every attempt of an ended saga was sent before it. */
