@@ -12,6 +12,7 @@ import {
 import type { Job } from "./job.js";
 import type { Pace } from "./pace.js";
 import type { SqliteConnection, SqliteHandle } from "./sqlite-connection.js";
+import { GroupClock } from "./sqlite-group-clock.js";
 import { lendDatabase, SqliteGuard } from "./sqlite-tx.js";
 
 /** A job as it waits in the writer's queue. */
@@ -51,6 +52,10 @@ const graceMs = 100;
 /** As long as a commit waits for what a handler has left running. */
 const leftoversMs = 1000;
 
+/** A member that is kept leaves a savepoint for the next, which saves a call. COMMIT releases the last one. */
+const save = "SAVEPOINT skald_member";
+const releaseAndSave = `RELEASE skald_member; ${save}`;
+
 const overdue = new Error("the work outlasted its group's patience");
 
 function ignore(): void {}
@@ -65,6 +70,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
   readonly #connection: SqliteConnection<Db>;
   readonly #host: GroupHost<Db>;
   readonly #began = performance.now();
+  readonly #clock = new GroupClock(graceMs, overdue);
   #done: Member<Db>[] = [];
   #closed = false;
   #waitedMs = 0;
@@ -92,7 +98,6 @@ export class SqliteGroup<Db extends SqliteHandle> {
     this.present = transaction;
     try {
       this.#connection.setShut(false);
-      if (this.#done.length > 0) this.#connection.exec("SAVEPOINT skald_member");
       if (first) transaction.first = this.#resultOf(first);
       const result = andThen(queued.job.run(transaction), (value) => {
         member.value = value;
@@ -109,6 +114,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
 
   /** Only now does any caller hear of success. */
   commit(): void {
+    this.#clock.stop();
     for (const member of this.#done) {
       try {
         // What a handler left running may have shown itself while a later member waited.
@@ -134,27 +140,20 @@ export class SqliteGroup<Db extends SqliteHandle> {
   async #await(member: Member<Db>, working: Promise<unknown>): Promise<() => void> {
     const { queued } = member;
     const { job, timeoutMs } = queued;
-    const began = performance.now();
-    // Within one turn it has waited for nothing, however long other databases' commits took between its awaits.
-    let turned = false;
-    const marker = setImmediate(() => {
-      turned = true;
-    });
-    const waitedMs = (): number => (turned ? performance.now() - began : 0);
+    const clock = this.#clock;
+    clock.beginWait();
     const isAwaited = this.#done.length > 0 && graceMs < timeoutMs;
     try {
-      const limited = isAwaited
-        ? within(working, graceMs, () => overdue)
-        : within(working, timeoutMs, "the transaction");
+      const limited = isAwaited ? clock.withinGrace(working) : within(working, timeoutMs, "the transaction");
       // Should shutting fail, nothing else waits for it.
       limited.catch(ignore);
       this.#connection.setShut(true);
       await limited;
-      const quick = waitedMs() < slowMs;
+      const quick = clock.waitedMs < slowMs;
       return () => this.#keep(member, quick);
     } catch (error) {
       this.#drop(member);
-      if (job.sharing && waitedMs() >= slowMs) this.#host.pace.observe(job.sharing.kind, false);
+      if (job.sharing && clock.waitedMs >= slowMs) this.#host.pace.observe(job.sharing.kind, false);
       if (error !== overdue) {
         job.reject((error as { code?: unknown })?.code === "SQLITE_READONLY" ? bareWrite(error) : error);
         return ignore;
@@ -164,8 +163,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
       this.#host.repeatAfter(queued, within(ended.catch(ignore), timeoutMs, "the transaction"));
       return ignore;
     } finally {
-      clearImmediate(marker);
-      this.#waitedMs += waitedMs();
+      this.#waitedMs += clock.waitedMs;
     }
   }
 
@@ -175,9 +173,8 @@ export class SqliteGroup<Db extends SqliteHandle> {
       for (const { sql, parameters } of member.lasts) {
         if (this.#run(sql, parameters) === 0) throw new Error(endedByHandler);
       }
-      // Either throws if the member has swallowed the loss of the transaction, which must not be put down to the next.
-      if (this.#done.length > 0) this.#connection.exec("RELEASE skald_member");
-      else this.#connection.use(ignore, false);
+      // This throws if the member has swallowed the loss of the transaction, which must not be put down to the next.
+      this.#connection.exec(this.#done.length > 0 ? releaseAndSave : save);
     } catch (error) {
       this.#drop(member);
       member.queued.job.reject(error);
@@ -189,13 +186,13 @@ export class SqliteGroup<Db extends SqliteHandle> {
     if (sharing) this.#host.pace.observe(sharing.kind, quick);
   }
 
-  /** Takes back the writes of the member which is at work. */
+  /** Takes back the writes of the member which is at work. Its savepoint stays, for the next. */
   #drop({ transaction }: Member<Db>): void {
     transaction.guard.end("rolledBack");
     this.present = undefined;
     if (this.#done.length > 0) {
       try {
-        this.#connection.exec("ROLLBACK TO skald_member; RELEASE skald_member");
+        this.#connection.exec("ROLLBACK TO skald_member");
         return;
       } catch {
         // The failure took the whole transaction with it, as ON CONFLICT ROLLBACK and a full disk do.
