@@ -4,7 +4,7 @@ import { z } from "zod";
 import { event, implement, postgres, postgresStore } from "../../src/index.js";
 import { pgAdapter } from "../../src/participants/stores/postgres.js";
 import { findPgBouncer, startPgBouncer } from "../../tools/servers/pgbouncer.js";
-import { cleanUp, describePostgres, type Postgres, startPostgres } from "../support/index.js";
+import { cleanUp, describePostgres, type Postgres, startPostgres, until } from "../support/index.js";
 import { openPool, postgresDatabase } from "./backends.js";
 import { done, gate, message, shop, shopOn, short, undone } from "./fixtures.js";
 
@@ -37,6 +37,52 @@ describePostgres("the barrier on pg", () => {
     await caller.handle("take", message("run", "first"));
     trips = 0;
     expect([await caller.handle("take", message("run")), trips]).toEqual([done, 4]);
+  });
+
+  test("an undo, a record and a recordUndo hold their claim, and take no round trip for it", async () => {
+    const pool = openPool(await server.createDatabase(), { max: 1 });
+    let trips = 0;
+    pool.on("connect", (client) => client.connection.on("readyForQuery", () => trips++));
+    const states = [];
+    const look = async ({ tx, key }) => {
+      states.push((await tx.query("SELECT state FROM skald_barrier WHERE key = $1", [key])).rows[0].state);
+    };
+    const run = () => done.output;
+    const local = implement(shop, postgres(pool), { take: { run, undo: look } });
+    const take = { outside: true, keyLifetime: "1h", run, undo() {}, record: look, recordUndo: look };
+    const caller = implement(shop, postgres(pool), { take });
+    const counted = async (participant, op, key) => {
+      trips = 0;
+      return [await participant.handle("take", message(op, key, op === "undo" ? { ran: true } : {})), trips];
+    };
+    await counted(local, "run", "a");
+    await counted(caller, "run", "first");
+    expect(await counted(local, "undo", "a")).toEqual([undone, 3]);
+    expect(await counted(local, "undo", "a")).toEqual([undone, 2]);
+    expect(await counted(caller, "run", "b")).toEqual([done, 5]);
+    expect(await counted(caller, "undo", "b")).toEqual([undone, 7]);
+    expect(states).toEqual(Array(4).fill("claimed"));
+  });
+
+  test.each([
+    ["done", "undone", []],
+    ["intent", "done", ["claimed"]],
+  ])("an undo that waits while a rival takes its row from %s to %s goes by the latter", async (from, to, expected) => {
+    const database = await open();
+    const { db } = database;
+    const states = [];
+    const undo = async ({ tx }) => void states.push((await tx.query("SELECT state FROM skald_barrier")).rows[0].state);
+    const { send } = shopOn(database, { undo });
+    await send("run");
+    await db.query("UPDATE skald_barrier SET state = $1", [from]);
+    const rival = await db.connect();
+    await rival.query(`BEGIN; UPDATE skald_barrier SET state = '${to}'`);
+    const undoing = send("undo", "k", { ran: true });
+    await until("the undo to wait", async () => (await db.query("SELECT FROM pg_locks WHERE NOT granted")).rowCount);
+    await rival.query("COMMIT");
+    rival.release();
+    expect([await undoing, states]).toEqual([undone, expected]);
+    expect((await db.query("SELECT state FROM skald_barrier")).rows).toEqual([{ state: "undone" }]);
   });
 
   describe("a command that waits for the pool", () => {

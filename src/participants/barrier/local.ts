@@ -56,9 +56,9 @@ export class LocalBarrier implements Barrier {
           throw new Error(`${row.command} began as an outside effect, so only an outside handler can finish it`);
       }
     };
-    return andThen(this.#rows.change(claim, decide, { unwanted: options.unwanted, hasRow: request.ran }), (row) =>
-      replyOf(request.op, row),
-    );
+    const reclaims = request.op === "undo" ? "done" : undefined;
+    const changing = this.#rows.change(claim, decide, { unwanted: options.unwanted, hasRow: request.ran, reclaims });
+    return andThen(changing, (row) => replyOf(request.op, row));
   }
 
   #run(claimed: Row, session: Session<unknown>, request: BarrierRequest, options: HandleOptions): MaybePromise<Row> {

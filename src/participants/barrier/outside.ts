@@ -19,7 +19,7 @@ import {
 import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
 import type { EffectReports } from "./reports.js";
-import { decided, fenced, inDoubt, type Row, undone } from "./row.js";
+import { decided, fenced, inDoubt, type Row, type RowState, undone } from "./row.js";
 import { lossOf, nextMove, replyOf } from "./rules.js";
 import { seeInput, seeVerdict } from "./seen.js";
 
@@ -89,7 +89,8 @@ export class OutsideBarrier implements Barrier {
     const { logger, now = Date.now } = options;
     let stored = false;
     const ruledOut = ({ state }: Row): boolean => finding.outcome === "done" && state !== "done" && state !== "undone";
-    const row = await this.#change(of, (found, session) => {
+    const reclaims = this.#handler.record && finding.outcome !== "pending" ? "intent" : undefined;
+    const row = await this.#change(of, reclaims, (found, session) => {
       stored = false;
       const { tx } = session.context;
       if (!inDoubt(found)) return andThen(ruledOut(found) && this.#reports?.ruledOut(tx, found), () => found);
@@ -161,7 +162,7 @@ export class OutsideBarrier implements Barrier {
   async #undo(done: Row, request: BarrierRequest, options: HandleOptions): Promise<void> {
     const known = await undoContext(this.#command, done, request);
     const now = Math.floor((options.now ?? Date.now)());
-    const row = await this.#change(done, (found) =>
+    const row = await this.#change(done, undefined, (found) =>
       found.undoStartedAt === undefined ? { ...found, undoStartedAt: now } : found,
     );
     if (row.state !== "done") return;
@@ -173,7 +174,7 @@ export class OutsideBarrier implements Barrier {
     const keyed = inAttempt({ ...known, key: `${row.key}.undo`, runKey: row.key }, request.attempt, options);
     await callHandler(row, options, undefined, () => this.#handler[hook]?.(keyed));
     await options.checkpoint?.("afterCall");
-    await this.#change(done, (found, session) => {
+    await this.#change(done, this.#handler.recordUndo && "done", (found, session) => {
       if (found.state !== "done") return found;
       // Made anew, since a store may run this again after the hook has changed what it was given.
       const recalled =
@@ -198,7 +199,7 @@ export class OutsideBarrier implements Barrier {
   }
 
   /** Changes a row that must exist. */
-  async #change(of: Row, decide: Parameters<RowChanger["change"]>[1]): Promise<Row> {
+  async #change(of: Row, reclaims: RowState | undefined, decide: Parameters<RowChanger["change"]>[1]): Promise<Row> {
     await this.#reports?.open();
     return this.#rows.change(
       { ...of, state: "claimed" },
@@ -206,7 +207,7 @@ export class OutsideBarrier implements Barrier {
         if (found.state === "claimed") throw new SkaldError("notFound", `${of.command} has no command with this key`);
         return decide(found, session);
       },
-      { hasRow: true },
+      { hasRow: true, reclaims },
     );
   }
 }

@@ -61,6 +61,11 @@ export type Work<Tx, T> = (transaction: Transaction<Tx>) => MaybePromise<T>;
 export interface Driver<Tx> {
   /** What a SELECT needs at its end to lock its rows. */
   readonly forUpdate: string;
+  /**
+   * Does as the barrier's `find`, and also sets the row to `claimed` if it is in a given state. It gives the row as it
+   * was, and in `reclaimed` the number of rows changed. Absent where a second statement costs no round trip.
+   */
+  readonly findAndReclaim?: string;
   /** How much work waits for its turn. Absent where work that has waited ends together anyway. */
   readonly backlog?: number;
   /** It may call `work` again, after a rollback that a repeat can mend. */

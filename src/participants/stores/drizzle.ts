@@ -79,6 +79,7 @@ function throughDrizzle<Client>(driver: Driver<Client>, wrap: (lent: Client, gua
       work({ ...transaction, tx: wrap(transaction.tx, transaction.guard) });
   return {
     forUpdate: driver.forUpdate,
+    findAndReclaim: driver.findAndReclaim,
     get backlog() {
       return driver.backlog;
     },

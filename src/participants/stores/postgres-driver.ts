@@ -3,6 +3,7 @@ import { toPositiveMs } from "../../core/duration.js";
 import { SkaldError } from "../../core/errors.js";
 import { checkOptions } from "../../core/options.js";
 import { retry } from "../../runtime/retry.js";
+import { barrierSql } from "./barrier-sql.js";
 import type { Connection, Driver, Sharing, Statement, Transaction, Work } from "./driver.js";
 import { Job } from "./job.js";
 import {
@@ -41,6 +42,10 @@ function ignore(): void {}
 
 export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   readonly forUpdate = " FOR UPDATE";
+  /** The update goes by the state that `found` has locked, since a rival may have changed the row while that waited. */
+  readonly findAndReclaim = `WITH found AS (${barrierSql.find} FOR UPDATE), changed AS (
+      UPDATE skald_barrier SET state = 'claimed' WHERE command = ? AND key = ? AND (SELECT state FROM found) = ? RETURNING 1)
+    SELECT found.*, (SELECT CAST(count(*) AS INTEGER) FROM changed) AS reclaimed FROM found`;
   readonly #adapter: PostgresAdapter<Tx>;
   readonly #timeoutMs: number;
   readonly #isolation: string | undefined;

@@ -58,18 +58,21 @@ class SqlRows<Tx> implements Rows<Tx> {
   change(
     claim: Row,
     decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>,
-    { unwanted, hasRow = false }: ChangeHints = {},
+    { unwanted, hasRow = false, reclaims }: ChangeHints = {},
   ): MaybePromise<Row> {
     const { command, key } = claim;
     const work = (transaction: Transaction<Tx>): MaybePromise<Row> =>
       andThen(
         hasRow ? this.#found(transaction, claim) : this.#locked(transaction, claim, transaction.first.count),
         (found) => {
-          let row = found;
+          const reclaimed = Number(transaction.first.rows[0]?.reclaimed) === 1;
+          /** As the database has it. */
+          let row: Row = reclaimed ? { ...found, state: "claimed" } : found;
           const session: Session<Tx> = {
             context: { tx: transaction.tx, ...nothingOutgoing },
             guard: transaction.guard,
             reclaim: () => {
+              if (reclaimed) return;
               row = { ...found, state: "claimed" };
               const { sql, parameters } = update(this.#cipher, found, row);
               return andThen(transaction.run(sql, ...parameters), (changed) => {
@@ -94,9 +97,7 @@ class SqlRows<Tx> implements Rows<Tx> {
         },
       );
     return andThen(this.open(), () => {
-      const first = hasRow
-        ? { sql: this.#find, parameters: [command, key], wantsRows: true }
-        : insert(this.#cipher, claim);
+      const first = hasRow ? this.#finding(claim, reclaims) : insert(this.#cipher, claim);
       const mayRollBack = !hasRow && this.#mayRollBack.has(command);
       return this.#driver.transaction(work, { kind: command, key: `${command} ${key}`, first, mayRollBack, unwanted });
     });
@@ -106,6 +107,13 @@ class SqlRows<Tx> implements Rows<Tx> {
     return andThen(this.open(), () =>
       this.#driver.transaction(({ run }) => run(barrierSql.deleteEnded, command, namespace, before, limit)),
     );
+  }
+
+  #finding({ command, key }: Row, reclaims: RowState | undefined): Statement {
+    const { findAndReclaim } = this.#driver;
+    return reclaims && findAndReclaim
+      ? { sql: findAndReclaim, parameters: [command, key, command, key, reclaims], wantsRows: true }
+      : { sql: this.#find, parameters: [command, key], wantsRows: true };
   }
 
   #found(transaction: Transaction<Tx>, claim: Row): MaybePromise<Row> {

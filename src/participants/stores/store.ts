@@ -1,7 +1,7 @@
 import type { EventTables } from "../../choreography/stores/tables.js";
 import type { Duration } from "../../core/duration.js";
 import type { MaybePromise } from "../../runtime/maybe-promise.js";
-import type { Row } from "../barrier/row.js";
+import type { Row, RowState } from "../barrier/row.js";
 import type { TransactionContext } from "../handlers.js";
 import type { StoreCipher } from "./cipher.js";
 import type { Driver, Unwanted } from "./driver.js";
@@ -60,6 +60,8 @@ export interface ChangeHints {
   readonly unwanted?: Unwanted;
   /** The key is likely to have a row. */
   readonly hasRow?: boolean;
+  /** With `hasRow`: a row that is found in this state is going to be reclaimed. */
+  readonly reclaims?: RowState;
 }
 
 export interface Rows<Tx> {
