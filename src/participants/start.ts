@@ -103,10 +103,14 @@ export async function startParticipants(
   for (const [participant, replica] of admitted) {
     const actor = new ParticipantActor(system, bus, participant, replica, limits, monitor);
     served.set(participant, { actor, service: services.get(participant) });
-    endings.push(keepPruning(bus, participant, everyMs, { keepMs, keepPayloads, signal: stopping.signal }));
+    const pruning = new AbortController();
+    stopping.signal.addEventListener("abort", () => pruning.abort());
+    endings.push(keepPruning(bus, participant, everyMs, { keepMs, keepPayloads, signal: pruning.signal }));
     announce(bus, actor.meter.service, stopping.signal);
     void replica.refused.then(({ message }) => {
       bus.logger.error({ participant: participant.name, error: message }, "this replica has stopped serving");
+      // Its rows may be the only record of effects that the other replica has fenced, and whose sagas have ended.
+      pruning.abort();
       withdraw(participant);
     });
   }

@@ -25,8 +25,8 @@ async function stage() {
     return bus;
   };
   const bus = await connect();
-  const serve = async (participant, on = undefined) => {
-    const running = await startParticipants(on ?? (await connect()), [participant]);
+  const serve = async (participant, on = undefined, options = {}) => {
+    const running = await startParticipants(on ?? (await connect()), [participant], options);
     cleanUp(() => running.stop());
     return running;
   };
@@ -177,6 +177,26 @@ test("of two replicas that meet only later, the younger stops and says why", asy
   expect(lines).toContainEqual(
     expect.objectContaining({ level: 50, error: expect.stringContaining("another database") }),
   );
+});
+
+test("a replica that has given way prunes no more", async () => {
+  const { serve, connect } = await stage();
+  const [elder, younger] = [inMemory(), inMemory()];
+  const [elderPages, youngerPages] = [elder, younger].map(({ store }) => vi.spyOn(store.ledger, "marked"));
+  await serve(elder, undefined, { pruneEvery: 10 });
+  const startedAt = Date.now();
+  await until("the clock to move", () => Date.now() > startedAt);
+  const bus = await connect();
+  // As on the far side of a split network, its questions reach nobody.
+  const request = bus.request.bind(bus);
+  bus.request = (_subject, ...rest) => request("nobody", ...rest);
+  const running = await serve(younger, bus, { pruneEvery: 10 });
+  await until("the younger to prune", () => youngerPages.mock.calls.length > 0);
+  bus.request = request;
+  await until("the younger to stop", () => running.report().length === 0);
+  for (const pages of [elderPages, youngerPages]) pages.mockClear();
+  await until("the elder to prune several times", () => elderPages.mock.calls.length > 20);
+  expect(youngerPages).not.toHaveBeenCalled();
 });
 
 test("a replica runs nothing while the others cannot say whether they share its database", async () => {
