@@ -22,7 +22,7 @@ import { answerParticipantSurveys } from "./survey.js";
 export interface ParticipantOptions {
   /** How many commands each participant holds at once. Past that it asks for a retry. Default 1024. */
   readonly maxInFlight?: number;
-  /** How long to wait for a handler before asking for a retry and freeing its place. Default 1 min. */
+  /** How long to wait for a handler before asking for a retry and freeing its slot. Default 1 min. */
   readonly handlerTimeout?: Duration;
   /** How long a barrier row is kept after the engine confirms that its saga has ended. Default 30 days. */
   readonly keepRowsFor?: Duration;
@@ -103,10 +103,14 @@ export async function startParticipants(
   for (const [participant, replica] of admitted) {
     const actor = new ParticipantActor(system, bus, participant, replica, limits, monitor);
     served.set(participant, { actor, service: services.get(participant) });
-    endings.push(keepPruning(bus, participant, everyMs, { keepMs, keepPayloads, signal: stopping.signal }));
+    const pruning = new AbortController();
+    stopping.signal.addEventListener("abort", () => pruning.abort());
+    endings.push(keepPruning(bus, participant, everyMs, { keepMs, keepPayloads, signal: pruning.signal }));
     announce(bus, actor.meter.service, stopping.signal);
     void replica.refused.then(({ message }) => {
       bus.logger.error({ participant: participant.name, error: message }, "this replica has stopped serving");
+      // Its rows may be the only record of effects that the other replica has fenced, and whose sagas have ended.
+      pruning.abort();
       withdraw(participant);
     });
   }

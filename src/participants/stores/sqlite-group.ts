@@ -12,10 +12,11 @@ import {
 import type { Job } from "./job.js";
 import type { Pace } from "./pace.js";
 import type { SqliteConnection, SqliteHandle } from "./sqlite-connection.js";
+import { GroupClock } from "./sqlite-group-clock.js";
 import { lendDatabase, SqliteGuard } from "./sqlite-tx.js";
 
-/** A job's place in the writer's queue. */
-export interface Turn<Db> {
+/** A job as it waits in the writer's queue. */
+export interface QueuedJob<Db> {
   readonly job: Job<Db>;
   readonly timeoutMs: number;
   /** For beginning. */
@@ -28,13 +29,13 @@ export interface Turn<Db> {
 export interface GroupHost<Db> {
   readonly pace: Pace;
   /** Runs a job again, in a transaction of its own. */
-  repeat(turn: Turn<Db>): void;
+  repeat(queued: QueuedJob<Db>): void;
   /** Refuses writes on the bare handle until then, and then repeats the job, or fails it if that is a rejection. */
-  repeatAfter(turn: Turn<Db>, ended: Promise<unknown>): void;
+  repeatAfter(queued: QueuedJob<Db>, ended: Promise<unknown>): void;
 }
 
 interface Member<Db> {
-  readonly turn: Turn<Db>;
+  readonly queued: QueuedJob<Db>;
   readonly transaction: Transaction<Db>;
   /** What the job has left to be run last. */
   readonly lasts: Statement[];
@@ -51,6 +52,10 @@ const graceMs = 100;
 /** As long as a commit waits for what a handler has left running. */
 const leftoversMs = 1000;
 
+/** A member that is kept leaves a savepoint for the next, which saves a call. COMMIT releases the last one. */
+const save = "SAVEPOINT skald_member";
+const releaseAndSave = `RELEASE skald_member; ${save}`;
+
 const overdue = new Error("the work outlasted its group's patience");
 
 function ignore(): void {}
@@ -65,6 +70,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
   readonly #connection: SqliteConnection<Db>;
   readonly #host: GroupHost<Db>;
   readonly #began = performance.now();
+  readonly #clock = new GroupClock(graceMs, overdue);
   #done: Member<Db>[] = [];
   #closed = false;
   #waitedMs = 0;
@@ -74,7 +80,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     this.#host = host;
   }
 
-  takes({ kind }: Turn<Db>): boolean {
+  takes({ kind }: QueuedJob<Db>): boolean {
     if (this.#closed || kind === undefined || !this.#host.pace.isQuick(kind)) return false;
     return this.#waitedMs < slowMs && performance.now() < this.#began + gatherForMs;
   }
@@ -83,32 +89,32 @@ export class SqliteGroup<Db extends SqliteHandle> {
    * Runs a job. It never throws: a failure goes to the job's caller. A job that waits gives the rest of its work, which
    * leaves the handle open to writes. So nothing may be awaited between that and the next `add` or `commit`.
    */
-  add(turn: Turn<Db>): Promise<() => void> | undefined {
+  add(queued: QueuedJob<Db>): Promise<() => void> | undefined {
     const lasts: Statement[] = [];
-    const member: Member<Db> = { turn, lasts, transaction: this.#lend(lasts) };
+    const member: Member<Db> = { queued, lasts, transaction: this.#lend(lasts) };
     const { transaction } = member;
-    const { first } = turn.job.sharing ?? {};
-    this.#closed = turn.kind === undefined;
+    const { first } = queued.job.sharing ?? {};
+    this.#closed = queued.kind === undefined;
     this.present = transaction;
     try {
       this.#connection.setShut(false);
-      if (this.#done.length > 0) this.#connection.exec("SAVEPOINT skald_member");
       if (first) transaction.first = this.#resultOf(first);
-      const result = andThen(turn.job.run(transaction), (value) => {
+      const result = andThen(queued.job.run(transaction), (value) => {
         member.value = value;
         member.returned = true;
-        return transaction.guard.finish(turn.timeoutMs / 2);
+        return transaction.guard.finish(queued.timeoutMs / 2);
       });
       if (isPromise(result)) return this.#await(member, Promise.resolve(result));
       this.#keep(member, true);
     } catch (error) {
       this.#drop(member);
-      turn.job.reject(error);
+      queued.job.reject(error);
     }
   }
 
   /** Only now does any caller hear of success. */
   commit(): void {
+    this.#clock.stop();
     for (const member of this.#done) {
       try {
         // What a handler left running may have shown itself while a later member waited.
@@ -125,47 +131,39 @@ export class SqliteGroup<Db extends SqliteHandle> {
       this.#lose(this.#done.length === 1 ? this.#done[0] : undefined, error);
       return;
     }
-    for (const { turn, transaction, value } of this.#done) {
+    for (const { queued, transaction, value } of this.#done) {
       transaction.guard.end("committed");
-      turn.job.resolve(value);
+      queued.job.resolve(value);
     }
   }
 
   async #await(member: Member<Db>, working: Promise<unknown>): Promise<() => void> {
-    const { turn } = member;
-    const { job, timeoutMs } = turn;
-    const began = performance.now();
-    // Within one turn it has waited for nothing, however long other databases' commits took between its awaits.
-    let turned = false;
-    const marker = setImmediate(() => {
-      turned = true;
-    });
-    const waitedMs = (): number => (turned ? performance.now() - began : 0);
+    const { queued } = member;
+    const { job, timeoutMs } = queued;
+    const clock = this.#clock;
+    clock.beginWait();
     const isAwaited = this.#done.length > 0 && graceMs < timeoutMs;
     try {
-      const limited = isAwaited
-        ? within(working, graceMs, () => overdue)
-        : within(working, timeoutMs, "the transaction");
+      const limited = isAwaited ? clock.withinGrace(working) : within(working, timeoutMs, "the transaction");
       // Should shutting fail, nothing else waits for it.
       limited.catch(ignore);
       this.#connection.setShut(true);
       await limited;
-      const quick = waitedMs() < slowMs;
+      const quick = clock.waitedMs < slowMs;
       return () => this.#keep(member, quick);
     } catch (error) {
       this.#drop(member);
-      if (job.sharing && waitedMs() >= slowMs) this.#host.pace.observe(job.sharing.kind, false);
+      if (job.sharing && clock.waitedMs >= slowMs) this.#host.pace.observe(job.sharing.kind, false);
       if (error !== overdue) {
         job.reject((error as { code?: unknown })?.code === "SQLITE_READONLY" ? bareWrite(error) : error);
         return ignore;
       }
       // It is still running, and a write of its on the bare handle would now commit by itself.
       const ended = member.returned ? sleep(leftoversMs) : working;
-      this.#host.repeatAfter(turn, within(ended.catch(ignore), timeoutMs, "the transaction"));
+      this.#host.repeatAfter(queued, within(ended.catch(ignore), timeoutMs, "the transaction"));
       return ignore;
     } finally {
-      clearImmediate(marker);
-      this.#waitedMs += waitedMs();
+      this.#waitedMs += clock.waitedMs;
     }
   }
 
@@ -175,27 +173,26 @@ export class SqliteGroup<Db extends SqliteHandle> {
       for (const { sql, parameters } of member.lasts) {
         if (this.#run(sql, parameters) === 0) throw new Error(endedByHandler);
       }
-      // Either throws if the member has swallowed the loss of the transaction, which must not be put down to the next.
-      if (this.#done.length > 0) this.#connection.exec("RELEASE skald_member");
-      else this.#connection.use(ignore, false);
+      // This throws if the member has swallowed the loss of the transaction, which must not be put down to the next.
+      this.#connection.exec(this.#done.length > 0 ? releaseAndSave : save);
     } catch (error) {
       this.#drop(member);
-      member.turn.job.reject(error);
+      member.queued.job.reject(error);
       return;
     }
     this.#done.push(member);
     this.present = undefined;
-    const { sharing } = member.turn.job;
+    const { sharing } = member.queued.job;
     if (sharing) this.#host.pace.observe(sharing.kind, quick);
   }
 
-  /** Takes back the writes of the member which is at work. */
+  /** Takes back the writes of the member which is at work. Its savepoint stays, for the next. */
   #drop({ transaction }: Member<Db>): void {
     transaction.guard.end("rolledBack");
     this.present = undefined;
     if (this.#done.length > 0) {
       try {
-        this.#connection.exec("ROLLBACK TO skald_member; RELEASE skald_member");
+        this.#connection.exec("ROLLBACK TO skald_member");
         return;
       } catch {
         // The failure took the whole transaction with it, as ON CONFLICT ROLLBACK and a full disk do.
@@ -210,8 +207,8 @@ export class SqliteGroup<Db extends SqliteHandle> {
     this.#closed = true;
     for (const member of lost.reverse()) {
       member.transaction.guard.end("rolledBack");
-      if (member === culprit) member.turn.job.reject(error);
-      else this.#host.repeat(member.turn);
+      if (member === culprit) member.queued.job.reject(error);
+      else this.#host.repeat(member.queued);
     }
     try {
       this.#connection.rollBack();
