@@ -212,6 +212,7 @@ test("the memory store refuses options that make no sense", async () => {
     expect(() => memory({ keepRows })).toThrow("keepRows must be a whole number from 1");
   }
   await expect(memory().transaction(() => 1, { idempotnt: true })).rejects.toThrow("did you mean idempotent?");
+  await expect(memory().transaction(() => 1, { idempotent: "false" })).rejects.toThrow("needs true or false");
   expect(await memory({ keepRows: Infinity }).transaction(() => 1, { idempotent: true })).toBe(1);
 });
 

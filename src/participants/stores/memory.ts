@@ -30,7 +30,7 @@ export function memory(options: MemoryOptions = {}): Store<undefined> {
     ledger,
     events: new MemoryEvents((command) => shelves.of(command).endedAt),
     async transaction(work, given) {
-      checkOptions("transaction()", given, { idempotent: true });
+      checkOptions("transaction()", given, { idempotent: "boolean" });
       return work(undefined);
     },
   };
