@@ -23,6 +23,7 @@ export class Loops {
   readonly #logger: Logger;
   readonly #stopping = new AbortController();
   readonly #running: Promise<void>[] = [];
+  readonly #periodic: Promise<void>[] = [];
   readonly #troubles = new Map<string, Trouble & { lastAt: number; warnedAt: number }>();
 
   constructor(bus: Bus, logger: Logger) {
@@ -43,6 +44,10 @@ export class Loops {
 
   /** Runs the work again until it returns. `again` says that it has failed before. */
   keep(task: string, work: (again: boolean) => Promise<void>): void {
+    this.#running.push(this.#persist(task, work));
+  }
+
+  #persist(task: string, work: (again: boolean) => Promise<void>): Promise<void> {
     let again = false;
     const attempt = async (): Promise<void> => (this.#bus.closed ? undefined : work(again));
     const mayRepeat = (error: unknown): boolean => {
@@ -52,16 +57,17 @@ export class Loops {
     };
     const pauses = { firstPauseMs: pauseAfterTroubleMs, maxPauseMs: pauseAfterTroubleMs };
     // It rejects only for the stop.
-    this.#running.push(retry(attempt, { mayRepeat, signal: this.signal, ...pauses }).catch(() => {}));
+    return retry(attempt, { mayRepeat, signal: this.signal, ...pauses }).catch(() => {});
   }
 
-  /** Runs the work after each pause, and again at once for as long as it returns true. */
+  /** Runs the work after each pause, and again at once for as long as it returns true. It must call no handler. */
   every(task: string, everyMs: number, work: () => Promise<unknown>): void {
-    this.keep(task, async (again) => {
+    const repeating = this.#persist(task, async (again) => {
       for (let now = again; now || (await this.pause(everyMs * (0.5 + Math.random()), false)); ) {
         now = (await work()) === true && !this.signal.aborted;
       }
     });
+    this.#periodic.push(repeating);
   }
 
   failed(task: string, error: unknown): void {
@@ -83,6 +89,12 @@ export class Loops {
     return slept && !this.#bus.closed;
   }
 
+  /** Resolves once a stop has ended the work of `every`, which a locked database can hold for its whole timeout. */
+  get periodicEnded(): Promise<unknown> {
+    return Promise.all(this.#periodic);
+  }
+
+  /** Waits only for the work of `keep`. */
   async stop(): Promise<void> {
     this.#stopping.abort();
     // The iterator also visits a task that another starts meanwhile.

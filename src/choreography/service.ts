@@ -121,10 +121,12 @@ export class EventService {
   }
 
   async stop(): Promise<void> {
-    await this.#parts.loops.stop();
+    const { bus, loops } = this.#parts;
+    await loops.stop();
     await Promise.all(this.#feeds.map((feed) => feed.finished));
-    // A round that is given up is as safe as one that a crash cuts short: the next start goes on from its position.
-    await within(this.#finishVerifying(), this.#parts.bus.timings.finishVerifyingMs, "verifying").catch((error) => {
+    const checking = Promise.all([this.#finishVerifying(), loops.periodicEnded]);
+    // A check that is given up is as safe as one that a crash cuts short: the next start goes on from its position.
+    await within(checking, bus.timings.finishVerifyingMs, "verifying").catch((error) => {
       this.#logger.warn({ error: messageOf(error) }, "its last events will be verified at its next start");
     });
     await Promise.all(this.#feeds.map((feed) => feed.end()));

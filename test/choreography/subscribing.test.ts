@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import Libsql from "libsql";
 import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
@@ -376,6 +377,22 @@ test("a stop does not wait out a locked database to verify", async () => {
   other.exec("BEGIN IMMEDIATE");
   cleanUp(() => other.exec("ROLLBACK"));
   await within(running.stop(), 20_000, "the stop");
+});
+
+test("a stop does not wait out a periodic check that a locked database holds", async () => {
+  const world = await worldOn(broker);
+  world.bus.timings = { ...world.bus.timings, verifyEventsEveryMs: 20, finishVerifyingMs: 50 };
+  const file = join(tempDir(), "ear.db");
+  const store = sqlite(openSqlite(Libsql, file), { timeout: "1h" });
+  const running = await world.serve([subscriber("ear", store).on(Rang, { run() {} })]);
+  await world.send(envelope(1));
+  await running.handled(1);
+  const other = openSqlite(Libsql, file);
+  other.exec("BEGIN IMMEDIATE");
+  cleanUp(() => other.exec("ROLLBACK"));
+  // Many times the pause between checks, so that each has met the lock.
+  await sleep(300);
+  await within(running.stop(), 10_000, "the stop");
 });
 
 test("a round of verifying that a stop has given up on starts no handler", async () => {
