@@ -2,7 +2,8 @@
 import { holdsZero, withConversions } from "./conversions.js";
 import { formatPath, SkaldError } from "./errors.js";
 import { type Kept, keep, likenessesIn } from "./kept.js";
-import { setAt, valueAt } from "./paths.js";
+import { getOrMake } from "./memo.js";
+import { type Path, setAt, valueAt } from "./paths.js";
 import { clonePayload, isMap, type Payload, samePayload } from "./payload.js";
 import { parse, type Schema } from "./schema.js";
 import { drive, isThenable, type Stepwise } from "./stepwise.js";
@@ -41,11 +42,10 @@ export function* parseKeptAgain(
   const parsed = yield* parseAgain(schema, sent, label);
   const today = likenessesIn(parsed, kept);
   if (samePayload(today, stored)) return parsed;
-  for (const origin of originsOf(stored)) {
-    const source = clonePayload(kept.value);
-    const made = paths.reduce((value: unknown, path, index) => setAt(value, path, origin(stored[index])), source);
+  const changed = paths.filter((_, index) => !samePayload(today[index], stored[index]));
+  for (const guess of guessesAt(sent, kept, changed)) {
     try {
-      const withDefaults = yield* parseAgain(schema, filledFrom(made as Payload, sent), label);
+      const withDefaults = yield* parseAgain(schema, guess, label);
       if (samePayload(likenessesIn(withDefaults, kept), stored)) return withDefaults;
     } catch {
       // The schema does not take this likeness for its input.
@@ -60,6 +60,34 @@ export function* parseKeptAgain(
     `${formatPath(label, unsteady)} could not be stored, and its schema makes another each time. Keep a random value ` +
       "in a plain field",
   );
+}
+
+/**
+ * Payloads that may give the kept value. The changed parts are filled in alone, since the schema may not take what it made of
+ * another default. Then all is filled in, since a part may have been made from a plain field.
+ */
+function* guessesAt(sent: Payload | undefined, kept: Kept, changed: readonly Path[]): Generator<Payload | undefined> {
+  const paths = kept.parsing?.opaque ?? [];
+  const stored = paths.map((path) => valueAt(kept.value, path) as Payload);
+  for (const origin of originsOf(stored)) {
+    const source = clonePayload(kept.value);
+    const made = paths.reduce((value: unknown, path, index) => setAt(value, path, origin(stored[index])), source);
+    const [narrow, wide] = [partsAlong(made as Payload, changed), made as Payload].map((each) =>
+      filledFrom(each, sent),
+    );
+    if (!samePayload(narrow, sent)) yield narrow;
+    if (!samePayload(wide, narrow)) yield wide;
+  }
+}
+
+/** The value without the fields that lie on none of the paths. */
+function partsAlong(value: Payload, paths: readonly Path[]): Payload {
+  if (paths.some((path) => path.length === 0)) return value;
+  const inside = new Map<Path[number] | undefined, Path[]>();
+  for (const [key, ...rest] of paths) getOrMake(inside, key, () => []).push(rest);
+  if (Array.isArray(value)) return value.map((item, index) => partsAlong(item, inside.get(index) ?? []));
+  if (!isMap(value)) return value;
+  return Object.fromEntries([...inside].map(([key, rest]) => [key, partsAlong(value[key as string] as Payload, rest)]));
 }
 
 type Origin = (likeness?: Payload) => Payload | undefined;

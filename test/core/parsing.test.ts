@@ -173,6 +173,28 @@ describe("a schema may parse into anything", () => {
     expect((await finish(run)).sent).toEqual([1000, 1000]);
   });
 
+  test.each([
+    ["a plain value", z.string().default("5").transform(Number)],
+    [
+      "an instance",
+      z
+        .number()
+        .default(5)
+        .transform((count) => new Set([count])),
+    ],
+  ])("and so does one beside a default that becomes %s which the schema would not take", async (_, other) => {
+    let now = 1000;
+    const day = z.date().default(() => new Date(now));
+    const run = await started(
+      twoReads(z.object({ days: z.array(z.object({ day: day.transform(toDay), other })) }), ({ input }) =>
+        input.days[1].day.at.getTime(),
+      ),
+      { days: [{ day: new Date(1) }, {}] },
+    );
+    now = 2000;
+    expect((await finish(run)).sent).toEqual([1000, 1000]);
+  });
+
   test("and an iterator is not used up before saga code reads it", async () => {
     const schema = z.array(z.number()).transform((list) => list.values());
     expect(
