@@ -156,7 +156,7 @@ test.each([
   expect(partitionOf("gated/s0", 2)).not.toBe(partitionOf("gated/s4", 2));
   await w.engine({ sagas });
   await until("the report", () => said(w, "had lost the ticket").length > 0);
-  await serveOtherKey(w, "later");
+  for (const other of ["later", "again", "last"]) await serveOtherKey(w, other);
   const order = ["s0", "s4"];
   for (const [index, id] of order.entries()) {
     await until(`${id} to begin`, () => begun(w).includes(id));
