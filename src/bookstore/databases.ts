@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Pool } from "pg";
 import { postgres, SkaldError, type SqliteHandle, type Store, sqlite } from "../index.js";
-import { leadsStraightToServer, prepareStatements } from "./prepared-statements.js";
 import { isPostgres, query, type Tx } from "./sql.js";
 import { Connection, Handle } from "./sqlite-handles.js";
 
@@ -143,9 +142,7 @@ async function openPostgres(address: string, { name }: DatabaseSpec, shareTransa
   const server = connect(url).on("error", () => {});
   const exists = async (): Promise<boolean> =>
     (await server.query("SELECT FROM pg_database WHERE datname = $1", [database])).rowCount === 1;
-  let mayPrepare = false;
   try {
-    mayPrepare = await leadsStraightToServer(server);
     if (!(await exists())) await server.query(`CREATE DATABASE ${pg.escapeIdentifier(database)}`);
   } catch (error) {
     // Another replica may have made it first.
@@ -155,7 +152,6 @@ async function openPostgres(address: string, { name }: DatabaseSpec, shareTransa
   }
   url.pathname = encodeURIComponent(database);
   const pool = connect(url);
-  if (mayPrepare) pool.on("connect", prepareStatements);
   return { store: postgres(pool, { shareTransactions }), close: () => pool.end() };
 }
 

@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
 import { messageOf } from "../core/errors.js";
-import { within } from "../runtime/maybe-promise.js";
+import { unlessAborted, within } from "../runtime/maybe-promise.js";
 import type { ActorReport } from "../runtime/worker.js";
 import { EventMeter } from "../telemetry/event-meter.js";
 import type { Monitor } from "../telemetry/monitor.js";
@@ -198,7 +198,7 @@ export class EventService {
     loops.keep("announcing its events", () => {
       verifying = keepVerifying();
       // A stop waits for the round in progress under its own deadline, since a locked database can hold it for minutes.
-      return untilAborted(verifying, loops.signal);
+      return unlessAborted(verifying, loops.signal);
     });
     this.#finishVerifying = async () => {
       await verifying?.catch(() => {});
@@ -239,13 +239,4 @@ export class EventService {
     );
     return this.#streams;
   }
-}
-
-function untilAborted(work: Promise<void>, signal: AbortSignal): Promise<void> {
-  return new Promise((resolve, reject) => {
-    const leave = (): void => resolve();
-    if (signal.aborted) leave();
-    signal.addEventListener("abort", leave);
-    work.then(resolve, reject).finally(() => signal.removeEventListener("abort", leave));
-  });
 }

@@ -37,3 +37,13 @@ export function within<T>(
       .finally(() => clearTimeout(timer));
   });
 }
+
+/** Stops waiting for `work` once the signal aborts, and rejects with its reason. It cannot stop the work itself. */
+export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const giveUp = (): void => reject(signal?.reason);
+    if (signal?.aborted) giveUp();
+    signal?.addEventListener("abort", giveUp);
+    work.then(resolve, reject).finally(() => signal?.removeEventListener("abort", giveUp));
+  });
+}

@@ -1,4 +1,5 @@
 import type { LogPosition } from "../../core/protocol.js";
+import { unlessAborted } from "../../runtime/maybe-promise.js";
 import type { Bus } from "../../transport/bus.js";
 import { ask, readPosition } from "../../transport/wire.js";
 
@@ -26,12 +27,7 @@ export async function askEnded(
 ): Promise<EndedAnswer> {
   signal?.throwIfAborted();
   const asking = ask<Record<string, unknown>>(bus, bus.subjects.ended(saga), { ids, witnessed }, answerWithinMs);
-  const answer = await new Promise<Record<string, unknown>>((resolve, reject) => {
-    const giveUp = (): void => reject(signal?.reason);
-    signal?.addEventListener("abort", giveUp);
-    asking.then(resolve, reject).finally(() => signal?.removeEventListener("abort", giveUp));
-  });
-  const { ended, positions = [], upgraded } = answer;
+  const { ended, positions = [], upgraded } = await unlessAborted(asking, signal);
   if (!Array.isArray(ended) || !Array.isArray(positions)) throw new Error("the answer has no list of ended sagas");
   return { ended: new Set(ended), positions: positions.map(readPosition), upgraded: upgraded === true };
 }
