@@ -3,6 +3,7 @@ import { SkaldError } from "../core/errors.js";
 import { newestOf } from "../core/log-position.js";
 import { sagaKey } from "../core/names.js";
 import type { LogPosition } from "../core/protocol.js";
+import type { Audited } from "../persistence/partition-store.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { survey } from "../transport/survey.js";
@@ -21,6 +22,8 @@ export interface Forgotten {
 
 export interface PartitionRelease extends HeldPartition {
   readonly forgotten: readonly Forgotten[];
+  /** If the release finds another log than this, or less of the archive, it fails. */
+  readonly audited: Audited;
 }
 
 export interface ReleasePlan {
@@ -71,7 +74,11 @@ export async function planRelease(
   const { notChecked } = auditor.participants;
   requireChecked(notChecked.filter(({ participant }) => !without.includes(participant)));
   return {
-    partitions: held.map((each) => ({ ...each, forgotten: [...(forgotten.get(each.partition)?.values() ?? [])] })),
+    partitions: held.map((each) => ({
+      ...each,
+      forgotten: [...(forgotten.get(each.partition)?.values() ?? [])],
+      audited: auditor.journals.audited.get(each.partition) as Audited,
+    })),
     witnessed: newestOf([...reports.flatMap(({ positions = [] }) => positions), ...auditor.positions]),
     notChecked,
     otherFindings,
@@ -91,7 +98,7 @@ function requireChecked(missing: readonly NotChecked[]): void {
 /** If it fails, the partition stays held, and the release can be sent again. */
 export async function release(
   bus: Bus,
-  { partition, forgotten }: PartitionRelease,
+  { partition, forgotten, audited }: PartitionRelease,
   word: { readonly by: string; readonly reason: string; readonly witnessed: readonly LogPosition[] },
 ): Promise<Released> {
   const { by, reason, witnessed } = word;
@@ -100,8 +107,13 @@ export async function release(
   for (let start = 0; start < forgotten.length; page++) {
     let some = forgotten.slice(start, start + maxPerPage);
     while (some.length > 1 && encode({ some }).length > bus.maxPayload / 2) some = some.slice(0, some.length / 2);
-    await ask(bus, subject, { by, reason, page, forgotten: some, last: false }, pageTimeoutMs);
+    await ask(bus, subject, { by, reason, audited, page, forgotten: some, last: false }, pageTimeoutMs);
     start += some.length;
   }
-  return ask<Released>(bus, subject, { by, reason, page, forgotten: [], witnessed, last: true }, lastPageTimeoutMs);
+  return ask<Released>(
+    bus,
+    subject,
+    { by, reason, audited, page, forgotten: [], witnessed, last: true },
+    lastPageTimeoutMs,
+  );
 }

@@ -2,10 +2,11 @@
 
 import pLimit from "p-limit";
 import { SkaldError } from "../core/errors.js";
-import type { ArchiveHead } from "../persistence/archive/links.js";
+import { type ArchiveHead, includesLink, type Remains, remainsIn } from "../persistence/archive/links.js";
 import { firstKeyHashes, hashOf, holds, type Manifest, pagesWith } from "../persistence/archive/manifests.js";
+import { PageScan } from "../persistence/archive/page-scan.js";
 import { fetchPage } from "../persistence/archive/pages.js";
-import { type Forgive, forgiving, lostPage, readManifests, scanArchive } from "../persistence/archive/readers.js";
+import { lostPage, readManifests } from "../persistence/archive/readers.js";
 import { ArchiveWindow } from "../persistence/archive/retention.js";
 import { type CatalogEntry, readCatalog, readLabels } from "../persistence/catalog.js";
 import { DataLoss } from "../persistence/data-loss.js";
@@ -18,7 +19,6 @@ import type { Bus } from "../transport/bus.js";
 import { readAccount } from "../transport/jetstream/account.js";
 import { Code, hasCode } from "../transport/jetstream/api.js";
 import { readMessage } from "../transport/jetstream/checked-reads.js";
-import { findStream } from "../transport/jetstream/streams.js";
 import { NoAnswer } from "../transport/requester.js";
 
 const maxReads = 4;
@@ -55,8 +55,6 @@ export interface PageFilter {
   readonly key?: string;
   readonly ref?: string;
   readonly wanted?: (manifest: Manifest) => boolean;
-  /** Takes whatever a damaged archive has left, in place of failing. */
-  readonly remains?: boolean;
 }
 
 /**
@@ -70,7 +68,6 @@ export async function findPages(bus: Bus, filter: PageFilter): Promise<PageSumma
 }
 
 async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Promise<PageSummary[]> {
-  if (filter.remains && !(await findStream(bus, streamName(bus, "archive")))) return [];
   const { archive: head } = await readHead(bus, partition, "latest");
   const info = await requireStream(bus, "archive");
   const window = new ArchiveWindow(info);
@@ -89,14 +86,40 @@ async function findPagesOf(bus: Bus, partition: number, filter: PageFilter): Pro
   } catch (error) {
     if (!(error instanceof DataLoss || hasCode(error, Code.noStream))) throw error;
   }
-  const fromArchive = async (forgive: Forgive): Promise<PageSummary[]> => {
-    const found: PageSummary[] = [];
-    for await (const draft of scanArchive(source, head?.newest ?? [0, 0], forgive)) {
-      found.push(...pagesOf(draft.finish(), filter, window));
-    }
-    return found;
-  };
-  return readAnyReplica(bus, info.config.name, () => fromArchive(filter.remains ? () => true : forgiving(head)));
+  return readAnyReplica(bus, info.config.name, () => scanned(new PageScan(source, remainsIn(head)), filter, window));
+}
+
+export interface ArchiveLeft {
+  readonly pages: readonly PageSummary[];
+  readonly remains: Remains;
+  /** Those that no release has accepted yet. */
+  readonly losses: readonly DataLoss[];
+}
+
+/** Whatever a partition's archive has left, from the pages themselves. Either of the log's head and the stored one may be behind. */
+export function salvageArchive(bus: Bus, partition: number, logHead: ArchiveHead | undefined): Promise<ArchiveLeft> {
+  return reread(async () => {
+    const known = remainsIn(logHead, (await readHead(bus, partition, "latest")).archive);
+    const info = await requireStream(bus, "archive").catch((error) => {
+      if (error instanceof DataLoss) return error;
+      throw error;
+    });
+    if (info instanceof DataLoss) return { pages: [], remains: remainsIn(), losses: [info] };
+    const window = new ArchiveWindow(info);
+    return readAnyReplica(bus, info.config.name, async () => {
+      const scan = new PageScan({ bus, partition, window }, { ...known, forgiven: "all" });
+      const pages = await scanned(scan, {}, window);
+      const { remains } = scan;
+      const lost = remains.forgiven.filter((link) => !includesLink(known.forgiven, link));
+      return { pages, remains, losses: lost.map(([seq]) => lostPage(bus, seq)) };
+    });
+  });
+}
+
+async function scanned(scan: PageScan, filter: PageFilter, window: ArchiveWindow): Promise<PageSummary[]> {
+  const found: PageSummary[] = [];
+  for await (const draft of scan.drafts()) found.push(...pagesOf(draft.finish(), filter, window));
+  return found;
 }
 
 function pagesOf(manifest: Manifest, { key, ref, wanted }: PageFilter, window: ArchiveWindow): PageSummary[] {

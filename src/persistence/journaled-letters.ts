@@ -29,7 +29,7 @@ export async function* findRaisedLetters(
 }
 
 async function* archivedSagas({ archive, log }: PartitionStore): AsyncGenerator<StoredSaga> {
-  for await (const { records } of archive.index.pages(log.checkpoint.archive.newest)) yield* records.map(entryFrom);
+  for await (const { records } of archive.index.pages(log.checkpoint.archive)) yield* records.map(entryFrom);
 }
 
 /** An erasure deletes a saga's letters for good. */

@@ -65,7 +65,7 @@ export function setAside(entry: StoredSaga): boolean {
   return true;
 }
 
-interface Remains {
+interface Salvaged {
   readonly entries: Map<string, StoredSaga>;
   readonly archive: Archive;
   readonly log: Log;
@@ -73,7 +73,7 @@ interface Remains {
 
 /** Makes these sagas stuck in memory, unless the archive has their ends. The caller writes the entries. */
 export async function markLost(
-  { entries, archive, log }: Remains,
+  { entries, archive, log }: Salvaged,
   lost: readonly Forgotten[],
   loss: string,
 ): Promise<number> {

@@ -10,7 +10,7 @@ import type { Bus } from "../transport/bus.js";
 import { retryWhileUnavailable } from "../transport/jetstream/api.js";
 import { Archive } from "./archive/archive.js";
 import { type ErasedFromArchive, Eraser } from "./archive/eraser.js";
-import type { ArchiveHead } from "./archive/links.js";
+import type { ArchiveHead, Remains } from "./archive/links.js";
 import { readHeadPositions } from "./heads.js";
 import { packDecision } from "./journal.js";
 import { digestOf } from "./letter-digest.js";
@@ -25,11 +25,17 @@ import { type Forgotten, markLost, setAside } from "./lost-sagas.js";
 import { type Namespace, requireStream } from "./namespace.js";
 import { ensureRole } from "./provision.js";
 
+/** What an audit read of a held partition. Its sagas are not among the forgotten, so the release must keep them all. */
+export interface Audited extends Remains {
+  readonly logChecksum: number;
+}
+
 /** An operator's order to go on with what a held partition has left. */
 export interface ReleaseOrder extends Pick<Release, "by" | "reason" | "loss"> {
   /** The sagas of which participants know more than the log. */
   readonly forgotten: readonly Forgotten[];
   readonly witnessed: readonly LogPosition[];
+  readonly audited: Audited;
 }
 
 /** Everything that one partition has stored, as its owner sees it. */
@@ -73,14 +79,14 @@ export class PartitionStore {
   }
 
   /** In place of `open`. Returns how many sagas it made stuck. Until its last write, the partition stays held. */
-  async release({ forgotten, witnessed, ...order }: ReleaseOrder): Promise<number> {
+  async release({ forgotten, witnessed, audited, ...order }: ReleaseOrder): Promise<number> {
     const { log, archive } = this;
     await log.retry(() => ensureRole(this.#bus, this.#namespace, log.role));
     await log.retry(() => ensureRole(this.#bus, this.#namespace, "archive"));
-    const [replay, heads] = await this.#replay();
+    const [replay, heads] = await this.#replay(audited.logChecksum);
     const floor = log.headSeq;
     this.entries = replay.entries;
-    const head = await archive.index.loadRemains(replay.checkpoint?.archive);
+    const head = await archive.index.loadRemains(audited);
     const stuck = await markLost(this, [...replay.doubtful.map((key) => ({ key })), ...forgotten], order.loss);
     await log.append();
     await this.#trimmer.copyForward(this.entries, false);
@@ -164,7 +170,7 @@ export class PartitionStore {
     return erased;
   }
 
-  async #replay(): Promise<[Replay, LogPosition[]]> {
+  async #replay(checksum?: number): Promise<[Replay, LogPosition[]]> {
     const { log } = this;
     const { partition, signal } = log;
     await log.retry(async () => {
@@ -178,6 +184,7 @@ export class PartitionStore {
       to: await log.fence(heads),
       fencedBy: log.writer,
       partitions: this.#namespace.partitions,
+      checksum,
       signal,
     };
     const replay = await retryWhileUnavailable(signal, async () => {

@@ -68,6 +68,8 @@ export interface EndedAnswer {
   readonly key?: string;
 }
 
+type PageLinks = readonly (readonly [seq: number, at: number])[];
+
 /** One page of an operator's order to serve a held partition again. */
 export interface ReleaseRequest {
   readonly page: number;
@@ -76,6 +78,8 @@ export interface ReleaseRequest {
   readonly reason: string;
   readonly forgotten: readonly { readonly saga: string; readonly id: string; readonly message?: string }[];
   readonly witnessed: readonly LogPosition[];
+  /** What the audit read of the partition. Its owner refuses a release without it. */
+  readonly audited?: { readonly logChecksum: number; readonly tips: PageLinks; readonly forgiven: PageLinks };
 }
 
 /** Is answered once the owner has stored again the lost tickets of its sagas that have their turn. */
@@ -186,7 +190,21 @@ export function readReleaseRequest(body: Record<string, unknown>): ReleaseReques
     reason: requiredText(body, "reason"),
     forgotten,
     witnessed: list(body.witnessed ?? [], "witnessed").map(readPosition),
+    audited: body.audited === undefined ? undefined : readAudited(body.audited),
   };
+}
+
+function readAudited(value: unknown): ReleaseRequest["audited"] {
+  if (!isMap(value) || typeof value.logChecksum !== "number")
+    throw new SkaldError("invalid", "audited must have the number logChecksum");
+  const { logChecksum, tips, forgiven } = value;
+  return { logChecksum, tips: pageLinks(tips, "tips"), forgiven: pageLinks(forgiven, "forgiven") };
+}
+
+function pageLinks(value: unknown, field: string): PageLinks {
+  const isLink = (link: unknown): boolean => Array.isArray(link) && link.length === 2 && link.every(Number.isFinite);
+  if (Array.isArray(value) && value.every(isLink)) return value;
+  throw new SkaldError("invalid", `${field} must be a list of pages, each with its sequence and its time`);
 }
 
 function list(value: unknown, field: string): unknown[] {

@@ -1,4 +1,5 @@
 // A journal that is restored from a backup numbers its letters again, and a subscriber must not take them for repeats.
+
 import { cpSync, rmSync } from "node:fs";
 import { expect, test } from "vitest";
 import { z } from "zod";
@@ -9,6 +10,7 @@ import { listLetters } from "../../src/operator/letters.js";
 import { askEnded } from "../../src/participants/barrier/ended.js";
 import { api } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
+import { auditStreams } from "../persistence/audited.js";
 import { cleanUp, startBroker, tempDir, until } from "../support/index.js";
 import { worldOn } from "./fixtures.js";
 
@@ -62,6 +64,7 @@ test("a saga that gets stuck before a restore, and as lost after it, is heard bo
     by: "ops",
     reason: "restored",
     forgotten: [{ saga: "fragile", id: "a", message: "it had gone further" }],
+    audited: (await auditStreams(bus, 0)).audited,
     last: true,
   };
   await until("the release", () => ask(bus, `${namespace}.admin.release.0`, order, 20_000));

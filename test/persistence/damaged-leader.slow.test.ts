@@ -20,6 +20,7 @@ import { ask } from "../../src/transport/wire.js";
 import { order } from "../actors/sagas.js";
 import { ids, open, world } from "../actors/world.js";
 import { cleanUp, startCluster, tempDir, until } from "../support/index.js";
+import { auditStreams } from "./audited.js";
 import { cutAt, damage, flipAt, harmAt } from "./damage.js";
 
 const leaderOf = async (bus, stream) => (await streamInfo(bus, stream)).cluster.leader;
@@ -47,8 +48,15 @@ async function whileDown(cluster, index, harm) {
 
 const addStream = (bus, name, settings) =>
   manage(bus, ({ streams }) => streams.add({ name, subjects: [`${name}.*`], num_replicas: 3, ...settings }));
-const release = (bus) =>
-  ask(bus, "skald.admin.release.0", { by: "test", reason: "audited", forgotten: [], last: true }, 90_000);
+async function release(bus) {
+  const { audited } = await until("the audit", () => auditStreams(bus, 0));
+  return ask(
+    bus,
+    "skald.admin.release.0",
+    { by: "test", reason: "audited", forgotten: [], audited, last: true },
+    90_000,
+  );
+}
 /** A read that meets an election fails, and is repeated. One that answers must be right at once. */
 const answerOf = async (read) => (await until("an answer", async () => [await read()]))[0];
 

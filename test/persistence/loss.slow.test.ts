@@ -1,8 +1,10 @@
 // Whatever is lost, it is healed from a good copy, or its partition is held and says so.
+
 import { cpSync, rmSync } from "node:fs";
 import { expect, test } from "vitest";
 import { audit } from "../../src/operator/audit/audit.js";
 import { checkHealth } from "../../src/operator/health.js";
+import { findHeld } from "../../src/operator/held.js";
 import { listLetters } from "../../src/operator/letters.js";
 import { listSagas } from "../../src/operator/list.js";
 import { partitionOf } from "../../src/persistence/namespace.js";
@@ -12,6 +14,7 @@ import { ask } from "../../src/transport/wire.js";
 import { approval, order } from "../actors/sagas.js";
 import { ids, world } from "../actors/world.js";
 import { skald, tempDir, until } from "../support/index.js";
+import { auditStreams } from "./audited.js";
 import { damage } from "./damage.js";
 
 const timings = { maintainEveryMs: 100, streamGoneAfterMs: 100, reopenAfterMs: 100, surveyParticipantsMs: 50 };
@@ -33,11 +36,18 @@ async function shop() {
   return Object.assign(w, {
     first: engine,
     statuses: async (saga, some) => [...new Set(await Promise.all(some.map((id) => told(saga, id))))],
-    release: (partition, forgotten = [], more = {}) =>
+    release: async (partition, forgotten = [], more = {}) =>
       ask(
         w.bus,
         `skald.admin.release.${partition}`,
-        { by: "test", reason: "audited", forgotten, last: true, ...more },
+        {
+          by: "test",
+          reason: "audited",
+          forgotten,
+          audited: (await auditStreams(w.bus, partition)).audited,
+          last: true,
+          ...more,
+        },
         20_000,
       ),
     async offline(harm) {
@@ -231,6 +241,13 @@ test("a restored broker looks whole, and a participant's word holds it for good"
   expect(await w.statuses(approval, inPartition(partition))).toEqual(["held"]);
 
   await expect(w.release(partition, [], { page: 1 })).rejects.toThrow("start again");
+  await expect(w.release(partition, [], { audited: undefined })).rejects.toThrow("does not say what its audit read");
+  const held = await findHeld(w.bus);
+  const stale = { logChecksum: 1, tips: [], forgiven: [] };
+  await expect(w.release(partition, [], { audited: stale })).rejects.toThrow(
+    /is not as the audit read it, so run the release again/,
+  );
+  expect(await findHeld(w.bus)).toEqual(held);
   await w.release(partition, [{ saga: "order", id: "after", message: "shop.pay is done" }]);
   await fourth.stop();
   answerSurvey(w.bus, "positions", () => ({ id: "shop", positions: [position] }));

@@ -5,64 +5,9 @@ import { fetchAmendment } from "../../src/persistence/archive/amendments.js";
 import { fetchPage, readPage } from "../../src/persistence/archive/pages.js";
 import { Field } from "../../src/persistence/log/records.js";
 import { partitionOf } from "../../src/persistence/namespace.js";
-import { PartitionStore } from "../../src/persistence/partition-store.js";
-import { provision } from "../../src/persistence/provision.js";
-import { api, fetchFromLeader, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { api, fetchFromLeader, store } from "../../src/transport/jetstream/api.js";
 import { updateStream } from "../../src/transport/jetstream/streams.js";
-import { open } from "../actors/world.js";
-import { cleanUp, startBroker, until } from "../support/index.js";
-import { flipAt, harmAt } from "./damage.js";
-
-const stream = "skald_archive";
-const card = "4111-planted";
-const state = { saga: "s", version: 1, fingerprint: "f", startedAt: 1 };
-
-async function archive() {
-  const broker = await startBroker();
-  const bus = await open(broker.url);
-  const namespace = await provision(bus, { partitions: 2 });
-  const own = async (partition = 0) => {
-    const owner = new PartitionStore(bus, namespace, partition);
-    cleanUp(() => owner.log.close());
-    await owner.open();
-    return Object.assign(owner, {
-      /** Archives these sagas on one page, and returns its sequence. */
-      async page(...keys) {
-        const summary = { status: "completed", step: "", since: Date.now(), planned: false, wakeAt: Infinity };
-        for (const key of keys)
-          await owner.append(key, [{ type: "stepDone", at: 1, step: "x", output: card }], state, summary);
-        for (const key of keys) owner.archive.add(owner.entries.get(key));
-        await owner.archive.flush();
-        return owner.log.checkpoint.archive.newest[0];
-      },
-      eraseKey: (key) => owner.erase((record) => record[Field.key] === key, { by: "ann", reason: "asked", at: 1 }),
-    });
-  };
-  /** Returns a function that puts the archive back as it is now, with any messages in the place of others. */
-  const backUp = async () => {
-    const { config, state } = await streamInfo(bus, stream);
-    const messages = [];
-    for (let seq = 1; seq <= state.last_seq; seq++) messages.push(await fetchFromLeader(bus, stream, { seq }));
-    return async (change = () => {}) => {
-      change(messages);
-      await api(bus, `STREAM.DELETE.${stream}`);
-      await api(bus, `STREAM.CREATE.${stream}`, config);
-      for (const message of messages) {
-        const seq = await store(bus, message?.subject ?? bus.subjects.stuck(), message?.data ?? Buffer.from("gap"));
-        if (!message) await api(bus, `STREAM.MSG.DELETE.${stream}`, { seq });
-      }
-    };
-  };
-  const damageAmendment = async (seq) => {
-    await broker.stop();
-    harmAt(broker.dataDir, stream, `${bus.subjects.amendment(seq)}`, (bytes) =>
-      flipAt(bytes, bytes.lastIndexOf("overlays")),
-    );
-    await broker.restart();
-    await until("the connection", () => streamInfo(bus, stream));
-  };
-  return { bus, own, backUp, damageAmendment };
-}
+import { archive, card, stream } from "./archive-world.js";
 
 test("a rewritten page counts as lost only until its copy is back", async () => {
   const { bus, own, backUp } = await archive();

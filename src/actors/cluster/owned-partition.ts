@@ -202,10 +202,14 @@ export class OwnedPartition {
   }
 
   /** The pages are gathered first, so that a release is made whole or not at all. */
-  async #release({ page, last, forgotten, witnessed, by, reason }: ReleaseRequest): Promise<object> {
+  async #release({ page, last, forgotten, witnessed, audited, by, reason }: ReleaseRequest): Promise<object> {
     const { fault, number } = this;
     if (!(fault instanceof DataLoss)) throw new SkaldError("conflict", `partition ${number} is not held`);
     if (this.#releasing?.writing) throw new SkaldError("conflict", `partition ${number} is being released`);
+    if (!audited) {
+      const advice = "upgrade every engine, and use the skald command of the same version";
+      throw new SkaldError("invalid", `this release does not say what its audit read: ${advice}`);
+    }
     const releasing = page === 0 ? { pages: 0, forgotten: [], writing: false } : this.#releasing;
     if (releasing?.pages !== page) {
       throw new SkaldError("conflict", `partition ${number} has not had the pages before this one: start again`);
@@ -228,12 +232,12 @@ export class OwnedPartition {
     try {
       await this.#open(async (store) => {
         const seen = [...witnessed, ...fault.positions, ...(await this.#witnesses.ask())];
-        stuck = await store.release({
-          by,
-          reason,
-          loss: fault.message,
-          forgotten: releasing.forgotten,
-          witnessed: seen,
+        const order = { by, reason, loss: fault.message, forgotten: releasing.forgotten, witnessed: seen, audited };
+        stuck = await store.release(order).catch((error) => {
+          if (!(error instanceof DataLoss)) throw error;
+          // The next release is to record why the partition was held, and not why this one failed.
+          store.log.close(fault);
+          throw new SkaldError("conflict", `${error.message}, so run the release again`);
         });
       });
     } catch (error) {

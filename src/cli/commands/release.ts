@@ -45,7 +45,8 @@ async function releaseAction(partition: number | undefined, flags: ReleaseFlags)
     const plan = await planRelease(bus, partition ?? "all", flags.without);
     for (const line of preview(plan)) console.error(printable(line));
     const action = `release ${counted(plan.partitions.length, "partition")}`;
-    if (flags.dryRun) return print(flags, plan.partitions, () => `This would ${action}.`);
+    const planned = plan.partitions.map(({ partition, message, forgotten }) => ({ partition, message, forgotten }));
+    if (flags.dryRun) return print(flags, planned, () => `This would ${action}.`);
     if (!flags.yes) await confirm(action);
     const word = { by: flags.by ?? operatorName(), reason: flags.reason, witnessed: plan.witnessed };
     const released: Released[] = [];

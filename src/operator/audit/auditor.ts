@@ -43,7 +43,11 @@ export class Auditor {
     this.#namespace = namespace;
     this.held = held;
     this.participants = participants;
-    this.journals = new Journals(bus, namespace);
+    this.journals = new Journals(
+      bus,
+      namespace,
+      held.map(({ partition }) => partition),
+    );
   }
 
   async *findings(): AsyncGenerator<Finding> {

@@ -3,28 +3,35 @@ import type { RowSummary } from "../../participants/stores/ledger.js";
 import { retentionOf } from "../../persistence/archive/retention.js";
 import { DataLoss } from "../../persistence/data-loss.js";
 import { type Checkpoint, missingFrom } from "../../persistence/log/checkpoint.js";
-import { salvageLog } from "../../persistence/log/reader.js";
+import { type Salvage, salvageLog } from "../../persistence/log/reader.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import { type Namespace, streamName } from "../../persistence/namespace.js";
+import type { Audited } from "../../persistence/partition-store.js";
 import type { Bus } from "../../transport/bus.js";
 import { findStream } from "../../transport/jetstream/streams.js";
-import { entriesOn, findPages, reread } from "../stored.js";
+import { entriesOn, findPages, type PageSummary, reread, salvageArchive } from "../stored.js";
 
 const pagesAtOnce = 8;
 const maxLosses = 100;
 const maxSkewMs = 3_600_000;
 
+type LogRead = Pick<Salvage, "checkpoint" | "checksum">;
+
 export class Journals {
   /** What the streams are known to have lost. */
   readonly losses = new Set<string>();
+  /** What was read of each held partition. */
+  readonly audited = new Map<number, Audited>();
   readonly #bus: Bus;
+  readonly #held: readonly number[];
   readonly #namespace: Namespace;
   readonly #logs: { checkpoint: Checkpoint | undefined; damaged: boolean }[] = [];
   #expiredUpTo = -Infinity;
   #hasExpiredAny = false;
 
-  constructor(bus: Bus, namespace: Namespace) {
+  constructor(bus: Bus, namespace: Namespace, held: readonly number[]) {
     this.#bus = bus;
+    this.#held = held;
     this.#namespace = namespace;
   }
 
@@ -38,11 +45,11 @@ export class Journals {
   async *read(): AsyncGenerator<Iterable<StoredSaga>> {
     const bus = this.#bus;
     for (let partition = 0; partition < this.#namespace.partitions; partition++) {
-      const { entries, checkpoint, loss, gapless } = await reread(() => salvageLog(bus, partition));
+      const { entries, checkpoint, loss, gapless, checksum } = await reread(() => salvageLog(bus, partition));
       this.#logs.push({ checkpoint, damaged: !gapless });
       if (loss) this.losses.add(loss);
       yield entries.values();
-      yield* this.#readArchived(partition);
+      yield* this.#readArchived(partition, { checkpoint, checksum });
     }
     // Last, since pages expire while they are being read.
     const archive = await findStream(bus, streamName(bus, "archive"));
@@ -65,13 +72,9 @@ export class Journals {
     return latest(({ startedAt, undoStartedAt = 0 }) => Math.max(startedAt, undoStartedAt)) <= this.#expiredUpTo;
   }
 
-  async *#readArchived(partition: number): AsyncGenerator<StoredSaga[]> {
+  async *#readArchived(partition: number, log: LogRead): AsyncGenerator<StoredSaga[]> {
     const bus = this.#bus;
-    const partitions = [partition];
-    const pages = await findPages(bus, { partitions }).catch((error) => {
-      this.#recordLoss(partition, error);
-      return findPages(bus, { partitions, remains: true });
-    });
+    const pages = await this.#findPages(partition, log);
     for (let start = 0; start < pages.length; start += pagesAtOnce) {
       const some = pages.slice(start, start + pagesAtOnce);
       const read = await Promise.all(
@@ -79,6 +82,20 @@ export class Journals {
       );
       yield read.flatMap((entries) => entries ?? []);
     }
+  }
+
+  async #findPages(partition: number, { checkpoint, checksum }: LogRead): Promise<readonly PageSummary[]> {
+    const isHeld = this.#held.includes(partition);
+    if (!isHeld) {
+      const found = await findPages(this.#bus, { partitions: [partition] }).catch((error) =>
+        this.#recordLoss(partition, error),
+      );
+      if (found) return found;
+    }
+    const { pages, remains, losses } = await salvageArchive(this.#bus, partition, checkpoint?.archive);
+    for (const loss of losses) this.#recordLoss(partition, loss);
+    if (isHeld) this.audited.set(partition, { ...remains, logChecksum: checksum });
+    return pages;
   }
 
   /** The sagas that were there then show by their rows. */

@@ -10,19 +10,11 @@ import { requireStream, streamName } from "../namespace.js";
 import { fetchFromAnyReplica, readAnyReplica } from "../replicas.js";
 import { fetchAmendment } from "./amendments.js";
 import { KeyIndex, type ManifestRef } from "./key-index.js";
-import type { ArchiveHead, PageLink } from "./links.js";
+import { type ArchiveHead, type PageLink, type Remains, remainsIn } from "./links.js";
 import { hashOf, holds, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./manifests.js";
+import { PageScan } from "./page-scan.js";
 import { fetchPage, type Page } from "./pages.js";
-import {
-  type ArchiveSource,
-  type Forgive,
-  forgiving,
-  lostPage,
-  readManifests,
-  requirePage,
-  scanArchive,
-  scanPages,
-} from "./readers.js";
+import { type ArchiveSource, lostPage, readManifests, requirePage } from "./readers.js";
 import { ArchiveWindow } from "./retention.js";
 
 const cachedMessages = 16;
@@ -57,12 +49,12 @@ export class ArchiveIndex {
 
   /** Call after the log's fence. Reads the index, or rebuilds it, and returns the head for the next checkpoint. */
   load(head: ArchiveHead | undefined): Promise<ArchiveHead> {
-    return this.#loadBy(async () => (head && (await this.#read(head)) ? head : this.#rebuild(head, forgiving(head))));
+    return this.#loadBy(async () => (head && (await this.#read(head)) ? head : this.#rebuild(remainsIn(head))));
   }
 
-  /** As `load`, but goes on without the pages that no replica has. Every other page stays under proof. */
-  loadRemains(head?: ArchiveHead): Promise<ArchiveHead> {
-    return this.#loadBy(() => this.#rebuild(head, () => true));
+  /** As `load`, but goes on without the pages that an audit found lost. Only their sagas have been made known as lost. */
+  loadRemains(audited: Remains): Promise<ArchiveHead> {
+    return this.#loadBy(() => this.#rebuild(audited));
   }
 
   /** Forgets what has expired. Throws `DataLoss` if more than that has gone. */
@@ -90,8 +82,8 @@ export class ArchiveIndex {
   }
 
   /** Every page that some replica has, oldest first. */
-  pages(newest: PageLink): AsyncGenerator<Page> {
-    return scanPages(this.#source, newest, () => true);
+  pages(head: ArchiveHead): AsyncGenerator<Page> {
+    return new PageScan(this.#source, { ...remainsIn(head), forgiven: "all" }).pages();
   }
 
   /** False is certain. */
@@ -156,18 +148,18 @@ export class ArchiveIndex {
     }
   }
 
-  #rebuild(head: ArchiveHead | undefined, forgive: Forgive): Promise<ArchiveHead> {
+  #rebuild(required: Remains): Promise<ArchiveHead> {
     return readAnyReplica(this.#bus, streamName(this.#bus, "archive"), async () => {
       const indexFrom = await this.#storeInIndex(packMarker());
       let newest: PageLink = [0, 0];
-      const forgiven: PageLink[] = [];
-      const recording: Forgive = (lost) => forgive(lost) && forgiven.push(lost) > 0;
+      const scan = new PageScan(this.#source, required);
       this.#keys = new KeyIndex();
-      for await (const draft of scanArchive(this.#source, head?.newest ?? [0, 0], recording)) {
-        await this.add(draft.finish());
+      for await (const draft of scan.drafts()) {
+        await this.add({ ...draft.finish(), rebuild: indexFrom });
         ({ newest } = draft);
       }
-      return { newest, indexFrom, forgiven };
+      const { tips, forgiven } = scan.remains;
+      return { newest, indexFrom, forgiven, tips: tips.filter(([seq]) => seq !== newest[0]) };
     });
   }
 

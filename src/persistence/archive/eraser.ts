@@ -21,9 +21,8 @@ import {
 } from "./amendments.js";
 import { deleteArchived, type ListedPart, listCopies } from "./copies.js";
 import { erasedRecord } from "./erased-record.js";
-import type { PageLink } from "./links.js";
+import { includesLink, type PageLink, remainsIn } from "./links.js";
 import { fetchPage, isEarlyPart, isLinked, type Page, packPage, pageEndingWith } from "./pages.js";
-import { forgiving } from "./readers.js";
 import { ArchiveWindow, retentionOf } from "./retention.js";
 
 export interface ErasedFromArchive {
@@ -69,8 +68,8 @@ export class Eraser {
       const { retentionMs } = retentionOf(info);
       const copies = await listCopies(this.#bus, this.#log.partition, this.#log.signal);
       const { pages, strays, missing } = await this.#search(wanted, copies);
-      const [window, forgive] = [new ArchiveWindow(info), forgiving(this.#log.checkpoint.archive)];
-      const lost = missing.filter((link) => window.mustKeep(link[1]) && !forgive(link));
+      const [window, { forgiven }] = [new ArchiveWindow(info), this.#log.checkpoint.archive];
+      const lost = missing.filter((link) => window.mustKeep(link[1]) && !includesLink(forgiven, link));
       const { records, left }: ErasedFromArchive = { records: [], left: [], lost };
       for (const seq of pages) {
         const strayCopies = copies.filter(({ page }) => page === seq).map((part) => part.seq);
@@ -108,7 +107,7 @@ export class Eraser {
     const { partition, signal, checkpoint } = this.#log;
     const [pages, strays] = [new Set<number>(), new Set<number>()];
     const seen = new Map<number, Pick<Page, "at">>();
-    const links = [checkpoint.archive.newest];
+    const links = [...remainsIn(checkpoint.archive).tips];
     const look = ({ seq, at, before, records }: Page): void => {
       seen.set(seq, { at });
       if (before) links.push(before);

@@ -12,6 +12,8 @@ export interface Manifest {
   readonly before: PageLink;
   /** When the first of these pages was written. */
   readonly at: number;
+  /** When the last was written, which tells it from another page at its sequence. Manifests from before 0.6.0 lack it. */
+  readonly lastAt: number | undefined;
   /** The pages' sequences, and how many sagas each holds. */
   readonly pages: readonly number[];
   readonly counts: readonly number[];
@@ -22,6 +24,8 @@ export interface Manifest {
   readonly kinds: readonly string[];
   readonly firstEndedAt: number;
   readonly lastEndedAt: number;
+  /** If a rebuild wrote it, the sequence of that rebuild's marker. */
+  readonly rebuild?: number;
 }
 
 /** Not the CRC-32 that picks the partition: within one partition, that has fewer bits left to tell keys apart. */
@@ -75,6 +79,7 @@ export class ManifestDraft {
     return {
       before: this.#before,
       at: this.#at,
+      lastAt: this.newest[1],
       pages: this.#pages,
       counts: this.#counts,
       keyHashes: hashBytes(this.#keyHashes),
@@ -128,23 +133,40 @@ export function packMarker(): Uint8Array {
 }
 
 export function packManifest(manifest: Manifest): Uint8Array {
-  const { before, at, pages, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt } = manifest;
+  const { before, at, pages, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt, lastAt, rebuild } =
+    manifest;
   const steps = pages.map((seq, index) => seq - (pages[index - 1] ?? 0));
-  return seal([before, at, steps, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt]);
+  const fields = [before, at, steps, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt, lastAt];
+  return seal(rebuild === undefined ? fields : [...fields, rebuild]);
 }
 
-type ManifestFields = [PageLink, number, number[], number[], Uint8Array, Uint8Array, string[], number, number];
+type ManifestFields = [
+  PageLink,
+  number,
+  number[],
+  number[],
+  Uint8Array,
+  Uint8Array,
+  string[],
+  number,
+  number,
+  number?,
+  number?,
+];
 
 /** An index of format 1 is not read. It proves nothing, so it is rebuilt from the archive. */
 export function unpackManifest(data: Uint8Array, stream: string): Manifest | undefined {
   const message = unseal(data, stream);
   if (!message || message.format === 1 || message.fields.length === 0) return undefined;
-  const [before, at, pages, counts, keys, refs, kinds, firstEndedAt, lastEndedAt] = message.fields as ManifestFields;
+  const [before, at, pages, counts, keys, refs, kinds, firstEndedAt, lastEndedAt, lastAt, rebuild] =
+    message.fields as ManifestFields;
   for (let index = 1; index < pages.length; index++)
     pages[index] = (pages[index] as number) + (pages[index - 1] as number);
   return {
     before,
     at,
+    lastAt,
+    rebuild,
     pages,
     counts,
     keyHashes: asBuffer(keys),

@@ -1,4 +1,5 @@
 // Replays a log, and proves that what was read is whole: that it starts at its floor, has no gap, and has its end.
+import { crc32 } from "node:zlib";
 import { SkaldError } from "../../core/errors.js";
 import type { LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
@@ -26,6 +27,8 @@ export interface Replay {
   readonly readAround: boolean;
   /** Whether a block is stored otherwise than this reader would write it: under another key, or in the clear. */
   readonly otherKey: boolean;
+  /** A checksum of which blocks were read. Replicas that differ have different ones, and a fence changes none. */
+  readonly checksum: number;
 }
 
 export interface ReplayOptions {
@@ -34,6 +37,8 @@ export interface ReplayOptions {
   readonly fencedBy?: string;
   /** How many partitions the reader may have to hold. */
   readonly partitions?: number;
+  /** Only a replica with this checksum will do, whole or not. */
+  readonly checksum?: number;
   readonly signal?: AbortSignal;
 }
 
@@ -44,6 +49,8 @@ export async function replayLog(bus: Bus, partition: number, options: ReplayOpti
   try {
     return await readAnyReplica(bus, stream, async () => {
       const replay = await replayReplica(bus, partition, options);
+      if (replay.checksum === options.checksum) return replay;
+      if (options.checksum !== undefined) throw new DataLoss(`${stream} is not as the audit read it`);
       if (!replay.loss) return { ...replay, readAround: best !== undefined };
       if (!best || replay.entries.size > best.entries.size) best = replay;
       throw replay.loss;
@@ -72,7 +79,7 @@ async function replayReplica(bus: Bus, partition: number, options: ReplayOptions
   }
   const ended = frames.lastSeq === to && (fencedBy ?? frames.writer) === frames.writer;
   const missingSeq = ended ? frames.missingSeq : to;
-  const { entries, checkpoint, cut, onlyFormat1 } = table;
+  const { entries, checkpoint, cut, onlyFormat1, checksum } = table;
   // Format 1 had no checkpoints. Its trims always left a block, and the beginning of every live saga.
   const floor = checkpoint?.floor ?? (onlyFormat1 ? firstSeq : 1);
   const beheaded = [...cut].flatMap(([key, seq]) => (seq >= floor ? [key] : []));
@@ -90,6 +97,7 @@ async function replayReplica(bus: Bus, partition: number, options: ReplayOptions
     doubtful: problem ? [...new Set([...beheaded, ...before])] : [],
     readAround: false,
     otherKey,
+    checksum,
   };
 }
 
@@ -102,6 +110,7 @@ class Table {
   /** The last message of the checkpoint's writer. Those who fenced after it and never served do not count. */
   ownerLastSeq = 0;
   onlyFormat1: boolean | undefined;
+  checksum = 0;
   #owner: string | undefined;
 
   constructor(entries: StoredSagas) {
@@ -111,6 +120,7 @@ class Table {
   apply({ seq, lastSeq, writer, format, records }: Block, missingSeq: number): void {
     if (format === 1) this.onlyFormat1 ??= true;
     else if (records.length > 0) this.onlyFormat1 = false;
+    if (records.length > 0) this.checksum = crc32(`${seq} ${writer}`, this.checksum);
     for (const record of records) {
       const key = record[Field.key];
       if (record[0] === Kind.decision) {
@@ -158,6 +168,7 @@ export interface Salvage {
   readonly loss?: string;
   /** Whether it is whole as far as it goes, so that a loss can only be of what came after. */
   readonly gapless?: boolean;
+  readonly checksum: number;
 }
 
 /** What a log holds now, for a reader who fences nobody. Throws `unavailable` if a trim overtakes it. */
@@ -168,10 +179,11 @@ export async function salvageLog(bus: Bus, partition: number, signal?: AbortSign
   const before = await streamInfo(bus, stream).catch((error) => {
     if (!hasCode(error, Code.noStream)) throw error;
   });
-  if (!before) return { entries: new Map(), loss: `${stream} is gone` };
+  if (!before) return { entries: new Map(), checksum: 0, loss: `${stream} is gone` };
   const { messages, first_seq, last_seq } = before.state;
-  if (messages === 0 && last_seq > 0) return { entries: new Map(), loss: `${stream} has lost all of its messages` };
-  const { entries, checkpoint, loss } = await replayLog(bus, partition, { to: last_seq, signal });
+  if (messages === 0 && last_seq > 0)
+    return { entries: new Map(), checksum: 0, loss: `${stream} has lost all of its messages` };
+  const { entries, checkpoint, loss, checksum } = await replayLog(bus, partition, { to: last_seq, signal });
   if (loss && (await streamInfo(bus, stream)).state.first_seq !== first_seq) {
     throw new SkaldError("unavailable", `${stream} was trimmed while it was being read`);
   }
@@ -179,6 +191,7 @@ export async function salvageLog(bus: Bus, partition: number, signal?: AbortSign
   return {
     entries,
     checkpoint,
+    checksum,
     gapless: !loss,
     loss: (loss ?? lossShownBy(bus, checkpoint, { namespaceId, partition }, witnessed))?.message,
   };

@@ -17,8 +17,9 @@ export function auditRoutes(bus: Bus, by: string) {
     "GET audit": async () => ({ ...(await audit(bus, { limit: maxFindings })), at: Date.now() }),
     "POST release-plan": route(z.object({ partition: z.number().int().optional(), without: text }), async (input) => {
       const planned = await planRelease(bus, input.partition ?? "all", input.without?.split(/[\s,]+/));
-      const partitions = planned.partitions.map(({ forgotten, ...held }) => ({
-        ...held,
+      const partitions = planned.partitions.map(({ partition, message, forgotten }) => ({
+        partition,
+        message,
         count: forgotten.length,
         forgotten: forgotten.slice(0, maxForgottenShown),
       }));
