@@ -95,7 +95,7 @@ function requireChecked(missing: readonly NotChecked[]): void {
   );
 }
 
-/** If it fails, the partition stays held, and the release can be sent again. */
+/** If it fails, the partition stays held, and another release can be planned. */
 export async function release(
   bus: Bus,
   { partition, forgotten, audited }: PartitionRelease,

@@ -12,7 +12,7 @@ import { presentTask, type SagaState } from "../core/state.js";
 import type { Archive } from "./archive/archive.js";
 import { journalBytes, packDecision, stateIn, unpackDecisions } from "./journal.js";
 import type { Log } from "./log/log.js";
-import { Kind, StoredSaga } from "./log/records.js";
+import { StoredSaga, wholeRecord } from "./log/records.js";
 
 export interface Forgotten {
   readonly key: string;
@@ -71,18 +71,28 @@ interface Salvaged {
   readonly log: Log;
 }
 
+/**
+ * Takes out the entries that the archive has the ends of, and returns their keys. The log gets those ends, and may
+ * forget them only once a checkpoint names the index that holds them.
+ */
+export async function dropArchived({ entries, archive, log }: Salvaged): Promise<string[]> {
+  const keys: string[] = [];
+  for (const { key, startedAt } of entries.values()) {
+    const archived = archive.index.mayHold(key) ? await archive.index.find(key) : undefined;
+    if (archived?.startedAt !== startedAt) continue;
+    entries.delete(key);
+    await log.append(wholeRecord(archived));
+    keys.push(key);
+  }
+  return keys;
+}
+
 /** Makes these sagas stuck in memory, unless the archive has their ends. The caller writes the entries. */
 export async function markLost(
-  { entries, archive, log }: Salvaged,
+  { entries, archive }: Salvaged,
   lost: readonly Forgotten[],
   loss: string,
 ): Promise<number> {
-  for (const entry of entries.values()) {
-    if (!archive.index.mayHold(entry.key) || (await archive.index.find(entry.key))?.startedAt !== entry.startedAt)
-      continue;
-    entries.delete(entry.key);
-    await log.append([Kind.forget, entry.key]);
-  }
   let stuck = 0;
   for (const [key, message = `its journal may lack decisions, since ${loss}`] of new Map(
     lost.map((each) => [each.key, each.message]),

@@ -18,10 +18,10 @@ import { missingFrom, nextEpoch, type Release, withEnd, withEpoch } from "./log/
 import { CommitRounds } from "./log/commit-rounds.js";
 import { Log, PartitionLost } from "./log/log.js";
 import { lossShownBy, type Replay, replayLog } from "./log/reader.js";
-import { decisionRecord, Field, StoredSaga, type WholeRecord, wholeRecord } from "./log/records.js";
+import { decisionRecord, Field, Kind, StoredSaga, type WholeRecord, wholeRecord } from "./log/records.js";
 import { StoredSagas } from "./log/stored-sagas.js";
 import { Trimmer } from "./log/trimmer.js";
-import { type Forgotten, markLost, setAside } from "./lost-sagas.js";
+import { dropArchived, type Forgotten, markLost, setAside } from "./lost-sagas.js";
 import { type Namespace, requireStream } from "./namespace.js";
 import { ensureRole } from "./provision.js";
 
@@ -78,7 +78,7 @@ export class PartitionStore {
     await this.#begin(replay, replay.checkpoint?.floor ?? replay.firstSeq, archive, []);
   }
 
-  /** In place of `open`. Returns how many sagas it made stuck. Until its last write, the partition stays held. */
+  /** In place of `open`. Returns how many sagas it made stuck. Until it writes its checkpoint, the partition stays held. */
   async release({ forgotten, witnessed, audited, ...order }: ReleaseOrder): Promise<number> {
     const { log, archive } = this;
     await log.retry(() => ensureRole(this.#bus, this.#namespace, log.role));
@@ -87,6 +87,7 @@ export class PartitionStore {
     const floor = log.headSeq;
     this.entries = replay.entries;
     const head = await archive.index.loadRemains(audited);
+    const archived = await dropArchived(this);
     const stuck = await markLost(this, [...replay.doubtful.map((key) => ({ key })), ...forgotten], order.loss);
     await log.append();
     await this.#trimmer.copyForward(this.entries, false);
@@ -94,6 +95,7 @@ export class PartitionStore {
     const others = [...(replay.checkpoint?.release?.namespaceIds ?? []), ...seen.map(({ namespaceId }) => namespaceId)];
     const namespaceIds = [...new Set(others)].filter((id) => id !== log.namespaceId);
     await this.#begin(replay, floor, head, seen, { ...order, namespaceIds, at: Date.now() });
+    await Promise.all(new Set(archived.map((key) => log.append([Kind.forget, key]))));
     return stuck;
   }
 

@@ -26,7 +26,7 @@ export async function archive() {
       return owner.append(key, [{ type: "stepDone", at: 1, step: "x", output: card }], state, summary);
     };
     return Object.assign(owner, {
-      begin: (key) => journal(key, "running"),
+      journal,
       /** Archives these sagas on one page, and returns its sequence. */
       async page(...keys) {
         for (const key of keys) await journal(key, "completed");

@@ -245,7 +245,7 @@ test("a restored broker looks whole, and a participant's word holds it for good"
   const held = await findHeld(w.bus);
   const stale = { logChecksum: 1, tips: [], forgiven: [] };
   await expect(w.release(partition, [], { audited: stale })).rejects.toThrow(
-    /is not as the audit read it, so run the release again/,
+    /is not as the audit read it, so begin the release anew/,
   );
   expect(await findHeld(w.bus)).toEqual(held);
   await w.release(partition, [{ saga: "order", id: "after", message: "shop.pay is done" }]);

@@ -9,6 +9,7 @@ import { fetchPage, writePage } from "../../src/persistence/archive/pages.js";
 import { readHead } from "../../src/persistence/heads.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { api, store } from "../../src/transport/jetstream/api.js";
+import { until } from "../support/index.js";
 import { archive, stream } from "./archive-world.js";
 import { auditStreams } from "./audited.js";
 
@@ -115,6 +116,31 @@ test("a release that is cut short leaves the partition held, though its index le
   await expect(findPages(bus, {})).rejects.toThrow("has lost page 3");
 });
 
+test("a release that is cut short has forgotten no saga that only its own index holds", async () => {
+  const { bus, namespace, own, backUp, lose } = await fivePages();
+  const owner = await own();
+  await owner.journal("s/6", "completed");
+  owner.archive.add(owner.entries.get("s/6"));
+  await until("its page, whose manifest comes much later", () => fetchPage(bus, 6));
+  owner.log.close();
+  const restore = await backUp();
+  await lose(1);
+  const order = { by: "ann", reason: "audited", loss: "pages", forgotten: [], witnessed: [] };
+  const cutShort = new PartitionStore(bus, namespace, 0);
+  cutShort.log.begin = () => Promise.reject(new Error("killed"));
+  await expect(cutShort.release({ ...order, ...(await auditStreams(bus, 0)) })).rejects.toThrow("killed");
+  cutShort.log.close();
+  await restore();
+  const next = await own();
+  expect(next.entries.get("s/6")).toMatchObject({ status: "completed" });
+  next.log.close();
+
+  (await own(0, (await auditStreams(bus, 0)).audited)).log.close();
+  const { entries, archive } = await own();
+  expect(entries.size).toBe(0);
+  expect(await archive.index.find("s/6")).toMatchObject({ status: "completed" });
+});
+
 test("an audit finds the loss of a page that the log names, though the stored head is behind", async () => {
   const { bus, own, lose } = await fivePages();
   const owner = await own();
@@ -140,7 +166,7 @@ test("a page stays under proof when a deposed owner's late page, which links pas
 test("a release fails if the log lacks a saga that its audit read, and so did not count as forgotten", async () => {
   const { bus, own } = await fivePages();
   const owner = await own();
-  await owner.begin("s/live");
+  await owner.journal("s/live", "running");
   owner.log.close();
   const { audited } = await auditStreams(bus, 0);
   await api(bus, "STREAM.PURGE.skald_log_0");

@@ -237,7 +237,7 @@ export class OwnedPartition {
           if (!(error instanceof DataLoss)) throw error;
           // The next release is to record why the partition was held, and not why this one failed.
           store.log.close(fault);
-          throw new SkaldError("conflict", `${error.message}, so run the release again`);
+          throw new SkaldError("conflict", `${error.message}, so begin the release anew, with another audit`);
         });
       });
     } catch (error) {

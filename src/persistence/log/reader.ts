@@ -27,7 +27,7 @@ export interface Replay {
   readonly readAround: boolean;
   /** Whether a block is stored otherwise than this reader would write it: under another key, or in the clear. */
   readonly otherKey: boolean;
-  /** A checksum of which blocks were read. Replicas that differ have different ones, and a fence changes none. */
+  /** A checksum of which blocks with records were read, so a fence does not change it. */
   readonly checksum: number;
 }
 
