@@ -87,6 +87,6 @@ async function explainQueue(bus: Bus, state: SagaState, now: number, line?: stri
           command: { verb: "show", operands: [holder.saga, holder.id] },
           otherwise: cancel,
         }
-      : { text: "nothing: its turn is about to come" },
+      : { text: "nothing: its turn comes once every partition has said that the key is free" },
   };
 }

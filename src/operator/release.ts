@@ -2,8 +2,8 @@
 import { SkaldError } from "../core/errors.js";
 import { newestOf } from "../core/log-position.js";
 import { sagaKey } from "../core/names.js";
+import type { Audited } from "../core/page-links.js";
 import type { LogPosition } from "../core/protocol.js";
-import type { Audited } from "../persistence/partition-store.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { survey } from "../transport/survey.js";
@@ -95,7 +95,7 @@ function requireChecked(missing: readonly NotChecked[]): void {
   );
 }
 
-/** If it fails, the partition stays held, and another release can be planned. */
+/** If it fails before the owner has written its checkpoint, the partition stays held, and another release can be planned. */
 export async function release(
   bus: Bus,
   { partition, forgotten, audited }: PartitionRelease,

@@ -2,7 +2,7 @@
 
 import pLimit from "p-limit";
 import { SkaldError } from "../core/errors.js";
-import { type ArchiveHead, includesLink, type Remains, remainsIn } from "../persistence/archive/links.js";
+import { type ArchiveHead, includesLink, type Remains, remainsIn } from "../core/page-links.js";
 import { firstKeyHashes, hashOf, holds, type Manifest, pagesWith } from "../persistence/archive/manifests.js";
 import { PageScan } from "../persistence/archive/page-scan.js";
 import { fetchPage } from "../persistence/archive/pages.js";
@@ -48,6 +48,7 @@ export interface PageSummary extends Pick<Manifest, "kinds" | "firstEndedAt" | "
   readonly keyHash: number;
   /** Whether it is too young to expire while it is being read. */
   readonly kept: boolean;
+  readonly window: ArchiveWindow;
 }
 
 export interface PageFilter {
@@ -130,13 +131,21 @@ function pagesOf(manifest: Manifest, { key, ref, wanted }: PageFilter, window: A
   else if (ref !== undefined) pages = pagesWith(manifest, "refHashes", hashOf(ref));
   if (pages.length === 0) return [];
   const [kept, keyHashes] = [window.mustKeep(manifest.at), firstKeyHashes(manifest)];
-  return pages.map((seq) => ({ seq, keyHash: keyHashes.get(seq) as number, kept, kinds, firstEndedAt, lastEndedAt }));
+  return pages.map((seq) => ({
+    seq,
+    keyHash: keyHashes.get(seq) as number,
+    kept,
+    window,
+    kinds,
+    firstEndedAt,
+    lastEndedAt,
+  }));
 }
 
 /** There are none if the page has expired since the index was read. Throws `DataLoss` if no replica has it. */
-export function entriesOn(bus: Bus, { seq, keyHash, kept }: PageSummary): Promise<StoredSaga[]> {
+export function entriesOn(bus: Bus, { seq, keyHash, kept, window }: PageSummary): Promise<StoredSaga[]> {
   return reread(async () => {
-    const page = await fetchPage(bus, seq);
+    const page = await fetchPage(bus, seq, window);
     if (page && holds(page, keyHash)) return page.records.map(entryFrom);
     if (!kept) return [];
     throw lostPage(bus, seq);

@@ -50,12 +50,8 @@ export function lineOf({ name, key }: KeyQueue): string {
   return createHash("sha256").update(`${name} ${key}`).digest("base64url").slice(0, 22);
 }
 
-const headSuffix = "~head";
-
-/** A ticket that is stored again lands at the back of its line. So one whose saga has its turn gets a twin in this other line. */
-export function headOf(line: string): string {
-  return line + headSuffix;
-}
+/** Release 0.6.0 stored a second ticket under this suffix for a saga whose first was lost. It is no place in any line. */
+const twinSuffix = "~head";
 
 export function ticketOf({ saga, id, runId, startedAt }: SagaState, { concurrency }: KeyQueue): Required<Ticket> {
   return { saga, id, runId, startedAt, concurrency };
@@ -68,7 +64,7 @@ export function takeTicket(bus: Bus, line: string, ticket: Ticket): Promise<bool
   return storeIfLast(bus, bus.subjects.ticket(line, runId), data, 0);
 }
 
-export async function hasTicket(bus: Bus, line: string, { runId }: Ticket): Promise<boolean> {
+export async function hasTicket(bus: Bus, line: string, { runId }: Pick<Ticket, "runId">): Promise<boolean> {
   return (await readFlowRecord(bus, bus.subjects.ticket(line, runId))) !== undefined;
 }
 
@@ -97,7 +93,7 @@ export async function countTickets(bus: Bus): Promise<Map<string, number>> {
   if (!(await findStream(bus, stream))) return counts;
   for (const subject of await readSubjects(bus, stream, bus.subjects.ticket("*", "*"))) {
     const line = subject.split(".").at(-2) as string;
-    if (!line.endsWith(headSuffix)) counts.set(line, (counts.get(line) ?? 0) + 1);
+    if (!line.endsWith(twinSuffix)) counts.set(line, (counts.get(line) ?? 0) + 1);
   }
   return counts;
 }

@@ -1,9 +1,10 @@
 // Where each log was last known to end, kept in a stream of its own. A log that has lost its tail looks whole by itself.
+
+import type { ArchiveHead } from "../core/page-links.js";
 import type { LogPosition } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
 import { encode } from "../transport/codec.js";
 import { store } from "../transport/jetstream/api.js";
-import type { ArchiveHead } from "./archive/links.js";
 import { streamName } from "./namespace.js";
 import { readLatest } from "./stored-message.js";
 

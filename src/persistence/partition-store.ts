@@ -4,13 +4,13 @@ import type { Erasure } from "../core/erasure.js";
 import { SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { isStandIn } from "../core/lost.js";
+import type { ArchiveHead, Audited } from "../core/page-links.js";
 import type { LogPosition } from "../core/protocol.js";
 import type { SagaState } from "../core/state.js";
 import type { Bus } from "../transport/bus.js";
 import { retryWhileUnavailable } from "../transport/jetstream/api.js";
 import { Archive } from "./archive/archive.js";
 import { type ErasedFromArchive, Eraser } from "./archive/eraser.js";
-import type { ArchiveHead, Remains } from "./archive/links.js";
 import { readHeadPositions } from "./heads.js";
 import { packDecision } from "./journal.js";
 import { digestOf } from "./letter-digest.js";
@@ -24,11 +24,6 @@ import { Trimmer } from "./log/trimmer.js";
 import { dropArchived, type Forgotten, markLost, setAside } from "./lost-sagas.js";
 import { type Namespace, requireStream } from "./namespace.js";
 import { ensureRole } from "./provision.js";
-
-/** What an audit read of a held partition. Its sagas are not among the forgotten, so the release must keep them all. */
-export interface Audited extends Remains {
-  readonly logChecksum: number;
-}
 
 /** An operator's order to go on with what a held partition has left. */
 export interface ReleaseOrder extends Pick<Release, "by" | "reason" | "loss"> {

@@ -28,6 +28,8 @@ export const defaultTimings = {
   maintainEveryMs: 3000,
   /** How often an owner checks that the stream has all of its dead letters, and deletes those that have expired. */
   reviewLettersEveryMs: 30_000,
+  /** How often an archive that denies deletes has its amendments compared with their spares. */
+  matchOverlaysEveryMs: 30_000,
   /** How often an owner with sagas notes in its log that it still serves. An outage is measured from the last note. */
   markServedEveryMs: 5000,
   /** How soon an owner notes in another stream how far its log has come. */
@@ -40,8 +42,6 @@ export const defaultTimings = {
   trustLeaderMs: 60_000,
   /** A release fails once one of its writes has failed for this long. Longer than a few elections of a stream's leader. */
   releasePatienceMs: 45_000,
-  /** After a loss of tickets, how long every partition is given to get an owner, and that owner to store its tickets again. */
-  restoreTicketsMs: 15_000,
   /** The first pause before a held partition is looked at again. It doubles four times. */
   reopenAfterMs: 4000,
   /** How long a new owner waits for the participants to say how far they have seen its log reach. */

@@ -3,6 +3,7 @@ import { type Delay, readDelay } from "../core/delayed-start.js";
 import { SkaldError } from "../core/errors.js";
 import type { Abandon, Author, Cancel, Replied, Requested, Resolve, Retry, Signalled } from "../core/inputs.js";
 import { checkId, checkName } from "../core/names.js";
+import type { Audited, PageLink } from "../core/page-links.js";
 import { isMap, type Payload, toOptionalPayload, toPayload } from "../core/payload.js";
 import type { LogPosition } from "../core/protocol.js";
 import type { EraseRequest } from "./erase-request.js";
@@ -68,8 +69,6 @@ export interface EndedAnswer {
   readonly key?: string;
 }
 
-type PageLinks = readonly (readonly [seq: number, at: number])[];
-
 /** One page of an operator's order to serve a held partition again. */
 export interface ReleaseRequest {
   readonly page: number;
@@ -79,12 +78,24 @@ export interface ReleaseRequest {
   readonly forgotten: readonly { readonly saga: string; readonly id: string; readonly message?: string }[];
   readonly witnessed: readonly LogPosition[];
   /** What the audit read of the partition. Its owner refuses a release without it. */
-  readonly audited?: { readonly logChecksum: number; readonly tips: PageLinks; readonly forgiven: PageLinks };
+  readonly audited?: Audited;
 }
 
-/** Is answered once the owner has stored again the lost tickets of its sagas that have their turn. */
+/** Without `lines`, it is answered once the owner has stored again the lost tickets of its sagas that have their turn. */
 export interface TicketsRequest {
   readonly tickets: true;
+  /** Asks which of the partition's sagas have their turn in these lines. */
+  readonly lines?: readonly string[];
+}
+
+export interface Holder {
+  readonly line: string;
+  readonly runId: string;
+  readonly concurrency: number;
+}
+
+export interface TicketsAnswer {
+  readonly holders?: readonly Holder[];
 }
 
 export type PartitionRequest = SagaRequest | EndedRequest | ReleaseRequest | EraseRequest | TicketsRequest;
@@ -194,14 +205,14 @@ export function readReleaseRequest(body: Record<string, unknown>): ReleaseReques
   };
 }
 
-function readAudited(value: unknown): ReleaseRequest["audited"] {
+function readAudited(value: unknown): Audited {
   if (!isMap(value) || typeof value.logChecksum !== "number")
     throw new SkaldError("invalid", "audited must have the number logChecksum");
   const { logChecksum, tips, forgiven } = value;
   return { logChecksum, tips: pageLinks(tips, "tips"), forgiven: pageLinks(forgiven, "forgiven") };
 }
 
-function pageLinks(value: unknown, field: string): PageLinks {
+function pageLinks(value: unknown, field: string): PageLink[] {
   const isLink = (link: unknown): boolean => Array.isArray(link) && link.length === 2 && link.every(Number.isFinite);
   if (Array.isArray(value) && value.every(isLink)) return value;
   throw new SkaldError("invalid", `${field} must be a list of pages, each with its sequence and its time`);

@@ -116,8 +116,14 @@ export class Subjects {
   }
 
   /** In the archive: what stands for one of its messages after an erasure. */
-  amendment(seq: number): string {
-    return `${this.namespace}.archive.amended-${seq}`;
+  amendment(seq: number, role: "archive" | "index" = "archive"): string {
+    return `${this.namespace}.${role}.amended-${seq}`;
+  }
+
+  /** The sequence that an amendment's subject names. */
+  amendedIn(subject: string): number | undefined {
+    const seq = /\.amended-(\d+)$/.exec(subject)?.[1];
+    return seq === undefined ? undefined : Number(seq);
   }
 
   /** In the archive: a partition's pages that an erasure has written again. */

@@ -281,7 +281,7 @@ test("an archive that denies deletes shows no erased payload when its leader has
   await elect(bus, "skald_archive", "n2");
   expect((await fetchFromLeader(bus, "skald_archive", { seq: 1 })).data.includes("4111-planted")).toBe(true);
 
-  const { records } = await answerOf(() => fetchPage(bus, 1));
+  const { records } = await answerOf(() => fetchPage(bus, 1, { deniesDelete: true }));
   expect(records).toHaveLength(1);
   expect(Buffer.from(msgpack.pack(records)).includes("4111-planted")).toBe(false);
 });

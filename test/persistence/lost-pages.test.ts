@@ -38,7 +38,7 @@ test.each([[["s/a"]], [["s/b", "s/a"]]])(
     first.log.close();
     await damageAmendment(seq);
 
-    expect(await fetchPage(bus, seq)).toBeUndefined();
+    expect(await fetchPage(bus, seq, { deniesDelete: true })).toBeUndefined();
     const message = await fetchFromLeader(bus, stream, { seq });
     await expect(readPage(bus, message)).rejects.toThrow(`what was erased from page ${seq}`);
     const second = await own();
@@ -56,7 +56,10 @@ test.each([true, false])("someone else's message hides no amendment, where deny_
   const seq = await owner.page("s/a", "s/b");
   await owner.eraseKey("s/a");
   await store(bus, bus.subjects.amendment(seq), Buffer.from("stray"));
-  const showsCard = async () => (await fetchPage(bus, seq)).records.map((record) => record[Field.bytes].includes(card));
+  const showsCard = async () =>
+    (await fetchPage(bus, seq, { deniesDelete: deny_delete })).records.map((record) =>
+      record[Field.bytes].includes(card),
+    );
   expect(await showsCard()).toEqual([false, true]);
   await owner.eraseKey("s/b");
   expect(await showsCard()).toEqual([false, false]);

@@ -2,8 +2,8 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { recordHead } from "../../src/actors/cluster/upkeep.js";
+import { remainsIn } from "../../src/core/page-links.js";
 import { findPages } from "../../src/operator/stored.js";
-import { remainsIn } from "../../src/persistence/archive/links.js";
 import { ManifestDraft, packManifest, packMarker, unpackManifest } from "../../src/persistence/archive/manifests.js";
 import { fetchPage, writePage } from "../../src/persistence/archive/pages.js";
 import { readHead } from "../../src/persistence/heads.js";
@@ -29,8 +29,8 @@ async function fivePages() {
     loseIndex: () => api(bus, `STREAM.DELETE.${index}`),
     /** What a replica has at this sequence if it kept a write that the cluster dropped: an earlier page of other sagas. */
     async droppedPage(seq) {
-      const { at, before } = await fetchPage(bus, seq);
-      return { at: at - 1, before, records: (await fetchPage(bus, 1)).records };
+      const { at, before } = await fetchPage(bus, seq, { deniesDelete: false });
+      return { at: at - 1, before, records: (await fetchPage(bus, 1, { deniesDelete: false })).records };
     },
   };
 }
@@ -121,7 +121,7 @@ test("a release that is cut short has forgotten no saga that only its own index 
   const owner = await own();
   await owner.journal("s/6", "completed");
   owner.archive.add(owner.entries.get("s/6"));
-  await until("its page, whose manifest comes much later", () => fetchPage(bus, 6));
+  await until("its page, whose manifest comes much later", () => fetchPage(bus, 6, { deniesDelete: false }));
   owner.log.close();
   const restore = await backUp();
   await lose(1);
@@ -154,7 +154,7 @@ test("an audit finds the loss of a page that the log names, though the stored he
 
 test("a page stays under proof when a deposed owner's late page, which links past it, becomes the newest", async () => {
   const { bus, own, lose, loseIndex } = await fivePages();
-  const { at, before, records } = await fetchPage(bus, 4);
+  const { at, before, records } = await fetchPage(bus, 4, { deniesDelete: false });
   await writePage(bus, { at, before, records }, (data) => store(bus, bus.subjects.archive(0), data));
   await loseIndex();
   (await own()).log.close();

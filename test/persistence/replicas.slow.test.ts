@@ -69,7 +69,7 @@ test("a page that an erasure has rewritten is not lost when a damaged leader lac
   await until("n2 to lead the archive", leads);
   expect(await amendmentOnLeader()).toBeUndefined();
 
-  const { records } = await until("the page", () => fetchPage(w.bus, 1));
+  const { records } = await until("the page", () => fetchPage(w.bus, 1, { deniesDelete: false }));
   expect(records).toHaveLength(1);
   expect(Buffer.from(msgpack.pack(records)).includes("4111-planted")).toBe(false);
   await until("its stand-in", () => standInFor(w.bus, 1));

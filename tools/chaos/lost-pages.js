@@ -65,7 +65,10 @@ export class LostPages {
     for (const seq of due) {
       if (!listed.has(seq)) continue;
       // After dropped writes, another page may have the sequence.
-      const shown = (await fetchPage(this.#bus, seq))?.records.map((record) => hashOf(record[Field.key])) ?? [];
+      const shown =
+        (await fetchPage(this.#bus, seq, { deniesDelete: false }))?.records.map((record) =>
+          hashOf(record[Field.key]),
+        ) ?? [];
       for (const { hashes, before } of listed.get(seq)) {
         const gone = hashes.filter((hash) => !shown.includes(hash));
         for (const hash of gone) missing.set(hash, [...(missing.get(hash) ?? []), seq]);

@@ -3,22 +3,30 @@ import { messageOf, SkaldError } from "../../core/errors.js";
 import { sagaKey } from "../../core/names.js";
 import { DataLoss } from "../../persistence/data-loss.js";
 import { probeWrite, storeHead } from "../../persistence/heads.js";
-import { PartitionLost } from "../../persistence/log/log.js";
+import { salvageLog } from "../../persistence/log/reader.js";
 import type { Forgotten } from "../../persistence/lost-sagas.js";
 import { PartitionStore } from "../../persistence/partition-store.js";
 import type { Message, Subscription } from "../../transport/bus.js";
 import { decode } from "../../transport/codec.js";
 import { StorageFault } from "../../transport/jetstream/api.js";
-import type { PartitionRequest, ReleaseRequest } from "../../transport/requests.js";
+import type { PartitionRequest, ReleaseRequest, TicketsAnswer } from "../../transport/requests.js";
 import type { Testimony } from "../../transport/testimony.js";
 import { answer, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
 import { eraseIn } from "../erasure/partition-erasure.js";
+import { KeyHolders } from "../flow/key-holders.js";
 import { Partition } from "../saga/partition.js";
 import { endedAmong, serve } from "../saga/saga-requests.js";
 import type { Hearing } from "./hearing.js";
 import { holding, weighRequest } from "./request-memory.js";
-import { findUnreadable, keepMaintaining, keepRecordingHead, keepReviewingLetters, recordHead } from "./upkeep.js";
+import {
+  findUnreadable,
+  keepMaintaining,
+  keepMatchingOverlays,
+  keepRecordingHead,
+  keepReviewingLetters,
+  recordHead,
+} from "./upkeep.js";
 import type { Witnesses } from "./witnesses.js";
 
 const maxHandoverMs = 1500;
@@ -48,6 +56,7 @@ export class OwnedPartition {
   #forwarded: Subscription | undefined;
   #handedOver: Promise<void> | undefined;
   #nextTry: NodeJS.Timeout | undefined;
+  #salvagedHolders: Promise<KeyHolders> | undefined;
   #tries = 0;
   #probedAt = 0;
   #releasing: { pages: number; forgotten: Forgotten[]; writing: boolean } | undefined;
@@ -84,7 +93,8 @@ export class OwnedPartition {
     const { partition, fault, number } = this;
     if ("forgotten" in request) return this.#release(request);
     if (partition && "erase" in request) return eraseIn(this.#context.bus, partition.store, request);
-    if (partition && "tickets" in request) return partition.tickets.checked.then(() => this.#stillServing(partition));
+    if (partition && "tickets" in request) return partition.tickets.answer(request);
+    if (fault instanceof DataLoss && "tickets" in request && request.lines) return this.#holdersLeft(request.lines);
     if (partition && !("erase" in request || "tickets" in request))
       return "ids" in request ? endedAmong(partition, request) : serve(partition, request);
     const state = fault instanceof DataLoss ? "is held" : "cannot be opened";
@@ -122,10 +132,15 @@ export class OwnedPartition {
     return this.#handedOver;
   }
 
-  /** A check ends early when its log closes. */
-  #stillServing({ store }: Partition): object {
-    if (store.log.signal.aborted) throw new PartitionLost(this.number);
-    return {};
+  /** A release goes on with what the log has left, so these are the sagas that would keep their keys. */
+  async #holdersLeft(lines: readonly string[]): Promise<TicketsAnswer> {
+    this.#salvagedHolders ??= salvageLog(this.#context.bus, this.number)
+      .then(({ entries }) => new KeyHolders().read(entries.values()))
+      .catch((error) => {
+        this.#salvagedHolders = undefined;
+        throw error;
+      });
+    return { holders: (await this.#salvagedHolders).of(lines) };
   }
 
   #tryOpening(): void {
@@ -159,6 +174,7 @@ export class OwnedPartition {
       for (const testimony of this.#heardWhileOpening.values()) partition.hearing.hear(testimony);
       this.partition = partition;
       this.fault = undefined;
+      this.#salvagedHolders = undefined;
       this.#tries = 0;
       this.#startAnswering();
       const tookMs = Math.round(performance.now() - began);
@@ -168,6 +184,7 @@ export class OwnedPartition {
         keepRecordingHead(bus, store),
         keepReviewingLetters(partition),
         findUnreadable(partition),
+        this.number === 0 && keepMatchingOverlays(bus, store),
       ];
       Promise.all(upkeep).catch((error) => log.close(error));
     } catch (error) {
@@ -195,6 +212,7 @@ export class OwnedPartition {
     if (held && reason.positions.length > 0)
       storeHead(bus, this.number, "lost", { positions: reason.positions }).catch(() => {});
     this.fault = reason;
+    this.#salvagedHolders = undefined;
     this.#startAnswering();
     // A replica that is whole may come back, or a person may restore the stream.
     const pauseMs = bus.timings.reopenAfterMs * 2 ** Math.min(this.#tries++, 4);

@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { eventStream } from "../../choreography/streams/streams.js";
 import { messageOf } from "../../core/errors.js";
+import { listAmended, matchOverlays } from "../../persistence/archive/spare-overlays.js";
 import { recordDeploy } from "../../persistence/catalog.js";
 import { storeHead } from "../../persistence/heads.js";
 import { unreadable } from "../../persistence/lost-sagas.js";
@@ -90,6 +91,21 @@ export async function keepReviewingLetters(partition: Partition): Promise<never>
       if (signal.aborted || !bus.connected) continue;
       const fields = { partition: partition.partition, error: messageOf(error) };
       bus.logger.warn(fields, "the dead letters could not be reviewed");
+    }
+  }
+}
+
+/** Subscribers may read only the archive, so what it has lost must come back. One engine is enough for this. */
+export async function keepMatchingOverlays(bus: Bus, { log, archive }: PartitionStore): Promise<never> {
+  const { signal } = log;
+  for (; ; await sleep(bus.timings.matchOverlaysEveryMs, undefined, { signal })) {
+    const { window } = archive.index;
+    if (!window.deniesDelete) continue;
+    try {
+      for await (const seq of inBackground(await listAmended(bus), signal)) await matchOverlays(bus, seq, window);
+    } catch (error) {
+      if (signal.aborted || !bus.connected) continue;
+      bus.logger.warn({ error: messageOf(error) }, "the records of erasures could not be compared");
     }
   }
 }

@@ -9,6 +9,7 @@ import type { Outages } from "../cluster/outages.js";
 import { CommandLimiter } from "./command-limiter.js";
 import { FlowStream } from "./flow-stream.js";
 import { KeyLines } from "./key-lines.js";
+import { OwnerInquiry } from "./owner-inquiry.js";
 import { PauseKeeper } from "./pause-keeper.js";
 
 /** One engine's part in what holds across all engines: pauses, limits on commands, and queues by key. */
@@ -16,12 +17,13 @@ export class FlowControl {
   readonly pauses: PauseKeeper;
   readonly stream: FlowStream;
   readonly lines: KeyLines;
-  /** The names of the sagas that have a queue in some version. */
-  readonly queuedSagas: ReadonlySet<string>;
+  /** Whether any saga has a queue in some version. */
+  readonly hasQueues: boolean;
   /** By `participant.command`. */
   readonly limiters = new Map<string, CommandLimiter>();
   /** Called when the pauses are current, so that sending may go on. */
   onReady: () => void = () => {};
+  readonly #owners: OwnerInquiry;
   readonly #subscription: Subscription;
 
   constructor(
@@ -31,9 +33,10 @@ export class FlowControl {
   ) {
     const targets = new Set([...sagas.map(({ name }) => name), ...commands.keys()]);
     this.pauses = new PauseKeeper(bus, outages, targets, () => this.onReady());
-    this.stream = new FlowStream(bus, namespace, outages);
-    this.lines = new KeyLines(bus, namespace, this.stream);
-    this.queuedSagas = new Set(sagas.flatMap(({ name, queue }) => (queue ? name : [])));
+    this.#owners = new OwnerInquiry(bus, namespace.partitions);
+    this.stream = new FlowStream(bus, namespace, outages, this.#owners);
+    this.lines = new KeyLines(bus, namespace, this.stream, this.#owners);
+    this.hasQueues = sagas.some(({ queue }) => queue);
     for (const [fullName, { participant, name, limit }] of commands) {
       const subject = bus.subjects.permits(participant, name);
       if (limit) this.limiters.set(fullName, new CommandLimiter(bus, engine, subject, limit));
@@ -48,12 +51,13 @@ export class FlowControl {
 
   /** Makes the stream now if the definitions need it, so that a broker which refuses it stops the engine's start. */
   async prepare(): Promise<void> {
-    if (this.limiters.size > 0 || this.queuedSagas.size > 0) await this.stream.ensure();
+    if (this.limiters.size > 0 || this.hasQueues) await this.stream.ensure();
   }
 
   /** After the partitions have closed. */
   async stop(): Promise<void> {
     this.pauses.stop();
+    this.#owners.stop();
     this.lines.stop();
     this.stream.stop();
     this.#subscription.unsubscribe();

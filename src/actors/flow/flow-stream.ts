@@ -1,10 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { ensureFlowStream, markFlow, readMark, showsLoss } from "../../persistence/flow-mark.js";
 import type { Namespace } from "../../persistence/namespace.js";
-import { retry } from "../../runtime/retry.js";
 import type { Bus, Subscription } from "../../transport/bus.js";
-import { ask } from "../../transport/wire.js";
 import type { Outages } from "../cluster/outages.js";
+import type { OwnerInquiry } from "./owner-inquiry.js";
 
 /**
  * The stream of tickets and quotas, as one engine uses it. It holds nothing that the journals and the engines do not know,
@@ -18,6 +16,7 @@ export class FlowStream {
   readonly onAwaited = new Set<() => void>();
   readonly #bus: Bus;
   readonly #namespace: Namespace;
+  readonly #owners: OwnerInquiry;
   readonly #subscriptions: Subscription[];
   readonly #unwatch: () => void;
   /** How many of this engine's own alerts have yet to come back to it. */
@@ -26,11 +25,11 @@ export class FlowStream {
   #marking: Promise<void> | undefined;
   #restored: Promise<void> | undefined;
   #lossWaitedOut: Promise<void> | undefined;
-  #checkedByOwners: Promise<unknown> | undefined;
 
-  constructor(bus: Bus, namespace: Namespace, outages: Outages) {
+  constructor(bus: Bus, namespace: Namespace, outages: Outages, owners: OwnerInquiry) {
     this.#bus = bus;
     this.#namespace = namespace;
+    this.#owners = owners;
     this.#subscriptions = [
       bus.subscribe(bus.subjects.changed("flow"), () => {
         // If another engine's alert is taken for the echo, the echo follows and stands in for it.
@@ -71,24 +70,6 @@ export class FlowStream {
     }
   }
 
-  /**
-   * A single server that restarts can drop one of the stream's older files, and nothing shows it. So turns wait until each
-   * partition's owner has looked for its tickets. One that does not answer holds them up only for a while.
-   */
-  checkedByOwners(): Promise<unknown> {
-    const bus = this.#bus;
-    const { partitions, replicas } = this.#namespace;
-    const forMs = bus.timings.restoreTicketsMs;
-    const askOwner = (_: unknown, partition: number): Promise<unknown> => {
-      const attempt = (): Promise<unknown> =>
-        ask(bus, bus.subjects.forward(partition), { tickets: true }, bus.timings.forwardTimeoutMs);
-      return retry(attempt, { mayRepeat: () => !bus.closed, forMs, ref: false });
-    };
-    // With several replicas, each read compares them.
-    this.#checkedByOwners ??= Promise.allSettled(Array.from({ length: replicas === 1 ? partitions : 0 }, askOwner));
-    return this.#checkedByOwners;
-  }
-
   /** Has every engine store the missing tickets of its sagas that have their turn. */
   callForTickets(): void {
     this.#bus.publish(this.#bus.subjects.changed("turns"), new Uint8Array());
@@ -97,7 +78,7 @@ export class FlowStream {
   /** All who meet a loss share the wait. Another engine may have met no sign of it, and so is told. */
   waitOutLoss(): Promise<void> {
     if (!this.#lossWaitedOut) this.callForTickets();
-    this.#lossWaitedOut ??= sleep(this.#bus.timings.restoreTicketsMs, undefined, { ref: false });
+    this.#lossWaitedOut ??= this.#owners.ticketsRestored();
     return this.#lossWaitedOut;
   }
 
@@ -148,7 +129,6 @@ export class FlowStream {
     this.doubts++;
     this.#restored = undefined;
     this.#lossWaitedOut = undefined;
-    this.#checkedByOwners = undefined;
     for (const listener of this.onDoubt) listener();
   }
 }

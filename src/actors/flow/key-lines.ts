@@ -1,14 +1,13 @@
 import { once } from "node:events";
 import pLimit from "p-limit";
 import { messageOf, SkaldError } from "../../core/errors.js";
-import { queueStep, turnsIn } from "../../core/key-queue.js";
+import { turnsIn } from "../../core/key-queue.js";
 import { sagaKey } from "../../core/names.js";
 import type { Answer } from "../../core/protocol.js";
 import {
   dropTicket,
   firstTickets,
   hasTicket,
-  headOf,
   requireWholeLine,
   type Ticket,
   takeTicket,
@@ -18,6 +17,7 @@ import type { Bus, Subscription } from "../../transport/bus.js";
 import { asBuffer, retryWhileUnavailable, StorageFault } from "../../transport/jetstream/api.js";
 import { ask } from "../../transport/wire.js";
 import type { FlowStream } from "./flow-stream.js";
+import type { OwnerInquiry } from "./owner-inquiry.js";
 import { Rerun } from "./rerun.js";
 
 /** A saga of this engine that waits for its turn. */
@@ -26,9 +26,15 @@ export interface Candidate {
   readonly ticket: Required<Ticket>;
   /** Ends the wait, and leaves the ticket where it is. */
   readonly signal: AbortSignal;
+  /** Has its partition name it as a holder of the key, until the returned function is called. */
+  readonly claim: () => () => void;
   /** Called until the wait is ended. */
   readonly onTurn: () => void;
+  /** Throws if another engine has taken its partition. */
+  readonly proveOwner: () => Promise<void>;
 }
+
+type Place = Pick<Ticket, "runId" | "concurrency">;
 
 interface Line {
   /** By `runId`. */
@@ -42,8 +48,8 @@ interface Line {
   doubtsWhenPlaced: number;
   /** That count when the line was last found to have no damaged ticket. */
   doubtsWhenWhole?: number;
-  /** Those whose turn it was at the last look, by `runId`. */
-  readonly holders: Map<string, Ticket>;
+  /** The candidates that have been told of their turn, and have yet to journal it. */
+  readonly called: Set<Candidate>;
 }
 
 const minPollMs = 1000;
@@ -53,19 +59,22 @@ const maxLooksAtOnce = 32;
 /**
  * Gives sagas their turns. A saga has its turn once its ticket is among the first of its line, and tickets before it
  * only ever go. A ticket is dropped after its saga's end is durable: by that saga's engine, or else by one that waits.
+ * One that is lost looks just the same, so the partitions' owners are asked who has the key before any turn is given.
  */
 export class KeyLines {
   readonly #bus: Bus;
   readonly #namespace: Namespace;
   readonly #stream: FlowStream;
+  readonly #owners: OwnerInquiry;
   readonly #lines = new Map<string, Line>();
   readonly #looks = pLimit(maxLooksAtOnce);
   readonly #subscription: Subscription;
 
-  constructor(bus: Bus, namespace: Namespace, stream: FlowStream) {
+  constructor(bus: Bus, namespace: Namespace, stream: FlowStream, owners: OwnerInquiry) {
     this.#bus = bus;
     this.#namespace = namespace;
     this.#stream = stream;
+    this.#owners = owners;
     stream.onDoubt.add(() => {
       for (const line of this.#lines.values()) void line.watching.now();
     });
@@ -101,6 +110,7 @@ export class KeyLines {
     line.candidates.set(ticket.runId, candidate);
     signal.addEventListener("abort", () => {
       line.candidates.delete(ticket.runId);
+      line.called.delete(candidate);
       if (line.candidates.size > 0) return;
       line.watching.stop();
       this.#lines.delete(name);
@@ -112,9 +122,7 @@ export class KeyLines {
   async release(line: string, ticket: Ticket): Promise<void> {
     try {
       await dropTicket(this.#bus, line, ticket);
-      this.#lines.get(line)?.holders.delete(ticket.runId);
       this.#bus.publish(this.#bus.subjects.changed("tickets"), Buffer.from(line));
-      await dropTicket(this.#bus, headOf(line), ticket);
     } catch (error) {
       this.#bus.logger.debug({ saga: ticket.saga, id: ticket.id, error: messageOf(error) }, "a ticket stays for now");
     }
@@ -129,7 +137,8 @@ export class KeyLines {
       try {
         await this.#sweep(name, line, await this.#giveTurns(name, line));
       } catch (error) {
-        if (this.#bus.connected) this.#bus.logger.warn({ error: messageOf(error) }, "a key's queue cannot be read");
+        if (this.#bus.connected && line.candidates.size > 0)
+          this.#bus.logger.warn({ error: messageOf(error) }, "a key's queue cannot be read");
       }
       return Math.min(Math.max(performance.now() - line.movedAt, minPollMs), maxPollMs);
     };
@@ -140,7 +149,7 @@ export class KeyLines {
       movedAt: now,
       sweptAt: now,
       doubtsWhenPlaced: Infinity,
-      holders: new Map(),
+      called: new Set(),
     };
     this.#lines.set(name, line);
     return line;
@@ -148,58 +157,66 @@ export class KeyLines {
 
   /** Returns the tickets that it read, or none if what it read is in doubt. */
   async #giveTurns(name: string, line: Line): Promise<Ticket[]> {
-    const { candidates, holders } = line;
+    const { candidates, called } = line;
+    for (const { onTurn } of called) onTurn();
     await this.#stream.restored();
     const { doubts } = this.#stream;
-    await this.#stream.checkedByOwners();
     if (line.doubtsWhenPlaced < doubts) await this.#placeAgain(name, line, doubts);
     let count = 0;
     for (const { ticket } of candidates.values()) count = Math.max(count, ticket.concurrency);
     // One that joins during the read may rightly be missing from it.
     const [oldest] = candidates.values();
-    const [tickets, twins] = await this.#looks(() =>
-      Promise.all([firstTickets(this.#bus, name, count), firstTickets(this.#bus, headOf(name), Infinity)]),
-    );
+    const tickets = await this.#looks(() => firstTickets(this.#bus, name, count));
     if (doubts !== this.#stream.doubts) return [];
     const isUnseen = oldest && !oldest.signal.aborted && !tickets.some(({ runId }) => runId === oldest.ticket.runId);
     if (isUnseen && tickets.length < count) {
       this.#stream.alertAll();
       return [];
     }
-    const known = tickets.map((ticket) => candidates.get(ticket.runId)?.ticket ?? ticket);
-    const front = known.slice(0, turnsIn(known));
-    for (const ticket of twins) holders.set(ticket.runId, ticket);
-    const displaced = await this.#displacedHolders(name, line, front);
-    // The displaced leave fewer places for the front, where a holder's ticket may have been stored again behind one that waits.
-    const remaining = displaced.length > 0 ? front.filter(({ runId }) => holders.has(runId)) : [];
-    const taken = [...displaced, ...(await this.#mayHaveTurns(remaining))];
-    const order = [...taken, ...front.filter((ticket) => !taken.includes(ticket))];
-    const turns = order.slice(0, Math.max(turnsIn(order), taken.length));
-    holders.clear();
-    for (const ticket of turns) holders.set(ticket.runId, ticket);
-    const next = turns.slice(taken.length).filter(({ runId }) => candidates.has(runId));
+    const next = await this.#nextInLine(name, line, tickets);
+    if (next.length === 0) return tickets;
     // With several replicas, the read has compared them.
-    if (next.length > 0 && line.doubtsWhenWhole !== doubts && this.#namespace.replicas === 1) {
+    if (line.doubtsWhenWhole !== doubts && this.#namespace.replicas === 1) {
       await this.#looks(() => requireWholeLine(this.#bus, name, tickets));
       line.doubtsWhenWhole = doubts;
     }
-    if (next.length > 0) await this.#stream.mark();
-    // A doubt has asked for another look.
-    if (doubts !== this.#stream.doubts) return [];
-    for (const { runId } of next) candidates.get(runId)?.onTurn();
-    return [...twins, ...tickets];
+    await this.#call(line, next, doubts);
+    return tickets;
   }
 
-  /**
-   * Those that still have their turn, though their tickets have left the front of the line. A ticket that is lost from the
-   * middle of the stream looks just like one that was dropped, and is stored again at the back.
-   */
-  async #displacedHolders(name: string, { holders }: Line, front: readonly Ticket[]): Promise<Ticket[]> {
-    const inFront = new Set(front.map(({ runId }) => runId));
-    const displaced = await this.#mayHaveTurns([...holders.values()].filter(({ runId }) => !inFront.has(runId)));
-    const stored = await this.#looks.map(displaced, (ticket) => hasTicket(this.#bus, name, ticket));
+  /** The candidates whose turn it is. Those that hold the key come first, wherever their tickets are. */
+  async #nextInLine(name: string, { candidates, called }: Line, tickets: readonly Ticket[]): Promise<Candidate[]> {
+    const waitingAmong = (places: readonly Place[]): Candidate[] =>
+      places.slice(0, turnsIn(places)).flatMap(({ runId }) => {
+        const candidate = candidates.get(runId);
+        return candidate && !called.has(candidate) ? candidate : [];
+      });
+    const front = tickets.map((ticket) => candidates.get(ticket.runId)?.ticket ?? ticket);
+    if (waitingAmong(front).length === 0) return [];
+    const holders = await this.#owners.holdersOf(name);
+    const stored = await this.#looks.map(without(holders, front), (holder) => hasTicket(this.#bus, name, holder));
     if (stored.includes(false)) this.#stream.callForTickets();
-    return displaced;
+    return waitingAmong([...holders, ...without(front.slice(0, turnsIn(front)), holders)]);
+  }
+
+  /** A ticket that is lost before its saga's claim is missed here. If it is lost later, whoever then comes first hears of the claim. */
+  async #call({ called }: Line, next: readonly Candidate[], doubts: number): Promise<void> {
+    const withdrawals = new Map(next.filter(({ signal }) => !signal.aborted).map((each) => [each, each.claim()]));
+    try {
+      const isPlaced = async ({ line, ticket, signal }: Candidate): Promise<boolean> =>
+        (await hasTicket(this.#bus, line, ticket)) || signal.aborted;
+      const [placed] = await Promise.all([this.#looks.map(next, isPlaced), this.#stream.mark()]);
+      // A doubt has asked for another look.
+      if (doubts !== this.#stream.doubts) return;
+      if (placed.includes(false)) return this.#stream.alertAll();
+      for (const candidate of next.filter(({ signal }) => !signal.aborted)) {
+        withdrawals.delete(candidate);
+        called.add(candidate);
+        candidate.onTurn();
+      }
+    } finally {
+      for (const withdraw of withdrawals.values()) withdraw();
+    }
   }
 
   /** Drops the tickets of sagas that have ended, in case their engines did not. */
@@ -216,10 +233,11 @@ export class KeyLines {
     const { doubtsWhenPlaced } = line;
     line.doubtsWhenPlaced = doubts;
     try {
-      for (const { ticket, signal } of [...line.candidates.values()]) {
+      for (const { ticket, signal, proveOwner } of [...line.candidates.values()]) {
         if (await this.#looks(() => hasTicket(this.#bus, name, ticket))) continue;
-        // An engine that was cut off may be about to learn that the saga has ended under another owner.
         if (!signal.aborted) await Promise.race([this.#stream.waitOutLoss(), once(signal, "abort")]);
+        // An engine that was cut off may have yet to learn that the saga has ended under another owner.
+        if (!signal.aborted) await proveOwner();
         if (doubts !== this.#stream.doubts) return;
         if (signal.aborted) continue;
         await takeTicket(this.#bus, name, ticket);
@@ -233,33 +251,22 @@ export class KeyLines {
 
   /** Only the word of the saga's owner counts. Silence, or a partition that is held, frees no key. */
   #hasEnded(ticket: Ticket): Promise<boolean> {
-    return this.#askOwner(ticket).then(
+    const bus = this.#bus;
+    const { saga, id } = ticket;
+    const subject = bus.subjects.forward(partitionOf(sagaKey(saga, id), this.#namespace.partitions));
+    return ask<Answer>(
+      bus,
+      subject,
+      { saga, id, action: { type: "get" }, waitMs: 0 },
+      bus.timings.forwardTimeoutMs,
+    ).then(
       ({ startedAt, endedAt }) =>
         startedAt > ticket.startedAt || (startedAt === ticket.startedAt && endedAt !== undefined),
-      isNotFound,
+      (error) => error instanceof SkaldError && error.code === "notFound",
     );
-  }
-
-  async #mayHaveTurns(tickets: readonly Ticket[]): Promise<Ticket[]> {
-    const mayHold = await Promise.all(tickets.map((ticket) => this.#mayHaveTurn(ticket)));
-    return tickets.filter((_, index) => mayHold[index]);
-  }
-
-  /** One that lost its ticket before it took its turn is queued again, and would wait for those that waited for it. */
-  #mayHaveTurn(ticket: Ticket): Promise<boolean> {
-    return this.#askOwner(ticket).then(
-      ({ startedAt, endedAt, step }) => startedAt === ticket.startedAt && endedAt === undefined && step !== queueStep,
-      (error) => !isNotFound(error),
-    );
-  }
-
-  #askOwner({ saga, id }: Ticket): Promise<Answer> {
-    const bus = this.#bus;
-    const subject = bus.subjects.forward(partitionOf(sagaKey(saga, id), this.#namespace.partitions));
-    return ask(bus, subject, { saga, id, action: { type: "get" }, waitMs: 0 }, bus.timings.forwardTimeoutMs);
   }
 }
 
-function isNotFound(error: unknown): boolean {
-  return error instanceof SkaldError && error.code === "notFound";
+function without(places: readonly Place[], others: readonly Place[]): Place[] {
+  return places.filter(({ runId }) => !others.some((other) => other.runId === runId));
 }

@@ -1,38 +1,52 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { messageOf } from "../../core/errors.js";
+import { messageOf, SkaldError } from "../../core/errors.js";
 import { hasTurn, keyQueueOf } from "../../core/key-queue.js";
 import { splitSagaKey } from "../../core/names.js";
-import { hasTicket, headOf, lineOf, takeTicket, ticketOf } from "../../persistence/flow.js";
+import { hasTicket, lineOf, takeTicket, ticketOf } from "../../persistence/flow.js";
 import { stateIn } from "../../persistence/journal.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import type { PartitionStore } from "../../persistence/partition-store.js";
 import type { Bus } from "../../transport/bus.js";
 import { retryWhileUnavailable } from "../../transport/jetstream/api.js";
+import type { TicketsAnswer, TicketsRequest } from "../../transport/requests.js";
 import type { FlowControl } from "./flow-control.js";
+import { KeyHolders } from "./key-holders.js";
 import { Rerun } from "./rerun.js";
 
 const maxChecksAtOnce = 16;
 
-/** Sees to it that each of a partition's sagas that has its turn also has its ticket, which is what makes others wait. */
+/** Tells all engines which of a partition's sagas have their turn, and sees to it that each of those has its ticket. */
 export class TicketKeeper {
-  /** Resolves once the tickets have been checked since the takeover, and since the last doubt. */
-  checked: Promise<void> = Promise.resolve();
+  readonly holders = new KeyHolders();
   readonly #bus: Bus;
   readonly #flow: FlowControl;
   readonly #store: PartitionStore;
   readonly #checking = new Rerun(() => this.#checkAll());
   readonly #check = (): void => {
-    this.checked = this.#checking.now();
+    this.#checked = this.#checking.now();
   };
+  #read: Promise<unknown> | undefined;
+  /** Resolves once the tickets have been checked since the takeover, and since the last doubt. */
+  #checked: Promise<void> | undefined;
 
   constructor(bus: Bus, flow: FlowControl, store: PartitionStore) {
     this.#bus = bus;
     this.#flow = flow;
     this.#store = store;
-    if (flow.queuedSagas.size === 0) return;
-    flow.stream.onDoubt.add(this.#check);
     flow.stream.onAwaited.add(this.#check);
+    if (!flow.hasQueues) return;
+    flow.stream.onDoubt.add(this.#check);
     this.#check();
+  }
+
+  async answer({ lines }: TicketsRequest): Promise<TicketsAnswer> {
+    await this.#readJournals();
+    if (!lines) await this.#checked;
+    await this.#store.log.proveOwner();
+    if (lines) return { holders: this.holders.of(lines) };
+    const { unreadable } = this.holders;
+    if (!unreadable) return {};
+    throw new SkaldError("unavailable", `${unreadable.key} may have a key, and its journal cannot be replayed`);
   }
 
   stop(): void {
@@ -41,20 +55,24 @@ export class TicketKeeper {
     this.#checking.stop();
   }
 
-  async #checkAll(): Promise<number> {
+  #readJournals(): Promise<unknown> {
     const { entries, log } = this.#store;
-    // A saga that starts later takes its ticket later.
-    const keys = [...entries.keys()].filter((key) => this.#flow.queuedSagas.has(splitSagaKey(key).saga)).values();
+    this.#read ??= this.holders.read(entries.values(), log.signal);
+    return this.#read;
+  }
+
+  async #checkAll(): Promise<number> {
+    const { signal } = this.#store.log;
+    // It fails only when the log closes.
+    await this.#readJournals().catch(() => {});
+    const entries = this.holders.entries().values();
     const checkRest = async (): Promise<void> => {
-      for (const key of keys) {
+      for (const entry of entries) {
         await nextTurn();
-        if (log.signal.aborted) return;
-        await retryWhileUnavailable(log.signal, () => this.#restore(key)).catch((error) => {
-          if (log.signal.aborted) return;
-          this.#bus.logger.error(
-            { ...splitSagaKey(key), error: messageOf(error) },
-            "a saga's ticket cannot be checked",
-          );
+        if (signal.aborted) return;
+        await retryWhileUnavailable(signal, () => this.#restore(entry)).catch((error) => {
+          const fields = { ...splitSagaKey(entry.key), error: messageOf(error) };
+          if (!signal.aborted) this.#bus.logger.error(fields, "a saga's ticket cannot be checked");
         });
       }
     };
@@ -62,26 +80,19 @@ export class TicketKeeper {
     return Infinity;
   }
 
-  async #restore(key: string): Promise<void> {
-    const entry = this.#live(key);
-    const state = entry && stateIn(entry);
+  async #restore(entry: StoredSaga): Promise<void> {
+    const state = !entry.ended && stateIn(entry);
+    // One that is only being given its turn must find that its ticket is lost.
     const queue = state && hasTurn(state) && keyQueueOf(state);
     if (!queue) return;
     const [line, ticket] = [lineOf(queue), ticketOf(state, queue)];
     if (await hasTicket(this.#bus, line, ticket)) return;
     // The saga may have ended meanwhile, here or under a later owner.
     await this.#store.log.append();
-    if (this.#live(key) !== entry) return;
-    await takeTicket(this.#bus, headOf(line), ticket);
-    if (!(await takeTicket(this.#bus, line, ticket))) return;
+    if (entry.ended || !(await takeTicket(this.#bus, line, ticket))) return;
     this.#bus.logger.error(
-      splitSagaKey(key),
-      "the broker had lost the ticket of a saga that has its turn: it is stored again, but another saga may have got its key",
+      splitSagaKey(entry.key),
+      "the broker had lost the ticket of a saga that has its turn, and it is stored again",
     );
-  }
-
-  #live(key: string): StoredSaga | undefined {
-    const entry = this.#store.entries.get(key);
-    return entry?.ended ? undefined : entry;
   }
 }

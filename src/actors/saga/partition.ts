@@ -84,8 +84,8 @@ export class Partition implements Supervised {
       () => this.sagas.waking >= maxWaking || store.log.trouble !== undefined || !context.flow.pauses.current,
     );
     this.sender = new CommandSender(context, store, this.sagas, this.#timeouts, this.hearing);
-    this.turns = new TurnKeeper(context.flow.lines, this.sagas);
     this.tickets = new TicketKeeper(context.bus, context.flow, store);
+    this.turns = new TurnKeeper(context.flow.lines, this.sagas, store, this.tickets.holders);
     this.#timers = new SagaTimers(context, store, (key) => this.wakeLater(key, 0));
     this.#letterActor = new DeadLetterActor(
       this.#system.root,
@@ -135,7 +135,7 @@ export class Partition implements Supervised {
       this.hearing.movedOn(key, definition, state);
     }
     this.#timeouts.set(entry, this.#keptFromEnding.has(key) ? Infinity : this.#timers.nextAt(key, state, effects));
-    this.turns.reconcile(key, decided, effects);
+    this.turns.reconcile(entry, decided, effects);
     this.sender.reconcile(key, state, effects, definition);
     // The entry may come from an engine that could not replay this saga.
     if (entry.status === "stuck") entry.summarize(summaryOf(state, effects));

@@ -1,12 +1,13 @@
 // Reads every journal from the streams, and learns on the way which missing journals may simply have expired.
+
+import type { Audited } from "../../core/page-links.js";
 import type { RowSummary } from "../../participants/stores/ledger.js";
 import { retentionOf } from "../../persistence/archive/retention.js";
 import { DataLoss } from "../../persistence/data-loss.js";
 import { type Checkpoint, missingFrom } from "../../persistence/log/checkpoint.js";
-import { type Salvage, salvageLog } from "../../persistence/log/reader.js";
+import { salvageLog } from "../../persistence/log/reader.js";
 import type { StoredSaga } from "../../persistence/log/records.js";
 import { type Namespace, streamName } from "../../persistence/namespace.js";
-import type { Audited } from "../../persistence/partition-store.js";
 import type { Bus } from "../../transport/bus.js";
 import { findStream } from "../../transport/jetstream/streams.js";
 import { entriesOn, findPages, type PageSummary, reread, salvageArchive } from "../stored.js";
@@ -14,8 +15,6 @@ import { entriesOn, findPages, type PageSummary, reread, salvageArchive } from "
 const pagesAtOnce = 8;
 const maxLosses = 100;
 const maxSkewMs = 3_600_000;
-
-type LogRead = Pick<Salvage, "checkpoint" | "checksum">;
 
 export class Journals {
   /** What the streams are known to have lost. */
@@ -49,7 +48,7 @@ export class Journals {
       this.#logs.push({ checkpoint, damaged: !gapless });
       if (loss) this.losses.add(loss);
       yield entries.values();
-      yield* this.#readArchived(partition, { checkpoint, checksum });
+      yield* this.#readArchived(partition, checksum);
     }
     // Last, since pages expire while they are being read.
     const archive = await findStream(bus, streamName(bus, "archive"));
@@ -72,9 +71,9 @@ export class Journals {
     return latest(({ startedAt, undoStartedAt = 0 }) => Math.max(startedAt, undoStartedAt)) <= this.#expiredUpTo;
   }
 
-  async *#readArchived(partition: number, log: LogRead): AsyncGenerator<StoredSaga[]> {
+  async *#readArchived(partition: number, logChecksum: number): AsyncGenerator<StoredSaga[]> {
     const bus = this.#bus;
-    const pages = await this.#findPages(partition, log);
+    const pages = await this.#findPages(partition, logChecksum);
     for (let start = 0; start < pages.length; start += pagesAtOnce) {
       const some = pages.slice(start, start + pagesAtOnce);
       const read = await Promise.all(
@@ -84,7 +83,7 @@ export class Journals {
     }
   }
 
-  async #findPages(partition: number, { checkpoint, checksum }: LogRead): Promise<readonly PageSummary[]> {
+  async #findPages(partition: number, logChecksum: number): Promise<readonly PageSummary[]> {
     const isHeld = this.#held.includes(partition);
     if (!isHeld) {
       const found = await findPages(this.#bus, { partitions: [partition] }).catch((error) =>
@@ -92,9 +91,13 @@ export class Journals {
       );
       if (found) return found;
     }
-    const { pages, remains, losses } = await salvageArchive(this.#bus, partition, checkpoint?.archive);
+    const { pages, remains, losses } = await salvageArchive(
+      this.#bus,
+      partition,
+      this.#logs[partition]?.checkpoint?.archive,
+    );
     for (const loss of losses) this.#recordLoss(partition, loss);
-    if (isHeld) this.audited.set(partition, { ...remains, logChecksum: checksum });
+    if (isHeld) this.audited.set(partition, { ...remains, logChecksum });
     return pages;
   }
 

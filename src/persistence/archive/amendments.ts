@@ -3,6 +3,7 @@
 
 import type { Erasure } from "../../core/erasure.js";
 import { SkaldError } from "../../core/errors.js";
+import type { PageLink } from "../../core/page-links.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
 import { type StoredMessage, storeIfLast } from "../../transport/jetstream/api.js";
@@ -10,7 +11,6 @@ import { readLast, walkStream } from "../../transport/jetstream/checked-reads.js
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
-import type { PageLink } from "./links.js";
 
 /** An erasure that could not be carried out in the stream, and that readers apply. */
 export type Overlay = readonly [key: string, startedAt: number, erasure: Erasure];
@@ -54,8 +54,8 @@ export interface Revision {
   readonly damaged?: boolean;
 }
 
-export async function fetchAmendment(bus: Bus, seq: number): Promise<Revision> {
-  const [stream, subject] = [streamName(bus, "archive"), bus.subjects.amendment(seq)];
+export async function fetchAmendment(bus: Bus, seq: number, role: "archive" | "index" = "archive"): Promise<Revision> {
+  const [stream, subject] = [streamName(bus, role), bus.subjects.amendment(seq, role)];
   const last = await readLast(bus, stream, subject);
   if (!last || last === "unreadable") return { revision: 0, damaged: last === "unreadable" };
   let amendment = unpackTagged(bus, "amendment", last.data);

@@ -1,5 +1,6 @@
 import pLimit from "p-limit";
 import { SkaldError } from "../../core/errors.js";
+import { type ArchiveHead, type PageLink, type Remains, remainsIn } from "../../core/page-links.js";
 import type { Bus } from "../../transport/bus.js";
 import { Code, hasCode, retryWhileUnavailable, streamInfo } from "../../transport/jetstream/api.js";
 import { readMessage } from "../../transport/jetstream/checked-reads.js";
@@ -10,7 +11,6 @@ import { requireStream, streamName } from "../namespace.js";
 import { fetchFromAnyReplica, readAnyReplica } from "../replicas.js";
 import { fetchAmendment } from "./amendments.js";
 import { KeyIndex, type ManifestRef } from "./key-index.js";
-import { type ArchiveHead, type PageLink, type Remains, remainsIn } from "./links.js";
 import { hashOf, holds, type Manifest, packManifest, packMarker, pagesWith, unpackManifest } from "./manifests.js";
 import { PageScan } from "./page-scan.js";
 import { fetchPage, type Page } from "./pages.js";
@@ -189,7 +189,7 @@ export class ArchiveIndex {
     const pages: Page[] = [];
     for (const pageSeq of seqs) {
       if (pageSeq < this.#window.firstSeq && !this.#window.mayKeep(at)) continue;
-      const page = await this.#cached(this.#pages, pageSeq, () => fetchPage(this.#bus, pageSeq));
+      const page = await this.#cached(this.#pages, pageSeq, () => fetchPage(this.#bus, pageSeq, this.#window));
       if (page && holds(page, hash)) {
         pages.push(page);
         this.#lost.delete(pageSeq);
@@ -206,7 +206,7 @@ export class ArchiveIndex {
         // Asked first, since a search of every replica is too slow to be repeated at each review.
         const lastPart = (await fetchAmendment(bus, seq)).amendment?.copy.at(-1) ?? seq;
         const shown = await readMessage(bus, streamName(bus, "archive"), { seq: lastPart });
-        const page = shown && (await fetchPage(bus, seq));
+        const page = shown && (await fetchPage(bus, seq, this.#window));
         if (!page || !holds(page, hash)) return;
       }
       this.#lost.delete(seq);

@@ -1,4 +1,5 @@
 import { messageOf, type SkaldError } from "../../core/errors.js";
+import type { ArchiveHead } from "../../core/page-links.js";
 import type { Bus } from "../../transport/bus.js";
 import { retryWhileUnavailable } from "../../transport/jetstream/api.js";
 import { DataLoss } from "../data-loss.js";
@@ -6,7 +7,6 @@ import type { Log } from "../log/log.js";
 import { Kind, recordOverheadBytes, type StoredSaga, wholeRecord } from "../log/records.js";
 import { storeUnlessGone } from "../namespace.js";
 import { ArchiveIndex } from "./archive-index.js";
-import type { ArchiveHead } from "./links.js";
 import { ManifestDraft } from "./manifests.js";
 import { writePage } from "./pages.js";
 import { sagasPerManifest } from "./readers.js";
@@ -17,8 +17,6 @@ const pageBytes = 64 * 1024;
 const pageLingerMs = 250;
 /** A new owner reads the whole index, so its manifests wait longer, to be few. */
 const maxManifestLingerMs = 30_000;
-/** Less than it takes for an engine to be missed. */
-const proofLastsMs = 1000;
 
 interface Flush {
   /** It is done once the log has forgotten this many sagas under this owner. */
@@ -48,7 +46,6 @@ export class Archive {
   /** Oldest first. */
   readonly #flushes: Flush[] = [];
   #pagedSince = 0;
-  #provenAt = -Infinity;
   #timer: NodeJS.Timeout | undefined;
   #writing: Promise<void> | undefined;
 
@@ -74,8 +71,6 @@ export class Archive {
   }
 
   add(entry: StoredSaga): void {
-    // The log has just taken its end, or this owner's first checkpoint.
-    this.#provenAt = performance.now();
     this.#ended.push(entry);
     this.#endedBytes += entry.journalBytes + recordOverheadBytes;
     if (this.#endedBytes >= pageBytes) void this.#write();
@@ -172,20 +167,13 @@ export class Archive {
     while ((this.#flushes[0]?.count ?? Infinity) <= this.#forgottenCount) this.#flushes.shift()?.finish();
   }
 
-  /** An owner that was frozen or cut off must not store a page whose sagas its successor has erased since. */
-  async #proveOwner(): Promise<void> {
-    const now = performance.now();
-    if (now - this.#provenAt < proofLastsMs) return;
-    await this.#log.append();
-    this.#provenAt = now;
-  }
-
   async #store(role: "archive" | "index", data: Uint8Array): Promise<number> {
     const subject = this.#bus.subjects[role](this.#log.partition);
     const seq = await retryWhileUnavailable(
       this.#log.signal,
       async () => {
-        if (role === "archive") await this.#proveOwner();
+        // An owner that was frozen or cut off must not store a page whose sagas its successor has erased since.
+        if (role === "archive") await this.#log.proveOwner();
         return storeUnlessGone(this.#bus, role, subject, data);
       },
       (error) => {

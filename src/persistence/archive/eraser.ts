@@ -3,6 +3,7 @@
 import pLimit from "p-limit";
 import type { Erasure } from "../../core/erasure.js";
 import { SkaldError } from "../../core/errors.js";
+import { includesLink, type PageLink, remainsIn } from "../../core/page-links.js";
 import type { Bus } from "../../transport/bus.js";
 import { type Stored, store, streamInfo } from "../../transport/jetstream/api.js";
 import { readMessage } from "../../transport/jetstream/checked-reads.js";
@@ -21,9 +22,9 @@ import {
 } from "./amendments.js";
 import { deleteArchived, type ListedPart, listCopies } from "./copies.js";
 import { erasedRecord } from "./erased-record.js";
-import { includesLink, type PageLink, remainsIn } from "./links.js";
 import { fetchPage, isEarlyPart, isLinked, type Page, packPage, pageEndingWith } from "./pages.js";
 import { ArchiveWindow, retentionOf } from "./retention.js";
+import { matchOverlays } from "./spare-overlays.js";
 
 export interface ErasedFromArchive {
   /** As they are now. One that was archived twice is here twice. */
@@ -67,13 +68,13 @@ export class Eraser {
       const info = await streamInfo(this.#bus, this.#stream);
       const { retentionMs } = retentionOf(info);
       const copies = await listCopies(this.#bus, this.#log.partition, this.#log.signal);
-      const { pages, strays, missing } = await this.#search(wanted, copies);
       const [window, { forgiven }] = [new ArchiveWindow(info), this.#log.checkpoint.archive];
+      const { pages, strays, missing } = await this.#search(wanted, copies, window);
       const lost = missing.filter((link) => window.mustKeep(link[1]) && !includesLink(forgiven, link));
       const { records, left }: ErasedFromArchive = { records: [], left: [], lost };
       for (const seq of pages) {
         const strayCopies = copies.filter(({ page }) => page === seq).map((part) => part.seq);
-        const amended = await this.#amend(seq, wanted, erasure, info.config.deny_delete ? undefined : strayCopies);
+        const amended = await this.#amend(seq, wanted, erasure, strayCopies, window);
         records.push(...amended.records);
         if (!amended.keptSince) continue;
         const until = amended.keptSince + retentionMs;
@@ -102,7 +103,7 @@ export class Eraser {
   }
 
   /** Reads every page, since the index lacks those that an owner wrote just before it ended. */
-  async #search(wanted: Wanted, copies: readonly ListedPart[]): Promise<Found> {
+  async #search(wanted: Wanted, copies: readonly ListedPart[], window: ArchiveWindow): Promise<Found> {
     const bus = this.#bus;
     const { partition, signal, checkpoint } = this.#log;
     const [pages, strays] = [new Set<number>(), new Set<number>()];
@@ -128,7 +129,7 @@ export class Eraser {
     const missing = new Map<number, PageLink>();
     for (const [seq, storedAt] of new Map(copies.map(({ page, storedAt }) => [page, storedAt]))) {
       if (seen.has(seq)) continue;
-      const page = await fetchPage(bus, seq);
+      const page = await fetchPage(bus, seq, window);
       if (page) look(page);
       else missing.set(seq, [seq, storedAt]);
     }
@@ -136,7 +137,7 @@ export class Eraser {
     for (const link of links) {
       const [seq] = link;
       if (seq === 0) continue;
-      const page = seen.has(seq) || missing.has(seq) ? undefined : await fetchPage(bus, seq);
+      const page = seen.has(seq) || missing.has(seq) ? undefined : await fetchPage(bus, seq, window);
       if (page && isLinked(page, link)) look(page);
       const found = seen.get(seq);
       if (!found || !isLinked(found, link)) missing.set(seq, link);
@@ -144,17 +145,18 @@ export class Eraser {
     return { pages, strays, missing: [...missing.values()] };
   }
 
-  /** `copies` are those that the page has had so far. Without them, nothing can be deleted, so no copy is made either. */
+  /** `copies` are those that the page has had so far. Where nothing can be deleted, no copy is made either. */
   async #amend(
     seq: number,
     wanted: Wanted,
     erasure: Erasure,
-    copies: readonly number[] | undefined,
+    copies: readonly number[],
+    window: ArchiveWindow,
   ): Promise<{ records: WholeRecord[]; keptSince?: number }> {
     const bus = this.#bus;
     const { revision, amendment: earlier, damaged } = await fetchAmendment(bus, seq);
     if (damaged) throw damagedAmendment(bus, seq);
-    const page = await fetchPage(bus, seq);
+    const page = await fetchPage(bus, seq, window);
     const lastPart = page && (await readMessage(bus, this.#stream, { seq: page.parts.at(-1) as number }));
     if (!page || !lastPart) throw changed(seq);
     const records = page.records.map((record) => (wanted(record) ? erasedRecord(record, erasure) : record));
@@ -163,12 +165,13 @@ export class Eraser {
       this.#log.signal.throwIfAborted();
       if (!(await storeAmendment(bus, seq, amendment, revision))) throw changed(seq);
     };
-    if (!copies) {
+    if (window.deniesDelete) {
       const overlays = page.records
         .filter((record, index) => record !== records[index])
         .map((record): Overlay => [record[Field.key], record[Field.startedAt], erasure]);
       const { copy = [], replaced = [], overlays: before = [] } = earlier ?? {};
       if (overlays.length > 0) await commit({ ...head, copy, replaced, overlays: [...before, ...overlays] });
+      await matchOverlays(bus, seq, window);
       return { records: records.filter(wanted), keptSince: lastPart.at };
     }
     const copy: number[] = [];

@@ -1,4 +1,4 @@
-import type { PageLink } from "./links.js";
+import type { PageLink } from "../../core/page-links.js";
 
 const bucketCount = 2 ** 16;
 /** Sealing this many takes a few milliseconds, and the buckets' table adds half a byte to each. */

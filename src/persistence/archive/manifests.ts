@@ -1,10 +1,10 @@
 // The index says which page of the archive holds which saga. Each of its messages is a manifest of a run of pages.
 import { hash } from "node:crypto";
 import { splitSagaKey } from "../../core/names.js";
+import type { PageLink } from "../../core/page-links.js";
 import { asBuffer } from "../../transport/jetstream/api.js";
 import { Field, statusIn, type WholeRecord } from "../log/records.js";
 import { seal, unseal } from "../stored-message.js";
-import type { PageLink } from "./links.js";
 import type { Page } from "./pages.js";
 
 export interface Manifest {
@@ -132,47 +132,34 @@ export function packMarker(): Uint8Array {
   return seal([]);
 }
 
-export function packManifest(manifest: Manifest): Uint8Array {
-  const { before, at, pages, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt, lastAt, rebuild } =
-    manifest;
-  const steps = pages.map((seq, index) => seq - (pages[index - 1] ?? 0));
-  const fields = [before, at, steps, counts, keyHashes, refHashes, kinds, firstEndedAt, lastEndedAt, lastAt];
-  return seal(rebuild === undefined ? fields : [...fields, rebuild]);
-}
+/** Stored format: a field's number is its place here, and `pages` is stored as the steps between them. Only ever append. */
+const layout = [
+  "before",
+  "at",
+  "pages",
+  "counts",
+  "keyHashes",
+  "refHashes",
+  "kinds",
+  "firstEndedAt",
+  "lastEndedAt",
+  "lastAt",
+  "rebuild",
+] as const satisfies (keyof Manifest)[];
 
-type ManifestFields = [
-  PageLink,
-  number,
-  number[],
-  number[],
-  Uint8Array,
-  Uint8Array,
-  string[],
-  number,
-  number,
-  number?,
-  number?,
-];
+export function packManifest(manifest: Manifest): Uint8Array {
+  const stored = { ...manifest, pages: manifest.pages.map((seq, index, pages) => seq - (pages[index - 1] ?? 0)) };
+  const fields = layout.map((name) => stored[name]);
+  return seal(fields.slice(0, fields.findLastIndex((field) => field !== undefined) + 1));
+}
 
 /** An index of format 1 is not read. It proves nothing, so it is rebuilt from the archive. */
 export function unpackManifest(data: Uint8Array, stream: string): Manifest | undefined {
   const message = unseal(data, stream);
-  if (!message || message.format === 1 || message.fields.length === 0) return undefined;
-  const [before, at, pages, counts, keys, refs, kinds, firstEndedAt, lastEndedAt, lastAt, rebuild] =
-    message.fields as ManifestFields;
-  for (let index = 1; index < pages.length; index++)
-    pages[index] = (pages[index] as number) + (pages[index - 1] as number);
-  return {
-    before,
-    at,
-    lastAt,
-    rebuild,
-    pages,
-    counts,
-    keyHashes: asBuffer(keys),
-    refHashes: asBuffer(refs),
-    kinds,
-    firstEndedAt,
-    lastEndedAt,
-  };
+  // A marker and a spare amendment begin with no link.
+  if (!message || message.format === 1 || !Array.isArray(message.fields[0])) return undefined;
+  const stored = Object.fromEntries(layout.map((name, place) => [name, message.fields[place]])) as unknown as Manifest;
+  const pages: number[] = [];
+  for (const step of stored.pages) pages.push(step + (pages.at(-1) ?? 0));
+  return { ...stored, pages, keyHashes: asBuffer(stored.keyHashes), refHashes: asBuffer(stored.refHashes) };
 }

@@ -1,6 +1,7 @@
 // The slow way to learn what one partition has archived: from the pages themselves.
 
 import { SkaldError } from "../../core/errors.js";
+import { includesLink, type PageLink, type Remains } from "../../core/page-links.js";
 import type { Stored } from "../../transport/jetstream/api.js";
 import { readMessage } from "../../transport/jetstream/checked-reads.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
@@ -8,7 +9,6 @@ import { Field } from "../log/records.js";
 import { streamName } from "../namespace.js";
 import { fetchFromAnyReplica } from "../replicas.js";
 import { listCopies } from "./copies.js";
-import { includesLink, type PageLink, type Remains } from "./links.js";
 import { ManifestDraft } from "./manifests.js";
 import { fetchPage, hasPage, isLinked, type Page, pageEndingWith } from "./pages.js";
 import { type ArchiveSource, lostPage, sagasPerManifest } from "./readers.js";
@@ -108,7 +108,7 @@ async function* pagesOf({ bus, partition, window, signal }: ArchiveSource, newes
   const due = [...rewritten].sort((a, b) => b - a);
   async function* rewrittenUpTo(seq: number): AsyncGenerator<Page> {
     while (due.length > 0 && (due.at(-1) as number) <= seq) {
-      const page = await fetchPage(bus, due.pop() as number);
+      const page = await fetchPage(bus, due.pop() as number, window);
       if (page) yield page;
     }
   }

@@ -1,6 +1,7 @@
 // The archive holds ended sagas, many to a page. Each page names the one that its partition wrote before it, so the
 // newest page, which the log names, proves all the others.
 import { SkaldError } from "../../core/errors.js";
+import type { PageLink } from "../../core/page-links.js";
 import type { Bus } from "../../transport/bus.js";
 import { msgpack } from "../../transport/codec.js";
 import { type Stored, splitToFit, streamInfo } from "../../transport/jetstream/api.js";
@@ -11,8 +12,8 @@ import { fetchFromAnyReplica } from "../replicas.js";
 import { seal, unseal } from "../stored-message.js";
 import { type Amendment, damagedAmendment, fetchAmendment, fetchCopy, type Revision } from "./amendments.js";
 import { erasedRecord } from "./erased-record.js";
-import type { PageLink } from "./links.js";
 import { ArchiveWindow } from "./retention.js";
+import { fetchSpare } from "./spare-overlays.js";
 
 export interface Page {
   readonly seq: number;
@@ -82,9 +83,15 @@ export function partIn(bus: Bus, message: Stored | undefined): PartFields | unde
 }
 
 /** A page that should exist, from whichever replica has it, and without what has been erased from it. */
-export async function fetchPage(bus: Bus, seq: number): Promise<Page | undefined> {
+export async function fetchPage(
+  bus: Bus,
+  seq: number,
+  archive: Pick<ArchiveWindow, "deniesDelete">,
+): Promise<Page | undefined> {
   const { page, damaged } = await fetchAmended(bus, seq);
-  return damaged ? undefined : page;
+  if (!page || damaged) return undefined;
+  const spare = archive.deniesDelete ? (await fetchSpare(bus, seq)).amendment : undefined;
+  return spare ? overlaid(page, spare) : page;
 }
 
 /** A page whose amendment is damaged may not be shown, but it still keeps its ids taken and links to the page before it. */

@@ -2,11 +2,11 @@
 
 import { setImmediate as nextTurn } from "node:timers/promises";
 import pLimit from "p-limit";
+import type { ArchiveHead, PageLink } from "../../core/page-links.js";
 import type { Bus } from "../../transport/bus.js";
 import { readStream } from "../../transport/jetstream/read-stream.js";
 import { DataLoss } from "../data-loss.js";
 import { streamName } from "../namespace.js";
-import type { ArchiveHead, PageLink } from "./links.js";
 import { type Manifest, unpackManifest } from "./manifests.js";
 import { hasPage, isLinked } from "./pages.js";
 import type { ArchiveWindow } from "./retention.js";

@@ -1,8 +1,8 @@
 // What a log says about itself, so that a reader can tell a trim from a loss, and this log's past from another's.
 import { randomInt } from "node:crypto";
+import type { ArchiveHead } from "../../core/page-links.js";
 import type { LogPosition } from "../../core/protocol.js";
 import type { Outage } from "../../core/timers.js";
-import type { ArchiveHead } from "../archive/links.js";
 import type { LetterDigest } from "../letter-digest.js";
 
 /** An operator's word that the partition goes on without what was lost. */

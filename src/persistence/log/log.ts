@@ -49,6 +49,8 @@ class OpenBlock {
 
 const maxBlockBytes = 256 * 1024;
 const ripeShare = 0.75;
+/** Less than it takes for an engine to be missed. */
+const proofLastsMs = 1000;
 
 /**
  * The owner's end of one partition's log. Whatever was appended since the last acknowledgement goes out as one block,
@@ -89,6 +91,8 @@ export class Log implements Committer {
   #blockEndSeq = 0;
   #headSeq = 0;
   #queuedBytes = 0;
+  /** When the last acknowledged block was sent. */
+  #provenAt = -Infinity;
   #behindSince: number | undefined;
 
   constructor(bus: Bus, rounds: CommitRounds, namespaceId: string, partition: number) {
@@ -194,6 +198,11 @@ export class Log implements Committer {
     return block.acknowledged;
   }
 
+  /** Throws if this engine was frozen or cut off for so long that another has taken the log. A busy log needs no write for it. */
+  async proveOwner(): Promise<void> {
+    if (this.signal.aborted || performance.now() - this.#provenAt >= proofLastsMs) await this.append();
+  }
+
   /** A write that the witnesses hear of. It follows a change in another stream, whose loss by a restore then shows too. */
   attest(): Promise<void> {
     const written = this.append();
@@ -213,12 +222,13 @@ export class Log implements Committer {
     if (!block) return finished();
     this.#sending = block;
     try {
-      const firstSeq = this.#lastSeq + 1;
+      const [firstSeq, sentAt] = [this.#lastSeq + 1, performance.now()];
       const parts = splitToFit(this.#bus, packRecords(this.#bus, this.partition, block.records));
       for (const [part, bytes] of parts.entries()) {
         const frame = packFrame({ writer: this.writer, part, parts: parts.length, bytes });
         this.#lastSeq = await this.retry(() => this.#write(frame));
       }
+      this.#provenAt = sentAt;
       this.#headSeq = firstSeq;
       this.#blockEndSeq = this.#lastSeq;
       const position = block.hasNews && !this.signal.aborted && this.position;

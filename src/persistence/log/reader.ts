@@ -49,8 +49,10 @@ export async function replayLog(bus: Bus, partition: number, options: ReplayOpti
   try {
     return await readAnyReplica(bus, stream, async () => {
       const replay = await replayReplica(bus, partition, options);
-      if (replay.checksum === options.checksum) return replay;
-      if (options.checksum !== undefined) throw new DataLoss(`${stream} is not as the audit read it`);
+      if (options.checksum !== undefined) {
+        if (replay.checksum !== options.checksum) throw new DataLoss(`${stream} is not as the audit read it`);
+        return replay;
+      }
       if (!replay.loss) return { ...replay, readAround: best !== undefined };
       if (!best || replay.entries.size > best.entries.size) best = replay;
       throw replay.loss;

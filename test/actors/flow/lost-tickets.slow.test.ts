@@ -13,7 +13,7 @@ import { ids, world } from "../world.js";
 import { gated, provider, rated } from "./sagas.js";
 
 const sagas = [gated];
-const timings = { restoreTicketsMs: 6000, streamGoneAfterMs: 100 };
+const timings = { streamGoneAfterMs: 100 };
 const start = (w, id, customer = "a") => w.client.start(gated, { id, input: { customer } });
 const begun = (w) => [...new Set(w.stand.seen.map(({ id }) => id))];
 const said = (w, words) => w.logs.filter(({ msg, error }) => `${msg} ${error}`.includes(words));

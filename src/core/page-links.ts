@@ -11,6 +11,11 @@ export interface Remains {
   readonly forgiven: readonly PageLink[];
 }
 
+/** What an audit read of a held partition. Its sagas are not among the forgotten, so the release must keep them all. */
+export interface Audited extends Remains {
+  readonly logChecksum: number;
+}
+
 /** Its `tips` are those that the last rebuild found, apart from `newest`. */
 export interface ArchiveHead extends Pick<Remains, "forgiven">, Partial<Pick<Remains, "tips">> {
   /** The newest page whose sagas the log has forgotten. */
@@ -21,8 +26,9 @@ export interface ArchiveHead extends Pick<Remains, "forgiven">, Partial<Pick<Rem
 
 /** What the archive must have, by the word of these heads. */
 export function remainsIn(...heads: (ArchiveHead | undefined)[]): Remains {
+  const tips = heads.flatMap((head) => (head ? [head.newest, ...(head.tips ?? [])] : []));
   return {
-    tips: heads.flatMap((head) => (head ? [head.newest, ...(head.tips ?? [])] : [])),
+    tips: tips.filter((link, index) => !includesLink(tips.slice(0, index), link)),
     forgiven: heads.flatMap((head) => head?.forgiven ?? []),
   };
 }
