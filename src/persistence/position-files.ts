@@ -4,7 +4,6 @@ import { join, resolve } from "node:path";
 import { messageOf } from "../core/errors.js";
 import type { LogPosition } from "../core/protocol.js";
 import type { Bus } from "../transport/bus.js";
-import { encode } from "../transport/codec.js";
 import { readPosition } from "../transport/wire.js";
 import type { PartitionStore } from "./partition-store.js";
 import { fieldsOf } from "./stored-message.js";
@@ -49,8 +48,7 @@ export class PositionFiles {
       try {
         file ??= this.#create(position);
         // A sequence only gains digits, so each text covers the one before it.
-        const text = encode({ format: positionFileFormat, servers: this.#bus.servers, position }, "json");
-        writeSync(file, text, 0, text.length, 0);
+        writeSync(file, JSON.stringify({ format: positionFileFormat, servers: this.#bus.servers, position }), 0);
         if (isFirst) this.#removeEarlier(store, position);
       } catch (error) {
         this.#warn(error);

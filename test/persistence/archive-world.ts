@@ -52,13 +52,13 @@ export async function archive() {
       }
     };
   };
-  const damageAmendment = async (seq) => {
+  const damageAmendment = async (seq, role = "archive") => {
     await broker.stop();
-    harmAt(broker.dataDir, stream, `${bus.subjects.amendment(seq)}`, (bytes) =>
+    harmAt(broker.dataDir, `skald_${role}`, bus.subjects.amendment(seq, role), (bytes) =>
       flipAt(bytes, bytes.lastIndexOf("overlays")),
     );
     await broker.restart();
     await until("the connection", () => streamInfo(bus, stream));
   };
-  return { bus, namespace, own, backUp, damageAmendment };
+  return { broker, bus, namespace, own, backUp, damageAmendment };
 }

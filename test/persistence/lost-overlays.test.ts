@@ -4,15 +4,15 @@ import { expect, test, vi } from "vitest";
 import { keepMatchingOverlays } from "../../src/actors/cluster/upkeep.js";
 import { findStored } from "../../src/operator/stored.js";
 import { fetchAmendment } from "../../src/persistence/archive/amendments.js";
-import { unpackManifest } from "../../src/persistence/archive/manifests.js";
-import { readPage } from "../../src/persistence/archive/pages.js";
+import { packMarker, unpackManifest } from "../../src/persistence/archive/manifests.js";
+import { fetchPage, readPage } from "../../src/persistence/archive/pages.js";
 import { fetchSpare } from "../../src/persistence/archive/spare-overlays.js";
 import { Field } from "../../src/persistence/log/records.js";
 import { partitionOf } from "../../src/persistence/namespace.js";
 import { api, fetchFromLeader, store } from "../../src/transport/jetstream/api.js";
 import { updateStream } from "../../src/transport/jetstream/streams.js";
-import { ids } from "../actors/world.js";
-import { until } from "../support/index.js";
+import { ids, world } from "../actors/world.js";
+import { cleanUp, until } from "../support/index.js";
 import { archive, card, stream } from "./archive-world.js";
 
 const keys = ids(20, "s/")
@@ -21,18 +21,22 @@ const keys = ids(20, "s/")
 const [a, b, c] = keys;
 
 async function denying() {
-  const world = await archive();
-  const { bus, own } = world;
+  const made = await archive();
+  const { bus, own } = made;
   bus.timings = { ...bus.timings, matchOverlaysEveryMs: 20 };
   await updateStream(bus, { name: stream, deny_delete: true });
   const owner = await own();
   const seq = await owner.page(...keys);
   return {
-    ...world,
+    ...made,
     owner,
     seq,
     errors: vi.spyOn(bus.logger, "error"),
-    keepMatching: (store) => keepMatchingOverlays(bus, store).catch(() => {}),
+    keepMatching() {
+      const stopping = new AbortController();
+      cleanUp(() => stopping.abort());
+      keepMatchingOverlays(bus, stopping.signal).catch(() => {});
+    },
     /** The sagas whose payloads a subscriber would get. */
     async heard() {
       const records = await readPage(bus, await fetchFromLeader(bus, stream, { seq }));
@@ -57,7 +61,7 @@ test.each([
   expect((await findStored(bus, c)).journal).toContain(card);
   const next = await own();
   expect((await next.archive.index.find(a)).journal).not.toContain(card);
-  keepMatching(next);
+  keepMatching();
   await until("the report", () => errors.mock.calls.length > 0);
   expect(errors.mock.calls).toEqual([[{ page: seq }, expect.stringContaining("had lost the record of an erasure")]]);
   expect(await heard()).toEqual(keys.filter((key) => key !== a && !earlier.includes(key)));
@@ -78,10 +82,40 @@ test("an amendment gets a spare again once the index is rebuilt", async () => {
   owner.log.close();
   await api(bus, "STREAM.DELETE.skald_index");
   expect(await fetchSpare(bus, seq)).toEqual({ revision: 0 });
-  keepMatching(await own());
+  await own();
+  keepMatching();
   const spare = await until("the spare", async () => (await fetchSpare(bus, seq)).amendment);
   expect(spare).toEqual((await fetchAmendment(bus, seq)).amendment);
   expect(errors).not.toHaveBeenCalled();
+});
+
+test("a page whose amendment is lost and whose spare is damaged is not shown", async () => {
+  const { bus, owner, seq, backUp, damageAmendment, errors, keepMatching } = await denying();
+  const restore = await backUp();
+  await owner.eraseKey(a);
+  await store(bus, bus.subjects.index(1), packMarker());
+  owner.log.close();
+  await restore();
+  await damageAmendment(seq, "index");
+  expect(await fetchPage(bus, seq, { deniesDelete: true })).toBeUndefined();
+  keepMatching();
+  await until("the report", () => errors.mock.calls.some(([, words]) => words.endsWith("restore skald_index")));
+});
+
+test("an engine stores a lost amendment again though its partitions are held", async () => {
+  const { bus, broker, owner, seq, backUp, heard } = await denying();
+  const restore = await backUp();
+  await owner.eraseKey(a);
+  owner.log.close();
+  await restore();
+  await api(bus, "STREAM.DELETE.skald_log_0");
+  const w = await world({ timings: { streamGoneAfterMs: 100 } }, broker);
+  await w.engine();
+  await until(
+    "both reports",
+    () => w.logs.some(({ page }) => page === seq) && w.logs.some(({ msg }) => /is held/.test(msg)),
+  );
+  expect(await heard()).toEqual([b, c]);
 });
 
 test("a stored spare opens, and is taken for no manifest", async () => {

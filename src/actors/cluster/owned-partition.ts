@@ -52,6 +52,7 @@ export class OwnedPartition {
   readonly #witnesses: Witnesses;
   readonly #onChange: () => void;
   readonly #probes: NodeJS.Timeout;
+  readonly #lifetime = new AbortController();
   readonly #heardWhileOpening = new Map<string, Testimony>();
   #forwarded: Subscription | undefined;
   #handedOver: Promise<void> | undefined;
@@ -67,6 +68,8 @@ export class OwnedPartition {
     this.#witnesses = witnesses;
     this.#onChange = onChange;
     this.#probes = setInterval(() => void this.#probe(), context.bus.timings.logPatienceMs);
+    // One engine is enough for this.
+    if (number === 0) keepMatchingOverlays(context.bus, this.#lifetime.signal).catch(() => {});
     this.#tryOpening();
   }
 
@@ -184,7 +187,6 @@ export class OwnedPartition {
         keepRecordingHead(bus, store),
         keepReviewingLetters(partition),
         findUnreadable(partition),
-        this.number === 0 && keepMatchingOverlays(bus, store),
       ];
       Promise.all(upkeep).catch((error) => log.close(error));
     } catch (error) {
@@ -310,6 +312,7 @@ export class OwnedPartition {
   #finish(cause: unknown): void {
     this.#stopAnswering();
     clearInterval(this.#probes);
+    this.#lifetime.abort();
     this.end = { cause };
     this.#onChange();
   }

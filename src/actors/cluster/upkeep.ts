@@ -1,8 +1,9 @@
-// What a partition's owner does beside serving it. Each loop ends when the log closes.
+// What a partition's owner does beside serving it. Each loop ends when the log closes, or at its own signal.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { eventStream } from "../../choreography/streams/streams.js";
 import { messageOf } from "../../core/errors.js";
+import { ArchiveWindow } from "../../persistence/archive/retention.js";
 import { listAmended, matchOverlays } from "../../persistence/archive/spare-overlays.js";
 import { recordDeploy } from "../../persistence/catalog.js";
 import { storeHead } from "../../persistence/heads.js";
@@ -95,19 +96,21 @@ export async function keepReviewingLetters(partition: Partition): Promise<never>
   }
 }
 
-/** Subscribers may read only the archive, so what it has lost must come back. One engine is enough for this. */
-export async function keepMatchingOverlays(bus: Bus, { log, archive }: PartitionStore): Promise<never> {
-  const { signal } = log;
-  for (; ; await sleep(bus.timings.matchOverlaysEveryMs, undefined, { signal })) {
-    const { window } = archive.index;
-    if (!window.deniesDelete) continue;
-    try {
-      for await (const seq of inBackground(await listAmended(bus), signal)) await matchOverlays(bus, seq, window);
-    } catch (error) {
-      if (signal.aborted || !bus.connected) continue;
-      bus.logger.warn({ error: messageOf(error) }, "the records of erasures could not be compared");
-    }
-  }
+/** Subscribers may read only the archive, so what it has lost must come back, even while the loss holds a partition. */
+export async function keepMatchingOverlays(bus: Bus, signal: AbortSignal): Promise<never> {
+  const warn = (error: unknown): void => {
+    if (signal.aborted || !bus.connected) return;
+    bus.logger.warn({ error: messageOf(error) }, "the records of erasures could not be compared");
+  };
+  const matchAll = async (): Promise<void> => {
+    // An archive that is gone or has no leader is reported by those that need it.
+    const info = await findStream(bus, streamName(bus, "archive")).catch(() => {});
+    if (!info?.config.deny_delete) return;
+    const window = new ArchiveWindow(info);
+    for await (const seq of inBackground(await listAmended(bus), signal))
+      await matchOverlays(bus, seq, window).catch(warn);
+  };
+  for (; ; await sleep(bus.timings.matchOverlaysEveryMs, undefined, { signal })) await matchAll().catch(warn);
 }
 
 /** A saga that waits is not replayed until it wakes, and nobody should learn only then that it cannot be. */

@@ -12,7 +12,7 @@ export class FlowStream {
   /** Rises whenever the stream may have lost something: its server may have restarted, or it was made again. */
   doubts = 0;
   readonly onDoubt = new Set<() => void>();
-  /** Called when any engine begins to wait for the tickets of those that have their turn. */
+  /** Called when any engine misses the ticket of a saga that has its turn. */
   readonly onAwaited = new Set<() => void>();
   readonly #bus: Bus;
   readonly #namespace: Namespace;
@@ -24,7 +24,6 @@ export class FlowStream {
   #made: Promise<void> | undefined;
   #marking: Promise<void> | undefined;
   #restored: Promise<void> | undefined;
-  #lossWaitedOut: Promise<void> | undefined;
 
   constructor(bus: Bus, namespace: Namespace, outages: Outages, owners: OwnerInquiry) {
     this.#bus = bus;
@@ -56,8 +55,8 @@ export class FlowStream {
   }
 
   /**
-   * Resolves once places and turns may be given. After a loss, the sagas that have their turn must get their tickets back
-   * first, on every engine, or others would be ahead of them.
+   * Resolves once places and turns may be given. After a loss, that waits for every partition to be served,
+   * since only a ticket keeps the key of a saga that a held partition's log has forgotten.
    */
   async restored(): Promise<void> {
     for (let doubts = -1; doubts !== this.doubts; ) {
@@ -73,13 +72,6 @@ export class FlowStream {
   /** Has every engine store the missing tickets of its sagas that have their turn. */
   callForTickets(): void {
     this.#bus.publish(this.#bus.subjects.changed("turns"), new Uint8Array());
-  }
-
-  /** All who meet a loss share the wait. Another engine may have met no sign of it, and so is told. */
-  waitOutLoss(): Promise<void> {
-    if (!this.#lossWaitedOut) this.callForTickets();
-    this.#lossWaitedOut ??= this.#owners.ticketsRestored();
-    return this.#lossWaitedOut;
   }
 
   /** Resolves once a loss of any ticket that is stored by now would show, or a doubt has risen. Callers that come together share one write. */
@@ -120,7 +112,9 @@ export class FlowStream {
     await this.ensure();
     if (!(await showsLoss(this.#bus, await readMark(this.#bus)))) return;
     this.#bus.logger.warn("the broker has lost tickets, so queues wait while the engines store them again");
-    await this.waitOutLoss();
+    // Another engine may have met no sign of it.
+    this.callForTickets();
+    await this.#owners.ticketsRestored();
     const mark = await readMark(this.#bus);
     if (doubts === this.doubts) await markFlow(this.#bus, mark);
   }
@@ -128,7 +122,6 @@ export class FlowStream {
   #doubt(): void {
     this.doubts++;
     this.#restored = undefined;
-    this.#lossWaitedOut = undefined;
     for (const listener of this.onDoubt) listener();
   }
 }

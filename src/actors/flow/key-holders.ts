@@ -48,9 +48,10 @@ export class KeyHolders {
     else this.#byLine.delete(line);
   }
 
-  of(lines: readonly string[]): Holder[] {
+  /** A saga keeps its key until its end is durable. */
+  of(lines: readonly string[], isDurable: (entry: StoredSaga) => boolean = () => true): Holder[] {
     const held = lines.flatMap((line) => this.#byLine.get(line) ?? []);
-    return held.flatMap(({ entry, ...holder }) => (entry.ended ? [] : holder));
+    return held.flatMap(({ entry, ...holder }) => (entry.ended && isDurable(entry) ? [] : holder));
   }
 
   entries(): StoredSaga[] {

@@ -1,4 +1,3 @@
-import { once } from "node:events";
 import pLimit from "p-limit";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { turnsIn } from "../../core/key-queue.js";
@@ -26,8 +25,9 @@ export interface Candidate {
   readonly ticket: Required<Ticket>;
   /** Ends the wait, and leaves the ticket where it is. */
   readonly signal: AbortSignal;
-  /** Has its partition name it as a holder of the key, until the returned function is called. */
-  readonly claim: () => () => void;
+  /** Has its partition name it as a holder of the key, until it withdraws. */
+  readonly claim: () => void;
+  readonly withdraw: () => void;
   /** Called until the wait is ended. */
   readonly onTurn: () => void;
   /** Throws if another engine has taken its partition. */
@@ -201,7 +201,9 @@ export class KeyLines {
 
   /** A ticket that is lost before its saga's claim is missed here. If it is lost later, whoever then comes first hears of the claim. */
   async #call({ called }: Line, next: readonly Candidate[], doubts: number): Promise<void> {
-    const withdrawals = new Map(next.filter(({ signal }) => !signal.aborted).map((each) => [each, each.claim()]));
+    // Once its wait has ended, a saga's claim follows from its journal.
+    const waiting = (): Candidate[] => next.filter((each) => !each.signal.aborted && !called.has(each));
+    for (const { claim } of waiting()) claim();
     try {
       const isPlaced = async ({ line, ticket, signal }: Candidate): Promise<boolean> =>
         (await hasTicket(this.#bus, line, ticket)) || signal.aborted;
@@ -209,13 +211,12 @@ export class KeyLines {
       // A doubt has asked for another look.
       if (doubts !== this.#stream.doubts) return;
       if (placed.includes(false)) return this.#stream.alertAll();
-      for (const candidate of next.filter(({ signal }) => !signal.aborted)) {
-        withdrawals.delete(candidate);
+      for (const candidate of waiting()) {
         called.add(candidate);
         candidate.onTurn();
       }
     } finally {
-      for (const withdraw of withdrawals.values()) withdraw();
+      for (const { withdraw } of waiting()) withdraw();
     }
   }
 
@@ -235,7 +236,6 @@ export class KeyLines {
     try {
       for (const { ticket, signal, proveOwner } of [...line.candidates.values()]) {
         if (await this.#looks(() => hasTicket(this.#bus, name, ticket))) continue;
-        if (!signal.aborted) await Promise.race([this.#stream.waitOutLoss(), once(signal, "abort")]);
         // An engine that was cut off may have yet to learn that the saga has ended under another owner.
         if (!signal.aborted) await proveOwner();
         if (doubts !== this.#stream.doubts) return;

@@ -43,7 +43,7 @@ export class TicketKeeper {
     await this.#readJournals();
     if (!lines) await this.#checked;
     await this.#store.log.proveOwner();
-    if (lines) return { holders: this.holders.of(lines) };
+    if (lines) return { holders: this.holders.of(lines, (entry) => this.#store.isDurable(entry)) };
     const { unreadable } = this.holders;
     if (!unreadable) return {};
     throw new SkaldError("unavailable", `${unreadable.key} may have a key, and its journal cannot be replayed`);

@@ -40,6 +40,7 @@ export class TurnKeeper {
     const { saga, id } = state;
     const { key } = entry;
     const [line, ticket] = [lineOf(queue), ticketOf(state, queue)];
+    const claim = (): void => this.#holders.add(entry, { line, ...ticket });
     const withdraw = (): void => this.#holders.delete(line, ticket.runId);
     const wait = this.#waits.get(key);
     if (effects.some(({ type }) => type === "turn")) {
@@ -50,10 +51,8 @@ export class TurnKeeper {
         line,
         ticket,
         signal,
-        claim: () => {
-          this.#holders.add(entry, { line, ...ticket });
-          return withdraw;
-        },
+        claim,
+        withdraw,
         onTurn: () => this.#sagas.send(key, { input: { type: "turnCame" } }),
         proveOwner: () => this.#store.log.append(),
       };
@@ -70,7 +69,8 @@ export class TurnKeeper {
     }
     wait?.stopping.abort();
     this.#waits.delete(key);
-    if (!hasTurn(state)) withdraw();
+    if (hasTurn(state)) claim();
+    else withdraw();
     if (!events.some(({ type }) => type === "ended")) return;
     // A ticket that is still being written would outlast its release.
     void Promise.allSettled([wait?.joined]).then(() => this.#lines.release(line, ticket));

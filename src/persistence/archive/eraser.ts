@@ -160,7 +160,7 @@ export class Eraser {
     const lastPart = page && (await readMessage(bus, this.#stream, { seq: page.parts.at(-1) as number }));
     if (!page || !lastPart) throw changed(seq);
     const records = page.records.map((record) => (wanted(record) ? erasedRecord(record, erasure) : record));
-    const head = { storedAt: earlier?.storedAt ?? lastPart.at, at: page.at, before: page.before };
+    const head = { storedAt: earlier?.copy.length ? earlier.storedAt : lastPart.at, at: page.at, before: page.before };
     const commit = async (amendment: Amendment): Promise<void> => {
       this.#log.signal.throwIfAborted();
       if (!(await storeAmendment(bus, seq, amendment, revision))) throw changed(seq);

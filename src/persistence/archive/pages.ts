@@ -88,10 +88,11 @@ export async function fetchPage(
   seq: number,
   archive: Pick<ArchiveWindow, "deniesDelete">,
 ): Promise<Page | undefined> {
-  const { page, damaged } = await fetchAmended(bus, seq);
+  const { page, amendment, damaged } = await fetchAmended(bus, seq);
   if (!page || damaged) return undefined;
-  const spare = archive.deniesDelete ? (await fetchSpare(bus, seq)).amendment : undefined;
-  return spare ? overlaid(page, spare) : page;
+  const spare = archive.deniesDelete ? await fetchSpare(bus, seq) : undefined;
+  if (spare?.damaged && !amendment) return undefined;
+  return spare?.amendment ? overlaid(page, spare.amendment) : page;
 }
 
 /** A page whose amendment is damaged may not be shown, but it still keeps its ids taken and links to the page before it. */

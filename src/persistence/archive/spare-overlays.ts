@@ -20,6 +20,10 @@ export function fetchSpare(bus: Bus, seq: number): Promise<Revision> {
 /** Gives a page's amendment and its spare the overlays of both. */
 export async function matchOverlays(bus: Bus, seq: number, window: ArchiveWindow): Promise<void> {
   const [archive, index] = await Promise.all([fetchAmendment(bus, seq), fetchSpare(bus, seq)]);
+  if (index.damaged) {
+    const advice = `${archive.amendment ? "delete" : "restore"} ${streamName(bus, "index")}`;
+    bus.logger.error({ page: seq }, `the spare record of an erasure is damaged on the broker's disk: ${advice}`);
+  }
   const known = archive.amendment ?? index.amendment;
   if (!known || window.hasExpired(known.storedAt)) return;
   const both = [archive, index].flatMap(({ amendment }) => amendment?.overlays ?? []);
@@ -29,8 +33,10 @@ export async function matchOverlays(bus: Bus, seq: number, window: ArchiveWindow
     // The server takes no write in the place of a message that fails its checksum.
     if (damaged || overlays.length === (amendment?.overlays.length ?? 0)) continue;
     const data = packTagged("amendment", { ...known, overlays });
-    if (!(await storeIfLast(bus, bus.subjects.amendment(seq, role), data, revision)) || role === "index") continue;
-    bus.logger.error({ page: seq }, "the archive had lost the record of an erasure, and it is stored again");
+    if (!(await storeIfLast(bus, bus.subjects.amendment(seq, role), data, revision)))
+      return matchOverlays(bus, seq, window);
+    if (role === "archive")
+      bus.logger.error({ page: seq }, "the archive had lost the record of an erasure, and it is stored again");
   }
 }
 

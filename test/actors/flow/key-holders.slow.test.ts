@@ -1,5 +1,6 @@
 // A ticket's absence frees no key: the journals say who has it.
 import { expect, test, vi } from "vitest";
+import { KeyHolders } from "../../../src/actors/flow/key-holders.js";
 import { OwnerInquiry } from "../../../src/actors/flow/owner-inquiry.js";
 import { findHeld } from "../../../src/operator/held.js";
 import { countTickets, dropTicket, firstTickets, lineOf } from "../../../src/persistence/flow.js";
@@ -140,4 +141,28 @@ test("a saga whose ticket is lost just as it is called does not take its turn on
   expect([w.begun(), stream.doubts > doubts]).toEqual([[holder, third], true]);
   await w.end(third);
   await w.begins(second);
+});
+
+test("a saga that lost its place while it waited is queued again, though another partition is held", async () => {
+  const w = await taken();
+  await w.end(holder);
+  await w.reaches(gated, holder, "completed");
+  await w.hold();
+  await w.engine({ sagas });
+  await w.start(other);
+  await w.begins(other);
+  await w.start(second);
+  await dropTicket(w.bus, line, (await firstTickets(w.bus, line, 3)).at(-1));
+  await w.end(other);
+  await w.begins(second);
+  await w.said("is queued again");
+});
+
+test("a queued saga whose journal cannot be replayed is told apart from one that has no queue", async () => {
+  const entry = (key, journal) => ({ key, journal, ended: false });
+  const entries = [entry("gated/plain", "\xc1"), entry("gated/queued", "\xc1(queue)")];
+  const holders = await new KeyHolders().read(entries);
+  expect(holders.unreadable).toBe(entries[1]);
+  entries[1].ended = true;
+  expect(holders.unreadable).toBeUndefined();
 });
