@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
 import { z } from "zod";
 import { event, subscriber } from "../../src/index.js";
+import { HandlerOutcome } from "../../src/participants/barrier/handler-outcome.js";
 import { serving } from "../../src/participants/implement.js";
 import { envelope } from "../choreography/fixtures.js";
 import { cleanUp } from "../support/index.js";
@@ -201,7 +202,37 @@ describeSqlStores((open, _, { dialect, write }) => {
     expect([runs, (await database.effects()).sort()]).toEqual([2, ["x", "y"]]);
   });
 
+  test("a ruling that only an outside handler may give takes back no other command's writes", async () => {
+    const { database, store, shop, effects } = await sharing();
+    const stray = shopOn(database, { run: () => new HandlerOutcome("fenced") }, store);
+    const replies = await Promise.all([shop.send("run", "a"), stray.send("run", "b", {}, quiet)]);
+    expect([replies, await effects()]).toEqual([[done, retry("only an outside handler")], ["a"]]);
+  });
+
   if (onPostgres) {
+    const idAfter =
+      (ms) =>
+      async ({ tx }) => {
+        await sleep(ms);
+        return { receipt: (await sql(tx, "SELECT txid_current()::text AS id"))[0].id };
+      };
+
+    test("handlers that prove slow stop sharing, though none is too slow for its group", async () => {
+      const { all } = await sharing(Object.fromEntries([..."abcdef"].map((key) => [key, idAfter(110)])));
+      const transactions = async (keys) => new Set((await all(...keys)).map(({ output }) => output.receipt)).size;
+      await all(..."ab");
+      expect([await transactions("cd"), await transactions("ef")]).toEqual([2, 2]);
+    });
+
+    test("a group that outlasts the store's timeout fails none of its commands", async () => {
+      const keys = [..."abcde"];
+      const { all, effects } = await sharing(Object.fromEntries(keys.map((key) => [key, idAfter(300)])), {
+        timeout: "1s",
+      });
+      expect((await all(...keys)).map(({ outcome }) => outcome)).toEqual(Array(5).fill("done"));
+      expect(await effects()).toEqual(keys);
+    });
+
     test("without the option, no two commands share a transaction", async () => {
       const id = async ({ tx }) => ({ receipt: (await sql(tx, "SELECT txid_current()::text AS id"))[0].id });
       const count = async (shareTransactions) => {
@@ -261,6 +292,19 @@ describeSqlStores((open, _, { dialect, write }) => {
       [done, done],
       ["first", "a", "second"],
     ]);
+  });
+
+  test("nor do they wait for one that is known to block the thread", async () => {
+    const answered = [];
+    const block = () => {
+      performance.now.mockReturnValue(performance.now() + 150);
+      return { receipt: answered.join() };
+    };
+    const { all, store } = await sharing({ first: block, second: block });
+    const quick = () => store.transaction(() => {}, { idempotent: true }).then(() => answered.push("quick"));
+    await all("first");
+    const [, [{ output }]] = await Promise.all([quick(), all("second")]);
+    expect(output.receipt).toBe("quick");
   });
 
   test("work that swallows the loss of its transaction fails itself, and not the command behind it", async () => {

@@ -15,7 +15,9 @@ export async function interleave(contenders, settings) {
   const rounds = mapValues(contenders, () => []);
   const versions = {};
   for (let number = 1; number <= settings.rounds; number++) {
-    for (const [name, { label, start, storesNothing }] of Object.entries(contenders)) {
+    // Nobody is always first.
+    const order = number % 2 === 1 ? Object.entries(contenders) : Object.entries(contenders).reverse();
+    for (const [name, { label, start, storesNothing }] of order) {
       const figures = await scoped(async (scope) => {
         const disk = slowDisk(scope, storesNothing ? 0 : settings.fsyncDelayMs);
         const system = await start(scope, disk);
@@ -47,9 +49,10 @@ export async function measureRound(system, { clients, seconds, warmUpSeconds }, 
   const cpuUsPerSaga = mapValues(cpu(), (ms, name) => Math.round(((ms - cpuBefore[name]) * 1000) / many.sent));
   await system.profile?.stop();
 
-  const syncsBefore = disk?.delayedSyncs();
+  const syncsBefore = disk?.delayedSyncs?.();
   const one = await phase(1, seconds / 4);
-  const slowed = disk?.delayMs ? checkDelay(disk.delayMs, disk.delayedSyncs() - syncsBefore, one) : {};
+  const syncs = syncsBefore && mapValues(disk.delayedSyncs(), (count, name) => count - syncsBefore[name]);
+  const slowed = syncs ? checkDelay(disk.delayMs, syncs, one) : {};
   const handled = await system.check(sagas);
   return {
     perSecond: many.perSecond,
@@ -63,13 +66,14 @@ export async function measureRound(system, { clients, seconds, warmUpSeconds }, 
   };
 }
 
-/** A lone client's saga shares no fsync with another, so each must meet the delay at least once. */
+/** A lone client's saga shares no fsync with another, so each must meet the delay at least once in each program. */
 export function checkDelay(delayMs, delayedSyncs, { sent, latencyMs }) {
-  if (delayedSyncs < sent || latencyMs.p50 < delayMs) {
-    const seen = `${sent} sagas met ${delayedSyncs} delayed calls and took ${latencyMs.p50} ms at the median`;
+  const counts = Object.values(delayedSyncs);
+  if (counts.length === 0 || Math.min(...counts) < sent || latencyMs.p50 < delayMs) {
+    const seen = `${sent} sagas met ${JSON.stringify(delayedSyncs)} delayed calls and took ${latencyMs.p50} ms at the median`;
     throw new Error(`the fsync delay of ${delayMs} ms did not take effect: ${seen}`);
   }
-  return { oneClientSyncsPerSaga: round(delayedSyncs / sent, 1) };
+  return { oneClientSyncsPerSaga: mapValues(delayedSyncs, (count) => round(count / sent, 1)) };
 }
 
 export function summarize(rounds) {

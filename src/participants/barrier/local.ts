@@ -1,5 +1,5 @@
 import type { Command } from "../../core/contract.js";
-import type { Reply, Verdict } from "../../core/protocol.js";
+import type { Reply } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { LocalRun, LocalUndo } from "../handlers.js";
 import type { RowChanger, Session } from "../stores/store.js";
@@ -69,10 +69,13 @@ export class LocalBarrier implements Barrier {
       const known = Object.assign(contextWith(row, input), { reject: outcomes.reject });
       const context = inTransaction(inAttempt(known, request.attempt, options), session);
       const result = callHandler(row, options, session, () => this.#handler.run(context));
-      const ruled = andThen(result, (returned) => outcomes.read(this.#command, returned) as MaybePromise<Verdict>);
-      return andThen(ruled, (verdict) =>
-        andThen(verdict.outcome === "done" || session.rollBack(), () => seeVerdict(this.#command, row, verdict)),
-      );
+      const ruled = andThen(result, (returned) => outcomes.read(this.#command, returned));
+      return andThen(ruled, (verdict) => {
+        // It has taken no savepoint for these, and in a shared transaction a rollback would reach another command's.
+        if (verdict.outcome !== "done" && verdict.outcome !== "rejected")
+          throw new Error(`only an outside handler can rule "${verdict.outcome}"`);
+        return andThen(verdict.outcome === "done" || session.rollBack(), () => seeVerdict(this.#command, row, verdict));
+      });
     });
   }
 

@@ -4,6 +4,8 @@ import type { Sharing, Transaction, Work } from "./driver.js";
 
 /** Work that waits for a transaction, and its caller who waits for the commit. */
 export class Job<Tx, T = unknown> {
+  /** How long its work took when it last ran to its end on PostgreSQL. */
+  tookMs = 0;
   readonly sharing: Sharing | undefined;
   readonly result: Promise<T>;
   resolve!: (value: unknown) => void;

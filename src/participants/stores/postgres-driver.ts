@@ -165,7 +165,9 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       stopWaiting = reject;
     });
     const timer = setTimeout(() => {
-      late = open ? this.#tooSlow() : this.#noConnection(queued);
+      // A group's time has gone on all of its jobs, and not on the one that is at work.
+      if (open) late = jobs.length > 1 ? new NeedsOwnTransaction() : this.#tooSlow();
+      else late = this.#noConnection(queued);
       open?.transaction.end("rolledBack");
       if (open) this.#adapter.drop?.(open.tx);
       stopWaiting(late);

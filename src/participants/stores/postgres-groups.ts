@@ -6,6 +6,8 @@ import { Pace } from "./pace.js";
 const maxGroupSize = 32;
 /** How long jobs gather behind a group that is at work, before they take another connection. */
 const gatherForMs = 20;
+/** A group's jobs run one after another, so work that takes longer than this is better off on a connection of its own. */
+const slowMs = 100;
 
 /** How a group ended, if it did not commit. */
 export interface GroupFailure<Tx> {
@@ -27,7 +29,8 @@ export class PostgresGroups<Tx> {
   readonly #pace = new Pace();
   /** By key: two jobs on one row must not share, because all rows are claimed before any job runs. */
   #gathered = new Map<string | Job<Tx>, Job<Tx>>();
-  #atWork = 0;
+  /** Until when others gather behind each group at work. A lone job that takes long is no sign of load. */
+  readonly #atWork = new Map<readonly Job<Tx>[], number>();
   /** The jobs of groups at work, other than the first of each. */
   #followers = 0;
   #timer: NodeJS.Timeout | undefined;
@@ -46,9 +49,14 @@ export class PostgresGroups<Tx> {
       if (this.#pace.isOnProbation(kind) || this.#gathered.has(key)) return void this.#alone(job);
       const { size } = this.#gathered.set(key, job);
       if (size === maxGroupSize) void this.#send();
-      else if (size === 1 && this.#atWork > 0) this.#timer = setTimeout(() => this.#send(), gatherForMs);
+      else if (size === 1 && this.#isBusy) this.#timer = setTimeout(() => this.#send(), gatherForMs);
       else if (size === 1) void endOfTurn().then(() => this.#send());
     });
+  }
+
+  get #isBusy(): boolean {
+    const now = performance.now();
+    return [...this.#atWork.values()].some((until) => now < until);
   }
 
   async #send(): Promise<void> {
@@ -56,15 +64,17 @@ export class PostgresGroups<Tx> {
     if (jobs.length === 0) return;
     this.#gathered = new Map();
     clearTimeout(this.#timer);
-    this.#atWork++;
+    this.#atWork.set(jobs, jobs.length === 1 ? performance.now() + gatherForMs : Infinity);
     this.#followers += jobs.length - 1;
     await (jobs.length === 1 ? this.#alone(jobs[0] as Job<Tx>) : this.#together(jobs));
     this.#followers -= jobs.length - 1;
-    if (--this.#atWork === 0) void this.#send();
+    this.#atWork.delete(jobs);
+    if (!this.#isBusy) void this.#send();
   }
 
   async #together(jobs: readonly Job<Tx>[]): Promise<void> {
     const failure = await this.#runner.together(jobs);
+    for (const { sharing, tookMs } of jobs) if (sharing && tookMs >= slowMs) this.#pace.observe(sharing.kind, false);
     if (!failure) return;
     const { culprit, own } = failure;
     for (const job of jobs) {
@@ -77,6 +87,6 @@ export class PostgresGroups<Tx> {
 
   async #alone(job: Job<Tx>): Promise<void> {
     await this.#runner.alone(job);
-    if (job.sharing) this.#pace.observe(job.sharing.kind, true);
+    if (job.sharing) this.#pace.observe(job.sharing.kind, job.tookMs < slowMs);
   }
 }

@@ -90,6 +90,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
    * leaves the handle open to writes. So nothing may be awaited between that and the next `add` or `commit`.
    */
   add(queued: QueuedJob<Db>): Promise<() => void> | undefined {
+    const began = performance.now();
     const lasts: Statement[] = [];
     const member: Member<Db> = { queued, lasts, transaction: this.#lend(lasts) };
     const { transaction } = member;
@@ -104,8 +105,10 @@ export class SqliteGroup<Db extends SqliteHandle> {
         member.returned = true;
         return transaction.guard.finish(queued.timeoutMs / 2);
       });
-      if (isPromise(result)) return this.#await(member, Promise.resolve(result));
-      this.#keep(member, true);
+      // No timer can cut short the work of one turn, so it is only kept out of later groups.
+      const blocked = performance.now() - began >= graceMs;
+      if (isPromise(result)) return this.#await(member, Promise.resolve(result), blocked);
+      this.#keep(member, !blocked);
     } catch (error) {
       this.#drop(member);
       queued.job.reject(error);
@@ -137,7 +140,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
     }
   }
 
-  async #await(member: Member<Db>, working: Promise<unknown>): Promise<() => void> {
+  async #await(member: Member<Db>, working: Promise<unknown>, blocked: boolean): Promise<() => void> {
     const { queued } = member;
     const { job, timeoutMs } = queued;
     const clock = this.#clock;
@@ -149,7 +152,7 @@ export class SqliteGroup<Db extends SqliteHandle> {
       limited.catch(ignore);
       this.#connection.setShut(true);
       await limited;
-      const quick = clock.waitedMs < slowMs;
+      const quick = !blocked && clock.waitedMs < slowMs;
       return () => this.#keep(member, quick);
     } catch (error) {
       this.#drop(member);

@@ -41,9 +41,11 @@ test("Restate is refused where there is any interface but loopback", () => {
 });
 
 test("a delay that no saga met is refused", () => {
-  expect(checkDelay(1, 600, { sent: 100, latencyMs: { p50: 8 } })).toEqual({ oneClientSyncsPerSaga: 6 });
-  expect(() => checkDelay(1, 3, { sent: 100, latencyMs: { p50: 8 } })).toThrow("did not take effect");
-  expect(() => checkDelay(1, 600, { sent: 100, latencyMs: { p50: 0.5 } })).toThrow("did not take effect");
+  const check = (syncs, p50 = 8) => checkDelay(1, syncs, { sent: 100, latencyMs: { p50 } });
+  expect(check({ broker: 600, postgres: 500 })).toEqual({ oneClientSyncsPerSaga: { broker: 6, postgres: 5 } });
+  expect(() => check({ broker: 3, postgres: 500 })).toThrow("did not take effect");
+  expect(() => check({})).toThrow("did not take effect");
+  expect(() => check({ broker: 600 }, 0.5)).toThrow("did not take effect");
 });
 
 test("a sawtooth levels off, and steady growth does not", () => {
