@@ -20,11 +20,11 @@ import { checkHealth } from "../../src/operator/health.js";
 import { prune } from "../../src/participants/barrier/pruning.js";
 import { readCatalog } from "../../src/persistence/catalog.js";
 import { deleteLettersOf, readLetters } from "../../src/persistence/dead-letters.js";
-import { peekLog } from "../../src/persistence/log/reader.js";
 import { applyRetention, provision } from "../../src/persistence/provision.js";
 import { encode } from "../../src/transport/codec.js";
 import { fetchFromLeader, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ask } from "../../src/transport/wire.js";
+import { peekLog } from "../persistence/peek-log.js";
 import { cleanUp, until } from "../support/index.js";
 import { NativeCompose } from "./native.js";
 

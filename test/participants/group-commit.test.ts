@@ -31,11 +31,9 @@ describeSqlStores((open, _, { dialect, write }) => {
 
   /** A shop whose handler writes its key, and then does what `special` has for that key. */
   async function sharing(special = {}, options = {}) {
-    // On a busy machine, a SQLite store would take quick work for slow.
-    if (!onPostgres) {
-      const clock = vi.spyOn(performance, "now").mockReturnValue(performance.now());
-      cleanUp(() => clock.mockRestore());
-    }
+    // On a busy machine, a store would take quick work for slow.
+    const clock = vi.spyOn(performance, "now").mockReturnValue(performance.now());
+    cleanUp(() => clock.mockRestore());
     const database = await open();
     const { store, db } = database.connect({ ...(onPostgres && { shareTransactions: true }), ...options });
     const calls = [];
@@ -214,6 +212,7 @@ describeSqlStores((open, _, { dialect, write }) => {
       (ms) =>
       async ({ tx }) => {
         await sleep(ms);
+        performance.now.mockReturnValue(performance.now() + ms);
         return { receipt: (await sql(tx, "SELECT txid_current()::text AS id"))[0].id };
       };
 

@@ -1,7 +1,6 @@
 import { expect, test } from "vitest";
 import { eventsIn } from "../../src/persistence/journal.js";
 import { packFrame } from "../../src/persistence/log/frames.js";
-import { peekLog } from "../../src/persistence/log/reader.js";
 import { Kind } from "../../src/persistence/log/records.js";
 import { Trimmer } from "../../src/persistence/log/trimmer.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
@@ -11,6 +10,7 @@ import { msgpack } from "../../src/transport/codec.js";
 import { api, fetchFromLeader, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { ids, open } from "../actors/world.js";
 import { cleanUp, startBroker } from "../support/index.js";
+import { peekLog } from "./peek-log.js";
 
 const state = { saga: "s", version: 1, fingerprint: "f", startedAt: 1 };
 const summary = { status: "running", step: "x", since: 1, planned: false, wakeAt: 0 };

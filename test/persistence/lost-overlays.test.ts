@@ -90,7 +90,7 @@ test("an amendment gets a spare again once the index is rebuilt", async () => {
 });
 
 test("a page whose amendment is lost and whose spare is damaged is not shown", async () => {
-  const { bus, owner, seq, backUp, damageAmendment, errors, keepMatching } = await denying();
+  const { bus, own, owner, seq, backUp, damageAmendment } = await denying();
   const restore = await backUp();
   await owner.eraseKey(a);
   await store(bus, bus.subjects.index(1), packMarker());
@@ -98,8 +98,7 @@ test("a page whose amendment is lost and whose spare is damaged is not shown", a
   await restore();
   await damageAmendment(seq, "index");
   expect(await fetchPage(bus, seq, { deniesDelete: true })).toBeUndefined();
-  keepMatching();
-  await until("the report", () => errors.mock.calls.some(([, words]) => words.endsWith("restore skald_index")));
+  await expect((await own()).eraseKey(b)).rejects.toThrow("is damaged on the broker's disk: restore skald_index");
 });
 
 test("an engine stores a lost amendment again though its partitions are held", async () => {

@@ -100,7 +100,7 @@ export async function keepReviewingLetters(partition: Partition): Promise<never>
 export async function keepMatchingOverlays(bus: Bus, signal: AbortSignal): Promise<never> {
   const warn = (error: unknown): void => {
     if (signal.aborted || !bus.connected) return;
-    bus.logger.warn({ error: messageOf(error) }, "the records of erasures could not be compared");
+    bus.logger.warn({ error: messageOf(error) }, "the records of erasures could not be matched");
   };
   const matchAll = async (): Promise<void> => {
     // An archive that is gone or has no leader is reported by those that need it.

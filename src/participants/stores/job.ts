@@ -4,7 +4,7 @@ import type { Sharing, Transaction, Work } from "./driver.js";
 
 /** Work that waits for a transaction, and its caller who waits for the commit. */
 export class Job<Tx, T = unknown> {
-  /** How long its work took when it last ran to its end on PostgreSQL. */
+  /** How long its work took when it last ran on PostgreSQL. It is infinite until that work returns or throws. */
   tookMs = 0;
   readonly sharing: Sharing | undefined;
   readonly result: Promise<T>;

@@ -145,8 +145,13 @@ export class PostgresTransaction<Tx extends object> {
   async #run(job: Job<Tx>, transaction: Transaction<Tx>): Promise<unknown> {
     const { guard } = transaction;
     const began = performance.now();
-    const value = await job.run(transaction);
-    job.tookMs = performance.now() - began;
+    let value: unknown;
+    job.tookMs = Infinity;
+    try {
+      value = await job.run(transaction);
+    } finally {
+      job.tookMs = performance.now() - began;
+    }
     await guard.finish(this.#settings.timeoutMs / 2);
     // A handler that takes a lost conflict for a reason to reject must not be believed.
     if (guard.failures.some(isConflict)) throw guard.failures.find(isConflict);

@@ -154,6 +154,7 @@ export class Eraser {
     window: ArchiveWindow,
   ): Promise<{ records: WholeRecord[]; keptSince?: number }> {
     const bus = this.#bus;
+    if (window.deniesDelete) await matchOverlays(bus, seq, window);
     const { revision, amendment: earlier, damaged } = await fetchAmendment(bus, seq);
     if (damaged) throw damagedAmendment(bus, seq);
     const page = await fetchPage(bus, seq, window);

@@ -198,10 +198,3 @@ export async function salvageLog(bus: Bus, partition: number, signal?: AbortSign
     loss: (loss ?? lossShownBy(bus, checkpoint, { namespaceId, partition }, witnessed))?.message,
   };
 }
-
-/** As `salvageLog`, for a reader who has no use for a part. */
-export async function peekLog(bus: Bus, partition: number, signal?: AbortSignal): Promise<Map<string, StoredSaga>> {
-  const { entries, loss } = await salvageLog(bus, partition, signal);
-  if (loss) throw new DataLoss(loss);
-  return entries;
-}
