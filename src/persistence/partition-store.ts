@@ -11,6 +11,7 @@ import type { Bus } from "../transport/bus.js";
 import { retryWhileUnavailable } from "../transport/jetstream/api.js";
 import { Archive } from "./archive/archive.js";
 import { type ErasedFromArchive, Eraser } from "./archive/eraser.js";
+import { DataLoss } from "./data-loss.js";
 import { readHeadPositions } from "./heads.js";
 import { packDecision } from "./journal.js";
 import { digestOf } from "./letter-digest.js";
@@ -104,10 +105,8 @@ export class PartitionStore {
     const { log } = this;
     const loss = lossShownBy(this.#bus, withEnd(log.checkpoint, log.lastSeq), log, positions);
     if (!loss) return;
-    // They may be a later owner's, and then this write fails.
-    await log.append();
-    log.close(loss);
-    throw loss;
+    await log.refute(loss);
+    throw log.signal.reason instanceof DataLoss ? log.signal.reason : new PartitionLost(log.partition);
   }
 
   /** Journals one decision. `state` is what it leads to. */

@@ -83,6 +83,12 @@ export class Witnesses {
     return [...this.#remembered, ...this.#heard];
   }
 
+  /** As `ask`, where a question that is under way may have been lost. */
+  async askAnew(): Promise<LogPosition[]> {
+    await this.#round?.heard;
+    return this.ask();
+  }
+
   stop(): void {
     clearInterval(this.#timer);
     this.#round?.end.abort();

@@ -94,6 +94,11 @@ export class Log implements Committer {
   /** When the last acknowledged block was sent. */
   #provenAt = -Infinity;
   #behindSince: number | undefined;
+  #paused: Promise<unknown> | undefined;
+  /** Set once a witness has seen more than this log has: the block that will tell why, and those written before it. */
+  #refuted:
+    | { readonly loss: DataLoss; readonly last: OpenBlock | undefined; readonly withheld: OpenBlock[] }
+    | undefined;
 
   constructor(bus: Bus, rounds: CommitRounds, namespaceId: string, partition: number) {
     this.#bus = bus;
@@ -200,7 +205,8 @@ export class Log implements Committer {
 
   /** Throws if this engine was frozen or cut off for so long that another has taken the log. A busy log needs no write for it. */
   async proveOwner(): Promise<void> {
-    if (this.signal.aborted || performance.now() - this.#provenAt >= proofLastsMs) await this.append();
+    const inDoubt = this.signal.aborted || this.#paused || this.#refuted;
+    if (inDoubt || performance.now() - this.#provenAt >= proofLastsMs) await this.append();
   }
 
   /** A write that the witnesses hear of. It follows a change in another stream, whose loss by a restore then shows too. */
@@ -211,10 +217,29 @@ export class Log implements Committer {
     return written;
   }
 
+  /** No block is acknowledged before this has resolved. */
+  pauseAcknowledgements(until: Promise<unknown>): void {
+    const paused = Promise.all([this.#paused, until]).then(() => {
+      if (this.#paused === paused) this.#paused = undefined;
+    });
+    this.#paused = paused;
+  }
+
+  /**
+   * For a log that lacks what a witness has seen. A write then fails if that was a later owner's, and proves the loss if
+   * it succeeds. The log closes either way, so nothing is acknowledged meanwhile. Resolves once it has closed.
+   */
+  async refute(loss: DataLoss): Promise<void> {
+    const written = this.append();
+    this.#refuted ??= { loss, last: this.#queue.at(-1), withheld: [] };
+    await written.catch(() => {});
+  }
+
   close(cause: unknown = new PartitionLost(this.partition)): void {
     this.#lifetime.abort(cause);
     const lost = new PartitionLost(this.partition);
-    for (const block of [this.#sending, ...this.#queue.splice(0)]) block?.reject(lost);
+    for (const block of [...(this.#refuted?.withheld ?? []), this.#sending, ...this.#queue.splice(0)])
+      block?.reject(lost);
   }
 
   async commit(finished: () => Promise<void>): Promise<void> {
@@ -237,11 +262,14 @@ export class Log implements Committer {
       this.close(error);
     }
     await finished();
+    while (this.#paused) await this.#paused;
     if (this.signal.aborted) return;
+    if (this.#refuted?.last === block) return this.close(this.#refuted.loss);
     this.#sending = undefined;
-    this.blocksAcknowledged++;
     this.#queuedBytes -= block.bytes;
     if (this.#queue.length > 0) this.#rounds.join(this);
+    if (this.#refuted) return void this.#refuted.withheld.push(block);
+    this.blocksAcknowledged++;
     block.resolve();
   }
 
