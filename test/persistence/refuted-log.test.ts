@@ -1,10 +1,12 @@
 // A restore can take a later owner's fence away. The earlier owner's writes then succeed, and only a witness knows better.
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
+import { Hearing } from "../../src/actors/cluster/hearing.js";
 import { readHead } from "../../src/persistence/heads.js";
+import { salvageLog } from "../../src/persistence/log/reader.js";
 import { answerSurvey } from "../../src/transport/survey.js";
 import { order } from "../actors/sagas.js";
 import { world } from "../actors/world.js";
-import { until } from "../support/index.js";
+import { cleanUp, until } from "../support/index.js";
 import { archive } from "./archive-world.js";
 
 const ofLaterOwner = (position) => ({ ...position, epoch: position.epoch + 1, seq: position.seq + 50 });
@@ -39,4 +41,22 @@ test("after a reconnection, an owner hears its witnesses before it says that the
   await until("the reconnection", () => w.logs.some(({ msg }) => msg.includes("is back")));
   await expect(w.once.get(order, "lost")).rejects.toMatchObject({ code: "unavailable" });
   await expect(w.once.get(order, "lost")).rejects.toThrow("is held");
+});
+
+test("after a reconnection, a witness that has gone away counts as unheard again", async () => {
+  const w = await world({ timings: { askWitnessesEveryMs: 100, tellWitnessesEveryMs: 50, hearWitnessesMs: 50 } });
+  const databases = [{ commands: ["shop.pay"], durable: true, watermarks: [], forgotten: [] }];
+  const witness = answerSurvey(w.bus, "positions", () => ({ id: "witness", positions: [], databases }));
+  const beginAnew = vi.spyOn(Hearing.prototype, "beginAnew");
+  cleanUp(() => beginAnew.mockRestore());
+  const engine = await w.engine({ partitions: 1 });
+  const [hearing] = beginAnew.mock.contexts;
+  await until("the witness to be known", () =>
+    salvageLog(w.bus, 0).then(({ checkpoint }) => checkpoint.witnesses?.length > 0),
+  );
+  witness.unsubscribe();
+  await w.bus.flush();
+  expect(hearing.isUnheard("shop.pay")).toBe(false);
+  await engine.context.bus.nats.reconnect();
+  await until("the witness to be missed", () => hearing.isUnheard("shop.pay"));
 });

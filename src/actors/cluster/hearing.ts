@@ -22,10 +22,10 @@ export class Hearing {
   readonly onHeard = new Set<() => void>();
   readonly #store: PartitionStore;
   /** No saga that was taken over started later. The clock of its last owner may have been ahead of ours. */
-  readonly #lastStartedAt: number = 0;
+  #lastStartedAt = 0;
   /** Each with its database's last watermark of this log. The checkpoint keeps them. */
   readonly #witnesses: Map<string, LogPosition | null>;
-  readonly #unheard: Set<string>;
+  readonly #unheard = new Set<string>();
   /** Those among the unheard that a saga has had to wait for, each with the sagas that still do. */
   readonly #awaited = new Map<string, Set<string>>();
   /** By process. */
@@ -37,9 +37,15 @@ export class Hearing {
   constructor(store: PartitionStore) {
     this.#store = store;
     this.#witnesses = new Map(store.log.checkpoint.witnesses);
-    this.#unheard = new Set(this.#witnesses.keys());
     this.#newsTold = store.log.newsAppended;
-    for (const { startedAt } of store.entries.values()) this.#lastStartedAt = Math.max(this.#lastStartedAt, startedAt);
+    this.beginAnew();
+  }
+
+  /** From now on, every live saga counts as taken over, and no witness as heard. */
+  beginAnew(): void {
+    for (const name of this.#witnesses.keys()) this.#unheard.add(name);
+    for (const { startedAt } of this.#store.entries.values())
+      this.#lastStartedAt = Math.max(this.#lastStartedAt, startedAt);
   }
 
   get awaited(): string[] {

@@ -70,7 +70,9 @@ export class OwnedPartition {
     this.#probes = setInterval(() => void this.#probe(), context.bus.timings.logPatienceMs);
     const unwatch = context.outages.onEnd((kind) => {
       // Another engine may have owned the log meanwhile. A restore takes its fence away, and then only the witnesses know.
-      if (kind === "reconnected") this.partition?.store.log.pauseAcknowledgements(witnesses.askAnew());
+      if (kind !== "reconnected") return;
+      this.hearing?.beginAnew();
+      this.store.log.pauseAcknowledgements(witnesses.askAnew());
     });
     this.#lifetime.signal.addEventListener("abort", unwatch);
     // One engine is enough for this.
