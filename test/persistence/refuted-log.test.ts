@@ -5,7 +5,7 @@ import { readHead } from "../../src/persistence/heads.js";
 import { salvageLog } from "../../src/persistence/log/reader.js";
 import { answerSurvey } from "../../src/transport/survey.js";
 import { order } from "../actors/sagas.js";
-import { world } from "../actors/world.js";
+import { open, world } from "../actors/world.js";
 import { cleanUp, until } from "../support/index.js";
 import { archive } from "./archive-world.js";
 
@@ -46,7 +46,9 @@ test("after a reconnection, an owner hears its witnesses before it says that the
 test("after a reconnection, a witness that has gone away counts as unheard again", async () => {
   const w = await world({ timings: { askWitnessesEveryMs: 100, tellWitnessesEveryMs: 50, hearWitnessesMs: 50 } });
   const databases = [{ commands: ["shop.pay"], durable: true, watermarks: [], forgotten: [] }];
-  const witness = answerSurvey(w.bus, "positions", () => ({ id: "witness", positions: [], databases }));
+  const witness = await open(w.broker.url);
+  answerSurvey(witness, "positions", () => ({ id: "witness", positions: [], databases }));
+  await witness.flush();
   const beginAnew = vi.spyOn(Hearing.prototype, "beginAnew");
   cleanUp(() => beginAnew.mockRestore());
   const engine = await w.engine({ partitions: 1 });
@@ -54,8 +56,7 @@ test("after a reconnection, a witness that has gone away counts as unheard again
   await until("the witness to be known", () =>
     salvageLog(w.bus, 0).then(({ checkpoint }) => checkpoint.witnesses?.length > 0),
   );
-  witness.unsubscribe();
-  await w.bus.flush();
+  await witness.close();
   expect(hearing.isUnheard("shop.pay")).toBe(false);
   await engine.context.bus.nats.reconnect();
   await until("the witness to be missed", () => hearing.isUnheard("shop.pay"));
