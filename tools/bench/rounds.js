@@ -15,7 +15,9 @@ export async function interleave(contenders, settings) {
   const rounds = mapValues(contenders, () => []);
   const versions = {};
   for (let number = 1; number <= settings.rounds; number++) {
-    for (const [name, { label, start, storesNothing }] of Object.entries(contenders)) {
+    // Nobody is always first.
+    const order = number % 2 === 1 ? Object.entries(contenders) : Object.entries(contenders).reverse();
+    for (const [name, { label, start, storesNothing }] of order) {
       const figures = await scoped(async (scope) => {
         const disk = slowDisk(scope, storesNothing ? 0 : settings.fsyncDelayMs);
         const system = await start(scope, disk);
