@@ -1,23 +1,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SkaldError } from "../../core/errors.js";
-import { sagaKey } from "../../core/names.js";
 import { DataLoss } from "../../persistence/data-loss.js";
 import { probeWrite, storeHead } from "../../persistence/heads.js";
-import { salvageLog } from "../../persistence/log/reader.js";
-import type { Forgotten } from "../../persistence/lost-sagas.js";
 import { PartitionStore } from "../../persistence/partition-store.js";
 import type { Message, Subscription } from "../../transport/bus.js";
 import { decode } from "../../transport/codec.js";
 import { StorageFault } from "../../transport/jetstream/api.js";
-import type { PartitionRequest, ReleaseRequest, TicketsAnswer } from "../../transport/requests.js";
+import type { PartitionRequest } from "../../transport/requests.js";
 import type { Testimony } from "../../transport/testimony.js";
 import { answer, refuse } from "../../transport/wire.js";
 import type { EngineContext } from "../context.js";
 import { eraseIn } from "../erasure/partition-erasure.js";
-import { KeyHolders } from "../flow/key-holders.js";
+import { SalvagedHolders } from "../flow/salvaged-holders.js";
 import { Partition } from "../saga/partition.js";
 import { endedAmong, serve } from "../saga/saga-requests.js";
 import type { Hearing } from "./hearing.js";
+import { Releaser } from "./release.js";
 import { holding, weighRequest } from "./request-memory.js";
 import {
   findUnreadable,
@@ -31,8 +29,6 @@ import type { Witnesses } from "./witnesses.js";
 
 const maxHandoverMs = 1500;
 const smallRequestBytes = 1024;
-
-type Opening = (store: PartitionStore) => Promise<unknown>;
 
 /**
  * One engine's ownership of one partition. It lasts until the partition is handed over or taken. A partition whose storage
@@ -50,6 +46,7 @@ export class OwnedPartition {
   handingOver = false;
   readonly #context: EngineContext;
   readonly #witnesses: Witnesses;
+  readonly #releaser: Releaser;
   readonly #onChange: () => void;
   readonly #probes: NodeJS.Timeout;
   readonly #lifetime = new AbortController();
@@ -57,24 +54,18 @@ export class OwnedPartition {
   #forwarded: Subscription | undefined;
   #handedOver: Promise<void> | undefined;
   #nextTry: NodeJS.Timeout | undefined;
-  #salvagedHolders: Promise<KeyHolders> | undefined;
+  /** Present while the partition is held. */
+  #salvagedHolders: SalvagedHolders | undefined;
   #tries = 0;
   #probedAt = 0;
-  #releasing: { pages: number; forgotten: Forgotten[]; writing: boolean } | undefined;
 
   constructor(context: EngineContext, witnesses: Witnesses, number: number, onChange: () => void) {
     this.number = number;
     this.#context = context;
     this.#witnesses = witnesses;
+    this.#releaser = new Releaser(context.bus, witnesses, this);
     this.#onChange = onChange;
     this.#probes = setInterval(() => void this.#probe(), context.bus.timings.logPatienceMs);
-    const unwatch = context.outages.onEnd((kind) => {
-      // Another engine may have owned the log meanwhile. A restore takes its fence away, and then only the witnesses know.
-      if (kind !== "reconnected") return;
-      this.hearing?.beginAnew();
-      this.store.log.pauseAcknowledgements(witnesses.askAnew());
-    });
-    this.#lifetime.signal.addEventListener("abort", unwatch);
     // One engine is enough for this.
     if (number === 0) keepMatchingOverlays(context.bus, this.#lifetime.signal).catch(() => {});
     this.#tryOpening();
@@ -101,10 +92,11 @@ export class OwnedPartition {
 
   handle(request: PartitionRequest): Promise<object> {
     const { partition, fault, number } = this;
-    if ("forgotten" in request) return this.#release(request);
+    if ("forgotten" in request) return this.#releaser.take(request);
     if (partition && "erase" in request) return eraseIn(this.#context.bus, partition.store, request);
     if (partition && "tickets" in request) return partition.tickets.answer(request);
-    if (fault instanceof DataLoss && "tickets" in request && request.lines) return this.#holdersLeft(request.lines);
+    if (this.#salvagedHolders && "tickets" in request && request.lines)
+      return this.#salvagedHolders.answer(request.lines);
     if (partition && !("erase" in request || "tickets" in request))
       return "ids" in request ? endedAmong(partition, request) : serve(partition, request);
     const state = fault instanceof DataLoss ? "is held" : "cannot be opened";
@@ -119,6 +111,12 @@ export class OwnedPartition {
   hear(testimony: Testimony): void {
     if (this.partition) this.partition.hearing.hear(testimony);
     else if (!testimony.brief) this.#heardWhileOpening.set(testimony.id, testimony);
+  }
+
+  /** Another engine may have owned the log meanwhile. A restore takes its fence away, and then only the witnesses know. */
+  onReconnected(): void {
+    this.hearing?.beginAnew();
+    this.store.log.pauseAcknowledgements(this.#witnesses.askAnew());
   }
 
   /** Nothing depends on this finishing: it only spares callers a retry and the archive a repeat. */
@@ -142,25 +140,8 @@ export class OwnedPartition {
     return this.#handedOver;
   }
 
-  /** A release goes on with what the log has left, so these are the sagas that would keep their keys. */
-  async #holdersLeft(lines: readonly string[]): Promise<TicketsAnswer> {
-    this.#salvagedHolders ??= salvageLog(this.#context.bus, this.number)
-      .then(({ entries }) => new KeyHolders().read(entries.values()))
-      .catch((error) => {
-        this.#salvagedHolders = undefined;
-        throw error;
-      });
-    return { holders: (await this.#salvagedHolders).of(lines) };
-  }
-
-  #tryOpening(): void {
-    // The last owner may have shared this engine's folder.
-    const filed = this.#context.positionFiles.read(this.number);
-    const witnessed = this.#witnesses.ask().then((heard) => [...filed, ...heard]);
-    this.#open((store) => store.open(witnessed)).catch(() => {});
-  }
-
-  async #open(opening: Opening): Promise<void> {
+  /** Opens a new store in this way, and serves it. */
+  async open(opening: (store: PartitionStore) => Promise<unknown>): Promise<void> {
     const { bus, namespace, rounds, positionFiles } = this.#context;
     const store = new PartitionStore(bus, namespace, this.number, rounds);
     const { log } = store;
@@ -202,6 +183,13 @@ export class OwnedPartition {
     }
   }
 
+  #tryOpening(): void {
+    // The last owner may have shared this engine's folder.
+    const filed = this.#context.positionFiles.read(this.number);
+    const witnessed = this.#witnesses.ask().then((heard) => [...filed, ...heard]);
+    this.open((store) => store.open(witnessed)).catch(() => {});
+  }
+
   #onClosed({ log }: PartitionStore): void {
     const { reason } = log.signal;
     if (log.position) this.#witnesses.remember(log.position);
@@ -221,62 +209,11 @@ export class OwnedPartition {
     if (held && reason.positions.length > 0)
       storeHead(bus, this.number, "lost", { positions: reason.positions }).catch(() => {});
     this.fault = reason;
-    this.#salvagedHolders = undefined;
+    this.#salvagedHolders = held ? new SalvagedHolders(bus, this.number) : undefined;
     this.#startAnswering();
     // A replica that is whole may come back, or a person may restore the stream.
     const pauseMs = bus.timings.reopenAfterMs * 2 ** Math.min(this.#tries++, 4);
     this.#nextTry = setTimeout(() => this.#tryOpening(), pauseMs);
-  }
-
-  /** The pages are gathered first, so that a release is made whole or not at all. */
-  async #release({ page, last, forgotten, witnessed, audited, by, reason }: ReleaseRequest): Promise<object> {
-    const { fault, number } = this;
-    if (!(fault instanceof DataLoss)) throw new SkaldError("conflict", `partition ${number} is not held`);
-    if (this.#releasing?.writing) throw new SkaldError("conflict", `partition ${number} is being released`);
-    if (!audited) {
-      const advice = "upgrade every engine, and use the skald command of the same version";
-      throw new SkaldError("invalid", `this release does not say what its audit read: ${advice}`);
-    }
-    const releasing = page === 0 ? { pages: 0, forgotten: [], writing: false } : this.#releasing;
-    if (releasing?.pages !== page) {
-      throw new SkaldError("conflict", `partition ${number} has not had the pages before this one: start again`);
-    }
-    this.#releasing = releasing;
-    releasing.pages++;
-    for (const { saga, id, message } of forgotten) releasing.forgotten.push({ key: sagaKey(saga, id), message });
-    let stuck = 0;
-    if (!last) return { partition: number, stuck };
-    releasing.writing = true;
-    const { logPatienceMs, releasePatienceMs } = this.#context.bus.timings;
-    let failing: { readonly since: number; readonly error: SkaldError } | undefined;
-    // Writes are repeated without end, and a person is waiting. Closed with its fault, the partition stays held.
-    const watch = setInterval(() => {
-      const { log, archive } = this.store;
-      const error = log.trouble?.error ?? archive.trouble;
-      failing = error && { since: failing?.since ?? performance.now(), error };
-      if (failing && performance.now() - failing.since >= releasePatienceMs) log.close(fault);
-    }, logPatienceMs);
-    try {
-      await this.#open(async (store) => {
-        const seen = [...witnessed, ...fault.positions, ...(await this.#witnesses.ask())];
-        const order = { by, reason, loss: fault.message, forgotten: releasing.forgotten, witnessed: seen, audited };
-        stuck = await store.release(order).catch((error) => {
-          if (!(error instanceof DataLoss)) throw error;
-          // The next release is to record why the partition was held, and not why this one failed.
-          store.log.close(fault);
-          throw new SkaldError("conflict", `${error.message}, so begin the release anew, with another audit`);
-        });
-      });
-    } catch (error) {
-      if (!failing || this.store.log.signal.reason !== fault) throw error;
-      const cause = `since its streams take no writes: ${failing.error.message}`;
-      throw new SkaldError("unavailable", `the release of partition ${number} was given up, ${cause}`);
-    } finally {
-      clearInterval(watch);
-      this.#releasing = undefined;
-    }
-    this.#context.bus.logger.warn({ partition: number, by, stuck }, "a held partition was released");
-    return { partition: number, stuck };
   }
 
   async #probe(): Promise<void> {

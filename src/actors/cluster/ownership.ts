@@ -38,6 +38,9 @@ export class Ownership {
     this.#context = context;
     this.#witnesses = new Witnesses(context.bus, this.owned, context.positionFiles.read());
     context.flow.pauses.onChange(() => this.#attest());
+    context.outages.onEnd((kind) => {
+      if (kind === "reconnected") for (const owned of this.owned.values()) owned.onReconnected();
+    });
     this.#scheduleChanges = context.bus.subscribe(context.bus.subjects.changed("schedules"), () => this.#attest());
     this.membership = new Membership(
       context,

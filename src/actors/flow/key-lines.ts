@@ -30,8 +30,8 @@ export interface Candidate {
   readonly withdraw: () => void;
   /** Called until the wait is ended. */
   readonly onTurn: () => void;
-  /** Throws if another engine has taken its partition. */
-  readonly proveOwner: () => Promise<void>;
+  /** Writes to its partition's log, and so throws if another engine has taken that. */
+  readonly touchLog: () => Promise<void>;
 }
 
 type Place = Pick<Ticket, "runId" | "concurrency">;
@@ -234,10 +234,10 @@ export class KeyLines {
     const { doubtsWhenPlaced } = line;
     line.doubtsWhenPlaced = doubts;
     try {
-      for (const { ticket, signal, proveOwner } of [...line.candidates.values()]) {
+      for (const { ticket, signal, touchLog } of [...line.candidates.values()]) {
         if (await this.#looks(() => hasTicket(this.#bus, name, ticket))) continue;
         // An engine that was cut off may have yet to learn that the saga has ended under another owner.
-        if (!signal.aborted) await proveOwner();
+        if (!signal.aborted) await touchLog();
         if (doubts !== this.#stream.doubts) return;
         if (signal.aborted) continue;
         await takeTicket(this.#bus, name, ticket);

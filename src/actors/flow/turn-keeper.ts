@@ -54,7 +54,7 @@ export class TurnKeeper {
         claim,
         withdraw,
         onTurn: () => this.#sagas.send(key, { input: { type: "turnCame" } }),
-        proveOwner: () => this.#store.log.append(),
+        touchLog: () => this.#store.log.append(),
       };
       // Nothing else would give the saga its place, so even an error that needs a person is tried again.
       const mayRepeat = (error: unknown, failures: number): boolean => {

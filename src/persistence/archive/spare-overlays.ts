@@ -25,7 +25,7 @@ export function matchOverlays(bus: Bus, seq: number, window: ArchiveWindow): Pro
   return retry(() => match(bus, seq, window), { mayRepeat: (_, failures) => failures < maxTries });
 }
 
-export function damagedSpare(bus: Bus, seq: number, remedy: "delete" | "restore"): SkaldError {
+function damagedSpare(bus: Bus, seq: number, remedy: "delete" | "restore"): SkaldError {
   const what = `the spare record of what was erased from page ${seq} is damaged on the broker's disk`;
   return new SkaldError("unavailable", `${what}: ${remedy} ${streamName(bus, "index")}`);
 }
