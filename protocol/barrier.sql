@@ -114,6 +114,10 @@ SELECT namespace_id, log_partition, log_epoch, log_seq FROM skald_barrier
 WHERE namespace = ? AND namespace_id IS NOT NULL AND (namespace_id, log_partition) < (?, ?)
 ORDER BY namespace_id DESC, log_partition DESC, log_epoch DESC, log_seq DESC LIMIT 1;
 
+-- name: nextCommand (the command before, or '')
+-- Lists the commands that have rows, so that those which have left the contract are pruned too.
+SELECT command FROM skald_barrier WHERE command > ? ORDER BY command LIMIT 1;
+
 -- name: page (command, last key of the page before, namespace, page size)
 -- The || '' keeps the planner on the primary key.
 SELECT command, key, namespace, saga, saga_id, step, state, started_at, undo_started_at, ended_at,

@@ -1,6 +1,7 @@
 import type { Limits, Rules } from "../core/decision.js";
-import { definitionLabel, isSaga, type SagaDefinition } from "../core/definition.js";
+import { isSaga, type SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
+import { definitionLabel, splitLabel } from "../core/labels.js";
 import { maxItems } from "../core/plan.js";
 import { widthOf } from "../core/size-limits.js";
 import type { SagaState } from "../core/state.js";
@@ -73,6 +74,6 @@ export class Definitions {
   agreeWith(peers: readonly (readonly string[])[]): void {
     this.#common = this.all.filter(({ label }) => peers.every((labels) => labels.includes(label)));
     this.#forStart = new Map([...this.all, ...this.#common].map((definition) => [definition.name, definition]));
-    this.#elsewhere = new Set(peers.flat().map((label) => label.slice(0, label.indexOf("."))));
+    this.#elsewhere = new Set(peers.flat().map((label) => splitLabel(label).saga));
   }
 }

@@ -1,23 +1,22 @@
 // Mistakes in a deploy, which are refused before the engine takes any partition.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { SkaldError } from "../core/errors.js";
+import { haveOtherSteps, splitLabel } from "../core/labels.js";
 import { standInVersion } from "../core/lost.js";
-import { readDeployedKey, readLastDeploy } from "../persistence/catalog.js";
+import { readDeployedKey, readLabels, readLastDeploy } from "../persistence/catalog.js";
 import { salvageLog } from "../persistence/log/reader.js";
 import type { Namespace } from "../persistence/namespace.js";
 import type { Bus } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
 
-const sagaOf = (label: string): string => label.slice(0, label.indexOf("."));
-const versionOf = (label: string): string => label.slice(0, label.lastIndexOf("."));
+const sagaOf = (label: string): string => splitLabel(label).saga;
 
 /** Why an engine with the definitions `own` must not take over from one with the `others`. Both are labels. */
 export function conflictBetween(own: readonly string[], others: readonly string[], whose: string): string | undefined {
-  const changed = own.find(
-    (label) => !others.includes(label) && others.some((it) => versionOf(it) === versionOf(label)),
-  );
+  const changed = own.find((label) => !others.includes(label) && others.some((it) => haveOtherSteps(it, label)));
   if (changed) {
-    const [saga, version] = changed.split(".");
+    const { saga, version } = splitLabel(changed);
     return (
       `the steps of saga ${saga} have changed under version ${version}, and ${whose} the earlier ones: ` +
       "give the new steps a new version, and keep the earlier definition loaded beside it"
@@ -34,14 +33,22 @@ export function conflictBetween(own: readonly string[], others: readonly string[
 export async function requireFitsLiveSagas(bus: Bus, namespace: Namespace, own: readonly string[]): Promise<void> {
   await requireDeployedKey(bus);
   const last = await readLastDeploy(bus);
-  if (last?.length && !conflictBetween(own, last, "")) return;
+  if (last?.length && !conflictBetween(own, last, "") && !(await changesEarlierVersion(bus, own, last))) return;
   const live = new Set<string>();
   for (let partition = 0; partition < namespace.partitions; partition++) {
     for (const { label, ended } of (await salvageLog(bus, partition)).entries.values()) if (!ended) live.add(label);
   }
-  const labels = [...live].filter((label) => !versionOf(label).endsWith(`.${standInVersion}`));
+  const labels = [...live].filter((label) => splitLabel(label).version !== standInVersion);
   const conflict = conflictBetween(own, labels, "live sagas have");
   if (conflict) throw new SkaldError("invalid", conflict);
+}
+
+/** After a rollback, sagas may be live on a version that the last deploy lacks. */
+async function changesEarlierVersion(bus: Bus, own: readonly string[], last: readonly string[]): Promise<boolean> {
+  const added = own.filter((label) => !last.includes(label));
+  return (
+    added.length > 0 && (await readLabels(bus)).some((known) => added.some((label) => haveOtherSteps(known, label)))
+  );
 }
 
 /** Without it, this engine could not read the logs, and might write in the clear. */

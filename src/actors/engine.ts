@@ -127,9 +127,9 @@ export async function startEngine(bus: Bus, options: EngineOptions): Promise<Eng
   if (options.monitor) observers.push(watchEngine(options.monitor, engine));
   try {
     await engine.ownership.listen(signal);
-    await retryWhileUnavailable(signal, () => applyRetention(bus, namespace));
-    await retryWhileUnavailable(signal, () => recordDeploy(bus, definitions.all));
-    await retryWhileUnavailable(signal, () => flow.prepare());
+    await awaitJetStream(bus, signal, () => applyRetention(bus, namespace));
+    await awaitJetStream(bus, signal, () => recordDeploy(bus, definitions.all));
+    await awaitJetStream(bus, signal, () => flow.prepare());
     await engine.ownership.start(signal);
     await engine.scheduler.start(signal);
     await bus.flush();
@@ -151,13 +151,16 @@ function prepare(
   options: NamespaceOptions,
   signal: AbortSignal,
 ): Promise<Namespace> {
-  let reported = "";
-  const attempt = async (): Promise<Namespace> => {
+  return awaitJetStream(bus, signal, async () => {
     if (bus.closed) throw new Error("the connection to NATS was closed");
     const namespace = await provision(bus, { ...options, beforeUpgrade: () => requireNoOlderEngine(bus) });
     await requireFitsLiveSagas(bus, namespace, definitions.labels);
     return namespace;
-  };
+  });
+}
+
+function awaitJetStream<T>(bus: Bus, signal: AbortSignal, attempt: () => Promise<T>): Promise<T> {
+  let reported = "";
   return retryWhileUnavailable(signal, attempt, ({ message }) => {
     if (message !== reported) bus.logger.warn({ error: message }, "waiting for JetStream");
     reported = message;

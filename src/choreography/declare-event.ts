@@ -3,12 +3,12 @@ import { SkaldError } from "../core/errors.js";
 import { checkName } from "../core/names.js";
 import { checkOptions } from "../core/options.js";
 import { isSchema, type Schema } from "../core/schema.js";
-import { type FieldOf, readSensitive } from "../core/sensitive.js";
+import { readSensitive, type SentField } from "../core/sensitive.js";
 import type { EventType } from "./event-type.js";
 
 export interface EventOptions<Data extends Schema> {
   /** Fields of the data that operators must ask to see, such as `card.number`. */
-  readonly sensitive?: readonly FieldOf<Data>[];
+  readonly sensitive?: readonly SentField<Data>[];
 }
 
 /** Declares an event. Name it in the past tense: it is a fact, and no subscriber can refuse it. */

@@ -6,6 +6,7 @@ import type { Migrate, Replied, SagaInput } from "./inputs.js";
 import { taskToResolve } from "./interventions.js";
 import type { Kept } from "./kept.js";
 import { requireSameData } from "./migration-data.js";
+import { Misfit } from "./misfit.js";
 import { type Payload, samePayload, toOptionalPayload } from "./payload.js";
 import { type Reading, read } from "./reading.js";
 import { prepareRemaking, rememberLate, resultSchema } from "./remaking.js";
@@ -13,23 +14,8 @@ import type { Schema } from "./schema.js";
 import { waitStepFor } from "./signals.js";
 import { payloadsOf, type SagaState, type Task, taskAwaiting } from "./state.js";
 import { drive, isThenable } from "./stepwise.js";
-import { describeThrown } from "./thrown.js";
 
 type Admitted = SagaInput | Promise<SagaInput>;
-
-/** A schema refused a payload, or threw. The message is for the payload's sender, and `detail` for operators. */
-export class Misfit extends SkaldError {
-  readonly detail: string;
-  readonly threw: boolean;
-
-  constructor(error: unknown, label: string, payload: Payload | undefined, field?: RefusedField) {
-    const threw = !(error instanceof SkaldError);
-    if (threw) super("invalid", `the schema of ${label} threw; the engine's log has the error`);
-    else super(error.code, error.message, field);
-    this.threw = threw;
-    this.detail = (threw ? `the schema of ${label} threw ` : "") + describeThrown(error, [payload]);
-  }
-}
 
 /** Returns the input with its payload parsed, or throws. It returns a promise only if a schema does. */
 export function admit(definition: SagaDefinition | undefined, state: SagaState, input: SagaInput): Admitted {
@@ -76,7 +62,7 @@ function admitMigration(target: SagaDefinition, state: SagaState, input: Migrate
   const refuse = (error: unknown): never => {
     throw error instanceof SkaldError
       ? error
-      : new Misfit(error, `version ${target.version}`, payloadsOf(state) as Payload);
+      : new Misfit(error, `the schema of version ${target.version}`, payloadsOf(state));
   };
   try {
     const checked = drive(requireSameData(state, target, input.shared));
@@ -127,7 +113,7 @@ function check(
   build: (kept: Kept) => SagaInput,
 ): Admitted {
   const refuse = (error: unknown): never => {
-    throw new Misfit(error, label, sent, label);
+    throw new Misfit(error, `the schema of ${label}`, sent, label);
   };
   try {
     const reading = sent === undefined ? readAbsent(schema, label) : read(schema, sent, label);

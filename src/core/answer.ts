@@ -69,9 +69,11 @@ export function endsWait({ status, reached }: Answer<unknown>): boolean {
   return reached === true || (status !== "running" && status !== "compensating");
 }
 
+/** Whether the saga has gone on from this step. That stays true if it fails later. */
 export function hasFinished(state: SagaState, step: string): boolean {
-  const phase = findByStep(state.tasks, step)?.phase;
-  return phase === "done" || phase === "skipped" || ((phase === "rejected" || phase === "fenced") && !state.failure);
+  const { phase, wasDone } = findByStep(state.tasks, step) ?? {};
+  const refused = phase === "rejected" || phase === "fenced";
+  return wasDone || phase === "skipped" || (refused && state.failure?.step !== step);
 }
 
 /** Enough to list a saga and to know when to wake it, without reading its journal. */

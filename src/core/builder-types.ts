@@ -8,7 +8,7 @@ import type { Nested, Signal, StepMark } from "./marks.js";
 import type { Unless } from "./misuse.js";
 import type { Failure } from "./protocol.js";
 import type { Parsed, Schema, Sent } from "./schema.js";
-import type { FieldOf } from "./sensitive.js";
+import type { ParsedField } from "./sensitive.js";
 
 type Flat<T> = { [Key in keyof T]: T[Key] } & {};
 
@@ -205,7 +205,7 @@ export interface Builder<P extends BuilderState> {
       /** Whether to go on without the signal at the timeout, with `undefined` as the result. */
       readonly optional?: Optional;
       /** Fields of the signal's data that operators must ask to see. */
-      readonly sensitive?: readonly FieldOf<NoInfer<S>>[];
+      readonly sensitive?: readonly ParsedField<NoInfer<S>>[];
     },
   ): Then<
     P,

@@ -3,7 +3,7 @@ import { SkaldError } from "./errors.js";
 import { checkName } from "./names.js";
 import { checkOptions } from "./options.js";
 import { isSchema, type Schema } from "./schema.js";
-import { type FieldOf, readSensitive } from "./sensitive.js";
+import { type ParsedField, readSensitive, type SentField } from "./sensitive.js";
 
 export type Encoding = "msgpack" | "json";
 
@@ -62,12 +62,13 @@ type CommandOf<Spec extends CommandSpec> = Command<
   Spec extends { undoable: true } ? true : false
 >;
 
-type SchemasOf<Spec extends CommandSpec> =
-  Spec["input"] | Spec["output"] | (Spec extends { rejects: infer Rejects } ? Rejects[keyof Rejects] : never);
+type JournaledField<Spec extends CommandSpec> =
+  | SentField<Spec["input"]>
+  | ParsedField<Spec["output"] | (Spec extends { rejects: infer Rejects } ? Rejects[keyof Rejects] : never)>;
 
-/** Refuses a sensitive field that none of the command's schemas has. */
+/** Refuses a sensitive field that none of the command's payloads has in a journal. */
 type WithKnownFields<Specs extends Record<string, CommandSpec>> = {
-  readonly [Name in keyof Specs]: { readonly sensitive?: readonly FieldOf<SchemasOf<Specs[Name]>>[] };
+  readonly [Name in keyof Specs]: { readonly sensitive?: readonly JournaledField<Specs[Name]>[] };
 };
 
 export interface ContractOptions {
@@ -135,4 +136,9 @@ function readLimit(owner: string, spec: LimitSpec): CommandLimit {
 /** `participant.command`, as journals and screens name it. */
 export function commandName(command: Command): string {
   return `${command.participant}.${command.name}`;
+}
+
+/** Takes what `commandName` gives. */
+export function participantOf(command: string): string {
+  return command.slice(0, command.indexOf("."));
 }

@@ -1,10 +1,12 @@
 // Keeps a transform such as euros to cents from being applied to its own result at the next hop. A Standard Schema
 // does not show its transforms, so they are recognised by what they do to samples.
+import { pathOf } from "./definition.js";
 import { formatPath, SkaldError } from "./errors.js";
 import { type Conversion, type Kept, keep } from "./kept.js";
 import { copyWith, type Path, valueAt } from "./paths.js";
 import { clonePayload, isMap, type Payload, samePayload } from "./payload.js";
 import { parse, type Schema } from "./schema.js";
+import type { SagaState } from "./state.js";
 import type { Stepwise } from "./stepwise.js";
 
 /** Each sample costs a parse. The items of a list share one, so only a map with very many keys gets this far. */
@@ -80,6 +82,22 @@ function* sample(
   return conversions;
 }
 
+/** Every transform that the saga's data has been through, and that must not meet it again. */
+export function conversionsOf({ parsing, tasks }: SagaState): readonly Conversion[] {
+  // Each sample costs a parse at every command, and the items of an `each` mostly show the same transforms.
+  const distinct = new Map<string, Conversion>();
+  for (const { step, inputParsing, parsing } of tasks) {
+    const conversions = inputParsing?.conversions ?? parsing?.conversions;
+    for (const [index, conversion] of conversions?.entries() ?? []) {
+      const [from, to] = conversion;
+      const factor = (numberIn(to) / numberIn(from)).toPrecision(2);
+      const transform = `${pathOf(step)} ${index}/${conversions?.length} ${kindOf(from)} ${kindOf(to)} ${factor}`;
+      if (!distinct.has(transform)) distinct.set(transform, conversion);
+    }
+  }
+  return [...(parsing?.conversions ?? []), ...distinct.values()];
+}
+
 /** Throws `invalid` if code that has read these conversions sends a payload to a schema that makes one of them too. */
 export function* refuseRepeat(
   schema: Schema,
@@ -123,6 +141,8 @@ function* repeats(
     copyWith(sent, change.path, kindOf(change.from) === kindOf(to) ? from : castLike(change.from, from)),
   );
   if (!probe) {
+    // "1250" to 1250n changes how an amount is written, and not its unit.
+    if (numberIn(change.from) === numberIn(change.to)) return false;
     // This schema has a bound that the sample breaks. Its result may fit, and else only the factor is left to go by.
     if (passedOn) return true;
     const second = again === undefined ? undefined : yield* tryParse(schema, copyWith(sent, change.path, result));

@@ -11,7 +11,7 @@ import { mayMigrate, onMigrate } from "./migration.js";
 import { type Payload, samePayload } from "./payload.js";
 import { type Pace, plan } from "./plan.js";
 import { firstRecordOf, hasRoomForIdleCancel } from "./receipts.js";
-import { onFailure, onReply } from "./replies.js";
+import { onAttemptFailed, onReply } from "./replies.js";
 import { isNewSignal, onSignal } from "./signals.js";
 import { haltIfFull, requireRoomToGrow } from "./size-limits.js";
 import { presentTask, type SagaState } from "./state.js";
@@ -79,7 +79,10 @@ export function requireSameInput(state: SagaState, sent: Payload): void {
   throw new SkaldError("conflict", `saga ${state.saga} was already started under this id with another input`);
 }
 
-/** The checks that need no definition, and so also hold for a saga that has ended or is held. */
+/**
+ * The checks that need no definition, and so also hold for a saga that has ended or is held. Returns whether the input is
+ * to be acted on, which a repeat or a stale one is not, and throws to refuse it.
+ */
 export function checkInput(state: SagaState, input: SagaInput): boolean {
   if (state.runId === "") return input.type === "start";
   if (firstRecordOf(state, input)) return false;
@@ -110,7 +113,7 @@ export function checkInput(state: SagaState, input: SagaInput): boolean {
 function apply(decision: Decision, definition: SagaDefinition, input: SagaInput): void {
   if (input.type === "start") onStart(decision, definition, input);
   else if (input.type === "replied") onReply(decision, definition, input);
-  else if (input.type === "failed") onFailure(decision, input);
+  else if (input.type === "failed") onAttemptFailed(decision, input);
   else if (input.type === "expired") onExpiry(decision, definition, input);
   else if (input.type === "turnCame") onTurn(decision);
   else if (input.type === "signal") onSignal(decision, definition, input);

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { type Command, commandName } from "./contract.js";
+import { definitionLabel } from "./labels.js";
 import type { Payload } from "./payload.js";
 import type { Failure } from "./protocol.js";
 import type { Schema } from "./schema.js";
@@ -137,10 +138,6 @@ export function isSaga(value: unknown): value is SagaDefinition {
   return (value as SagaDefinition | null | undefined)?.type === "skald.saga";
 }
 
-export function definitionLabel(saga: string, version: number, fingerprint: string): string {
-  return `${saga}.${version}.${fingerprint}`;
-}
-
 export function define(
   parts: Pick<
     SagaDefinition,
@@ -207,4 +204,10 @@ export function hasItemKeys(definition: SagaDefinition, name: string): boolean {
       const step = definition.paths.get(path);
       return step !== undefined && (step.kind === "each") === part.endsWith("*");
     });
+}
+
+/** Whether a saga that reaches this step has reached an undo-only step, such as a child's. */
+export function opensWithUndoOnly(node: Node | undefined): boolean {
+  if (node?.kind === "parallel") return node.steps.some(opensWithUndoOnly);
+  return node && "steps" in node ? opensWithUndoOnly(node.steps[0]) : node?.kind === "undoOnly";
 }

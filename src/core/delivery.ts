@@ -2,12 +2,12 @@
 // both drive this machine. They own the clock, the network and the queues, and it owns the rules.
 
 import prettyMs from "pretty-ms";
-import { Misfit } from "./admit.js";
 import { attemptMs, backoffMs, pollMs } from "./backoff.js";
 import { cannotFail } from "./definition.js";
 import { type Delivery, movedTo } from "./delivery-state.js";
 import { messageOf } from "./errors.js";
 import type { Expired, Failed, Replied } from "./inputs.js";
+import { Misfit } from "./misfit.js";
 import type { Op, Reply, RetryReply } from "./protocol.js";
 import { maxErrorsPerOp } from "./replies.js";
 import type { Task } from "./state.js";

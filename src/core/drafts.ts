@@ -54,6 +54,7 @@ export function copyTask(task: Task): Draft<Task> {
     extendedAt: task.extendedAt,
     output: task.output,
     parsing: task.parsing,
+    wasDone: task.wasDone,
     doneBy: task.doneBy,
     accepted: task.accepted,
     exposed: task.exposed,

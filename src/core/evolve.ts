@@ -35,10 +35,12 @@ export function fold(state: DraftState, event: SagaEvent): void {
       state.startedAt = at;
       state.deadlineAt = event.limitMs === undefined ? undefined : at + event.limitMs;
       break;
-    case "stepStarted":
-      state.tasks.push(newTask(state, event, "running"));
+    case "stepStarted": {
+      const isOnlyUndone = state.failure && (event.kind === "saga" || event.kind === "each");
+      state.tasks.push(newTask(state, event, isOnlyUndone ? "interrupted" : "running"));
       state.committed ||= event.kind === "retryable";
       break;
+    }
     case "compensationStarted": {
       const { step, code, data } = event;
       state.tasks = state.tasks.map((task) =>
@@ -143,6 +145,7 @@ function evolveTask(task: Draft<Task>, event: SagaEvent): void {
     case "stepDone":
       enter(task, "done", at).output = event.output;
       task.parsing = event.parsing;
+      task.wasDone = true;
       if (task.command !== undefined) task.doneBy ??= "participant";
       break;
     case "intervened":
@@ -223,6 +226,7 @@ function newTask(
     extendedAt: undefined,
     output: undefined,
     parsing: undefined,
+    wasDone: false,
     doneBy: undefined,
     accepted: false,
     exposed: undefined,
@@ -245,17 +249,17 @@ export function commandKey(runId: string, step: string): string {
 
 /** Deadlines stood still during the halt. A sleep did not: it ends at the time that the saga asked for. */
 function resume(state: DraftState, at: number): void {
-  const pausedMs = Math.max(0, at - (state.halt?.at ?? at));
-  state.halts = [...(state.halts ?? []), { from: at - pausedMs, to: at }];
+  const haltedMs = Math.max(0, at - (state.halt?.at ?? at));
+  state.halts = [...(state.halts ?? []), { from: at - haltedMs, to: at }];
   state.tasks = state.tasks.map((before) => {
     const task = copyTask(before);
     if (isOpen(task) && task.kind !== "sleep") {
-      task.since += pausedMs;
+      task.since += haltedMs;
       task.halts = state.halts;
     }
     return task;
   });
   if (state.halt?.code === "tooLarge") state.allowances++;
   state.halt = undefined;
-  if (state.deadlineAt !== undefined) state.deadlineAt += pausedMs;
+  if (state.deadlineAt !== undefined) state.deadlineAt += haltedMs;
 }

@@ -2,13 +2,15 @@
 
 import { commandName } from "./contract.js";
 import type { Decision } from "./decision.js";
-import type { SagaDefinition } from "./definition.js";
+import { opensWithUndoOnly, type SagaDefinition } from "./definition.js";
 import { delayOf, isDelayed } from "./delayed-start.js";
-import { messageOf, SkaldError } from "./errors.js";
+import { SkaldError } from "./errors.js";
 import type { SagaEvent } from "./events.js";
+import { Misfit } from "./misfit.js";
 import { checkId } from "./names.js";
 import { remake } from "./remaking.js";
-import type { SagaState, Task } from "./state.js";
+import { payloadsOf, type SagaState, type Task } from "./state.js";
+import { atOnce } from "./stepwise.js";
 
 /** No step of a definition can have this name. */
 export const queueStep = "(queue)";
@@ -65,9 +67,11 @@ export function placeInQueue(state: SagaState, { queue, paths, input: schema }: 
   const { id, input: value, parsing, deadlineAt } = state;
   let key: string;
   try {
-    key = checkId(queue.key({ id, input: remake(schema, { value, parsing }, "input") }), "the key");
+    const given = queue.key({ id, input: remake(schema, { value, parsing }, "input") });
+    key = checkId(atOnce(given, "its key must not be async"), "the key");
   } catch (error) {
-    throw new SkaldError("invalid", `the saga cannot be queued: ${messageOf(error)}`);
+    if (error instanceof SkaldError) throw new SkaldError("invalid", `the saga cannot be queued: ${error.message}`);
+    throw new Misfit(error, "the saga cannot be queued: its key", payloadsOf(state));
   }
   const { name, concurrency } = queue;
   return deadlineAt === undefined
@@ -89,7 +93,7 @@ export function onTurn(decision: Decision): void {
  */
 export function passQueue(decision: Decision, definition: SagaDefinition): boolean {
   const { state } = decision;
-  const hasWork = !state.failure || definition.steps[0]?.kind === "undoOnly";
+  const hasWork = !state.failure || opensWithUndoOnly(definition.steps[0]);
   if (delayOf(state)) {
     if (isDelayed(state)) return false;
     if (state.tasks.length === 1 && hasWork) joinQueue(decision, definition);

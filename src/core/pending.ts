@@ -46,6 +46,6 @@ export function commandFor(state: SagaState, task: Task, op: Op, attempt: number
   const { saga, id, failure } = state;
   const { key, step, input = null } = task;
   const ran = op === "undo" && task.doneBy === "participant" ? true : undefined;
-  const accepted = op !== "run" && task.accepted ? true : undefined;
+  const accepted = task.accepted || undefined;
   return { op, key, saga, id, step, attempt, input, failure, position: undefined, ran, accepted };
 }

@@ -1,7 +1,7 @@
 // Walks a definition against the tasks so far and starts what is due: steps going forward, undos going back.
 
 import { commandName } from "./contract.js";
-import { refuseRepeat } from "./conversions.js";
+import { conversionsOf, refuseRepeat } from "./conversions.js";
 import type { Decision } from "./decision.js";
 import {
   type ChildStep,
@@ -11,20 +11,22 @@ import {
   type FailStep,
   type FirstOfStep,
   type Node,
+  opensWithUndoOnly,
   type SagaCode,
   type SagaDefinition,
   type Step,
 } from "./definition.js";
+import { startStep } from "./delayed-start.js";
 import { SkaldError } from "./errors.js";
 import { failureOf } from "./fallbacks.js";
 import { type Conversion, type Kept, keep, type Parsing } from "./kept.js";
 import { passQueue, queueStep } from "./key-queue.js";
 import { withCopies } from "./lazy-copy.js";
+import { Misfit } from "./misfit.js";
 import { checkId } from "./names.js";
 import { type Payload, toOptionalPayload, toPayload } from "./payload.js";
 import { QuietItems } from "./quiet-items.js";
 import { read } from "./reading.js";
-import { atOnce } from "./remaking.js";
 import type { Schema } from "./schema.js";
 import {
   alternativesScope,
@@ -38,9 +40,9 @@ import {
 } from "./scope.js";
 import { haltAsTooLarge, limitReached, Outgrown } from "./size-limits.js";
 import { lengthOfSleep } from "./sleeps.js";
-import { conversionsOf, payloadsOf, type Task } from "./state.js";
+import { payloadsOf, type Task } from "./state.js";
 import { findByStep } from "./step-index.js";
-import { drive } from "./stepwise.js";
+import { atOnce, drive } from "./stepwise.js";
 import { describeThrown } from "./thrown.js";
 
 export const maxItems = 1000;
@@ -88,7 +90,7 @@ export function plan(decision: Decision, definition: SagaDefinition, pace?: Pace
       haltAsTooLarge(decision, walk.step);
       return;
     }
-    const detail = describeThrown(error, payloadsOf(decision.state));
+    const detail = error instanceof Misfit ? error.detail : describeThrown(error, payloadsOf(decision.state));
     decision.halt(walk.step, "threw", `the saga's code failed at ${walk.step}: ${detail}`);
   }
 }
@@ -261,13 +263,14 @@ class Walk {
       return together(steps.length, node.concurrency, (index) => this.#compensate(steps.at(-1 - index) as Node, place));
     }
     const step = place.scope.prefix + node.name;
-    const task = this.#quiet.task(step);
+    let task = this.#quiet.task(step);
     if (node.kind === "undoOnly") {
       if (task) return task.phase === "done";
       this.enter(step);
       this.#send(node, step, place);
       return false;
     }
+    if (!task && this.#wouldHaveReached(node, place)) task = this.#start(node, step, place);
     if (!task || task.phase === "skipped") return true;
     if (node.kind === "saga") return this.compensate(childScope(this.#decision.state.id, node, task));
     if (node.kind === "firstOf") return this.compensate(alternativesScope(place, node, task));
@@ -282,6 +285,13 @@ class Walk {
       this.#decision.emit({ type: "undoStarted", step, limitMs: node.retryForMs ?? this.#decision.rules.retryForMs });
     }
     return false;
+  }
+
+  /** A saga that turns back in its delay or its queue owes the undo-only steps that it would have reached at once without them. */
+  #wouldHaveReached(node: Step, { scope, index }: Place): boolean {
+    const failedAt = this.#decision.state.failure?.step;
+    if ((failedAt !== startStep && failedAt !== queueStep) || !opensWithUndoOnly(node)) return false;
+    return scope.nodes.slice(0, index).every(({ kind }) => kind === "undoOnly");
   }
 
   #call(code: SagaCode, place: Place): unknown {

@@ -39,7 +39,7 @@ export interface CommandMessage {
   readonly position?: LogPosition;
   /** On an undo: the journal has the step as done, so a barrier without its row has lost it. */
   readonly ran?: boolean;
-  /** On an undo or a settle: the participant has answered `pending`, so a barrier without its row has lost it. */
+  /** The participant has answered `pending`, so a barrier without its row has lost it. */
   readonly accepted?: boolean;
 }
 

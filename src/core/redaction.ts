@@ -20,7 +20,8 @@ export class Redactor {
   hasHidden = false;
   readonly #fields: readonly string[][];
   readonly #values = new Set<unknown>();
-  /** The beginnings of those values, as `plainOf` spells them. */
+  /** Those values as `plainOf` spells them, and their beginnings. */
+  readonly #plainValues = new Set<string>();
   readonly #prefixes = new Set<string>();
   #mask: Mask | undefined;
 
@@ -49,7 +50,7 @@ export class Redactor {
     if (!isMap(value)) return value;
     const entries = Object.entries(value).map(([key, part], index) => [
       // A key that only contains a value is taken for the name of a field.
-      this.#values.has(key) ? `${this.payload(key)}${index + 1}` : key,
+      this.#plainValues.has(plainOf(key)) ? `${this.payload(key)}${index + 1}` : key,
       this.payload(part, [...path, key]),
     ]);
     return Object.fromEntries(entries);
@@ -70,6 +71,7 @@ export class Redactor {
     const plain = plainOf(value);
     if (!plain) return;
     this.#values.add(value);
+    this.#plainValues.add(plain);
     this.#prefixes.add(plain.slice(0, prefixLength));
     this.#mask = undefined;
   }

@@ -1,13 +1,12 @@
 // Gives saga code the parts of a parsed value that no journal can hold, by running the schema again.
 
 import { findStep, type SagaDefinition, type Step } from "./definition.js";
-import { SkaldError } from "./errors.js";
 import { type Kept, likenessesIn, type Parsing, restore } from "./kept.js";
 import { clonePayload, type Payload, samePayload } from "./payload.js";
 import { parseKeptAgain, type Reading } from "./reading.js";
 import type { Schema } from "./schema.js";
 import type { SagaState } from "./state.js";
-import { drive, isThenable } from "./stepwise.js";
+import { atOnce, drive, isThenable } from "./stepwise.js";
 
 interface Fetched {
   readonly parsed: unknown;
@@ -35,14 +34,6 @@ export function remake(schema: Schema, kept: Kept, label: string): unknown {
   }
   const parsed = drive(parseKeptAgain(schema, parsing.sent, kept, label));
   return restore(kept, atOnce(parsed, "a schema that was synchronous for this payload is not any more"));
-}
-
-/** Throws `problem` for a promise. */
-export function atOnce<T>(result: T | Promise<T>, problem: string): T {
-  if (!isThenable(result)) return result as T;
-  // Left alone, its rejection would end the process.
-  result.then(undefined, () => {});
-  throw new SkaldError("invalid", problem);
 }
 
 export function rememberLate(reading: Reading): Reading {

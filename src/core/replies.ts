@@ -69,7 +69,10 @@ export function stuckCause(task: Task, otherwise: LetterCause): LetterCause {
   return task.phase === "settling" ? "settleFailed" : otherwise;
 }
 
-export function onFailure(decision: Decision, { key, op, attempt, message, code = "failed", final }: Failed): void {
+export function onAttemptFailed(
+  decision: Decision,
+  { key, op, attempt, message, code = "failed", final }: Failed,
+): void {
   const task = taskAwaiting(decision.state, key, op);
   if (!task || task.stuck) return;
   if (final) {

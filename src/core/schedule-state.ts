@@ -1,7 +1,7 @@
 // What a schedule has done so far, and the rules for its ticks. A change gives a new state, and no change the same one.
 import { Ticks } from "./cron.js";
 import type { Author } from "./inputs.js";
-import type { Terms } from "./schedule.js";
+import { type Terms, tickId } from "./schedule.js";
 
 /** One saga of a schedule. An operator's has `by`. */
 export interface Run extends Author {
@@ -70,14 +70,31 @@ export function withTerms(state: ScheduleState, terms: Terms, engineSince: numbe
  * if this state comes from a backup.
  */
 export function dropLateTicks(state: ScheduleState, ticks: Ticks, provableFrom: number, now: number): ScheduleState {
-  if (state.paused) return skipUpTo(state, ticks, now, { why: "paused", at: now });
   const first = ticks.after(state.doneUpTo);
   if (first > now) return state;
+  const listed = state.skipped.find(({ why, from, to }) => why === "paused" && from <= first && first <= to);
+  if (listed) return { ...state, doneUpTo: listed.to };
+  if (state.paused) return owesTicks(state, ticks) ? state : skipUpTo(state, ticks, now, { why: "paused", at: now });
   const { missed, graceMs } = state.terms;
   const keptFrom =
     missed === "all" ? first : Math.min(now - graceMs, missed === "latest" ? ticks.lastUpTo(now, first) : now);
   const recent = skipUpTo(state, ticks, keptFrom - 1, { why: "missed", at: now });
   return skipUpTo(recent, ticks, provableFrom - 1, { why: "tooOld", at: now });
+}
+
+/** Whether a paused schedule is still to start ticks from before its pause. */
+function owesTicks({ paused, terms, doneUpTo }: ScheduleState, ticks: Ticks): boolean {
+  return !!paused && terms.missed === "all" && ticks.after(doneUpTo) <= paused.at;
+}
+
+/** Ticks that are owed stay so. Those of the pause are then listed ahead of `doneUpTo`, which passes them when it gets there. */
+export function resumed(state: ScheduleState, now: number): ScheduleState {
+  if (!state.paused) return state;
+  const ticks = new Ticks(state.terms.cron, state.terms.timeZone);
+  const cause = { why: "paused", at: now } as const;
+  if (!owesTicks(state, ticks)) return { ...skipUpTo(state, ticks, now, cause), paused: undefined };
+  const { skipped } = skipUpTo({ ...state, doneUpTo: state.paused.at }, ticks, now, cause);
+  return { ...state, skipped, paused: undefined };
 }
 
 export function skipUpTo(
@@ -89,10 +106,25 @@ export function skipUpTo(
   const from = ticks.after(state.doneUpTo);
   if (from > limit) return state;
   const to = ticks.lastUpTo(limit, from);
+  return { ...withSkip(state, { ...cause, ...stretchOf(ticks, from, to) }, state.doneUpTo), doneUpTo: to };
+}
+
+function stretchOf(ticks: Ticks, from: number, to: number): Pick<Skip, "from" | "to" | "count" | "more"> {
   let [count, counted] = [1, from];
   for (; counted < to && count < maxCounted; count++) counted = ticks.after(counted);
-  const skip = { ...cause, from, to, count, more: counted < to || undefined };
-  return { ...withSkip(state, skip, state.doneUpTo), doneUpTo: to };
+  return { from, to, count, more: counted < to || undefined };
+}
+
+/** A tick that has been made up for is skipped no more, or it could be made up for again once its saga is forgotten. */
+function withoutTick({ skipped, terms }: ScheduleState, tick: number): Skip[] {
+  const ticks = new Ticks(terms.cron, terms.timeZone);
+  return skipped.flatMap((skip) => {
+    const { from, to } = skip;
+    if (tick < from || tick > to) return skip;
+    const later = tick < to ? [stretchOf(ticks, Math.min(ticks.after(tick), to), to)] : [];
+    const earlier = tick > from ? [stretchOf(ticks, from, ticks.lastUpTo(tick - 1, from))] : [];
+    return [...later, ...earlier].map((stretch) => ({ ...skip, ...stretch }));
+  });
 }
 
 function withSkip(state: ScheduleState, skip: Skip, previousTick: number): ScheduleState {
@@ -111,8 +143,15 @@ export function withStarted(state: ScheduleState, id: string): ScheduleState {
     ...state,
     starting: undefined,
     started: [run, ...started].slice(0, maxKept),
+    skipped:
+      run.by !== undefined && id === tickId(state.terms.name, run.tick) ? withoutTick(state, run.tick) : state.skipped,
     triggered: run.by === undefined ? triggered : [run, ...triggered].slice(0, maxKept),
   };
+}
+
+/** Those that may not have ended. A tick's saga began after all before it, but an operator's may have begun beside them. */
+export function latestRuns({ started }: ScheduleState): readonly Run[] {
+  return started.slice(0, started.findIndex(({ by }) => by === undefined) + 1 || undefined);
 }
 
 /** The saga that is `starting` has not started, and never will. */

@@ -1,6 +1,6 @@
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import { formatPath, messageOf, SkaldError } from "./errors.js";
-import { handleDroppedPromises } from "./zod-promises.js";
+import { validateWithZod } from "./zod-promises.js";
 
 /** Any Standard Schema: zod, valibot, arktype and others. */
 export type Schema<In = unknown, Out = In> = StandardSchemaV1<In, Out>;
@@ -43,8 +43,7 @@ export function pathsRefused(schema: Schema, value: unknown): PropertyKey[][] | 
 
 function validate(schema: Schema, value: unknown): ReturnType<Schema["~standard"]["validate"]> {
   const standard = schema["~standard"];
-  if (standard.vendor === "zod") handleDroppedPromises(schema);
-  return standard.validate(value);
+  return standard.vendor === "zod" ? validateWithZod(schema, () => standard.validate(value)) : standard.validate(value);
 }
 
 function keysOf({ path = [] }: StandardSchemaV1.Issue): PropertyKey[] {

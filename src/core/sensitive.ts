@@ -16,7 +16,11 @@ type PathIn<T, Depth extends unknown[] = []> = unknown extends T
           : never;
 
 /** A field's path, such as `card.number`. Arrays are passed through, and `*` stands for any one key. */
-export type FieldOf<S> = S extends Schema ? PathIn<Sent<S>> | PathIn<Parsed<S>> : never;
+export type FieldOf<S> = SentField<S> | ParsedField<S>;
+
+// Most payloads are stored in one form only, and a name that only the other form has would hide nothing.
+export type SentField<S> = S extends Schema ? PathIn<Sent<S>> : never;
+export type ParsedField<S> = S extends Schema ? PathIn<Parsed<S>> : never;
 
 export function readSensitive(owner: string, fields: unknown): readonly string[] | undefined {
   if (fields === undefined) return undefined;

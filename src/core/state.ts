@@ -1,7 +1,7 @@
 import type { CauseCode } from "./causes.js";
-import { pathOf, type TaskKind } from "./definition.js";
+import type { TaskKind } from "./definition.js";
 import type { HaltCause, Intervened, SettleCode } from "./events.js";
-import type { Conversion, Parsing } from "./kept.js";
+import type { Parsing } from "./kept.js";
 import type { Payload } from "./payload.js";
 import type { DeadLetter, EndStatus, Failure, LetterCause, Op, Status } from "./protocol.js";
 import type { Reason } from "./reasons.js";
@@ -50,6 +50,8 @@ export interface Task {
   readonly output: Payload | undefined;
   /** Of its output, or of its rejection's data. */
   readonly parsing: Parsing | undefined;
+  /** It stays true while the step is undone, and after that. */
+  readonly wasDone: boolean;
   /** Whose word the step was done on. Only a participant's own verdict proves that its barrier has a row. */
   readonly doneBy: "participant" | "operator" | undefined;
   /** Whether the participant has ever answered `pending`, and so has a row. */
@@ -106,6 +108,7 @@ export interface SagaState {
   readonly committed: boolean;
   /** Set once compensation has begun. */
   readonly failure: Failure | undefined;
+  /** Set while the whole saga is stuck, as when its code threw. A task that is `stuck` holds up only what follows it. */
   readonly halt: (Reason & { readonly step: string; readonly cause: HaltCause; readonly at: number }) | undefined;
   readonly signals: readonly KeptSignal[];
   readonly interventions: readonly KeptIntervention[] | undefined;
@@ -185,20 +188,6 @@ export function taskAwaiting(state: SagaState, key: string, op: Op): Task | unde
 /** The task that best says where the saga is: the first stuck one, else the first open one. */
 export function presentTask(state: SagaState): Task | undefined {
   return state.tasks.find((task) => task.stuck) ?? state.tasks.find(isOpen);
-}
-
-/** Every transform that the saga's data has been through, and that must not meet it again. */
-export function conversionsOf({ parsing, tasks }: SagaState): readonly Conversion[] {
-  let found = parsing?.conversions ?? [];
-  // The items of an `each` share their schemas, so one speaks for all.
-  let paths: Set<string> | undefined;
-  for (const { step, inputParsing, parsing } of tasks) {
-    const conversions = inputParsing?.conversions ?? parsing?.conversions;
-    if (!conversions || paths?.has(pathOf(step))) continue;
-    paths = (paths ?? new Set<string>()).add(pathOf(step));
-    found = [...found, ...conversions];
-  }
-  return found;
 }
 
 /** All of the users' data that the saga holds. */

@@ -1,6 +1,7 @@
 // zod starts an asynchronous refinement and then drops its promise: always in the first, synchronous try of `validate`,
 // and whenever an earlier refinement of the same value has failed. If that promise rejects, the process ends. The
 // standard gives no hold on it, so the functions that make such promises are wrapped where zod keeps them.
+// zod also answers with a promise when a synchronous function throws, and those wrappers tell the two apart.
 
 type Members = Record<string, unknown>;
 
@@ -21,8 +22,27 @@ const maxNodes = 10_000;
 const prepared = new WeakSet<object>();
 const wrappers = new WeakSet<object>();
 
+/** What the user's functions have done in the validation that is under way. */
+let observed: { promised?: true; threw?: { error: unknown } } | undefined;
+
+/** Gives a promise only for a schema that is asynchronous, and throws what a synchronous one throws. */
+export function validateWithZod<Result>(schema: object, validate: () => Result): Result {
+  handleDroppedPromises(schema);
+  const outer = observed;
+  const own: typeof observed = {};
+  observed = own;
+  try {
+    const result = validate();
+    if (!(result instanceof Promise) || own.promised || !own.threw) return result;
+    result.catch(() => {});
+    throw own.threw.error;
+  } finally {
+    observed = outer;
+  }
+}
+
 /** No result changes: whoever awaits one of these promises still gets its rejection. */
-export function handleDroppedPromises(schema: object): void {
+function handleDroppedPromises(schema: object): void {
   if (prepared.has(schema)) return;
   const nodes = new Set<ZodNode>([schema]);
   let transforms = false;
@@ -41,19 +61,26 @@ export function handleDroppedPromises(schema: object): void {
   }
   // A transform's promise is passed up through the schemas around it, and any of them may drop it.
   for (const node of transforms ? nodes : []) {
-    wrap(node._zod, "parse");
-    wrap(node._zod, "run");
+    wrap(node._zod, "parse", false);
+    wrap(node._zod, "run", false);
   }
   prepared.add(schema);
 }
 
-function wrap(holder: unknown, name: string): void {
+function wrap(holder: unknown, name: string, isUsers = true): void {
   const original = (holder as Members | undefined)?.[name];
   if (typeof original !== "function" || wrappers.has(original)) return;
   const wrapper = function (this: unknown, ...parameters: unknown[]): unknown {
-    const result = original.apply(this, parameters);
-    if (result instanceof Promise) result.catch(() => {});
-    return result;
+    try {
+      const result = original.apply(this, parameters);
+      if (!(result instanceof Promise)) return result;
+      if (observed) observed.promised = true;
+      result.catch(() => {});
+      return result;
+    } catch (error) {
+      if (observed && isUsers) observed.threw = { error };
+      throw error;
+    }
   };
   wrappers.add(wrapper);
   Reflect.set(holder as Members, name, wrapper);

@@ -1,3 +1,4 @@
+import { participantOf } from "../core/contract.js";
 import { isLost, isStandIn } from "../core/lost.js";
 import { presentTask, type SagaState } from "../core/state.js";
 import type { Advice, Explanation } from "./explanation.js";
@@ -34,7 +35,7 @@ function whileServed({ saga, id, version, listeners, stuckSteps, lastError }: Ex
     return { text: "to let the saga grow by as much again", command: retry, otherwise: undo };
   }
   if (state.halt) return { text: "mend the saga's code and deploy it, then", command: retry };
-  const absent = listeners.filter(({ listening }) => listening === "no").map(({ command }) => command.split(".")[0]);
+  const absent = listeners.filter(({ listening }) => listening === "no").map(({ command }) => participantOf(command));
   const start = absent.length > 0 ? `start the ${[...new Set(absent)].join(" and the ")} participant` : undefined;
   const task = presentTask(state);
   const [stuck] = stuckSteps;

@@ -1,9 +1,11 @@
 // Whether an engine with some definitions may take the place of those that run now.
+
 import { Definitions } from "../actors/definitions.js";
 import { conflictBetween } from "../actors/deploy-checks.js";
 import { defaultLimits } from "../core/decision.js";
 import type { SagaDefinition } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
+import { splitLabel } from "../core/labels.js";
 import { standInVersion } from "../core/lost.js";
 import { readLabels, readLastDeploy } from "../persistence/catalog.js";
 import type { Bus } from "../transport/bus.js";
@@ -31,8 +33,8 @@ export interface DeployCheck {
 }
 
 const partsOf = (label: string): { saga: string; version: number } => {
-  const [saga = "", version] = label.split(".");
-  return { saga, version: Number(version) };
+  const { saga, version } = splitLabel(label);
+  return { saga, version };
 };
 
 /** Throws unless it has seen the catalog and every partition whole. */

@@ -1,10 +1,12 @@
 // Answers "where is this saga, why, and what do I do?"
+
 import { defaultWarnAfterMs } from "../actors/engine.js";
 import { fullAnswerOf, isStalled, summaryOf } from "../core/answer.js";
-import { definitionLabel, type Outline } from "../core/definition.js";
+import type { Outline } from "../core/definition.js";
 import { erasureIn } from "../core/erasure.js";
 import { SkaldError } from "../core/errors.js";
 import { replay } from "../core/evolve.js";
+import { definitionLabel } from "../core/labels.js";
 import { isLost } from "../core/lost.js";
 import { deadlinePausedMs, noPauses, pausedMs } from "../core/pauses.js";
 import { pending } from "../core/pending.js";

@@ -3,6 +3,7 @@ import type { EngineReport, PartitionReport } from "../actors/surveys.js";
 import { sagaIn } from "../choreography/event-type.js";
 import { readFlows } from "../choreography/streams/flows.js";
 import { SkaldError } from "../core/errors.js";
+import { splitLabel } from "../core/labels.js";
 import { standInVersion } from "../core/lost.js";
 import { readNotices } from "../persistence/notices.js";
 import type { Bus } from "../transport/bus.js";
@@ -52,13 +53,12 @@ export async function checkHealth(bus: Bus): Promise<Health> {
   const { engines } = layout;
   const labels = new Set([...engines.flatMap(({ definitions }) => definitions), ...tallies.map(({ label }) => label)]);
   const versions = [...labels]
-    .filter((label) => Number(label.split(".")[1]) !== standInVersion)
+    .filter((label) => splitLabel(label).version !== standInVersion)
     .sort((a, b) => a.localeCompare(b, "en", { numeric: true }))
     .map((label) => {
-      const [saga, version, fingerprint] = label.split(".") as [string, string, string];
       const live = sum(tallies.filter((tally) => tally.label === label));
       const loaded = engines.filter(({ definitions }) => definitions.includes(label));
-      return { saga, version: Number(version), fingerprint, live, engines: loaded.length };
+      return { ...splitLabel(label), live, engines: loaded.length };
     });
   const groups = groupsOf(tallies);
   const pauses = await findPauses(bus);

@@ -38,7 +38,8 @@ export async function readJournal(
   { reveal }: RevealOptions = {},
 ): Promise<Journal> {
   const journal = await readClearJournal(bus, saga, id);
-  const fields = reveal ? [] : await readSensitiveFields(bus, saga);
+  const versions = journal.events.flatMap((event) => ("version" in event ? event.version : []));
+  const fields = reveal ? [] : await readSensitiveFields(bus, saga, versions);
   if (fields.length === 0) return journal;
   const redactor = redactorOf(journal, fields);
   const events = journal.events.map((event) => redactEvent(redactor, event));
@@ -56,7 +57,7 @@ export async function maskAnswer<Shown extends Answer<unknown>>(bus: Bus, answer
   if (output === undefined && failure?.data === undefined && !exposed) return answer;
   let redactor: Redactor;
   try {
-    const fields = await readSensitiveFields(bus, saga);
+    const fields = await readSensitiveFields(bus, saga, [answer.version]);
     if (fields.length === 0) return answer;
     redactor = await readRedactor(bus, saga, id, fields);
   } catch {

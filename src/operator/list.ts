@@ -1,6 +1,7 @@
 import type { Outline } from "../core/definition.js";
 import { pathOf } from "../core/definition.js";
 import { SkaldError } from "../core/errors.js";
+import { splitLabel } from "../core/labels.js";
 import { checkId, checkName, sagaKey } from "../core/names.js";
 import type { Manifest } from "../persistence/archive/manifests.js";
 import type { CatalogEntry } from "../persistence/catalog.js";
@@ -210,7 +211,7 @@ function mayMatch({
 export function groupsOf(tallies: readonly Tally[]): Group[] {
   const groups = new Map<string, Group>();
   for (const { label, status, step, count } of tallies) {
-    const saga = label.slice(0, label.indexOf("."));
+    const { saga } = splitLabel(label);
     const key = `${saga} ${status} ${step}`;
     groups.set(key, { saga, status, step, count: count + (groups.get(key)?.count ?? 0) });
   }

@@ -2,6 +2,7 @@ import type { Ref } from "nact";
 import type { Logger } from "pino";
 import { messageOf } from "../core/errors.js";
 import { mayTakePlace } from "../core/fair-share.js";
+import { isSameOwner } from "../core/log-position.js";
 import { type Payload, toPayload } from "../core/payload.js";
 import type { CommandMessage, Reply } from "../core/protocol.js";
 import { retryReply } from "../core/retry-reply.js";
@@ -123,9 +124,12 @@ export class ParticipantActor {
   }
 
   #handle(request: CommandRequest): void {
-    const { command } = request;
     const message = this.#read(request);
-    if (!message) return;
+    if (message) this.#begin(request, message);
+  }
+
+  #begin(request: CommandRequest, message: CommandMessage): void {
+    const { command } = request;
     // Even if it is turned away as busy: that is when the runs that nobody wants are most in the way.
     if (message.op !== "run") {
       const givenUp = this.#running.get(opName(command, { ...message, op: "run" }));
@@ -139,6 +143,15 @@ export class ParticipantActor {
     // A repeat joins the attempt at work: it would only tie up a connection, or call the provider twice at once.
     const earlier = this.#running.size > 0 ? this.#running.get(opName(command, message)) : undefined;
     if (earlier) {
+      // A new owner takes a verdict as proof that its log has been checked.
+      const admitting = !fromSameOwner(earlier.message, message) && this.#witness.admit(message);
+      if (admitting) {
+        admitting.then(
+          () => this.#begin(request, message),
+          (error) => this.#answer(request, retryReply(error)),
+        );
+        return;
+      }
       earlier.requests.push(request);
       this.#count(earlier, 1);
       return;
@@ -240,6 +253,10 @@ export class ParticipantActor {
     request.answer(reply);
     if (--this.#unanswered === 0) this.#onIdle?.();
   }
+}
+
+function fromSameOwner({ position: a }: CommandMessage, { position: b }: CommandMessage): boolean {
+  return a && b ? isSameOwner(a, b) : a === b;
 }
 
 function payloadOrNull(sent: unknown): Payload {

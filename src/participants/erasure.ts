@@ -1,5 +1,6 @@
 // A process of participants' share of an erasure: the saga's rows, and what its subscribers have noted of its end.
 import { endedTopics } from "../choreography/event-type.js";
+import type { Flow } from "../choreography/flow.js";
 import type { EventService } from "../choreography/service.js";
 import { commandName } from "../core/contract.js";
 import type { Remnant } from "../core/erasure.js";
@@ -28,6 +29,8 @@ export interface EraseQuestion {
   readonly searched: readonly string[];
 }
 
+export type ErasedRun = Omit<EraseQuestion, "process">;
+
 export interface EraseAnswer {
   readonly remnants: readonly Omit<Remnant, "saga" | "id">[];
   /** The commands of which it has a row of the saga, whether it still serves them or not. */
@@ -52,7 +55,10 @@ export function answerErasures(bus: Bus, served: Served): () => void {
     const remnants = [];
     const found = new Set<string>();
     for (const [participant, { service }] of served) {
-      remnants.push(...(await emptyRows(bus, participant, question, found)), ...sentOn(participant, question));
+      remnants.push(
+        ...(await emptyRows(bus, participant, question, found)),
+        ...sentOn(participant[serving].registry.flow, question),
+      );
       await service?.eraseEnd(question.saga, question.id, question.runId);
     }
     return { remnants, found: [...found] };
@@ -90,7 +96,7 @@ async function emptyRows(
   });
 }
 
-function commandsOf(participant: string, { rows, searched }: EraseQuestion): string[] {
+function commandsOf(participant: string, { rows, searched }: ErasedRun): string[] {
   const commands = new Set([...rows.map(({ command }) => command), ...searched]);
   return [...commands].filter((command) => command.startsWith(`${participant}.`));
 }
@@ -105,10 +111,9 @@ async function* allRows(ledger: Ledger, scope: RowScope): AsyncGenerator<RowSumm
 }
 
 /** What the handlers that have had the saga's data may have passed on. */
-function sentOn(participant: Participant, question: EraseQuestion): EraseAnswer["remnants"] {
-  const { name } = participant;
+export function sentOn({ participant: name, reactions }: Flow, question: ErasedRun): EraseAnswer["remnants"] {
   const commands = commandsOf(name, question);
-  return participant[serving].registry.flow.reactions.flatMap(({ on = "", command, publishes, starts }) => {
+  return reactions.flatMap(({ on = "", command, publishes, starts }) => {
     const sent = [...publishes, ...starts.map(({ saga }) => `the saga ${saga}`)];
     const hadData = commands.includes(`${name}.${command}`) || endedTopics(question.saga).includes(on);
     if (!hadData || sent.length === 0) return [];

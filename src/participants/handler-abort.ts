@@ -15,12 +15,13 @@ export class HandlerAbort {
     return this.#controller.signal;
   };
 
+  /** A store asks this just before it begins the attempt, and drops the attempt if it gets an error. */
   readonly unwanted = (): Error | undefined => {
     this.shed = this.#givenUp;
     return this.shed ? new AttemptError("stale", "the saga gave this run up while it waited for its turn") : undefined;
   };
 
-  /** Only this ends a run that is still waiting. After `handlerTimeout`, the next attempt needs its verdict. */
+  /** Also drops a run that has not begun. A mere `abort`, as after `handlerTimeout`, does not, since the saga still wants its verdict. */
   giveUp(reason: string): void {
     this.#givenUp = true;
     this.abort(reason);

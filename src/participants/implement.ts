@@ -105,7 +105,7 @@ function build<C extends Contract, Tx>(
         return entry.barrier.handle(
           message,
           claim(entry.fullName, message, options.namespace ?? "skald", now),
-          options,
+          message.failure ? { ...options, payloads: [options.payloads, message.failure.data] } : options,
         );
       },
       (error) => {

@@ -57,6 +57,7 @@ export class Replica {
   #joining: Promise<void> | undefined;
   #serving = false;
   #refusal: SkaldError | undefined;
+  #onAdmitted: () => void = () => {};
   #onRefused: (refusal: SkaldError) => void = () => {};
 
   constructor(bus: Bus, participant: Participant) {
@@ -78,14 +79,28 @@ export class Replica {
     return this.#refusal;
   }
 
+  /** Why it takes no work, if it does not. */
+  get problem(): string | undefined {
+    if (this.#refusal) return "does not share its replicas' database";
+    return this.#serving ? undefined : "has not been compared with its replicas";
+  }
+
   /** Gives a promise only until the replica has been compared with the others. Any failure but a refusal may pass. */
   admit(): Promise<void> | undefined {
     if (this.#refusal) return Promise.reject(this.#refusal);
     if (this.#serving) return;
-    this.#joining ??= this.#join().finally(() => {
-      this.#joining = undefined;
-    });
+    this.#joining ??= this.#join()
+      .then(() => this.#onAdmitted())
+      .finally(() => {
+        this.#joining = undefined;
+      });
     return this.#joining;
+  }
+
+  /** Calls back once the replica has been compared with the others, which may be now. */
+  whenAdmitted(listener: () => void): void {
+    if (this.#serving) listener();
+    else this.#onAdmitted = listener;
   }
 
   stop(): void {
@@ -104,16 +119,19 @@ export class Replica {
     const asking = this.#ask({});
     void this.#bus.flush();
     this.#subscription ??= this.#bus.subscribe(this.#subject, (message) => this.#hear(message));
+    let other: Recognition | undefined;
     try {
-      // All that are serving share one database, so the first to answer speaks for them.
-      if ((await asking) && !(await this.#compare(undefined))) {
-        throw new SkaldError("unavailable", "the other replicas have not said whether they share this database");
-      }
+      other = await asking;
     } catch (error) {
+      // The broker's permissions forbid the question, so no repeat would be answered.
       if (!(error instanceof SkaldError && error.code === "invalid")) throw error;
       const details = { participant: this.#participant, error: error.message };
       this.#bus.logger.error(details, "it cannot be checked that the replicas share one database");
       return this.#serveUnchecked();
+    }
+    // All that are serving share one database, so the first to answer speaks for them.
+    if (other && !(await this.#compare(undefined))) {
+      throw new SkaldError("unavailable", "the other replicas have not said whether they share this database");
     }
     if (this.#refusal) throw this.#refusal;
     this.#serving = true;

@@ -130,13 +130,12 @@ export async function startParticipants(
   const health = (): EventReport[] => [...served.values()].flatMap(({ service }) => service?.health() ?? []);
   stopping.signal.addEventListener("abort", answerEventSurveys(bus, registries, health));
   for (const opening of openings.values()) void opening.persist(stopping.signal);
-  for (const service of services.values()) service.start();
+  // An event that is handled in the wrong database is acknowledged all the same.
+  for (const [participant, replica] of admitted) replica.whenAdmitted(() => served.get(participant)?.service?.start());
   await bus.flush();
   for (const [participant, replica] of admitted) {
     const hindrance = (): string | undefined =>
-      replica.refusal
-        ? "does not share its replicas' database"
-        : (openings.get(participant)?.problem ?? services.get(participant)?.problem);
+      openings.get(participant)?.problem ?? replica.problem ?? services.get(participant)?.problem;
     monitor?.require(`participant ${participant.name}`, bus, () =>
       stopping.signal.aborted ? "is stopping" : hindrance(),
     );

@@ -34,9 +34,13 @@ async function* archivedSagas({ archive, log }: PartitionStore): AsyncGenerator<
 
 /** An erasure deletes a saga's letters for good. */
 function raisedBy(entry: StoredSaga): readonly DeadLetter[] {
-  if (unreadable(entry) !== undefined) return [];
-  const events = eventsIn(entry.journal);
-  if (!events.some(({ type }) => type === "letterRaised") || erasureIn(events)) return [];
   const { saga, id } = splitSagaKey(entry.key);
-  return lettersRaised(saga, id, events);
+  try {
+    const events = eventsIn(entry.journal);
+    // Few journals have a letter, and only those are replayed.
+    if (!events.some(({ type }) => type === "letterRaised") || erasureIn(events)) return [];
+    return unreadable(entry) === undefined ? lettersRaised(saga, id, events) : [];
+  } catch {
+    return [];
+  }
 }

@@ -1,10 +1,10 @@
 // Sagas whose journals are lost, behind or unreadable. Each shows as stuck, and keeps its id.
 import { hash, randomBytes } from "node:crypto";
 import { summaryOf } from "../core/answer.js";
-import { definitionLabel } from "../core/definition.js";
 import { messageOf } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
 import { replay } from "../core/evolve.js";
+import { definitionLabel } from "../core/labels.js";
 import { lostEvents, standInEvents } from "../core/lost.js";
 import { splitSagaKey } from "../core/names.js";
 import { pending } from "../core/pending.js";

@@ -1,8 +1,8 @@
 import type { Summary } from "../core/answer.js";
-import { definitionLabel } from "../core/definition.js";
 import type { Erasure } from "../core/erasure.js";
 import { SkaldError } from "../core/errors.js";
 import type { SagaEvent } from "../core/events.js";
+import { definitionLabel } from "../core/labels.js";
 import { isStandIn } from "../core/lost.js";
 import type { ArchiveHead, Audited } from "../core/page-links.js";
 import type { LogPosition } from "../core/protocol.js";

@@ -178,7 +178,8 @@ function rowOf(entry: Snapshot, stalled: boolean, wanted: string | undefined): L
   return {
     ...splitSagaKey(entry.key),
     version: state.version,
-    status: lost ? "stuck" : entry.status,
+    // Even of one that is unreadable and not yet marked as stuck, since the next page begins at the place that this gives.
+    status: entry.status,
     stalled,
     planned,
     step: step || undefined,

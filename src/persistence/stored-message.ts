@@ -71,7 +71,7 @@ export interface RecordOptions {
   readonly advice?: string;
 }
 
-/** A subject's one message, in a stream that can be made again if it is gone. */
+/** A subject's one message. A damaged one throws, unless the reader `rewrites` it. */
 export async function readRecord(
   bus: Bus,
   stream: string,

@@ -47,3 +47,8 @@ export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefin
     work.then(resolve, reject).finally(() => signal?.removeEventListener("abort", giveUp));
   });
 }
+
+/** Resolves once all that is ready to run has run, and before any timer or socket is looked at. */
+export function endOfTurn(): Promise<void> {
+  return new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
+}

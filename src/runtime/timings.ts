@@ -22,7 +22,7 @@ export const defaultTimings = {
 
   /** A write that has failed for less than this is probably waiting for a new stream leader, and will go through. */
   logPatienceMs: 2000,
-  /** A leader that was just deposed can show an old head. One that shows it for this long has lost writes. */
+  /** A leader that was just deposed can show an old head. This much time is allowed for the election of one that does not. */
   logBehindMs: 20_000,
   /** How often an owner trims its log and its archive. */
   maintainEveryMs: 3000,

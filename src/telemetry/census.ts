@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { isStalled, type Summary } from "../core/answer.js";
+import { splitLabel } from "../core/labels.js";
 import { hasEnded } from "../core/protocol.js";
 
 export const liveStatuses = ["running", "compensating", "stuck"] as const;
@@ -36,7 +37,7 @@ export async function takeCensus(
       if (hasEnded(status)) continue;
       let counts = byLabel.get(label);
       if (!counts) {
-        counts = named(label.slice(0, label.indexOf(".")));
+        counts = named(splitLabel(label).saga);
         byLabel.set(label, counts);
       }
       counts[status]++;

@@ -35,3 +35,13 @@ test("of two applications that start at once, one is refused", async () => {
   const results = await Promise.allSettled([original, invoice].map((each) => w.engine({ sagas: [each] })));
   expect(results.map(({ status }) => status).sort()).toEqual(["fulfilled", "rejected"]);
 });
+
+test("steps that changed under a version are refused after a rollback from that version too", async () => {
+  const w = await world();
+  const first = await w.engine({ sagas: [original, edited(2)] });
+  await w.client.start(edited(2), { id: "a", input: {} });
+  await first.stop();
+  await (await w.engine({ sagas: [original] })).stop();
+  const changed = head("order", 2).returns();
+  await expect(w.engine({ sagas: [original, changed] })).rejects.toThrow("have changed under version 2");
+});

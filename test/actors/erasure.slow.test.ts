@@ -209,6 +209,17 @@ test("it names the participants that are away, and the events that handlers may 
   expect(remnants).toMatchObject([{ where: "events", message: "till.hold may have passed its data on in Held" }]);
 });
 
+test("it names what a subscriber that is away may have passed on", async () => {
+  const s = await shop();
+  const mailer = subscriber("mailer", memory()).onEnded(sale, { run() {}, publishes: [event("Mailed", Card)] });
+  const serving = await s.serve([mailer]);
+  await s.sell("a", card);
+  const passedOn = { complete: false, remnants: [{ where: "events", participant: "mailer" }] };
+  expect(await s.client.erase(sale, "a", why)).toMatchObject(passedOn);
+  await serving.stop();
+  expect(await s.client.erase(sale, "a", why)).toMatchObject(passedOn);
+});
+
 test("it names a participant that is divided between databases, if one of them fails", async () => {
   const [holds, charges] = [memory(), memory()];
   const run = ({ input }) => input;

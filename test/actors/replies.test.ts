@@ -127,7 +127,7 @@ test("a final error ends its op at once, with its code", async () => {
   });
 });
 
-test("the settle of a step that was answered pending says so, also after a replay", async () => {
+test("the poll and the settle of a step that was answered pending say so, also after a replay", async () => {
   const w = await world();
   w.stand.script = (command, apply) =>
     command.step === "pay" && command.op === "run" ? { outcome: "pending" } : apply();
@@ -137,10 +137,13 @@ test("the settle of a step that was answered pending says so, also after a repla
     "the deferral",
     async () => (await w.client.get(order, "a", { history: true })).history.at(-1).type === "stepDeferred",
   );
+  await until("a poll by the same delivery", () => w.stand.seen.some(({ accepted }) => accepted));
   await first.stop();
+  w.stand.seen.length = 0;
   await w.engine();
+  await until("a poll", () => w.stand.seen.some(({ accepted }) => accepted));
   await w.client.cancel(order, "a");
   await w.reaches(order, "a", "compensated");
   const told = w.stand.seen.filter(({ accepted }) => accepted).map(({ op, step }) => `${op} ${step}`);
-  expect(new Set(told)).toEqual(new Set(["settle pay"]));
+  expect(new Set(told)).toEqual(new Set(["run pay", "settle pay"]));
 });

@@ -114,10 +114,14 @@ test("a tick waits for the last saga, or with overlap: skip is skipped, and both
   await w.skips("missed");
   expect(w.ran()).toHaveLength(1);
   await expect(triggerSchedule(w.bus, "beat", {})).rejects.toThrow("has not ended");
+  const [{ id: stuck }] = w.stand.seen;
+  w.stand.script = ({ id }, apply) => (id === stuck ? down : apply());
+  await w.reaches(chore, (await triggerSchedule(w.bus, "beat", { overlap: true })).id, "completed");
+  await expect(triggerSchedule(w.bus, "beat", {})).rejects.toThrow(`${stuck} has not ended`);
   await engine.stop();
   await w.start({ overlap: "skip" });
   expect((await w.skips("overlap")).text).toMatch(/skipped: beat@\S+ had not ended/);
-  expect(w.ran()).toHaveLength(1);
+  expect(w.ran()).toHaveLength(2);
   w.stand.heal();
   await w.more(2);
 });

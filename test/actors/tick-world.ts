@@ -1,7 +1,7 @@
 // The catalog and the sagas' owners as a schedule's keeper sees them, in memory and with faults at any of its calls.
 import { pino } from "pino";
 import { vi } from "vitest";
-import { archiveEnded } from "../../src/actors/schedules/archive-ended.js";
+import { archiveEnded } from "../../src/actors/saga/archive-ended.js";
 import { ScheduleKeeper } from "../../src/actors/schedules/schedule-keeper.js";
 import { SkaldError } from "../../src/core/errors.js";
 import { decode, encode } from "../../src/transport/codec.js";

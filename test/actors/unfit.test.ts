@@ -36,3 +36,20 @@ test("an engine that cannot write gives its partition to one that can, and takes
   cutOff = false;
   await until("its share again", shared);
 });
+
+test("an engine that is still starting takes no partition from one that serves", async () => {
+  const w = await world({ timings: { heartbeatEveryMs: 50 } });
+  const serving = await w.engine();
+  let heldUp = true;
+  const starting = w.engine({}, (bus) => {
+    const request = bus.request.bind(bus);
+    bus.request = (subject, ...rest) =>
+      heldUp && subject === "skald.catalog.deploy"
+        ? Promise.reject(new NoAnswer(subject, "timeout"))
+        : request(subject, ...rest);
+  });
+  await until("the warning", () => w.logs.some(({ msg }) => msg === "waiting for JetStream"));
+  expect([...serving.ownership.owned.keys()]).toEqual([0, 1]);
+  heldUp = false;
+  expect((await starting).ownership.owned.size).toBe(1);
+});

@@ -1,6 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { requireNoOlderEngine } from "../../src/actors/deploy-checks.js";
-import { archiveEnded } from "../../src/actors/schedules/archive-ended.js";
+import { archiveEnded } from "../../src/actors/saga/archive-ended.js";
 import { provision } from "../../src/persistence/provision.js";
 import * as schedules from "../../src/persistence/schedules.js";
 import { cleanUp, startBroker, until } from "../support/index.js";

@@ -203,6 +203,14 @@ describe("stored data", () => {
       .expectRun("a")
       .done({ price: 2, at: "2030-01-01T00:00:00Z", n: 5 });
 
+  test("a list of amounts is recognised by its one sample", () => {
+    const lines = () => ({ lines: z.array(z.object({ price: z.number().transform((euros) => euros * 100) })) });
+    return play(quoting(begin(), lines()).returns())
+      .expectRun("a")
+      .done({ lines: [{ price: 0 }, { price: 2 }, { price: 3 }] })
+      .migrate(quoting(second(), lines()).returns());
+  });
+
   test("an output that went through transforms is recognised", () =>
     quoted().migrate(quoting(second(), { price: cents, at: day(), n: z.int() }).returns()));
 
@@ -210,6 +218,7 @@ describe("stored data", () => {
     [{ price: cents, invoice: z.string() }, "needs output.invoice of a"],
     [{ price: z.number() }, "may read output.price of a otherwise"],
     [{ price: cents, n: cents }, "may read output.n of a otherwise"],
+    [{ price: cents, n: z.coerce.string() }, "may read output.n of a otherwise"],
   ])("an output that lacks a field or has another unit keeps a saga back: %#", async (fields, reason) => {
     expect(await refusal(quoted(), quoting(second(), fields))).toContain(reason);
   });

@@ -357,6 +357,31 @@ describe("a transform is not applied twice", () => {
     expect(await finish(run)).toMatchObject({ ...twice, sent: [] });
   });
 
+  test("to a field that only a later item of an each has", async () => {
+    const Quote = z.object({ grams: z.number().transform((kg) => kg * 1000), amount: eurosToCents.optional() });
+    const definition = begin(Any)
+      .each(
+        "items",
+        () => [0, 1],
+        (item) => item.check("quote", command(Any, Quote), () => ({})),
+      )
+      .pivot("pay", charge, ({ results }) => ({ amount: results.items[1].quote.amount }))
+      .returns();
+    const run = await started(definition, {});
+    const [{ task }] = run.sends;
+    await run.feed({ type: "replied", key: task.key, op: "run", reply: { outcome: "done", output: { grams: 2 } } });
+    expect(await finish(run, { grams: 3, amount: 12 })).toMatchObject({ ...twice, sent: [{}] });
+  });
+
+  test("and a schema that throws on a sample is not taken for asynchronous", async () => {
+    const book = command(z.object({ cents: z.string().transform((text) => BigInt(text)) }));
+    const definition = begin(Order).retryable("book", book, ({ input }) => ({ cents: String(input.amount) }));
+    expect(await play(definition.returns(), { amount: 12.5 })).toMatchObject({
+      status: "completed",
+      sent: [{ cents: "1250" }],
+    });
+  });
+
   test("unseen, where the schema is asynchronous", async () => {
     const { reason, sent } = await play(shared(Order.refine(async () => true)), { amount: 12 });
     expect([reason, sent]).toEqual([expect.stringContaining("cannot be checked"), []]);

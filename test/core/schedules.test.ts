@@ -1,7 +1,15 @@
 import { schedule } from "skald-sagas";
 import { expect, test } from "vitest";
 import { Ticks } from "../../src/core/cron.js";
-import { dropLateTicks, firstState, withTerms } from "../../src/core/schedule-state.js";
+import { tickId } from "../../src/core/schedule.js";
+import {
+  dropLateTicks,
+  firstState,
+  latestRuns,
+  resumed,
+  withStarted,
+  withTerms,
+} from "../../src/core/schedule-state.js";
 import { order, play } from "./shop.js";
 
 const hourMs = 3_600_000;
@@ -26,6 +34,52 @@ test("after an outage, the rule for missed ticks says which still start", () => 
   expect(after(5, hourly({ missed: "all" }), { paused: { at: began } })).toEqual(["5 paused", 6]);
   expect(after(5, hourly({ missed: "all" }), { provableFrom: began + 3 * hourMs })).toEqual(["3 tooOld", 4]);
   expect(after(24_000, hourly())).toEqual(["1000+ missed", 24_000]);
+});
+
+const at = (hour) => Date.UTC(2030, 0, 1, hour);
+const hoursOf = ({ skipped }) =>
+  skipped.map(({ from, to, count }) => [(from - at(0)) / hourMs, (to - at(0)) / hourMs, count]);
+
+test("a pause skips its own ticks, and none that was owed before it", () => {
+  const { terms } = hourly({ missed: "all" });
+  const ticks = new Ticks(terms.cron, terms.timeZone);
+  const paused = { ...firstState(terms, began), paused: { at: at(3) + 1 } };
+  expect(dropLateTicks(paused, ticks, 0, at(5))).toBe(paused);
+  let state = resumed(paused, at(5) + 1);
+  const started = [];
+  for (;;) {
+    state = dropLateTicks(state, ticks, 0, at(7));
+    const tick = ticks.after(state.doneUpTo);
+    if (tick > at(7)) break;
+    started.push(tick);
+    state = { ...state, doneUpTo: tick };
+  }
+  expect([started, hoursOf(state)]).toEqual([[1, 2, 3, 6, 7].map(at), [[4, 5, 2]]]);
+});
+
+test("a tick that is made up for is listed as skipped no more", () => {
+  const { terms } = hourly({ missed: "skip" });
+  let state = dropLateTicks(firstState(terms, began), new Ticks(terms.cron, terms.timeZone), 0, at(5) + hourMs / 2);
+  const makeUp = (hour) => {
+    const starting = { saga: "order", id: tickId("hourly", at(hour)), tick: at(hour), at: at(6), by: "" };
+    state = withStarted({ ...state, starting }, starting.id);
+    return hoursOf(state);
+  };
+  expect(makeUp(3)).toEqual([
+    [4, 5, 2],
+    [1, 2, 2],
+  ]);
+  expect(makeUp(5)).toEqual([
+    [4, 4, 1],
+    [1, 2, 2],
+  ]);
+  expect([1, 4, 2].map(makeUp).at(-1)).toEqual([]);
+});
+
+test("an operator's saga does not hide the tick's that it overlapped", () => {
+  const started = [{ id: "c", by: "ops" }, { id: "b" }, { id: "a" }];
+  expect(latestRuns({ started }).map(({ id }) => id)).toEqual(["c", "b"]);
+  expect(latestRuns({ started: started.slice(0, 1) })).toHaveLength(1);
 });
 
 test("other ticks count from the engine's start, and other rules lose no tick", () => {

@@ -36,14 +36,14 @@ test("going forward, a saga hears from all who may have undone a step, an undo-o
   expect(witnessesAfter(steps, "done", "done")).toEqual([]);
 });
 
-test("after a wait, the part that is lost may have chosen another pivot", () => {
+test("where a pivot has a when, the part that is lost may have chosen another", () => {
   const pay = (steps) =>
     steps.firstOf("pay", (first) => first.pivot("card", bank, none, { when: approved }).pivot("credit", wallet, none));
   const waiting = begin().waitFor("approval", Any, optional);
   expect(witnessesAfter(pay(waiting), "late")).toEqual(["bank", "wallet"]);
   expect(witnessesAfter(pay(waiting))).toEqual(["bank", "wallet"]);
   expect(witnessesAfter(waiting.pivot("pay", bank, none, { when: approved }), "late")).toEqual(["bank"]);
-  expect(witnessesAfter(pay(begin()))).toEqual([]);
+  expect(witnessesAfter(pay(begin()))).toEqual(["bank", "wallet"]);
 });
 
 test("a rejection shows that nothing was paid only if the saga had no way around that step", () => {
@@ -51,10 +51,18 @@ test("a rejection shows that nothing was paid only if the saga had no way around
   const unapproved = { when: (context) => !approved(context) };
   const paying = (steps) => steps.pivot("pay", bank, none);
   expect(witnessesAfter(paying(waiting.check("score", risk, none)), "late", "no")).toEqual([]);
-  expect(witnessesAfter(paying(begin().check("score", risk, none, unapproved)), "no")).toEqual([]);
+  expect(witnessesAfter(paying(begin().check("score", risk, none, unapproved)), "no")).toEqual(["bank"]);
   expect(witnessesAfter(paying(waiting.check("score", risk, none, unapproved)), "late", "no")).toEqual(["bank"]);
 
   const either = paying(begin().firstOf("score", (first) => first.check("a", risk, none).check("b", backup, none)));
-  expect(witnessesAfter(either, "no", "no")).toEqual([]);
+  expect(witnessesAfter(either, "no", "no")).toEqual(["bank"]);
   expect(witnessesAfter(either, "late", "no")).toEqual(["bank"]);
+});
+
+test("any member of a group of retryable steps may be the one that passed the point of no return", () => {
+  const tell = contract("mail", { tell: { input: Any, output: Any } }).tell;
+  const steps = begin()
+    .check("score", risk, none)
+    .parallel((group) => group.retryable("a", close, none).retryable("b", tell, none));
+  expect(witnessesAfter(steps, "late")).toEqual(["mail", "orders"]);
 });

@@ -93,6 +93,35 @@ describe.each(sqliteDrivers)("%s", (_, Driver) => {
     expect(database.rows()).toEqual([2, 3, 4]);
   });
 
+  test("an iterator on the bare handle leaves no transaction open, in which the application's writes would be lost", async () => {
+    const { db, early, store, rows } = open();
+    const list = db.prepare("SELECT a FROM t");
+    await store.transaction(async () => {
+      for (const _ of list.iterate()) await sleep(1);
+    });
+    let left: Iterator<unknown>;
+    const failing = store.transaction((tx) => {
+      tx.prepare("INSERT INTO t VALUES (9)").run();
+      left = list.iterate();
+      left.next();
+      throw new Error("no");
+    });
+    await expect(failing).rejects.toThrow("no");
+    left.return?.();
+    expect(db.inTransaction).toBe(false);
+    early.insert.run(3);
+    await store.transaction(() => {});
+    expect(rows()).toEqual([1, 2, 3]);
+  });
+
+  test("a parameter that is missing does not take the value of the call before", async () => {
+    const { db, store, rows } = open();
+    const insert = db.prepare("INSERT INTO t VALUES (? + ?)");
+    await store.transaction(() => insert.run(1, 500));
+    await expect(store.transaction(() => insert.run(2))).rejects.toThrow("parameter");
+    expect(rows()).toEqual([1, 2, 501]);
+  });
+
   test("tx cannot be closed, and a statement older than the store cannot write into a handler's wait", async () => {
     const database = open();
     expect((await run(database, ({ tx }) => tx.close())).message).toContain("must not close");
@@ -156,6 +185,15 @@ describePostgres("pg", () => {
     server = await startPostgres();
   });
   const open = async () => postgresDatabase(await server.createDatabase());
+
+  test("a connection that goes silent before its first use is dropped", async () => {
+    const pool = openPool(await server.createDatabase(), { max: 1 });
+    const client = await pool.connect();
+    client.connection.stream.pause();
+    client.release();
+    await expect(postgres(pool, { timeout: "100ms" }).transaction(() => {})).rejects.toThrow("100 ms");
+    expect(await postgres(pool).transaction(() => "served")).toBe("served");
+  });
 
   test("release() keeps the connection in its transaction, and end() is refused", async () => {
     const database = await open();

@@ -12,7 +12,7 @@ import { event, subscriber } from "../../src/index.js";
 import { drizzle } from "../../src/subpaths/drizzle.js";
 import { kysely } from "../../src/subpaths/kysely.js";
 import { prisma } from "../../src/subpaths/prisma.js";
-import { describePostgres, linkedProject, type Postgres, startPostgres } from "../support/index.js";
+import { describePostgres, linkedProject, type Postgres, startPostgres, until } from "../support/index.js";
 import { databaseOn, openPool } from "./backends.js";
 import { done, shopOn, short } from "./fixtures.js";
 import {
@@ -212,6 +212,17 @@ describePostgres("on PostgreSQL", () => {
     expect(await database.effects()).toEqual(["a", "b"]);
   });
 
+  test("Kysely gets its connection back from a handler that times out inside a stream", async () => {
+    const database = await open(kyselyOnPostgres);
+    await database.store.transaction((tx) => database.write(tx, "a"));
+    const { store } = database.connect({ timeout: "1s" }, 1);
+    const hanging = store.transaction(async (tx) => {
+      for await (const _ of tx.selectFrom("effects").selectAll().stream(1)) await new Promise(() => {});
+    });
+    await expect(hanging).rejects.toThrow("took more than");
+    await until("the pool's only connection", () => store.transaction(() => true));
+  });
+
   test("Prisma keeps its extensions, takes a list as a nested transaction, and reads templates for COMMIT", async () => {
     const database = await open(prismaOnPostgres(generated));
     function add(what) {
@@ -226,6 +237,8 @@ describePostgres("on PostgreSQL", () => {
       expect(count).toBe(2);
     });
     await expect(store.transaction((tx) => tx.$executeRaw`/* why */ COMMIT`)).rejects.toThrow("a transaction already");
+    const forgotten = store.transaction((tx) => void tx.$queryRaw`DELETE FROM effects RETURNING what`);
+    await expect(forgotten).rejects.toThrow("never ran");
     expect(await database.effects()).toEqual(["a", "b"]);
   });
 

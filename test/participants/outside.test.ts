@@ -1,4 +1,5 @@
-import { expect, test } from "vitest";
+import { assert, expect, test } from "vitest";
+import { until } from "../support/index.js";
 import { describeStores } from "./backends.js";
 import { capturedLogger, crashAt, done, fenced, gate, shopOn, short, undone } from "./fixtures.js";
 
@@ -150,6 +151,21 @@ describeStores((open, rollsBack) => {
     expect(await complete("take", "k", done)).toEqual({ ...completion, stored: true });
     expect(await complete("take", "k", short)).toEqual({ ...completion, stored: false });
     expect([await send("run"), await database.effects()]).toEqual([done, ["done"]]);
+  });
+
+  test("a poll of a pending command whose row is lost does not call the provider again", async () => {
+    const { send, provider } = paying(await open());
+    expect(await send("run", "k", { accepted: true })).toMatchObject({ outcome: "retry", code: "noRow" });
+    expect(provider.calls).toEqual([]);
+  });
+
+  test("what an undo leaves running is logged without the data of the saga's failure", async () => {
+    const { lines, logger } = capturedLogger();
+    const undo = ({ failure }) => void setTimeout(() => assert.fail(`no mail to ${failure.data.to}`));
+    const { send } = paying(await open(), () => ({ undo }));
+    await send("run");
+    await send("undo", "k", { failure: { step: "pay", code: "no", data: { to: "ann@example.com" } } }, { logger });
+    expect((await until("the error", () => lines[0])).error).toContain("no mail to ***");
   });
 
   test("a webhook may come before the handler has returned", async () => {

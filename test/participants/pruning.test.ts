@@ -116,6 +116,21 @@ describeStores((open) => {
     for (const key of ["stuck", "a-unanswered", "elsewhere"]) expect(await shop.send("settle", key)).toEqual(done);
   });
 
+  test("the rows of a command that has left the contract are emptied and deleted too", async () => {
+    const database = await open();
+    const shop = shopOn(database);
+    await shop.send("run");
+    const later = (name) =>
+      implement(contract(name, { give: { input: z.any(), output: z.any() } }), database.store, { give: { run() {} } });
+    const bus = await engine((ids) => ids);
+    await prune(bus, later("sho"), onDay(0));
+    expect(await shop.send("settle")).toEqual(done);
+    await prune(bus, later("shop"), onDay(0));
+    expect(await shop.send("settle")).toMatchObject(emptied);
+    await prune(bus, later("shop"), onDay(31));
+    expect(await shop.send("settle")).toEqual(fenced);
+  });
+
   test("with keepPayloads, a marked row answers as before", async () => {
     const shop = shopOn(await open());
     await shop.send("run", "k", { position: position(1, 5) });

@@ -3,13 +3,14 @@ import { join } from "node:path";
 import Libsql from "libsql";
 import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
+import { EventService } from "../../src/choreography/service.js";
 import { contract, implement, memory, SkaldError, sqlite, startParticipants } from "../../src/index.js";
 import { testify } from "../../src/participants/barrier/testimony.js";
 import { decode } from "../../src/transport/codec.js";
 import { answer, ask, refuse } from "../../src/transport/wire.js";
 import { type Broker, cleanUp, startBroker, tempDir, until } from "../support/index.js";
 import { describeStores, openSqlite } from "./backends.js";
-import { busOn, capturedLogger, done, message, position, shopOn } from "./fixtures.js";
+import { busOn, capturedLogger, done, gate, message, position, shopOn } from "./fixtures.js";
 
 let broker: Broker;
 let namespaces = 0;
@@ -102,6 +103,37 @@ describeStores((open) => {
   });
 });
 
+test("a new owner's attempt is checked before it joins one that is at work", async () => {
+  const { serve, send, engine } = await stage();
+  const held = gate();
+  await serve(shopOn({ store: memory(), write: (_, what) => what === "take slow" && held.pass() }));
+  await send("first", position(1, 8));
+  const slow = send("slow", position(1, 9));
+  await held.reached;
+  expect(await send("slow", position(2, 3))).toMatchObject({ outcome: "retry", code: "unconfirmed" });
+  engine.head = position(2, 9);
+  const joined = send("slow", position(2, 3));
+  await until("the second question", () => engine.asked.length === 2);
+  held.open();
+  expect([await slow, await joined]).toEqual([done, done]);
+});
+
+test("without keys, no row is written while the engine fails to say whether the namespace has some", async () => {
+  const { namespace, bus, serve, send } = await stage();
+  let busy = true;
+  bus.subscribe(`${namespace}.ended.any`, (request) =>
+    busy ? refuse(bus, request, new SkaldError("busy", "too many requests")) : answer(bus, request, {}),
+  );
+  await bus.flush();
+  await serve(shopOn({ store: sqlite(openSqlite(Libsql)), write() {} }));
+  expect(await send("a", position(1, 1))).toMatchObject({
+    code: "unconfirmed",
+    message: expect.stringContaining("encrypted"),
+  });
+  busy = false;
+  expect(await send("a", position(1, 1))).toEqual(done);
+});
+
 test("a slow database is left out of further answers until it has caught up", async () => {
   const { bus, serve } = await stage();
   const store = memory();
@@ -182,7 +214,7 @@ test("of two replicas that meet only later, the younger stops and says why", asy
 test("a replica that has given way prunes no more", async () => {
   const { serve, connect } = await stage();
   const [elder, younger] = [inMemory(), inMemory()];
-  const [elderPages, youngerPages] = [elder, younger].map(({ store }) => vi.spyOn(store.ledger, "marked"));
+  const [elderPages, youngerPages] = [elder, younger].map(({ store }) => vi.spyOn(store.ledger, "commands"));
   await serve(elder, undefined, { pruneEvery: 10 });
   const startedAt = Date.now();
   await until("the clock to move", () => Date.now() > startedAt);
@@ -199,7 +231,7 @@ test("a replica that has given way prunes no more", async () => {
   expect(youngerPages).not.toHaveBeenCalled();
 });
 
-test("a replica runs nothing while the others cannot say whether they share its database", async () => {
+test("a replica runs nothing and hears no event while the others cannot say whether they share its database", async () => {
   const { serve, connect, send } = await stage();
   const db = openSqlite(Libsql);
   const elder = await serve(shopOn({ store: sqlite(db), write() {} }));
@@ -207,12 +239,15 @@ test("a replica runs nothing while the others cannot say whether they share its 
   const bus = await connect();
   bus.timings = { ...bus.timings, replicaAnswerMs: 1000 };
   const effects = [];
+  const started = vi.spyOn(EventService.prototype, "start");
+  cleanUp(() => started.mockRestore());
   await serve(shopOn({ store: memory(), write: (_, what) => effects.push(what) }), bus);
   const replies = await Promise.all(Array.from({ length: 30 }, (_, index) => send(`k${index}`, undefined)));
   expect(replies).toContainEqual(expect.objectContaining({ message: expect.stringContaining("have not said") }));
-  expect(effects).toEqual([]);
+  expect([effects, started.mock.calls]).toEqual([[], []]);
   await elder.stop();
   await until("it to serve", async () => (await send("k", undefined)).outcome === "done");
+  await until("its subscriptions", () => started.mock.calls.length === 1);
 });
 
 test("two processes may divide a participant's commands between their databases", async () => {

@@ -5,6 +5,7 @@ import { Kind } from "../../src/persistence/log/records.js";
 import { Trimmer } from "../../src/persistence/log/trimmer.js";
 import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { provision } from "../../src/persistence/provision.js";
+import { placeOf, select } from "../../src/persistence/selection.js";
 import { seal } from "../../src/persistence/stored-message.js";
 import { msgpack } from "../../src/transport/codec.js";
 import { api, fetchFromLeader, store, streamInfo } from "../../src/transport/jetstream/api.js";
@@ -124,6 +125,44 @@ test("a frame with one bit flipped is missed, even where the broker took it for 
   flipped[flipped.indexOf("s/a") + 2] ^= 1;
   for (const message of [flipped, frame([])]) await store(bus, "skald.log.0", message);
   await expect(own()).rejects.toThrow("skald_log_0 has lost messages");
+});
+
+test("a flipped bit is missed in an owner's last block too, which a fence follows", async () => {
+  const { bus, own, size } = await partition();
+  await (await own()).write("a", 1);
+  const last = (await size()).last_seq;
+  await own();
+  const messages = [];
+  for (let seq = 1; seq <= (await size()).last_seq; seq++)
+    messages.push(Buffer.from((await fetchFromLeader(bus, "skald_log_0", { seq })).data));
+  messages[last - 1][messages[last - 1].indexOf("s/a") + 2] ^= 1;
+  const { config } = await streamInfo(bus, "skald_log_0");
+  await api(bus, "STREAM.DELETE.skald_log_0");
+  await api(bus, "STREAM.CREATE.skald_log_0", config);
+  for (const message of messages) await store(bus, "skald.log.0", message);
+  await expect(own()).rejects.toThrow("skald_log_0 has lost messages");
+});
+
+test("a log whose sagas only wait is trimmed of its checkpoints", async () => {
+  const { own, size } = await partition();
+  const owner = await own();
+  await owner.write("waiting", 1);
+  await owner.maintain();
+  const deciding = [["x".repeat(200_000), 1]];
+  for (let count = 0; count < 10; count++) await owner.log.writeCheckpoint({ deciding });
+  await owner.log.writeCheckpoint({ deciding: [] });
+  await owner.maintain();
+  expect((await size()).bytes).toBeLessThan(1_000_000);
+  expect((await own()).outputs("waiting")).toEqual([1]);
+});
+
+test("the next page of a list begins behind a saga that cannot be replayed", async () => {
+  const owner = await (await partition()).own();
+  for (const id of ["a", "b"]) await owner.write(id, 1);
+  const page = async (after?) =>
+    (await select(owner.entries.values(), { statuses: ["running"], limit: 1, after }, Infinity)).rows[0];
+  const first = await page();
+  expect([first, await page(placeOf(first))]).toMatchObject([{ id: "a", lost: true }, { id: "b" }]);
 });
 
 test("a copy that is made while the log forgets an archived saga does not bring it back", async () => {

@@ -1,11 +1,11 @@
-import { contract, event, implement, memory, saga, subscriber } from "skald-sagas";
+import { contract, event, implement, memory, saga, startEngine, subscriber } from "skald-sagas";
 import { defineCheck, explore } from "skald-sagas/testing";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { readEventTimeline } from "../../src/operator/events.js";
 import { encode } from "../../src/transport/codec.js";
 import { api } from "../../src/transport/jetstream/api.js";
-import { skald, startBroker, until } from "../support/index.js";
+import { skald, startBroker, tempDir, until } from "../support/index.js";
 import { card, input, namespaceOn, openTill, sale } from "./till.js";
 
 const showsCard = (text) => text.replace(/\D/g, "").includes(card.slice(0, 10));
@@ -56,6 +56,10 @@ test("the command line hides sensitive fields and their copies unless it is aske
   }
 
   await api(await world.open(), `STREAM.DELETE.${world.namespace}_catalog`);
+  expect(await expectHidden("history", "sale", "sold")).not.toContain("visa");
+  // The catalog is made again, with a later version that marks nothing.
+  const later = saga("sale", { version: 2, input: z.any() }).sleep("nap", 1).returns();
+  await startEngine(await world.open(), { sagas: [later], dataDir: tempDir() }).then((next) => next.stop());
   expect(await expectHidden("history", "sale", "sold")).not.toContain("visa");
 });
 

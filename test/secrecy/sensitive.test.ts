@@ -45,6 +45,8 @@ test("a value is hidden as a key, and in an error's text", () => {
   const redactor = new Redactor(["card", "limits"]);
   redactor.learn({ card, limits: { "ann@example.com": 5 } });
   expect(redactor.payload({ [card]: 1, other: "ann@example.com" })).toEqual({ "***1": 1, other: "***" });
+  expect(redactor.payload({ "ANN@example.com": 1, cardNumber: 2 })).toEqual({ "***1": 1, cardNumber: 2 });
+  expect(shown(["account"], { account: 12345678901 }, { 12345678901: 1 })).toEqual({ "***1": 1 });
   expect(redactor.text(`no such card: ${card}.`)).toBe("no such card: ***.");
   expect(redactor.text("4000 0566 5566 5556 or 4000-0566-5566-5556?")).toBe("*** or ***?");
 });

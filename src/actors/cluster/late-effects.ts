@@ -1,17 +1,15 @@
 // The engine's side of `complete` and `admin.close`. An effect that its saga can no longer take becomes a dead letter.
 import { SkaldError } from "../../core/errors.js";
-import type { SagaEvent } from "../../core/events.js";
 import { contradictionOf, lateEffectLetter, stepWithKey } from "../../core/late-effects.js";
 import { checkId, sagaKey } from "../../core/names.js";
 import { isMap } from "../../core/payload.js";
 import type { DeadLetter } from "../../core/protocol.js";
 import { readNotices, storeNotice } from "../../persistence/notices.js";
 import type { Bus } from "../../transport/bus.js";
-import { readRequest, type SagaRequest, text } from "../../transport/requests.js";
+import { readRequest, text } from "../../transport/requests.js";
 import { raiseLateEffect } from "../delivery/late-verdicts.js";
-import type { Inspection } from "../saga/saga-requests.js";
+import { journalOf, type Serve } from "../saga/paged-journal.js";
 
-type Serve = (request: SagaRequest) => Promise<object>;
 type Body = Record<string, unknown>;
 
 /** The answer is given only once any letter is stored, so a participant that repeats until it has one loses none. */
@@ -55,19 +53,6 @@ export async function complete(bus: Bus, serve: Serve, saga: string, body: Body)
   const problem = step !== undefined && contradictionOf(events, { step, op, outcome });
   if (problem) await raise(step, problem);
   return answer;
-}
-
-export async function journalOf(serve: Serve, request: SagaRequest): Promise<SagaEvent[]> {
-  let events: SagaEvent[] = [];
-  for (;;) {
-    const page = (await serve({
-      ...request,
-      waitMs: 0,
-      action: { type: "inspect", from: events.length },
-    })) as Inspection;
-    events = events.concat(page.events);
-    if (events.length >= page.eventCount) return events;
-  }
 }
 
 /** Closes the open notices of a saga, or of one of its steps, or of a participant's database. */

@@ -6,7 +6,7 @@ import type { EngineContext } from "../context.js";
 
 export interface Heartbeat {
   readonly engine: string;
-  /** An engine that cannot write to the log, or lacks a key, is `unfit`, and is given partitions only if every engine is. */
+  /** An engine that is starting, cannot write to the log, or lacks a key, is `unfit`, and is given partitions only if every engine is. */
   readonly state: "up" | "unfit" | "leaving";
   /** The partitions that it is opening, serving or closing. */
   readonly claimed: readonly number[];

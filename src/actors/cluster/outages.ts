@@ -6,15 +6,15 @@ const maxPauseMs = 1500;
 const maxDriftMs = 1000;
 const maxRecent = 64;
 
-export type OutageKind = "reconnected" | "paused" | "clockStepped" | "journal";
+export type OutageKind = "reconnected" | "frozen" | "clockStepped" | "journal";
 
 /**
  * Notices when the engine itself was away: cut off from NATS or its log, frozen, or under a clock that jumped. Time that passed
  * then is not held against participants or other engines.
  */
 export class Outages {
-  /** Rises with the end of each outage. */
-  epoch = 0;
+  /** How many have ended. */
+  count = 0;
   /** On the wall clock. */
   endedAt = 0;
   /** The latest, oldest first. */
@@ -39,10 +39,10 @@ export class Outages {
     const offsetMs = Date.now() - now;
     const stepped = Math.abs(offsetMs - this.#offsetMs) > maxDriftMs;
     const checkedAt = this.#checkedAt;
-    const paused = now - checkedAt > maxPauseMs;
+    const frozen = now - checkedAt > maxPauseMs;
     this.#checkedAt = now;
     this.#offsetMs = offsetMs;
-    if (stepped || paused) this.ended(stepped ? "clockStepped" : "paused", checkedAt);
+    if (stepped || frozen) this.ended(stepped ? "clockStepped" : "frozen", checkedAt);
   }
 
   /** Returns a function that ends the calls. */
@@ -58,7 +58,7 @@ export class Outages {
 
   /** `since` is on the monotonic clock. */
   ended(kind: OutageKind, since: number): void {
-    this.epoch++;
+    this.count++;
     this.endedAt = Date.now();
     const outage = { from: this.endedAt - Math.round(performance.now() - since), to: this.endedAt };
     // Every partition reports an outage of the journal, and the repeats must not push earlier ones out.

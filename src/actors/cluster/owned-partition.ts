@@ -93,7 +93,7 @@ export class OwnedPartition {
   handle(request: PartitionRequest): Promise<object> {
     const { partition, fault, number } = this;
     if ("forgotten" in request) return this.#releaser.take(request);
-    if (partition && "erase" in request) return eraseIn(this.#context.bus, partition.store, request);
+    if (partition && "erase" in request) return eraseIn(partition, request);
     if (partition && "tickets" in request) return partition.tickets.answer(request);
     if (this.#salvagedHolders && "tickets" in request && request.lines)
       return this.#salvagedHolders.answer(request.lines);

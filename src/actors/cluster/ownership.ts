@@ -66,6 +66,7 @@ export class Ownership {
   /** Resolves once every partition assigned to this engine is being served, or has shown that it cannot be. */
   async start(signal: AbortSignal): Promise<void> {
     this.#listening = false;
+    this.membership.beat();
     this.#review();
     while (!this.ready) {
       if (this.conflict) throw new SkaldError("invalid", this.conflict);
@@ -82,7 +83,8 @@ export class Ownership {
 
   heartbeat(): Heartbeat {
     const { id, definitions, bus } = this.#context;
-    const unfit = this.lackedKey !== undefined || performance.now() < this.#unfitUntil;
+    // One that is still starting would leave its share unserved for as long as that takes.
+    const unfit = this.#listening || this.lackedKey !== undefined || performance.now() < this.#unfitUntil;
     const state = this.#leaving ? "leaving" : unfit ? "unfit" : "up";
     return {
       engine: id,

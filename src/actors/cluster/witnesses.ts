@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { participantOf } from "../../core/contract.js";
 import { messageOf } from "../../core/errors.js";
 import { isBefore, newestOfEachOwner } from "../../core/log-position.js";
 import type { LogPosition } from "../../core/protocol.js";
@@ -135,7 +136,7 @@ export class Witnesses {
 
   async #reportRestore({ commands, forgotten: [position] }: DatabaseReport): Promise<void> {
     if (!position) return;
-    for (const name of new Set(commands.flatMap((command) => command.split(".", 1)))) {
+    for (const name of new Set(commands.map(participantOf))) {
       const letter = {
         letterId: `${name}-restored-${position.partition}-${position.epoch}-${position.seq}`,
         saga: name,

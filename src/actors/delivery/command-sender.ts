@@ -95,6 +95,7 @@ export class CommandSender implements Deliveries {
       if (delivery?.state.op === op && delivery.state.since === task.since) {
         while (next < index) stale.push(before[next++] as CommandDelivery);
         next++;
+        if (task.accepted) delivery.message.accepted = true;
       } else {
         delivery = this.#begin(sagaKey, state, effect, definition);
         fresh.push(delivery);
@@ -185,7 +186,7 @@ export class CommandSender implements Deliveries {
     const owed = this.#hearing.owedBy(definition, state);
     // The command's own participant checks the log for itself.
     const witnesses = owed.length > 0 ? owed.filter((name) => name !== queue.command) : owed;
-    return new CommandDelivery(delivery, outages.epoch, sagaKey, message, command.encoding, headers, queue, witnesses);
+    return new CommandDelivery(delivery, outages.count, sagaKey, message, command.encoding, headers, queue, witnesses);
   }
 
   #enqueue(delivery: CommandDelivery): void {
@@ -251,9 +252,9 @@ export class CommandSender implements Deliveries {
 
   /** Once for each outage: a repeat frees a slot for a delivery from the queue, which must not be repeated in its turn. */
   #reportOutage(delivery: CommandDelivery, lost: OutageLoss): void {
-    const { epoch } = this.#context.outages;
-    if (delivery.outagesSeen === epoch) return;
-    delivery.outagesSeen = epoch;
+    const outages = this.#context.outages.count;
+    if (delivery.outagesSeen === outages) return;
+    delivery.outagesSeen = outages;
     this.drive(delivery, { type: "outageEnded", lost });
   }
 }

@@ -6,14 +6,15 @@ import { SkaldError } from "../../core/errors.js";
 import type { SagaEvent } from "../../core/events.js";
 import { replay } from "../../core/evolve.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
+import type { ErasedRun } from "../../participants/erasure.js";
 import { deleteLettersOf } from "../../persistence/dead-letters.js";
 import { partitionOf } from "../../persistence/namespace.js";
 import { type EraseRequest, type Pending, readEraseRequest } from "../../transport/erase-request.js";
 import type { PartitionRequest } from "../../transport/requests.js";
-import { journalOf } from "../cluster/late-effects.js";
 import type { EngineContext } from "../context.js";
+import { journalOf } from "../saga/paged-journal.js";
 import { Jobs } from "./jobs.js";
-import { type ErasedRun, eraseAtParticipants } from "./participants.js";
+import { eraseAtParticipants } from "./participants.js";
 import type { PartitionErasure } from "./partition-erasure.js";
 
 type Route = (partition: number, request: PartitionRequest) => Promise<object>;

@@ -1,17 +1,18 @@
 // Has every process of participants erase its share, and finds out what is left with those that did not.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { isEndedTopic, startTopic } from "../../choreography/event-type.js";
 import { isErasedEnd } from "../../choreography/streams/ended-sagas.js";
+import { readFlows } from "../../choreography/streams/flows.js";
 import { envelopeIn, readEventLetters, readRetries } from "../../choreography/streams/letters.js";
+import { participantOf } from "../../core/contract.js";
 import type { Remnant } from "../../core/erasure.js";
 import { messageOf } from "../../core/errors.js";
-import type { EraseAnswer, EraseQuestion, EraserReport } from "../../participants/erasure.js";
+import { type EraseAnswer, type ErasedRun, type EraserReport, sentOn } from "../../participants/erasure.js";
 import type { Bus } from "../../transport/bus.js";
 import { decode } from "../../transport/codec.js";
 import { survey } from "../../transport/survey.js";
 import { ask } from "../../transport/wire.js";
-
-export type ErasedRun = Omit<EraseQuestion, "process">;
 
 interface Failure {
   readonly participant: string;
@@ -36,6 +37,13 @@ export async function eraseAtParticipants(bus: Bus, runs: readonly ErasedRun[]):
   const failures = new Map<EraserReport, string>();
   const remnants: Remnant[] = [];
   for (const run of runs) remnants.push(...(await eraseRun(bus, run, processes, failures)));
+  // What a participant that could not be asked may have passed on is known from what it has last declared.
+  const hasAnswered = (name: string): boolean =>
+    processes.some((each) => each.names.includes(name) && !failures.has(each));
+  for (const flow of (await readFlows(bus)).filter(({ participant }) => !hasAnswered(participant))) {
+    for (const run of runs)
+      remnants.push(...sentOn(flow, run).map((each) => ({ saga: run.saga, id: run.id, ...each })));
+  }
   for (const giveUpAt = performance.now() + awaitRetriesMs; ; await sleep(pollMs)) {
     const failed = await failuresOf(bus, runs);
     if (failed.length === 0 || performance.now() > giveUpAt) return [...remnants, ...failed];
@@ -47,7 +55,7 @@ function commandsOf({ rows, searched }: ErasedRun): string[] {
 }
 
 function participantsOf(run: ErasedRun): string[] {
-  return [...new Set(commandsOf(run).map((command) => command.slice(0, command.indexOf("."))))];
+  return [...new Set(commandsOf(run).map(participantOf))];
 }
 
 /** A process that has failed is not asked about further sagas. */

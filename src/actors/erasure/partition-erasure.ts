@@ -9,6 +9,7 @@ import type { PartitionStore } from "../../persistence/partition-store.js";
 import type { Bus } from "../../transport/bus.js";
 import type { EraseRequest, EraseTarget, Pending } from "../../transport/erase-request.js";
 import { requireWritable } from "../saga/admission.js";
+import type { Partition } from "../saga/partition.js";
 import { Jobs } from "./jobs.js";
 
 export interface PartitionErasure {
@@ -29,15 +30,14 @@ const whyLeft = {
 };
 
 export async function eraseIn(
-  bus: Bus,
-  store: PartitionStore,
+  { context, store, reads }: Partition,
   request: EraseRequest,
 ): Promise<PartitionErasure | Pending> {
   requireWritable(store.log);
   if (store.archive.trouble) throw store.archive.trouble;
   const jobs = jobsOf.get(store) ?? new Jobs();
   jobsOf.set(store, jobs);
-  return jobs.answer(request, () => erase(bus, store, request));
+  return jobs.answer(request, () => erase(context.bus, store, request).finally(() => reads.forget()));
 }
 
 async function erase(

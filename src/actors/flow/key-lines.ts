@@ -175,7 +175,7 @@ export class KeyLines {
     }
     const next = await this.#nextInLine(name, line, tickets);
     if (next.length === 0) return tickets;
-    // With several replicas, the read has compared them.
+    // With several replicas, `firstTickets` has compared the leader with a follower.
     if (line.doubtsWhenWhole !== doubts && this.#namespace.replicas === 1) {
       await this.#looks(() => requireWholeLine(this.#bus, name, tickets));
       line.doubtsWhenWhole = doubts;

@@ -73,7 +73,11 @@ export class OwnerInquiry {
       }
       return !bus.closed;
     };
-    const attempt = (): Promise<TicketsAnswer> => ask(bus, bus.subjects.forward(partition), request, forwardTimeoutMs);
+    const attempt = async (): Promise<TicketsAnswer> => {
+      const answer = await ask<TicketsAnswer>(bus, bus.subjects.forward(partition), request, forwardTimeoutMs);
+      if (request.lines && !answer.holders) throw new Error("its owner's answer does not name the holders");
+      return answer;
+    };
     return retry(attempt, { mayRepeat, signal: this.#stopping.signal, ref: false });
   }
 }

@@ -43,7 +43,7 @@ export class PauseKeeper {
 
   /** False at first and after an outage, until the pauses have been read: one may have begun meanwhile. */
   get current(): boolean {
-    return this.#readAfterOutage === this.#outages.epoch && !this.#spreading;
+    return this.#readAfterOutage === this.#outages.count && !this.#spreading;
   }
 
   /** Returns a function that ends the calls. */
@@ -58,7 +58,7 @@ export class PauseKeeper {
   }
 
   async #read(): Promise<number> {
-    const { epoch } = this.#outages;
+    const outages = this.#outages.count;
     try {
       const stored = await readPauses(this.#bus, { rewrites: this.#changes > 0 });
       this.#take(stored);
@@ -75,7 +75,7 @@ export class PauseKeeper {
       return this.current ? rereadEveryMs : retryMs;
     }
     this.#trouble = "";
-    this.#readAfterOutage = epoch;
+    this.#readAfterOutage = outages;
     this.#onCurrent();
     return rereadEveryMs;
   }

@@ -34,6 +34,11 @@ export class Reads {
     return events;
   }
 
+  /** After an erasure, which must reach what is kept here too. */
+  forget(): void {
+    this.#inspected = undefined;
+  }
+
   archived({ archive }: PartitionStore, key: string): Promise<StoredSaga | undefined> {
     return this.#fewAtOnce(() => archive.index.find(key));
   }

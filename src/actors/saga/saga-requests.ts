@@ -1,6 +1,5 @@
 // Answers the requests about one partition's sagas, on the engine that owns it.
 
-import { Misfit } from "../../core/admit.js";
 import { answerOf, hasArrived, hasFinished, historyOf } from "../../core/answer.js";
 import { checkInput, type Decided } from "../../core/decide.js";
 import { findStep, type SagaDefinition } from "../../core/definition.js";
@@ -11,6 +10,7 @@ import { replay } from "../../core/evolve.js";
 import type { SagaInput } from "../../core/inputs.js";
 import { isQueued } from "../../core/key-queue.js";
 import { isLost } from "../../core/lost.js";
+import { Misfit } from "../../core/misfit.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import type { Answer, LogPosition } from "../../core/protocol.js";
 import { isIntervention, receiptFor } from "../../core/receipts.js";
@@ -173,7 +173,7 @@ function tell(partition: Partition, key: string, input: SagaInput, reservedBytes
     const refused = (error: unknown): void => {
       release();
       if (error instanceof Misfit && error.threw)
-        logger.warn({ ...splitSagaKey(key), error: error.detail }, "a schema threw");
+        logger.warn({ ...splitSagaKey(key), error: error.detail }, "a schema or a queue's key threw");
       reject(error);
     };
     sagas.send(key, { input, done, refused });

@@ -7,7 +7,9 @@ import { type Schedule, signatureOf, tickId, triggerId } from "../../core/schedu
 import {
   dropLateTicks,
   firstState,
+  latestRuns,
   type Run,
+  resumed,
   type ScheduleState,
   skipUpTo,
   withFailed,
@@ -70,10 +72,7 @@ export class ScheduleKeeper {
     for (;;) {
       const { seq, state } = await this.#read();
       const at = Date.now();
-      const ticks = new Ticks(state.terms.cron, state.terms.timeZone);
-      const next = paused
-        ? { ...state, paused: state.paused ?? { at, by, reason } }
-        : { ...(state.paused ? skipUpTo(state, ticks, at, { why: "paused", at }) : state), paused: undefined };
+      const next = paused ? { ...state, paused: state.paused ?? { at, by, reason } } : resumed(state, at);
       // It is written even if nothing changes, since only a write proves that the read was not stale.
       if (!(await this.#write(next, seq))) continue;
       const changed = paused !== (state.paused !== undefined);
@@ -94,10 +93,9 @@ export class ScheduleKeeper {
         continue;
       }
       if (tick !== undefined) this.#requireSkipped(state, tick);
-      const [last] = state.started;
-      if (last && !overlap && rule !== "allow" && (await this.#sagas.isLive(last, rereadEveryMs))) {
-        throw new SkaldError("conflict", `${last.saga}/${last.id} has not ended: wait for it, or allow an overlap`);
-      }
+      const live = !overlap && rule !== "allow" && (await this.#findLive(state, rereadEveryMs));
+      if (live)
+        throw new SkaldError("conflict", `${live.saga}/${live.id} has not ended: wait for it, or allow an overlap`);
       const at = Date.now();
       const outcome = await this.#claim(state, seq, { saga, id, tick: tick ?? at, at, by, reason });
       if (outcome?.refusal) throw new SkaldError("invalid", outcome.refusal);
@@ -137,13 +135,19 @@ export class ScheduleKeeper {
     if (kept !== state) return this.#skip(kept, seq);
     const tick = this.#ticks.after(state.doneUpTo);
     if (tick > now) return tick - now;
-    const [last] = state.started;
-    if (last && overlap !== "allow" && (await this.#sagas.isLive(last, overlap === "wait" ? rereadEveryMs : 0))) {
+    if (state.paused) return Infinity;
+    const live = overlap !== "allow" && (await this.#findLive(state, overlap === "wait" ? rereadEveryMs : 0));
+    if (live) {
       if (overlap === "wait") return retryMs;
-      return this.#skip(skipUpTo(state, this.#ticks, tick, { why: "overlap", detail: last.id, at: now }), seq);
+      return this.#skip(skipUpTo(state, this.#ticks, tick, { why: "overlap", detail: live.id, at: now }), seq);
     }
     await this.#claim({ ...state, doneUpTo: tick }, seq, { saga, id: tickId(name, tick), tick, at: Date.now() });
     return 0;
+  }
+
+  async #findLive(state: ScheduleState, waitMs: number): Promise<Run | undefined> {
+    for (const run of latestRuns(state)) if (await this.#sagas.isLive(run, waitMs)) return run;
+    return undefined;
   }
 
   #provableFrom(now: number): number {
@@ -175,7 +179,10 @@ export class ScheduleKeeper {
     const { name } = state.terms;
     const claimedAt = Date.now();
     if (!(await this.#write({ ...state, starting: run }, seq))) return undefined;
-    const refusal = await this.#sagas.start(run, claimedAt);
+    const refusal = await this.#sagas.start(run, claimedAt).catch((error) => {
+      // Not `busy`, which would say that nothing is going to start.
+      throw new SkaldError("unavailable", `${run.id} is claimed, and starts as soon as it can: ${messageOf(error)}`);
+    });
     if (refusal === undefined) await recordStarted(bus, name, run.id);
     else {
       bus.logger.error({ schedule: name, id: run.id, error: refusal }, "a tick could not start its saga");

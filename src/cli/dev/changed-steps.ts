@@ -1,5 +1,6 @@
 import { relative } from "node:path";
 import { SkaldError } from "../../core/errors.js";
+import { haveOtherSteps, splitLabel } from "../../core/labels.js";
 import { readLastDeploy } from "../../persistence/catalog.js";
 import { salvageLog } from "../../persistence/log/reader.js";
 import { readNamespace } from "../../persistence/namespace.js";
@@ -7,8 +8,6 @@ import type { Bus } from "../../transport/bus.js";
 import { shellWord } from "../render/output.js";
 import { dataDirOf } from "../service/options.js";
 import type { DevFlags } from "./flags.js";
-
-const versionOf = (label: string): string => label.slice(0, label.lastIndexOf("."));
 
 /** The engine would refuse such steps too, but only once the earlier code has stopped, and with advice for production. */
 export async function requireSameSteps(
@@ -18,7 +17,7 @@ export async function requireSameSteps(
   flags: DevFlags,
 ): Promise<void> {
   const isChanged = (other: string): boolean =>
-    !labels.includes(other) && labels.some((label) => versionOf(label) === versionOf(other));
+    !labels.includes(other) && labels.some((label) => haveOtherSteps(label, other));
   if (!(await readLastDeploy(bus))?.some(isChanged)) return;
   const { partitions } = await readNamespace(bus);
   const logs = await Promise.all(Array.from({ length: partitions }, (_, partition) => salvageLog(bus, partition)));
@@ -27,7 +26,7 @@ export async function requireSameSteps(
     .filter(({ label, ended }) => !ended && isChanged(label));
   const [first] = live;
   if (!first) return;
-  const [saga = "", version] = first.label.split(".");
+  const { saga, version } = splitLabel(first.label);
   const cancel = `npx skald cancel ${saga} ${shellWord(first.key.slice(saga.length + 1))}`;
   const which = live.length === 1 ? `${first.key} has` : `${first.key} and ${live.length - 1} more have`;
   throw new SkaldError(

@@ -1,4 +1,5 @@
 // Asks participants for their barriers' rows.
+import { participantOf } from "../../core/contract.js";
 import type { Outline } from "../../core/definition.js";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import { isMap } from "../../core/payload.js";
@@ -136,8 +137,4 @@ function isRow(row: unknown): row is RowSummary {
 
 function commandsIn(outline: readonly Outline[]): string[] {
   return outline.flatMap(({ command, steps = [] }) => [...(command ? [command] : []), ...commandsIn(steps)]);
-}
-
-function participantOf(command: string): string {
-  return command.slice(0, command.indexOf("."));
 }

@@ -19,7 +19,7 @@ import {
 import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
 import type { EffectReports } from "./reports.js";
-import { decided, fenced, inDoubt, type Row, type RowState, undone } from "./row.js";
+import { decided, fenced, inDoubt, type Row, type RowState, undoReply } from "./row.js";
 import { lossOf, nextMove, replyOf } from "./rules.js";
 import { seeInput, seeVerdict } from "./seen.js";
 
@@ -73,7 +73,7 @@ export class OutsideBarrier implements Barrier {
         );
       case "undo":
         await this.#undo(row, request, options);
-        return undone;
+        return undoReply;
       case "answer":
         return replyOf(request.op, row);
       case "reportLoss":

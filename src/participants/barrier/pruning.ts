@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { commandName } from "../../core/contract.js";
 import { messageOf } from "../../core/errors.js";
 import { logOf, newestOf } from "../../core/log-position.js";
+import { isName } from "../../core/names.js";
 import type { Bus } from "../../transport/bus.js";
 import type { Participant } from "../implement.js";
 import type { EndMark, Ledger, RowScope, RowSummary } from "../stores/ledger.js";
@@ -39,7 +39,7 @@ export async function keepPruning(
 }
 
 /** One pass: deletes the rows that were marked long enough ago, and marks and empties those whose saga has ended since. */
-export async function prune(bus: Bus, { contract, store }: Participant, options: PruneOptions): Promise<void> {
+export async function prune(bus: Bus, { name, store }: Participant, options: PruneOptions): Promise<void> {
   const { keepMs, keepPayloads, now = Date.now, signal } = options;
   const { ledger } = store;
   const { namespace } = bus.subjects;
@@ -66,7 +66,10 @@ export async function prune(bus: Bus, { contract, store }: Participant, options:
     }
   }
 
-  for (const command of Object.values(contract).map(commandName)) {
+  // Not only those of today's contract, or the rows of a command that was renamed would keep their payloads for ever.
+  // A subscription's name has more dots, and its rows are pruned with its events.
+  const isCommand = (each: string): boolean => each.startsWith(`${name}.`) && isName(each.slice(name.length + 1));
+  for (const command of (await ledger.commands()).filter(isCommand)) {
     const scope = { command, namespace };
     for await (const [rows, answer] of asked(scope, 1, now() - keepMs)) await remove(ledger, scope, rows, answer);
     for await (const [rows, answer] of asked(scope, 0, 0)) {

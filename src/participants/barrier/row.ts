@@ -37,7 +37,7 @@ export interface Row {
 }
 
 export const fenced: Verdict = Object.freeze({ outcome: "fenced" });
-export const undone: Verdict = Object.freeze({ outcome: "done" });
+export const undoReply: Verdict = Object.freeze({ outcome: "done" });
 
 /** The row to insert if the message's key has none. */
 export function claim(command: string, message: CommandMessage, namespace: string, now: number): Row {

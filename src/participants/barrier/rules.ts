@@ -1,7 +1,7 @@
 // The barrier's table: what each op does to a row in each state. docs/participants.md shows it.
 import { AttemptError } from "../../core/causes.js";
 import type { CommandMessage, Op, Reply } from "../../core/protocol.js";
-import { fenced, inDoubt, type Row, type RowState, undone } from "./row.js";
+import { fenced, inDoubt, type Row, type RowState, undoReply } from "./row.js";
 import { payloadsGone } from "./spent.js";
 
 export type Move =
@@ -66,15 +66,15 @@ export function nextMove(
   { op, ran, accepted }: Pick<CommandMessage, "op" | "ran" | "accepted">,
   state: RowState,
 ): Move {
-  // The provider has the call, so a fence would promise what nobody has asked it.
-  if (accepted && op !== "run" && state === "claimed") return "reportLoss";
+  // The provider has the call. A fence would promise what nobody has asked it, and a run might come after it forgot the key.
+  if (accepted && state === "claimed") return "reportLoss";
   return table[op === "undo" && ran ? "undoOfDone" : op][state];
 }
 
 /** What a row answers once its move is made. */
 export function replyOf(op: Op, row: Row): Reply {
   if (inDoubt(row)) return { outcome: "pending" };
-  if (op === "undo") return undone;
+  if (op === "undo") return undoReply;
   if (row.state === "undone" || row.state === "fenced") return fenced;
   if (row.reply) return row.reply;
   throw payloadsGone(row);
@@ -85,7 +85,7 @@ export function lossOf({ command, state }: Row): Error {
   const has = state === "claimed" ? "has no row for it" : `has it as ${state}`;
   return new AttemptError(
     "noRow",
-    `the journal has ${command} as done or pending, and this database ${has}, so nothing was undone: ` +
+    `the journal has ${command} as done or pending, and this database ${has}, so nothing was changed: ` +
       "the database was replaced or restored, or the participant's replicas do not share one",
   );
 }

@@ -4,7 +4,7 @@ import { messageOf } from "../../core/errors.js";
 import { concerns, isSameOwner } from "../../core/log-position.js";
 import type { CommandMessage, LogPosition } from "../../core/protocol.js";
 import type { Bus } from "../../transport/bus.js";
-import { requireClearNamespace } from "../namespace-keys.js";
+import { confirmClearNamespace } from "../namespace-keys.js";
 import type { Ledger } from "../stores/ledger.js";
 import { askEnded } from "./ended.js";
 
@@ -46,7 +46,7 @@ export class Witness {
   async #meet(message: CommandMessage, position: LogPosition): Promise<void> {
     const { partition } = position;
     // A check that is under way may be about the owner before this one, so only a later one can refuse this command.
-    await this.#checks.get(partition);
+    await this.#checks.get(partition)?.catch(() => {});
     if (this.#trusts(position)) return;
     const check =
       this.#checks.get(partition) ?? this.#check(message, position).finally(() => this.#checks.delete(partition));
@@ -58,7 +58,7 @@ export class Witness {
 
   async #check({ saga, id }: CommandMessage, position: LogPosition): Promise<void> {
     const { partition } = position;
-    if (this.#ledger.durable) await requireClearNamespace(this.#bus);
+    if (this.#ledger.durable) await confirmClearNamespace(this.#bus);
     const witnessed = (await this.#ledger.positions(this.#bus.subjects.namespace)).filter((seen) =>
       concerns(seen, position),
     );

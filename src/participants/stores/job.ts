@@ -34,8 +34,3 @@ export class Job<Tx, T = unknown> {
     return this.#caller.runInAsyncScope(this.#work, undefined, transaction);
   }
 }
-
-/** Resolves once all that is ready to run has run, and before any timer or socket is looked at. */
-export function endOfTurn(): Promise<void> {
-  return new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
-}

@@ -36,6 +36,8 @@ export interface Horizon {
 export interface Ledger {
   /** Whether it outlives its process. */
   readonly durable: boolean;
+  /** Every command or subscription that has a row, in any namespace. */
+  commands(): Promise<string[]>;
   /** Rows in the order of their keys. */
   page(scope: RowScope, afterKey: string, limit: number): Promise<RowSummary[]>;
   find(scope: RowScope, keys: readonly string[]): Promise<RowSummary[]>;

@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { promiseHooks } from "node:v8";
 import { currentScope, HandlerScope } from "../../runtime/handler-scope.js";
+import { endOfTurn } from "../../runtime/maybe-promise.js";
 import type { Patience } from "./patience.js";
 
 interface Timer {
@@ -62,7 +63,7 @@ export class Leftovers extends HandlerScope {
    * With nothing left it lets no other callback in, unless `mayHaveRejected`.
    */
   async outwait(patience: Patience, limitMs: number, mayHaveRejected: boolean, shown: () => boolean): Promise<void> {
-    await new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
+    await endOfTurn();
     const notBefore = performance.now() + Math.min(patience.leastMs, limitMs);
     while (!shown() && performance.now() < notBefore) await sleep(2);
     const waitMs = Math.min(patience.leftMs, limitMs - Math.min(patience.leastMs, limitMs));

@@ -15,6 +15,7 @@ interface Database {
 }
 
 const mended = new WeakSet<object>();
+const mostParameters = new WeakMap<object, number>();
 const origins = new WeakMap<object, { db: Database; sql: string }>();
 
 /** Does nothing for another driver. */
@@ -55,13 +56,25 @@ function runToEnd(statement: Statement, parameters: unknown[]): unknown {
   };
 }
 
+/** libsql would leave the parameters of an earlier call in the place of those that are missing. */
+function inFull(statement: Statement, list: unknown[]): unknown[] {
+  const earlier = mostParameters.get(statement) ?? 0;
+  if (list.length > earlier) mostParameters.set(statement, list.length);
+  if (list.length >= earlier) return list;
+  throw new RangeError(`this statement was given ${list.length} parameters, and ${earlier} in an earlier call`);
+}
+
 /** The parameters as one array, or as one object for named ones. */
 function bindable(statement: Statement, parameters: unknown[]): object {
   const first = parameters[0];
   const list = parameters.length === 1 && Array.isArray(first) ? first : parameters;
-  if (list.every(isValue)) return list;
+  if (list.every(isValue)) return inFull(statement, list);
   const named = parameters.length === 1 && typeof first === "object" && !isValue(first) && !Array.isArray(first);
-  if (!named) return parameters.flat().map((value, index) => checked(value, index + 1));
+  if (!named)
+    return inFull(
+      statement,
+      parameters.flat().map((value, index) => checked(value, index + 1)),
+    );
   const sql = origins.get(statement)?.sql ?? "";
   const kind = Object.prototype.toString.call(first);
   if (kind !== "[object Object]" || (sql.includes("?") && [...tokensOf(sql, "sqlite")].includes("?")))

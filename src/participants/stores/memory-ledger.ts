@@ -20,6 +20,10 @@ export class MemoryLedger implements Ledger {
     this.#shelves = shelves;
   }
 
+  async commands(): Promise<string[]> {
+    return [...this.#shelves.byCommand.keys()];
+  }
+
   async page(scope: RowScope, afterKey: string, limit: number): Promise<RowSummary[]> {
     return this.#first(scope, { endedAt: 0, key: afterKey }, 0, limit, () => 0);
   }

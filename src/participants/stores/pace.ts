@@ -1,5 +1,5 @@
 /** How many quick transactions of a kind make up for one that held others up. */
-const probation = 32;
+const runsToMakeUp = 32;
 
 /** Remembers which kinds of work are fit to have others wait for them, because they have been quick of late. */
 export class Pace {
@@ -10,13 +10,13 @@ export class Pace {
     return (this.#quickRuns.get(kind) ?? 0) > 0;
   }
 
-  isOnProbation(kind: string): boolean {
+  wasSlowLately(kind: string): boolean {
     return (this.#quickRuns.get(kind) ?? 0) < 0;
   }
 
   observe(kind: string, quick: boolean): void {
     const runs = this.#quickRuns.get(kind) ?? 0;
-    if (!quick) this.#quickRuns.set(kind, 1 - probation);
+    if (!quick) this.#quickRuns.set(kind, 1 - runsToMakeUp);
     else if (runs <= 0) this.#quickRuns.set(kind, runs + 1);
   }
 }

@@ -62,7 +62,7 @@ export class Lease {
   async run<T>(work: (client: PoolClient) => Promise<T>): Promise<T> {
     const { client } = this;
     try {
-      if (!sessions.has(client)) sessions.set(client, await sessionOf(client));
+      if (!sessions.has(client)) sessions.set(client, await this.#askForSession());
       const result = await work(client);
       if (!this.#committed) await client.query("COMMIT");
       offers.get(this.#pool)?.delete(this);
@@ -99,6 +99,16 @@ export class Lease {
     offers.get(this.#pool)?.delete(this);
     if (reusable) this.client.off("error", ignoreError);
     this.client.release(!reusable);
+  }
+
+  /** The store drops a silent connection only once its transaction has begun, which is after this. */
+  async #askForSession(): Promise<Prepared | undefined> {
+    try {
+      return await within(sessionOf(this.client), this.#queued?.timeoutMs ?? 2 ** 31 - 1, "a connection's first query");
+    } catch (error) {
+      this.release(false);
+      throw error;
+    }
   }
 
   get #holds(): boolean {

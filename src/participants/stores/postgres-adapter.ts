@@ -7,6 +7,7 @@ import type { Guard } from "./transaction-guard.js";
 /** What lets an adapter that pipelines begin a transaction on a connection that is still committing the one before. */
 export interface Queued {
   readonly turn: Turn;
+  readonly timeoutMs: number;
   /** The statements of the transaction's first `pipeline`. */
   readonly opening: readonly Statement[];
 }
@@ -27,7 +28,7 @@ export interface PostgresAdapter<Tx extends object> {
   lend(tx: Tx, guard: Guard): Tx;
   /** For Skald's own use. Sends statements with `$1` parameters in one round trip, and with `commit` ends the transaction in that one too. */
   pipeline?(tx: Tx, statements: readonly Statement[], commit: boolean): Promise<StatementResult[]>;
-  /** Closes the transaction's connection at once. Without this, Skald asks the server to close it. */
+  /** Closes the transaction's connection at once. Without this, one that has gone silent stays taken until TCP gives it up. */
   drop?(tx: Tx): void;
   /** Whether every connection of the pool is taken, if the library can tell. */
   usedUp?(): boolean;

@@ -192,7 +192,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       const work = (tx: Tx): Promise<unknown[]> => inside(tx, opening);
       // Another adapter may be a library's own method, to which a second argument means something else.
       return this.#adapter.pipeline
-        ? this.#adapter.transaction(work, { turn, opening })
+        ? this.#adapter.transaction(work, { turn, opening, timeoutMs: this.#timeoutMs })
         : this.#adapter.transaction(work);
     };
     try {

@@ -1,5 +1,6 @@
 import { outsideScopes } from "../../runtime/handler-scope.js";
-import { endOfTurn, type Job } from "./job.js";
+import { endOfTurn } from "../../runtime/maybe-promise.js";
+import type { Job } from "./job.js";
 import { Pace } from "./pace.js";
 
 /** A session keeps track of 64 subtransactions cheaply, and a job may use some of its own. */
@@ -46,7 +47,7 @@ export class PostgresGroups<Tx> {
   add(job: Job<Tx>): void {
     const { kind, key = job } = job.sharing as { kind: string; key?: string };
     outsideScopes(() => {
-      if (this.#pace.isOnProbation(kind) || this.#gathered.has(key)) return void this.#alone(job);
+      if (this.#pace.wasSlowLately(kind) || this.#gathered.has(key)) return void this.#alone(job);
       const { size } = this.#gathered.set(key, job);
       if (size === maxGroupSize) void this.#send();
       else if (size === 1 && this.#isBusy) this.#timer = setTimeout(() => this.#send(), gatherForMs);

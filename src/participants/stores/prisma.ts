@@ -76,7 +76,8 @@ export function nested<Tx extends Raw, T>(tx: Tx, work: (tx: Tx) => PromiseLike<
   return (tx as unknown as { $transaction: Method }).$transaction(work) as Promise<T>;
 }
 
-const isWrite = /^(create|update|upsert|delete|\$executeRaw)/;
+/** A raw query may be an `UPDATE` with `RETURNING`. */
+const mayWrite = /^(create|update|upsert|delete|\$executeRaw|\$queryRaw)/;
 
 function lendClient(client: Raw, guard: Guard): Raw {
   const inTurn = async (queries: unknown[]): Promise<unknown[]> => {
@@ -106,7 +107,7 @@ function lendClient(client: Raw, guard: Guard): Raw {
           const result = member.apply(target, parameters);
           if (!isQuery(result)) return isPromise(result) ? guard.send(undefined, () => result) : result;
           const query = lendQuery(result, guard, name.includes("Raw") ? textOf(parameters) : undefined);
-          if (isWrite.test(name)) guard.built(query);
+          if (mayWrite.test(name)) guard.built(query);
           return query;
         };
       },

@@ -20,6 +20,16 @@ export class SqlLedger<Tx> implements Ledger {
     this.#open = open;
   }
 
+  /** One step along the index for each. */
+  async commands(): Promise<string[]> {
+    const commands: string[] = [];
+    for (;;) {
+      const [next] = await this.#all(barrierSql.nextCommand, commands.at(-1) ?? "");
+      if (!next) return commands;
+      commands.push(next.command as string);
+    }
+  }
+
   async page({ command, namespace }: RowScope, afterKey: string, limit: number): Promise<RowSummary[]> {
     return (await this.#all(barrierSql.page, command, afterKey, namespace, limit)).map(summaryIn);
   }

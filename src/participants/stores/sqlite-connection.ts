@@ -7,6 +7,7 @@ export interface SqliteHandle {
   readonly inTransaction: boolean;
   exec(sql: string): unknown;
   prepare(sql: string): SqliteStatement;
+  unsafeMode?(on: boolean): unknown;
 }
 
 interface SqliteStatement {
@@ -32,6 +33,11 @@ export class SqliteConnection<Db extends SqliteHandle> {
   constructor(db: Db) {
     this.db = db;
     mendLibsql(db);
+  }
+
+  /** Whether a transaction has begun, and has not been seen to end. */
+  get begun(): boolean {
+    return this.#begun;
   }
 
   /** Returns false if another connection is writing. SQLite's own wait would block the process, that writer included. */
@@ -60,7 +66,7 @@ export class SqliteConnection<Db extends SqliteHandle> {
   }
 
   rollBack(): void {
-    if (this.#inTransaction) this.db.exec("ROLLBACK");
+    if (this.#inTransaction) this.#insist("ROLLBACK");
     this.#begun = false;
   }
 
@@ -82,7 +88,7 @@ export class SqliteConnection<Db extends SqliteHandle> {
    * rolled back with the transaction. SQLite itself refuses it, since statements may be older than the store.
    */
   setShut(shut: boolean): void {
-    if (shut !== this.#shut && this.db.open) this.db.exec(`${this.#setQueryOnly} = ${shut}`);
+    if (shut !== this.#shut && this.db.open) this.#insist(`${this.#setQueryOnly} = ${shut}`);
     this.#shut = shut;
   }
 
@@ -98,6 +104,25 @@ export class SqliteConnection<Db extends SqliteHandle> {
     if (this.#statements.size === maxCachedStatements) this.#statements.clear();
     this.#statements.set(sql, statement);
     return statement;
+  }
+
+  /**
+   * better-sqlite3 refuses every statement, with a TypeError, while any code has an iterator open. A transaction that is
+   * left open and writable for that would take in the application's own writes, and lose them.
+   */
+  #insist(sql: string): void {
+    const { db } = this;
+    try {
+      db.exec(sql);
+    } catch (error) {
+      if (!db.unsafeMode || (error as Error).name !== "TypeError") throw error;
+      db.unsafeMode(true);
+      try {
+        db.exec(sql);
+      } finally {
+        db.unsafeMode(false);
+      }
+    }
   }
 
   #configure(): string {

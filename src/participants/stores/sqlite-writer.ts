@@ -1,8 +1,9 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import Denque from "denque";
 import { outsideScopes } from "../../runtime/handler-scope.js";
+import { endOfTurn } from "../../runtime/maybe-promise.js";
 import type { Sharing, Transaction, Work } from "./driver.js";
-import { endOfTurn, Job } from "./job.js";
+import { Job } from "./job.js";
 import { Pace } from "./pace.js";
 import { SqliteConnection, type SqliteHandle } from "./sqlite-connection.js";
 import { type GroupHost, type QueuedJob, SqliteGroup } from "./sqlite-group.js";
@@ -108,7 +109,8 @@ export class Writer<Db extends SqliteHandle> implements GroupHost<Db> {
   #rest(): void {
     this.#group = undefined;
     try {
-      this.#connection.setShut(this.#stragglers > 0);
+      // A transaction that could not be rolled back will be, with whatever has been written into it.
+      this.#connection.setShut(this.#stragglers > 0 || this.#connection.begun);
     } catch {
       // A handle that is busy or broken fails the next `begin`, which has a caller to tell.
     }

@@ -79,7 +79,7 @@ export class TransactionGuard implements Guard {
       if (guard.#committed) continue;
       if (guard.#ended) {
         throw new Error(
-          "this work stems from a handler that failed and may run again, so it cannot begin a transaction",
+          "this work stems from a handler that failed and may run again, so it cannot begin a transaction: start lasting work outside handlers",
         );
       }
       const error = new Error("a transaction cannot begin inside another on the same database; use its tx");
@@ -230,6 +230,8 @@ export class TransactionGuard implements Guard {
     this.#committed = as === "committed";
     this.#state = this.#committed && this.#state !== "discarded" ? "committed" : "discarded";
     this.#caller?.scope.forget();
+    // A ROLLBACK would wait behind the cursor of a handler that has timed out.
+    for (const cancel of this.#inFlight.values()) cancel?.();
     // It came while COMMIT was on its way.
     if (this.#state === "committed" && this.#lateUse) this.#tellOfLoss(this.#lateUse.error);
   }

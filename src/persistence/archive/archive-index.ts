@@ -52,7 +52,7 @@ export class ArchiveIndex {
     return this.#loadBy(async () => (head && (await this.#read(head)) ? head : this.#rebuild(remainsIn(head))));
   }
 
-  /** As `load`, but goes on without the pages that an audit found lost. Only their sagas have been made known as lost. */
+  /** As `load`, but goes on without the pages that an audit found lost. Any other page that is missing is a loss that nobody has seen yet. */
   loadRemains(audited: Remains): Promise<ArchiveHead> {
     return this.#loadBy(() => this.#rebuild(audited));
   }

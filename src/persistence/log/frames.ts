@@ -7,6 +7,7 @@ import { type Range, readStream } from "../../transport/jetstream/read-stream.js
 import { keyIdOf, unlessAltered } from "../../transport/keys.js";
 import { streamName } from "../namespace.js";
 import { seal, unseal } from "../stored-message.js";
+import type { Checkpoint } from "./checkpoint.js";
 import type { LogRecord } from "./records.js";
 
 export interface Frame {
@@ -49,6 +50,8 @@ export class FrameReader {
   readonly #place: string;
   readonly #stream: string;
   readonly #subject: string;
+  /** The sequences of messages that are no frames: someone else's, or ones that fail their checksum. */
+  readonly #strays = new Set<number>();
   #parts: Uint8Array[] = [];
 
   constructor(bus: Bus, partition: number, from = 1) {
@@ -67,6 +70,7 @@ export class FrameReader {
     const [writer, part, parts, bytes] = fields as [string | undefined, number, number, Uint8Array];
     this.lastSeq = seq;
     this.writer = writer;
+    if (writer === undefined) this.#strays.add(seq);
     // A block is written by compare-and-set, so the message before it was its writer's own.
     const displaced = format > 1 && parts > 0 && writer !== previousWriter;
     if (!follows || displaced) this.missingSeq = seq - 1;
@@ -79,6 +83,12 @@ export class FrameReader {
     if (records) return { seq: seq - part, lastSeq: seq, writer, format, keyId: keyIdOf(stored), records };
     this.missingSeq = seq;
     return undefined;
+  }
+
+  /** A fence may follow any message, so only a later checkpoint shows that the one before it was an owner's last block. */
+  requireEndsOf(epochs: Checkpoint["epochs"]): void {
+    if (this.#strays.size === 0) return;
+    for (const [, seq] of epochs) if (this.#strays.has(seq)) this.missingSeq = Math.max(this.missingSeq, seq);
   }
 }
 

@@ -93,7 +93,8 @@ export class Log implements Committer {
   #queuedBytes = 0;
   /** When the last acknowledged block was sent. */
   #provenAt = -Infinity;
-  #behindSince: number | undefined;
+  /** Whether the stream's leader shows less than has been acknowledged. */
+  #behind = false;
   #paused: Promise<unknown> | undefined;
   /** Set once a witness has seen more than this log has: the block that will tell why, and those written before it. */
   #refuted:
@@ -285,7 +286,7 @@ export class Log implements Committer {
       this.trouble = {
         error,
         storageFull,
-        shared: storageFull || this.#behindSince !== undefined,
+        shared: storageFull || this.#behind,
         since: this.trouble?.since ?? performance.now(),
       };
       if (news) this.onStorageFull?.(error);
@@ -295,7 +296,7 @@ export class Log implements Committer {
       this.onWritableAgain?.();
     }
     this.trouble = undefined;
-    this.#behindSince = undefined;
+    this.#behind = false;
     return result;
   }
 
@@ -321,8 +322,8 @@ export class Log implements Committer {
     const { state } = await streamInfo(this.#bus, this.stream);
     if (next || state.first_seq > seq) this.close();
     this.signal.throwIfAborted();
-    this.#behindSince = state.last_seq < this.#lastSeq ? (this.#behindSince ?? performance.now()) : undefined;
-    if (this.#behindSince !== undefined) {
+    this.#behind = state.last_seq < this.#lastSeq;
+    if (this.#behind) {
       // A leader that was just deposed can show an old head, but not every leader in turn.
       const { last_seq } = (await preferWholeLeader(this.#bus, this.stream, this.#lastSeq)).state;
       if (last_seq < this.#lastSeq) {

@@ -76,6 +76,7 @@ async function replayReplica(bus: Bus, partition: number, options: ReplayOptions
       const block = frames.read(message);
       if (!block) continue;
       table.apply(block, frames.missingSeq);
+      if (table.checkpoint) frames.requireEndsOf(table.checkpoint.epochs);
       otherKey ||= block.keyId !== bus.keys.current;
     }
   }

@@ -57,7 +57,7 @@ export class StoredSaga implements Summary {
     return hasEnded(this.status);
   }
 
-  /** Ended, with no dead letter left to send. */
+  /** Ended, with no dead letter left to send, which would make `wakeAt` 0. */
   get archivable(): boolean {
     return this.ended && this.wakeAt !== 0;
   }

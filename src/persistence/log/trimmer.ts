@@ -20,7 +20,9 @@ export class Trimmer {
   readonly #isForgetting: (entry: StoredSaga) => boolean;
   readonly #inTurn = pLimit(1);
   #trimmedAtNews = -1;
-  #damaged = false;
+  /** How large the log may be, by its sagas at the last trim. Checkpoints make it grow even while they only wait. */
+  #allowedBytes = slackBytes;
+  #mustRewrite = false;
 
   constructor(bus: Bus, log: Log, isForgetting: (entry: StoredSaga) => boolean) {
     this.#bus = bus;
@@ -30,7 +32,7 @@ export class Trimmer {
 
   /** Has the next trim write every saga again. */
   rewrite(): void {
-    this.#damaged = true;
+    this.#mustRewrite = true;
   }
 
   trim(entries: Entries, state: StreamInfo["state"]): Promise<void> {
@@ -47,32 +49,33 @@ export class Trimmer {
       // A saga that is just being forgotten is not copied, and holds the floor down until it is gone.
       do {
         await this.copyForward(entries);
-        await this.#purge(entries, 0);
+        await this.#purge(entries);
       } while (log.durableFloor < headSeq);
     });
   }
 
-  async #trim(entries: Entries, { first_seq, last_seq, num_deleted }: StreamInfo["state"]): Promise<void> {
+  async #trim(entries: Entries, state: StreamInfo["state"]): Promise<void> {
+    const { first_seq, last_seq, num_deleted } = state;
     const log = this.#log;
     // A full broker takes no checkpoint, so there goes only what an earlier one allows.
     if (log.trouble?.storageFull && last_seq === log.lastSeq)
       return trimStream(this.#bus, log.stream, log.durableFloor);
     const holed = first_seq > log.checkpoint.floor || num_deleted > 0;
-    if (holed || this.#damaged) {
+    if (holed || this.#mustRewrite) {
       // Fails if it was a later owner's trim. Otherwise it gives the log a head again.
       await log.append();
       if (holed)
         this.#bus.logger.error({ stream: log.stream }, "a log has lost messages, and is written again from memory");
       await this.copyForward(entries);
-      await this.#purge(entries, 0);
-      this.#damaged = false;
-    } else if (log.newsAppended !== this.#trimmedAtNews) {
+      await this.#purge(entries);
+      this.#mustRewrite = false;
+    } else if (log.newsAppended !== this.#trimmedAtNews || state.bytes > this.#allowedBytes) {
       const appended = log.newsAppended;
-      const liveBytes = await this.#purge(entries, first_seq);
+      this.#allowedBytes = 2 * (await this.#purge(entries, first_seq)) + slackBytes;
       const { bytes } = (await streamInfo(this.#bus, log.stream)).state;
-      if (bytes > 2 * liveBytes + slackBytes && !log.trouble) {
+      if (bytes > this.#allowedBytes && !log.trouble) {
         await this.copyForward(entries);
-        await this.#purge(entries, 0);
+        await this.#purge(entries);
       }
       this.#trimmedAtNews = appended;
     }
@@ -99,12 +102,12 @@ export class Trimmer {
       await Promise.all(written);
       for (const entry of copied) entry.firstSeq = seq;
       // On a nearly full broker the copies need the room that the originals leave.
-      if (purging && slices % slicesPerPurge === 0) await this.#purge(all, 0);
+      if (purging && slices % slicesPerPurge === 0) await this.#purge(all);
     }
   }
 
-  /** Drops what no saga needs, and returns the size of what they do need. */
-  async #purge(entries: Entries, firstSeq: number): Promise<number> {
+  /** Drops what no saga needs, and returns the size of what they do need. It writes nothing if `firstSeq` shows that to be gone. */
+  async #purge(entries: Entries, firstSeq = 0): Promise<number> {
     const log = this.#log;
     let floor = log.headSeq;
     let liveBytes = 0;

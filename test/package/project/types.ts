@@ -161,3 +161,10 @@ saga("stay", { version: 1, input: Guests, sensitive: ["guest"] });
 event("Arrived", Guests, { sensitive: ["guests.passport"] });
 // @ts-expect-error The data has no such field.
 event("Arrived", Guests, { sensitive: ["guests.name"] });
+
+const Renamed = z.object({ card_token: z.string() }).transform(({ card_token }) => ({ cardToken: card_token }));
+contract("vault", { keep: { input: Renamed, output: Renamed, sensitive: ["card_token", "cardToken"] } });
+// @ts-expect-error A journal has an output only as it was parsed.
+contract("vault", { keep: { input: Guests, output: Renamed, sensitive: ["card_token"] } });
+// @ts-expect-error A journal has a command's input only as it was sent.
+contract("vault", { keep: { input: Renamed, output: Guests, sensitive: ["cardToken"] } });
