@@ -19,7 +19,7 @@ export interface PeerList extends FromProcess {
 
 /** The answer to the survey `status`. */
 export interface EngineReport extends PeerList {
-  readonly state: Heartbeat["state"];
+  readonly state: Heartbeat["state"] | "starting";
   readonly startedAt: number;
   readonly definitions: readonly string[];
   readonly warnAfterMs: number;
@@ -65,7 +65,7 @@ export function answerSurveys(context: EngineContext, ownership: Ownership, tree
   });
   const status = (): EngineReport => ({
     ...peerList(),
-    state: ownership.heartbeat().state,
+    state: ownership.starting ? "starting" : ownership.heartbeat().state,
     startedAt,
     definitions: definitions.labels,
     warnAfterMs,

@@ -1,8 +1,10 @@
 // Keeps a transform such as euros to cents from being applied to its own result at the next hop. A Standard Schema
 // does not show its transforms, so they are recognised by what they do to samples.
+
 import { pathOf } from "./definition.js";
 import { formatPath, SkaldError } from "./errors.js";
 import { type Conversion, type Kept, keep } from "./kept.js";
+import { getOrMake } from "./memo.js";
 import { copyWith, type Path, valueAt } from "./paths.js";
 import { clonePayload, isMap, type Payload, samePayload } from "./payload.js";
 import { parse, type Schema } from "./schema.js";
@@ -86,16 +88,44 @@ function* sample(
 export function conversionsOf({ parsing, tasks }: SagaState): readonly Conversion[] {
   // Each sample costs a parse at every command, and the items of an `each` mostly show the same transforms.
   const distinct = new Map<string, Conversion>();
-  for (const { step, inputParsing, parsing } of tasks) {
-    const conversions = inputParsing?.conversions ?? parsing?.conversions;
-    for (const [index, conversion] of conversions?.entries() ?? []) {
-      const [from, to] = conversion;
-      const factor = (numberIn(to) / numberIn(from)).toPrecision(2);
-      const transform = `${pathOf(step)} ${index}/${conversions?.length} ${kindOf(from)} ${kindOf(to)} ${factor}`;
+  for (const { step, input, inputParsing, output, rejection, parsing } of tasks) {
+    const value = inputParsing?.conversions ? input : (rejection?.data ?? output);
+    for (const conversion of inputParsing?.conversions ?? parsing?.conversions ?? []) {
+      const transform = getOrMake(transforms, conversion, () => `${pathOf(step)} ${transformOf(conversion, value)}`);
       if (!distinct.has(transform)) distinct.set(transform, conversion);
     }
   }
   return [...(parsing?.conversions ?? []), ...distinct.values()];
+}
+
+const transforms = new WeakMap<Conversion, string>();
+
+/** What tells one of a schema's transforms from another: its factor, or if it has none, its field. */
+function transformOf(conversion: Conversion, value: Payload | undefined): string {
+  const [from, to] = conversion;
+  const factor = numberIn(to) / numberIn(from);
+  const which = Number.isFinite(factor) ? factor.toPrecision(2) : convertedFields(value, [conversion]);
+  return `${kindOf(from)} ${kindOf(to)} ${which}`;
+}
+
+/** The fields in which a stored value holds the result of one of these conversions, each as `fieldAt` names it. */
+export function convertedFields(
+  value: Payload | undefined,
+  conversions: readonly Conversion[],
+  at: Path = [],
+): string[] {
+  // A sample of a field that was not sent has two parts, and begins with the result.
+  const isResult = ([from, to, again]: Conversion): boolean =>
+    samePayload(value, to) || (again === undefined && samePayload(value, from));
+  // Where sampling gave up, any field may have one.
+  if (conversions.length >= maxSamples || conversions.some(isResult)) return [fieldAt(at)];
+  const parts = Array.isArray(value) ? [...value.entries()] : isMap(value) ? Object.entries(value) : [];
+  return [...new Set(parts.flatMap(([key, part]) => convertedFields(part as Payload, conversions, [...at, key])))];
+}
+
+/** The items of a list share their fields. */
+export function fieldAt(path: Path): string {
+  return path.map((key) => (typeof key === "number" ? "[]." : `${key}.`)).join("");
 }
 
 /** Throws `invalid` if code that has read these conversions sends a payload to a schema that makes one of them too. */
@@ -198,6 +228,6 @@ function castLike(model: Payload | undefined, value: Payload): Payload {
   return typeof model === "string" ? String(value) : amount;
 }
 
-function kindOf(value: Payload): string {
+export function kindOf(value: Payload | undefined): string {
   return Object.prototype.toString.call(value);
 }

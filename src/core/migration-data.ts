@@ -1,7 +1,8 @@
 // Whether a saga's stored data is what another version's schemas would have given. Its code is typed to expect that.
+import { convertedFields, fieldAt, kindOf } from "./conversions.js";
 import { findStep, pathOf, type SagaDefinition, type Step } from "./definition.js";
 import { formatPath, SkaldError } from "./errors.js";
-import type { Conversion, Kept } from "./kept.js";
+import type { Kept } from "./kept.js";
 import { copyWith, type Path, valueAt } from "./paths.js";
 import { clonePayload, isDate, isMap, type Payload, samePayload } from "./payload.js";
 import { type Reading, read } from "./reading.js";
@@ -78,33 +79,18 @@ function* misreading(schema: Schema, stored: Stored, unchanged: boolean): Stepwi
   const today = (yield read(schema, source, "")) as Reading;
   const convertsAlike = samePayload(today.parsing?.conversions as Payload, parsing?.conversions as Payload);
   // The journal has one sample of each conversion, such as of euros to cents, so its other values cannot be compared.
-  const converted =
-    sent === undefined && convertsAlike ? [...sampledFields(value, parsing?.conversions ?? [], [])] : [];
+  const converted = sent === undefined && convertsAlike ? convertedFields(value, parsing?.conversions ?? []) : [];
   for (const at of differences(value, today.value, [])) {
     if (valueAt(value, at) === undefined) return { at, words: lacking };
     // A default, such as a random id, is made once.
     const wasDefault = sent !== undefined && valueAt(sent, at) === undefined;
-    const wasConverted = converted.some((field) => fieldAt(at).startsWith(field));
+    const keepsType = kindOf(valueAt(value, at)) === kindOf(valueAt(today.value, at));
+    const wasConverted = keepsType && converted.some((field) => fieldAt(at).startsWith(field));
     if (!unchanged && !wasConverted && !wasDefault) return { at, words: changed };
   }
   // A Decimal's likeness is the very text that it was made from, but only what was opaque when stored is made again.
   const plain = today.parsing?.opaque?.find((at) => !parsing?.opaque?.some((was) => samePayload(was, at)));
   return plain && !unchanged ? { at: plain, words: changed } : undefined;
-}
-
-/** The fields in which a stored value holds the result of one of these conversions. */
-function* sampledFields(value: Payload | undefined, conversions: readonly Conversion[], at: Path): Generator<string> {
-  // A sample of a field that was not sent begins with the result.
-  if (conversions.some(([from, to]) => samePayload(value, to) || samePayload(value, from))) yield fieldAt(at);
-  else if (Array.isArray(value) || isMap(value)) {
-    for (const [key, part] of Array.isArray(value) ? value.entries() : Object.entries(value))
-      yield* sampledFields(part as Payload, conversions, [...at, key]);
-  }
-}
-
-/** The items of a list share their fields. */
-function fieldAt(path: Path): string {
-  return path.map((key) => (typeof key === "number" ? "[]." : `${key}.`)).join("");
 }
 
 /** A payload that the stored value may have been parsed from: its conversions undone, and as text where need be. */

@@ -1,4 +1,5 @@
 // Moves a live saga to another version of its definition. Nothing becomes due by that, so no step's code runs.
+
 import type { Decision } from "./decision.js";
 import type { SagaDefinition } from "./definition.js";
 import { delayedMs, delayOf, isDelayed } from "./delayed-start.js";
@@ -11,6 +12,7 @@ import { clonePayload } from "./payload.js";
 import { remake } from "./remaking.js";
 import type { Schema } from "./schema.js";
 import type { SagaState } from "./state.js";
+import { atOnce } from "./stepwise.js";
 
 /** Whether the saga has yet to move, so that a repeat changes nothing. Throws if it is not the one that was meant. */
 export function mayMigrate(state: SagaState, { from, to }: Migrate): boolean {
@@ -56,7 +58,8 @@ function queueDiffers(state: SagaState, { queue, input: schema }: SagaDefinition
   if (!queue || (delayOf(state) && state.tasks.length === 1)) return undefined;
   if (place?.name !== queue.name) return `has the queue ${queue.name}, in which the saga has no place`;
   try {
-    if (checkId(queue.key({ id: state.id, input: inputUnder(schema, state) })) === place.key) return undefined;
+    const key = atOnce(queue.key({ id: state.id, input: inputUnder(schema, state) }), "its key must not be async");
+    if (checkId(key) === place.key) return undefined;
   } catch {
     // What it threw may quote the input.
   }

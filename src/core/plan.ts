@@ -270,7 +270,7 @@ class Walk {
       this.#send(node, step, place);
       return false;
     }
-    if (!task && this.#wouldHaveReached(node, place)) task = this.#start(node, step, place);
+    if (!task && this.#isOwed(node, place)) task = this.#reachLate(node, step, place);
     if (!task || task.phase === "skipped") return true;
     if (node.kind === "saga") return this.compensate(childScope(this.#decision.state.id, node, task));
     if (node.kind === "firstOf") return this.compensate(alternativesScope(place, node, task));
@@ -287,11 +287,22 @@ class Walk {
     return false;
   }
 
-  /** A saga that turns back in its delay or its queue owes the undo-only steps that it would have reached at once without them. */
-  #wouldHaveReached(node: Step, { scope, index }: Place): boolean {
+  /** A saga that turns back in its delay or its queue has reached its first step, and owes the undo-only steps in that. */
+  #isOwed(node: Step, { scope, index }: Place): boolean {
     const failedAt = this.#decision.state.failure?.step;
     if ((failedAt !== startStep && failedAt !== queueStep) || !opensWithUndoOnly(node)) return false;
     return scope.nodes.slice(0, index).every(({ kind }) => kind === "undoOnly");
+  }
+
+  /** Code that throws on the way forward does not stand in the way back. */
+  #reachLate(node: Step, step: string, place: Place): Task | undefined {
+    try {
+      return this.#start(node, step, place);
+    } catch (error) {
+      if (error === cutShort || error instanceof Outgrown) throw error;
+      this.#decision.emit({ type: "stepSkipped", step });
+      return undefined;
+    }
   }
 
   #call(code: SagaCode, place: Place): unknown {

@@ -130,7 +130,9 @@ function withoutTick({ skipped, terms }: ScheduleState, tick: number): Skip[] {
 function withSkip(state: ScheduleState, skip: Skip, previousTick: number): ScheduleState {
   const [last, ...earlier] = state.skipped;
   if (last?.to !== previousTick || last.why !== skip.why || last.detail !== skip.detail) {
-    return { ...state, skipped: [skip, ...state.skipped].slice(0, maxKept) };
+    // A stretch ahead of `doneUpTo` is all that keeps its ticks from starting.
+    const skipped = [skip, ...state.skipped].filter(({ to }, index) => index < maxKept || to > state.doneUpTo);
+    return { ...state, skipped };
   }
   const joined = { ...skip, from: last.from, count: last.count + skip.count, more: last.more || skip.more };
   return { ...state, skipped: [joined, ...earlier] };

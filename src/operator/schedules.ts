@@ -7,7 +7,7 @@ import { type Instant, isoOf } from "../core/instant.js";
 import { checkName } from "../core/names.js";
 import { type Answer, hasEnded } from "../core/protocol.js";
 import type { Terms } from "../core/schedule.js";
-import type { Run, ScheduleState, Skip, SkipCause } from "../core/schedule-state.js";
+import { latestRuns, type Run, type ScheduleState, type Skip, type SkipCause } from "../core/schedule-state.js";
 import { readSchedule, readScheduleNames } from "../persistence/schedules.js";
 import { retry } from "../runtime/retry.js";
 import type { Bus } from "../transport/bus.js";
@@ -88,8 +88,10 @@ async function viewOf(bus: Bus, stored: ScheduleState): Promise<ScheduleView> {
     return { ...view, state: "active", headline, problem, nextAt };
   }
   const tick = `its tick of ${isoOf(starting?.tick ?? nextAt)}`;
-  const ahead = last && !starting && terms.overlap === "wait" ? await lastWord(bus, last) : undefined;
-  if (ahead && !hasEnded(ahead.status)) {
+  const awaited = !starting && terms.overlap === "wait" ? latestRuns(stored) : [];
+  const answers = await Promise.all(awaited.map((run) => lastWord(bus, run)));
+  const ahead = answers.find((answer) => answer && !hasEnded(answer.status));
+  if (ahead) {
     const headline = `${tick} waits for ${ahead.saga}/${ahead.id}, which is ${ahead.status}`;
     return { ...view, state: "waiting", headline, problem: ahead.status === "stuck" ? headline : undefined, nextAt };
   }

@@ -26,6 +26,8 @@ interface Recognition {
   readonly shared?: boolean;
 }
 
+const othersRememberedMs = 86_400_000;
+
 /** Throws if one is refused. One that cannot be compared yet, as when its database is away, runs no command until it is. */
 export async function admitReplicas(
   bus: Bus,
@@ -52,6 +54,8 @@ export class Replica {
   readonly #self: Greeting;
   /** The comparisons with replicas that began earlier, by their ids. */
   readonly #elders = new Map<string, Promise<void>>();
+  /** When a greeting last named each command. */
+  readonly #lastServedAt = new Map<string, number>();
   readonly #greeter: NodeJS.Timeout;
   #subscription: Subscription | undefined;
   #joining: Promise<void> | undefined;
@@ -96,6 +100,11 @@ export class Replica {
       });
     return this.#joining;
   }
+
+  /** Whether the command is that of another process with which this one divides the participant, even one that is away for now. */
+  readonly isOthers = (command: string): boolean =>
+    !this.#self.commands.includes(command) &&
+    performance.now() - (this.#lastServedAt.get(command) ?? -Infinity) < othersRememberedMs;
 
   /** Calls back once the replica has been compared with the others, which may be now. */
   whenAdmitted(listener: () => void): void {
@@ -189,6 +198,7 @@ export class Replica {
   async #hear(message: Message): Promise<void> {
     const { id, startedAt, commands } = this.#self;
     const other = decode(message.data) as unknown as Greeting;
+    for (const command of other.commands) this.#lastServedAt.set(command, performance.now());
     if (other.id === id || (other.to ?? id) !== id || !other.commands.some((each) => commands.includes(each))) return;
     if (!message.reply) {
       if (other.startedAt < startedAt || (other.startedAt === startedAt && other.id < id)) this.#meet(other.id);

@@ -105,7 +105,14 @@ export async function startParticipants(
     served.set(participant, { actor, service: services.get(participant) });
     const pruning = new AbortController();
     stopping.signal.addEventListener("abort", () => pruning.abort());
-    endings.push(keepPruning(bus, participant, everyMs, { keepMs, keepPayloads, signal: pruning.signal }));
+    endings.push(
+      keepPruning(bus, participant, everyMs, {
+        keepMs,
+        keepPayloads,
+        leaves: replica.isOthers,
+        signal: pruning.signal,
+      }),
+    );
     announce(bus, actor.meter.service, stopping.signal);
     void replica.refused.then(({ message }) => {
       bus.logger.error({ participant: participant.name, error: message }, "this replica has stopped serving");

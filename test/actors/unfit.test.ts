@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { checkHealth } from "../../src/operator/health.js";
 import { decode } from "../../src/transport/codec.js";
 import { NoAnswer } from "../../src/transport/requester.js";
 import { until } from "../support/index.js";
@@ -50,6 +51,7 @@ test("an engine that is still starting takes no partition from one that serves",
   });
   await until("the warning", () => w.logs.some(({ msg }) => msg === "waiting for JetStream"));
   expect([...serving.ownership.owned.keys()]).toEqual([0, 1]);
+  expect((await checkHealth(w.bus)).problems.join()).not.toContain("cannot write");
   heldUp = false;
   expect((await starting).ownership.owned.size).toBe(1);
 });

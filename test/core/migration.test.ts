@@ -201,7 +201,7 @@ describe("stored data", () => {
   const quoted = () =>
     play(quoting(begin(), { price: cents, at: day(), n: z.int() }).returns())
       .expectRun("a")
-      .done({ price: 2, at: "2030-01-01T00:00:00Z", n: 5 });
+      .done({ price: 2, at: "2030-01-01T00:00:00Z", n: 2 });
 
   test("a list of amounts is recognised by its one sample", () => {
     const lines = () => ({ lines: z.array(z.object({ price: z.number().transform((euros) => euros * 100) })) });
@@ -209,6 +209,19 @@ describe("stored data", () => {
       .expectRun("a")
       .done({ lines: [{ price: 0 }, { price: 2 }, { price: 3 }] })
       .migrate(quoting(second(), lines()).returns());
+  });
+
+  test("and so is a map of more amounts than are sampled", () => {
+    const prices = () => ({
+      prices: z.record(
+        z.string(),
+        z.number().transform((euros) => euros * 100),
+      ),
+    });
+    return play(quoting(begin(), prices()).returns())
+      .expectRun("a")
+      .done({ prices: Object.fromEntries(Array.from({ length: 70 }, (_, index) => [`k${index}`, index + 1])) })
+      .migrate(quoting(second(), prices()).returns());
   });
 
   test("an output that went through transforms is recognised", () =>

@@ -373,6 +373,30 @@ describe("a transform is not applied twice", () => {
     expect(await finish(run, { grams: 3, amount: 12 })).toMatchObject({ ...twice, sent: [{}] });
   });
 
+  test("to a text that only a later item has, where the first has another", async () => {
+    const prefixed = (prefix) =>
+      z
+        .string()
+        .transform((text) => prefix + text)
+        .optional();
+    const Account = z.object({ ref: prefixed("ref-"), iban: prefixed("DE") });
+    const definition = begin(Any)
+      .each(
+        "items",
+        () => [0, 1],
+        (item) => item.check("find", command(Any, Account), () => ({})),
+      )
+      .pivot("pay", command(Account), ({ results }) => results.items[1].find)
+      .returns();
+    const run = await started(definition, {});
+    const [{ task }] = run.sends;
+    await run.feed({ type: "replied", key: task.key, op: "run", reply: { outcome: "done", output: { ref: "x" } } });
+    expect(await finish(run, { iban: "123" })).toMatchObject({
+      status: "stuck",
+      reason: expect.stringContaining("input.iban would be transformed twice"),
+    });
+  });
+
   test("and a schema that throws on a sample is not taken for asynchronous", async () => {
     const book = command(z.object({ cents: z.string().transform((text) => BigInt(text)) }));
     const definition = begin(Order).retryable("book", book, ({ input }) => ({ cents: String(input.amount) }));

@@ -7,6 +7,7 @@ import {
   firstState,
   latestRuns,
   resumed,
+  withFailed,
   withStarted,
   withTerms,
 } from "../../src/core/schedule-state.js";
@@ -46,6 +47,10 @@ test("a pause skips its own ticks, and none that was owed before it", () => {
   const paused = { ...firstState(terms, began), paused: { at: at(3) + 1 } };
   expect(dropLateTicks(paused, ticks, 0, at(5))).toBe(paused);
   let state = resumed(paused, at(5) + 1);
+  for (let count = 0; count < 25; count++) {
+    const starting = { id: "manual", tick: 1 };
+    state = withFailed({ ...state, starting }, "manual", ticks, { why: "input", detail: `${count}`, at: at(6) });
+  }
   const started = [];
   for (;;) {
     state = dropLateTicks(state, ticks, 0, at(7));
@@ -54,7 +59,7 @@ test("a pause skips its own ticks, and none that was owed before it", () => {
     started.push(tick);
     state = { ...state, doneUpTo: tick };
   }
-  expect([started, hoursOf(state)]).toEqual([[1, 2, 3, 6, 7].map(at), [[4, 5, 2]]]);
+  expect([started, hoursOf(state).at(-1)]).toEqual([[1, 2, 3, 6, 7].map(at), [4, 5, 2]]);
 });
 
 test("a tick that is made up for is listed as skipped no more", () => {

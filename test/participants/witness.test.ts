@@ -261,6 +261,27 @@ test("two processes may divide a participant's commands between their databases"
   expect(await send("k", undefined)).toEqual(done);
 });
 
+test("a process does not prune the commands that another serves from the same database", async () => {
+  const { namespace, bus, serve, send } = await stage();
+  const store = memory();
+  const give = contract("shop", { give: { input: z.any(), output: z.any() } });
+  const greeted = new Promise((resolve) =>
+    bus.subscribe(
+      bus.subjects.replicas("shop"),
+      ({ data, reply }) => !reply && decode(data).commands.includes("shop.take") && resolve(),
+    ),
+  );
+  const other = implement(give, store, { give: { run() {} } });
+  await serve(other, undefined, { pruneEvery: 10 });
+  await serve(shopOn({ store, write() {} }));
+  await greeted;
+  await other.handle("give", message("run"), { namespace });
+  await send("a", undefined);
+  const pages = vi.spyOn(store.ledger, "marked");
+  await until("several passes", () => pages.mock.calls.length > 10);
+  expect(new Set(pages.mock.calls.slice(4).map(([{ command }]) => command))).toEqual(new Set(["shop.give"]));
+});
+
 test("a stop does not wait for an engine that leaves the questions of witness and pruning unanswered", async () => {
   const { namespace, bus, connect } = await stage();
   const { lines, logger } = capturedLogger();

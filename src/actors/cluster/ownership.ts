@@ -75,6 +75,10 @@ export class Ownership {
     }
   }
 
+  get starting(): boolean {
+    return this.#listening && !this.#leaving;
+  }
+
   get ready(): boolean {
     const { id, bus } = this.#context;
     const settled = (owner: string, number: number): boolean => owner !== id || !!this.owned.get(number)?.settled;

@@ -103,7 +103,11 @@ export class ScheduleKeeper {
     }
   }
 
-  #requireSkipped({ skipped }: ScheduleState, tick: number): void {
+  #requireSkipped({ skipped, doneUpTo }: ScheduleState, tick: number): void {
+    // It would leave the list, and the schedule would come to it and start it again.
+    if (tick > doneUpTo && skipped.some(({ from, to }) => from <= tick && tick <= to)) {
+      throw new SkaldError("conflict", `the ticks that were owed before ${isoOf(tick)} have to start first`);
+    }
     const isTick = this.#ticks.after(tick - 1) === tick;
     if (skipped.some(({ from, to }) => tick === from || tick === to || (isTick && from < tick && tick < to))) return;
     throw new SkaldError("invalid", `schedule ${this.#schedule.terms.name} lists no skipped tick at ${isoOf(tick)}`);

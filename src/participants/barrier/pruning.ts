@@ -11,6 +11,8 @@ import { inDoubt } from "./row.js";
 export interface PruneOptions {
   readonly keepMs: number;
   readonly keepPayloads?: boolean;
+  /** Whether another process prunes a command's rows, by settings of its own. */
+  readonly leaves?: (command: string) => boolean;
   readonly now?: () => number;
   readonly signal?: AbortSignal;
 }
@@ -40,7 +42,7 @@ export async function keepPruning(
 
 /** One pass: deletes the rows that were marked long enough ago, and marks and empties those whose saga has ended since. */
 export async function prune(bus: Bus, { name, store }: Participant, options: PruneOptions): Promise<void> {
-  const { keepMs, keepPayloads, now = Date.now, signal } = options;
+  const { keepMs, keepPayloads, leaves, now = Date.now, signal } = options;
   const { ledger } = store;
   const { namespace } = bus.subjects;
   /** A saga that no engine answers for keeps its rows, and must not keep the others'. */
@@ -69,7 +71,7 @@ export async function prune(bus: Bus, { name, store }: Participant, options: Pru
   // Not only those of today's contract, or the rows of a command that was renamed would keep their payloads for ever.
   // A subscription's name has more dots, and its rows are pruned with its events.
   const isCommand = (each: string): boolean => each.startsWith(`${name}.`) && isName(each.slice(name.length + 1));
-  for (const command of (await ledger.commands()).filter(isCommand)) {
+  for (const command of (await ledger.commands()).filter((each) => isCommand(each) && !leaves?.(each))) {
     const scope = { command, namespace };
     for await (const [rows, answer] of asked(scope, 1, now() - keepMs)) await remove(ledger, scope, rows, answer);
     for await (const [rows, answer] of asked(scope, 0, 0)) {

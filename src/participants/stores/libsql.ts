@@ -56,12 +56,11 @@ function runToEnd(statement: Statement, parameters: unknown[]): unknown {
   };
 }
 
-/** libsql would leave the parameters of an earlier call in the place of those that are missing. */
+/** libsql leaves the values of an earlier call in the place of missing parameters, and ignores spare ones. */
 function inFull(statement: Statement, list: unknown[]): unknown[] {
-  const earlier = mostParameters.get(statement) ?? 0;
-  if (list.length > earlier) mostParameters.set(statement, list.length);
-  if (list.length >= earlier) return list;
-  throw new RangeError(`this statement was given ${list.length} parameters, and ${earlier} in an earlier call`);
+  const most = mostParameters.get(statement) ?? 0;
+  if (list.length > most) mostParameters.set(statement, list.length);
+  return list.length >= most ? list : [...list, ...Array(most - list.length).fill(null)];
 }
 
 /** The parameters as one array, or as one object for named ones. */
@@ -80,7 +79,12 @@ function bindable(statement: Statement, parameters: unknown[]): object {
   if (kind !== "[object Object]" || (sql.includes("?") && [...tokensOf(sql, "sqlite")].includes("?")))
     checked(first, 1);
   // Only the statement knows which of the object's members it takes.
-  return new Proxy({}, { get: (_, name) => checked(Reflect.get(first as object, name), String(name)) });
+  let taken = 0;
+  const get = (_: object, name: string | symbol): unknown => {
+    mostParameters.set(statement, Math.max(++taken, mostParameters.get(statement) ?? 0));
+    return checked(Reflect.get(first as object, name), String(name));
+  };
+  return new Proxy({}, { get });
 }
 
 function isValue(value: unknown): boolean {
