@@ -1,6 +1,6 @@
 // Runs payloads through their schemas before `decide` sees them. A schema may be asynchronous, and `decide` is not.
 import { checkInput, ownDefinition } from "./decide.js";
-import { findStep, type SagaDefinition } from "./definition.js";
+import { findStep, resultSchema, type SagaDefinition } from "./definition.js";
 import { type RefusedField, SkaldError } from "./errors.js";
 import type { Migrate, Replied, SagaInput } from "./inputs.js";
 import { taskToResolve } from "./interventions.js";
@@ -9,7 +9,7 @@ import { requireSameData } from "./migration-data.js";
 import { Misfit } from "./misfit.js";
 import { type Payload, samePayload, toOptionalPayload } from "./payload.js";
 import { type Reading, read } from "./reading.js";
-import { prepareRemaking, rememberLate, resultSchema } from "./remaking.js";
+import { prepareRemaking, rememberLate } from "./remaking.js";
 import type { Schema } from "./schema.js";
 import { waitStepFor } from "./signals.js";
 import { payloadsOf, type SagaState, type Task, taskAwaiting } from "./state.js";

@@ -123,7 +123,7 @@ export interface SagaDefinition<Input = unknown, Output = unknown, Marks = unkno
   readonly input: Schema;
   readonly deadlineMs: number | undefined;
   readonly queue?: QueueByKey;
-  /** Its own marks. `sensitiveFieldsOf` adds those of its steps. */
+  /** Its own sensitive fields. `sensitiveFieldsOf` adds those of its steps. */
   readonly sensitive?: readonly string[];
   readonly steps: readonly Node[];
   readonly outline: readonly Outline[];
@@ -210,4 +210,9 @@ export function hasItemKeys(definition: SagaDefinition, name: string): boolean {
 export function opensWithUndoOnly(node: Node | undefined): boolean {
   if (node?.kind === "parallel") return node.steps.some(opensWithUndoOnly);
   return node && "steps" in node ? opensWithUndoOnly(node.steps[0]) : node?.kind === "undoOnly";
+}
+
+export function resultSchema(step: Step | undefined): Schema | undefined {
+  if (step?.kind === "wait") return step.schema;
+  return step && "command" in step ? step.command.output : undefined;
 }

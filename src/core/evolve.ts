@@ -1,5 +1,5 @@
-import { createHash } from "node:crypto";
 import { toCauseCode } from "./causes.js";
+import { commandKey } from "./command-key.js";
 import { copyState, copyTask, type Draft, type DraftState } from "./drafts.js";
 import type { SagaEvent } from "./events.js";
 import { forCallers, reasonOf } from "./reasons.js";
@@ -236,15 +236,6 @@ function newTask(
     stuck: undefined,
     lastError: undefined,
   };
-}
-
-/**
- * Fit for a subject and for a provider's idempotency header, whatever an item's key holds.
- * Participants store these: changing the rule would run the steps of live sagas again.
- */
-export function commandKey(runId: string, step: string): string {
-  const token = step.includes(".") ? `_${createHash("sha256").update(step).digest("base64url").slice(0, 22)}` : step;
-  return `${runId}-${token}`;
 }
 
 /** Deadlines stood still during the halt. A sleep did not: it ends at the time that the saga asked for. */

@@ -20,11 +20,11 @@ export interface Requested extends Author {
 }
 
 /** An input with a payload. `admit` puts the parsed payload in its place, and notes here what that does not show. */
-interface Parsed {
+interface WithParsing {
   readonly parsing?: Parsing;
 }
 
-export interface Start extends Parsed {
+export interface Start extends WithParsing {
   readonly type: "start";
   /** Random. It makes the command keys of this run differ from those of any other under the same id. */
   readonly runId: string;
@@ -36,7 +36,7 @@ export interface Start extends Parsed {
   readonly delay?: Delay;
 }
 
-export interface Replied extends Parsed {
+export interface Replied extends WithParsing {
   readonly type: "replied";
   readonly key: string;
   readonly op: Op;
@@ -64,7 +64,7 @@ export interface Expired {
   readonly lastCode?: CauseCode;
 }
 
-export interface Signalled extends Author, Parsed {
+export interface Signalled extends Author, WithParsing {
   readonly type: "signal";
   readonly name: string;
   readonly signalId: string;
@@ -81,7 +81,7 @@ export interface Retry extends Requested {
   readonly step?: string;
 }
 
-export interface Resolve extends Requested, Parsed {
+export interface Resolve extends Requested, WithParsing {
   readonly type: "resolve";
   /** Needed if several steps are stuck. */
   readonly step?: string;

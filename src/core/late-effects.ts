@@ -1,6 +1,7 @@
 // Whether news of an effect contradicts what a person has told its saga.
+
+import { commandKey } from "./command-key.js";
 import type { SagaEvent } from "./events.js";
-import { commandKey } from "./evolve.js";
 import type { DeadLetter } from "./protocol.js";
 
 export interface Landed {

@@ -1,12 +1,11 @@
 // Whether a saga's stored data is what another version's schemas would have given. Its code is typed to expect that.
 import { convertedFields, fieldAt, kindOf } from "./conversions.js";
-import { findStep, pathOf, type SagaDefinition, type Step } from "./definition.js";
+import { findStep, pathOf, resultSchema, type SagaDefinition, type Step } from "./definition.js";
 import { formatPath, SkaldError } from "./errors.js";
 import type { Kept } from "./kept.js";
 import { copyWith, type Path, valueAt } from "./paths.js";
 import { clonePayload, isDate, isMap, type Payload, samePayload } from "./payload.js";
 import { type Reading, read } from "./reading.js";
-import { resultSchema } from "./remaking.js";
 import { pathsRefused, type Schema } from "./schema.js";
 import type { SagaState } from "./state.js";
 import type { Stepwise } from "./stepwise.js";

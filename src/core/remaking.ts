@@ -1,6 +1,6 @@
 // Gives saga code the parts of a parsed value that no journal can hold, by running the schema again.
 
-import { findStep, type SagaDefinition, type Step } from "./definition.js";
+import { findStep, resultSchema, type SagaDefinition } from "./definition.js";
 import { type Kept, likenessesIn, type Parsing, restore } from "./kept.js";
 import { clonePayload, type Payload, samePayload } from "./payload.js";
 import { parseKeptAgain, type Reading } from "./reading.js";
@@ -17,11 +17,6 @@ interface Fetched {
 /** A decision cannot wait, so what an asynchronous schema gives is fetched before it, and kept while it is unchanged. */
 const late = new WeakMap<Parsing, Fetched | { error: unknown }>();
 const synchronous = new WeakSet<Parsing>();
-
-export function resultSchema(step: Step | undefined): Schema | undefined {
-  if (step?.kind === "wait") return step.schema;
-  return step && "command" in step ? step.command.output : undefined;
-}
 
 export function remake(schema: Schema, kept: Kept, label: string): unknown {
   const { parsing } = kept;

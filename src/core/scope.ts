@@ -5,6 +5,7 @@ import {
   type FirstOfStep,
   itemPrefix,
   type Node,
+  resultSchema,
   type SagaDefinition,
   type Step,
   type StepContext,
@@ -14,7 +15,7 @@ import { type Copier, copiedUpTo, put } from "./lazy-copy.js";
 import { valueAt } from "./paths.js";
 import { clonePayload, type Payload } from "./payload.js";
 import type { Failure } from "./protocol.js";
-import { remake, resultSchema } from "./remaking.js";
+import { remake } from "./remaking.js";
 import type { Schema } from "./schema.js";
 import type { SagaState, Task } from "./state.js";
 

@@ -34,7 +34,7 @@ export interface Candidate {
   readonly touchLog: () => Promise<void>;
 }
 
-type Place = Pick<Ticket, "runId" | "concurrency">;
+type LinePlace = Pick<Ticket, "runId" | "concurrency">;
 
 interface Line {
   /** By `runId`. */
@@ -186,7 +186,7 @@ export class KeyLines {
 
   /** The candidates whose turn it is. Those that hold the key come first, wherever their tickets are. */
   async #nextInLine(name: string, { candidates, called }: Line, tickets: readonly Ticket[]): Promise<Candidate[]> {
-    const waitingAmong = (places: readonly Place[]): Candidate[] =>
+    const waitingAmong = (places: readonly LinePlace[]): Candidate[] =>
       places.slice(0, turnsIn(places)).flatMap(({ runId }) => {
         const candidate = candidates.get(runId);
         return candidate && !called.has(candidate) ? candidate : [];
@@ -267,6 +267,6 @@ export class KeyLines {
   }
 }
 
-function without(places: readonly Place[], others: readonly Place[]): Place[] {
+function without(places: readonly LinePlace[], others: readonly LinePlace[]): LinePlace[] {
   return places.filter(({ runId }) => !others.some((other) => other.runId === runId));
 }

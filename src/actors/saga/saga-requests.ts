@@ -2,7 +2,7 @@
 
 import { answerOf, hasArrived, hasFinished, historyOf } from "../../core/answer.js";
 import { checkInput, type Decided } from "../../core/decide.js";
-import { findStep, type SagaDefinition } from "../../core/definition.js";
+import { findStep, resultSchema, type SagaDefinition } from "../../core/definition.js";
 import type { Draft } from "../../core/drafts.js";
 import { SkaldError } from "../../core/errors.js";
 import type { SagaEvent } from "../../core/events.js";
@@ -14,7 +14,6 @@ import { Misfit } from "../../core/misfit.js";
 import { sagaKey, splitSagaKey } from "../../core/names.js";
 import type { Answer, LogPosition } from "../../core/protocol.js";
 import { isIntervention, receiptFor } from "../../core/receipts.js";
-import { resultSchema } from "../../core/remaking.js";
 import { jsonSchemaOf } from "../../core/schema.js";
 import type { SagaState } from "../../core/state.js";
 import { DataLoss } from "../../persistence/data-loss.js";

@@ -13,21 +13,16 @@ export class TimeoutSupervisor<Item extends Timed> {
   readonly #heap = new TimerHeap<Item>();
   readonly #context: EngineContext;
   readonly #actor: Worker<"tick">;
-  readonly #onDue: (item: Item, now: number) => void;
-  readonly #paused: () => boolean;
+  readonly #onDue: (item: Item) => void;
+  readonly #mustWait: () => boolean;
   #timer: NodeJS.Timeout | undefined;
   #armedFor = Infinity;
   #stopped = false;
 
-  constructor(
-    parent: Ref<unknown>,
-    context: EngineContext,
-    onDue: (item: Item, now: number) => void,
-    paused: () => boolean,
-  ) {
+  constructor(parent: Ref<unknown>, context: EngineContext, onDue: (item: Item) => void, mustWait: () => boolean) {
     this.#context = context;
     this.#onDue = onDue;
-    this.#paused = paused;
+    this.#mustWait = mustWait;
     this.#actor = new Worker(parent, "timeouts", context.bus.logger, () => this.#tick());
   }
 
@@ -60,12 +55,12 @@ export class TimeoutSupervisor<Item extends Timed> {
     outages.check();
     const now = Date.now();
     // While the connection is down no answer can reach us, so nobody's time runs out.
-    const suspended = !bus.connected || this.#paused();
+    const suspended = !bus.connected || this.#mustWait();
     try {
       for (let count = 0; !suspended && count < maxPerTurn; count++) {
         const item = this.#heap.takeDue(now);
         if (!item) break;
-        this.#onDue(item, now);
+        this.#onDue(item);
       }
     } finally {
       this.#arm(Math.max(this.#heap.firstTime, suspended ? now + suspendMs : now));

@@ -1,5 +1,5 @@
 // One saga's journals against its rows. Sagas move during an audit, so each rule is safe in one order of reading only.
-import { commandKey } from "../../core/evolve.js";
+import { commandKey } from "../../core/command-key.js";
 import type { RowSummary } from "../../participants/stores/ledger.js";
 import type { Disagreement, FoundStep } from "./findings.js";
 import type { Run, RunStep } from "./run.js";

@@ -85,7 +85,7 @@ export class OutsideBarrier implements Barrier {
   }
 
   /** Stores what is known of a call, unless the row has a verdict already. `stored` says which. */
-  async store(of: Row, finding: Finding, options: HandleOptions): Promise<{ row: Row; stored: boolean }> {
+  async keepFinding(of: Row, finding: Finding, options: HandleOptions): Promise<{ row: Row; stored: boolean }> {
     const { logger, now = Date.now } = options;
     let stored = false;
     const ruledOut = ({ state }: Row): boolean => finding.outcome === "done" && state !== "done" && state !== "undone";
@@ -156,7 +156,7 @@ export class OutsideBarrier implements Barrier {
         : this.#handler[hook]?.(Object.assign(known, { pending: () => outcomes.make("pending") })),
     );
     await options.checkpoint?.("afterCall");
-    return (await this.store(row, await outcomes.read(this.#command, result), options)).row;
+    return (await this.keepFinding(row, await outcomes.read(this.#command, result), options)).row;
   }
 
   async #undo(done: Row, request: BarrierRequest, options: HandleOptions): Promise<void> {

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { beforeAll, expect, test } from "vitest";
-import { commandKey } from "../../../src/core/evolve.js";
+import { commandKey } from "../../../src/core/command-key.js";
 import { audit, saga } from "../../../src/index.js";
 import { journalFaults } from "../../../src/operator/audit/compare.js";
 import { Grouping } from "../../../src/operator/audit/grouping.js";
