@@ -13,6 +13,10 @@ import type { Stepwise } from "./stepwise.js";
 
 /** Each sample costs a parse. The items of a list share one, so only a map with very many keys gets this far. */
 const maxSamples = 64;
+/** More fields than this with one kind of transform are taken for the keys of a map. */
+const maxFieldsAlike = 16;
+
+const traits = new WeakMap<Conversion, { readonly transform: string; readonly field: string }>();
 
 interface Change {
   readonly path: Path;
@@ -84,28 +88,33 @@ function* sample(
   return conversions;
 }
 
-/** Every transform that the saga's data has been through, and that must not meet it again. */
+/**
+ * Every transform that the saga's data has been through, and that must not meet it again. Each sample costs a parse at
+ * every command, so of the items of an `each` only those count that show another transform, or another field.
+ */
 export function conversionsOf({ parsing, tasks }: SagaState): readonly Conversion[] {
-  // Each sample costs a parse at every command, and the items of an `each` mostly show the same transforms.
-  const distinct = new Map<string, Conversion>();
+  const found = [...(parsing?.conversions ?? [])];
+  const fieldsByTransform = new Map<string, Set<string>>();
   for (const { step, input, inputParsing, output, rejection, parsing } of tasks) {
+    const conversions = inputParsing?.conversions ?? parsing?.conversions;
+    if (!conversions) continue;
     const value = inputParsing?.conversions ? input : (rejection?.data ?? output);
-    for (const conversion of inputParsing?.conversions ?? parsing?.conversions ?? []) {
-      const transform = getOrMake(transforms, conversion, () => `${pathOf(step)} ${transformOf(conversion, value)}`);
-      if (!distinct.has(transform)) distinct.set(transform, conversion);
+    for (const [index, conversion] of conversions.entries()) {
+      const { transform, field } = getOrMake(traits, conversion, () => ({
+        transform: `${pathOf(step)} ${index}/${conversions.length} ${transformOf(conversion)}`,
+        field: convertedFields(value, [conversion]).join(),
+      }));
+      const fields = getOrMake(fieldsByTransform, transform, () => new Set());
+      if (fields.has(field) || fields.size === maxFieldsAlike) continue;
+      fields.add(field);
+      found.push(conversion);
     }
   }
-  return [...(parsing?.conversions ?? []), ...distinct.values()];
+  return found;
 }
 
-const transforms = new WeakMap<Conversion, string>();
-
-/** What tells one of a schema's transforms from another: its factor, or if it has none, its field. */
-function transformOf(conversion: Conversion, value: Payload | undefined): string {
-  const [from, to] = conversion;
-  const factor = numberIn(to) / numberIn(from);
-  const which = Number.isFinite(factor) ? factor.toPrecision(2) : convertedFields(value, [conversion]);
-  return `${kindOf(from)} ${kindOf(to)} ${which}`;
+function transformOf([from, to]: Conversion): string {
+  return `${kindOf(from)} ${kindOf(to)} ${(numberIn(to) / numberIn(from)).toPrecision(2)}`;
 }
 
 /** The fields in which a stored value holds the result of one of these conversions, each as `fieldAt` names it. */
@@ -117,10 +126,15 @@ export function convertedFields(
   // A sample of a field that was not sent has two parts, and begins with the result.
   const isResult = ([from, to, again]: Conversion): boolean =>
     samePayload(value, to) || (again === undefined && samePayload(value, from));
-  // Where sampling gave up, any field may have one.
-  if (conversions.length >= maxSamples || conversions.some(isResult)) return [fieldAt(at)];
+  if (conversions.some(isResult)) return [fieldAt(at)];
   const parts = Array.isArray(value) ? [...value.entries()] : isMap(value) ? Object.entries(value) : [];
-  return [...new Set(parts.flatMap(([key, part]) => convertedFields(part as Payload, conversions, [...at, key])))];
+  const inside = parts.map(([key, part]) => convertedFields(part as Payload, conversions, [...at, key]));
+  // Sampling gave up within this map, so its other keys have the same conversions.
+  const usedThemUp =
+    isMap(value) &&
+    conversions.length >= maxSamples &&
+    inside.filter((fields) => fields.length > 0).length > maxFieldsAlike;
+  return usedThemUp ? [fieldAt(at)] : [...new Set(inside.flat())];
 }
 
 /** The items of a list share their fields. */

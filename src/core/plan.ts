@@ -294,13 +294,16 @@ class Walk {
     return scope.nodes.slice(0, index).every(({ kind }) => kind === "undoOnly");
   }
 
-  /** Code that throws on the way forward does not stand in the way back. */
+  /** Code that throws on the way forward does not stand in the way back, but an operator is told. */
   #reachLate(node: Step, step: string, place: Place): Task | undefined {
     try {
       return this.#start(node, step, place);
     } catch (error) {
       if (error === cutShort || error instanceof Outgrown) throw error;
+      const detail = describeThrown(error, payloadsOf(this.#decision.state));
+      const message = `the saga's code failed at ${step}, so its undo-only steps do not run: ${detail}`;
       this.#decision.emit({ type: "stepSkipped", step });
+      this.#decision.raiseLetter(step, "error", "compensating", { code: "threw", message });
       return undefined;
     }
   }

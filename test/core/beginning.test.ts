@@ -44,7 +44,6 @@ describe.each([
     ["a group", (head) => head.parallel((group) => inItem(group.check("ask", shop.ask, none))), ["c.close"]],
     ["items", (head) => head.each("i", () => [0, 1], inItem), ["i[1].c.close", "i[0].c.close"]],
     ["no child that is skipped", (head) => head.saga("c", child, none, { when: () => false }), []],
-    ["no child whose input cannot be built", (head) => head.saga("c", child, () => null.input), []],
     ["no child that comes later", (head) => inItem(head.check("ask", shop.ask, none)), []],
   ])("runs the undo-only steps of its first step: %s", (_, steps, expected) => {
     const run = start(steps(begin(options)).returns(), more).feed({ type: "cancel" });
@@ -53,6 +52,21 @@ describe.each([
     expect(run.state.tasks.flatMap(({ step, command }) => (command ? step : []))).toEqual(expected);
     expect(fullAnswerOf(run.state).status).toBe("compensated");
     expect(run.state.tasks.filter(({ phase }) => phase === "running")).toEqual([]);
+  });
+
+  test("ends with a dead letter if the input of that child cannot be built", () => {
+    const { state } = start(
+      begin(options)
+        .saga("c", child, () => null.input)
+        .returns(),
+      more,
+    )
+      .feed({ type: "cancel" })
+      .feed({ type: "turnCame" });
+    expect(state).toMatchObject({
+      end: { status: "compensated" },
+      unsentLetters: [{ step: "c", reasonCode: "threw" }],
+    });
   });
 });
 

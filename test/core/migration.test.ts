@@ -211,17 +211,12 @@ describe("stored data", () => {
       .migrate(quoting(second(), lines()).returns());
   });
 
-  test("and so is a map of more amounts than are sampled", () => {
-    const prices = () => ({
-      prices: z.record(
-        z.string(),
-        z.number().transform((euros) => euros * 100),
-      ),
-    });
-    return play(quoting(begin(), prices()).returns())
-      .expectRun("a")
-      .done({ prices: Object.fromEntries(Array.from({ length: 70 }, (_, index) => [`k${index}`, index + 1])) })
-      .migrate(quoting(second(), prices()).returns());
+  test("and so is a map of more amounts than are sampled, which excuses no other field", async () => {
+    const fields = (fee = z.number()) => ({ prices: z.record(z.string(), cents), fee });
+    const prices = Object.fromEntries(Array.from({ length: 70 }, (_, index) => [`k${index}`, index + 1]));
+    const priced = () => play(quoting(begin(), fields()).returns()).expectRun("a").done({ prices, fee: 7.5 });
+    await priced().migrate(quoting(second(), fields()).returns());
+    expect(await refusal(priced(), quoting(second(), fields(cents)))).toContain("may read output.fee");
   });
 
   test("an output that went through transforms is recognised", () =>

@@ -397,6 +397,15 @@ describe("a transform is not applied twice", () => {
     });
   });
 
+  test("to the second of two fields whose factors are close", async () => {
+    const taxed = (rate) => z.number().transform((net) => Math.round(net * rate));
+    const definition = begin(Any)
+      .check("quote", command(Any, z.object({ a: taxed(1.19), b: taxed(1.21) })), () => ({}))
+      .pivot("pay", command(z.object({ b: taxed(1.21) })), ({ results }) => ({ b: results.quote.b }))
+      .returns();
+    expect(await play(definition, {}, { a: 1000, b: 2000 })).toMatchObject({ status: "stuck", sent: [{}] });
+  });
+
   test("and a schema that throws on a sample is not taken for asynchronous", async () => {
     const book = command(z.object({ cents: z.string().transform((text) => BigInt(text)) }));
     const definition = begin(Order).retryable("book", book, ({ input }) => ({ cents: String(input.amount) }));
