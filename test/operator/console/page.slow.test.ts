@@ -157,6 +157,14 @@ describeBrowser("finding and reading sagas", ({ market, open }) => {
     await page.keyboard.press("Escape");
     await until("the focus to return", async () => (await focused()) === "d");
     expect(await panel.count()).toBe(0);
+
+    await page.keyboard.press("Enter");
+    await panel.getByRole("button", { name: "Retry…" }).click();
+    await dialog.evaluate((element) => {
+      element.close();
+      dispatchEvent(new KeyboardEvent("keydown", { key: "Escape" }));
+    });
+    await panel.waitFor({ state: "detached" });
   });
 
   test("a long payload, a ref beside a long id, the time and the awaited signal can all be read", async () => {

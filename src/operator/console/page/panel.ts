@@ -28,7 +28,9 @@ export function panel(key: string, title: Content, tools: Content, content: Cont
 /** Its listeners must come after the one that redraws the page, since a narrow page hides the list behind the panel. */
 export function closePanelsByKeyboard(): void {
   addEventListener("keydown", ({ key }) => {
-    if (key === "Escape" && document.querySelector("aside") && !document.querySelector("dialog")) go(linkWith(noPanel));
+    // A dialog that was closed stays in the page until its `close` event, which comes late.
+    if (key === "Escape" && document.querySelector("aside") && !document.querySelector("dialog[open]"))
+      go(linkWith(noPanel));
   });
   addEventListener("hashchange", () => {
     if (!openedAt || document.querySelector("aside")) return;
