@@ -1,22 +1,15 @@
 // Keeps a transform such as euros to cents from being applied to its own result at the next hop. A Standard Schema
 // does not show its transforms, so they are recognised by what they do to samples.
 
-import { pathOf } from "./definition.js";
 import { formatPath, SkaldError } from "./errors.js";
 import { type Conversion, type Kept, keep } from "./kept.js";
-import { getOrMake } from "./memo.js";
 import { copyWith, type Path, valueAt } from "./paths.js";
 import { clonePayload, isMap, type Payload, samePayload } from "./payload.js";
 import { parse, type Schema } from "./schema.js";
-import type { SagaState } from "./state.js";
 import type { Stepwise } from "./stepwise.js";
 
 /** Each sample costs a parse. The items of a list share one, so only a map with very many keys gets this far. */
-const maxSamples = 64;
-/** More fields than this with one kind of transform are taken for the keys of a map. */
-const maxFieldsAlike = 16;
-
-const traits = new WeakMap<Conversion, { readonly transform: string; readonly field: string }>();
+export const maxSamples = 64;
 
 interface Change {
   readonly path: Path;
@@ -86,60 +79,6 @@ function* sample(
     }
   }
   return conversions;
-}
-
-/**
- * Every transform that the saga's data has been through, and that must not meet it again. Each sample costs a parse at
- * every command, so of the items of an `each` only those count that show another transform, or another field.
- */
-export function conversionsOf({ parsing, tasks }: SagaState): readonly Conversion[] {
-  const found = [...(parsing?.conversions ?? [])];
-  const fieldsByTransform = new Map<string, Set<string>>();
-  for (const { step, input, inputParsing, output, rejection, parsing } of tasks) {
-    const conversions = inputParsing?.conversions ?? parsing?.conversions;
-    if (!conversions) continue;
-    const value = inputParsing?.conversions ? input : (rejection?.data ?? output);
-    for (const [index, conversion] of conversions.entries()) {
-      const { transform, field } = getOrMake(traits, conversion, () => ({
-        transform: `${pathOf(step)} ${index}/${conversions.length} ${transformOf(conversion)}`,
-        field: convertedFields(value, [conversion]).join(),
-      }));
-      const fields = getOrMake(fieldsByTransform, transform, () => new Set());
-      if (fields.has(field) || fields.size === maxFieldsAlike) continue;
-      fields.add(field);
-      found.push(conversion);
-    }
-  }
-  return found;
-}
-
-function transformOf([from, to]: Conversion): string {
-  return `${kindOf(from)} ${kindOf(to)} ${(numberIn(to) / numberIn(from)).toPrecision(2)}`;
-}
-
-/** The fields in which a stored value holds the result of one of these conversions, each as `fieldAt` names it. */
-export function convertedFields(
-  value: Payload | undefined,
-  conversions: readonly Conversion[],
-  at: Path = [],
-): string[] {
-  // A sample of a field that was not sent has two parts, and begins with the result.
-  const isResult = ([from, to, again]: Conversion): boolean =>
-    samePayload(value, to) || (again === undefined && samePayload(value, from));
-  if (conversions.some(isResult)) return [fieldAt(at)];
-  const parts = Array.isArray(value) ? [...value.entries()] : isMap(value) ? Object.entries(value) : [];
-  const inside = parts.map(([key, part]) => convertedFields(part as Payload, conversions, [...at, key]));
-  // Sampling gave up within this map, so its other keys have the same conversions.
-  const usedThemUp =
-    isMap(value) &&
-    conversions.length >= maxSamples &&
-    inside.filter((fields) => fields.length > 0).length > maxFieldsAlike;
-  return usedThemUp ? [fieldAt(at)] : [...new Set(inside.flat())];
-}
-
-/** The items of a list share their fields. */
-export function fieldAt(path: Path): string {
-  return path.map((key) => (typeof key === "number" ? "[]." : `${key}.`)).join("");
 }
 
 /** Throws `invalid` if code that has read these conversions sends a payload to a schema that makes one of them too. */
@@ -228,7 +167,7 @@ function changesOf(
 }
 
 /** NaN for anything but a number, a bigint, or a number written as text. */
-function numberIn(value: Payload | undefined): number {
+export function numberIn(value: Payload | undefined): number {
   const numeric =
     typeof value === "string" ? value.trim() !== "" : typeof value === "number" || typeof value === "bigint";
   return numeric ? Number(value) : Number.NaN;

@@ -1,5 +1,6 @@
 // Whether a saga's stored data is what another version's schemas would have given. Its code is typed to expect that.
-import { convertedFields, fieldAt, kindOf } from "./conversions.js";
+
+import { kindOf } from "./conversions.js";
 import { findStep, pathOf, resultSchema, type SagaDefinition, type Step } from "./definition.js";
 import { formatPath, SkaldError } from "./errors.js";
 import type { Kept } from "./kept.js";
@@ -9,6 +10,7 @@ import { type Reading, read } from "./reading.js";
 import { pathsRefused, type Schema } from "./schema.js";
 import type { SagaState } from "./state.js";
 import type { Stepwise } from "./stepwise.js";
+import { convertedFields, fieldAt } from "./stored-conversions.js";
 
 interface Stored extends Kept {
   /** The path of its step, or "" for the saga's input. */

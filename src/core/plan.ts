@@ -1,7 +1,7 @@
 // Walks a definition against the tasks so far and starts what is due: steps going forward, undos going back.
 
 import { commandName } from "./contract.js";
-import { conversionsOf, refuseRepeat } from "./conversions.js";
+import { refuseRepeat } from "./conversions.js";
 import type { Decision } from "./decision.js";
 import {
   type ChildStep,
@@ -43,6 +43,7 @@ import { lengthOfSleep } from "./sleeps.js";
 import { payloadsOf, type Task } from "./state.js";
 import { findByStep } from "./step-index.js";
 import { atOnce, drive } from "./stepwise.js";
+import { conversionsOf } from "./stored-conversions.js";
 import { describeThrown } from "./thrown.js";
 
 export const maxItems = 1000;

@@ -1,11 +1,11 @@
 // Ended sagas as events. The engine publishes nothing for each saga, so they are read from the archive's pages.
 
 import { answerOf } from "../../core/answer.js";
-import { conversionsOf } from "../../core/conversions.js";
 import { splitSagaKey } from "../../core/names.js";
 import type { Payload } from "../../core/payload.js";
 import type { Answer, Status } from "../../core/protocol.js";
 import type { SagaState } from "../../core/state.js";
+import { conversionsOf } from "../../core/stored-conversions.js";
 import { readPage } from "../../persistence/archive/pages.js";
 import { stateIn } from "../../persistence/journal.js";
 import { entryFrom, Field } from "../../persistence/log/records.js";

@@ -91,8 +91,8 @@ export const barrierSql = {
   rollBack: "ROLLBACK TO SAVEPOINT skald_handler",
   lastPosition: `${positions} ${newestFirst}`,
   previousPosition: `${positions} AND (namespace_id, log_partition) < (?, ?) ${newestFirst}`,
-  /** The `|| ''` keeps the planner on the primary key: by the other indexes it would sort all rows for each page. */
   nextCommand: "SELECT command FROM skald_barrier WHERE command > ? ORDER BY command LIMIT 1",
+  /** The `|| ''` keeps the planner on the primary key: by the other indexes it would sort all rows for each page. */
   page: `${summaries} WHERE command = ? AND key > ? AND namespace || '' = ? ORDER BY key LIMIT ?`,
   findMany: (keyCount: number): string => `${summaries} ${withKeys(keyCount)}`,
   marked: `${summaries} WHERE command = ? AND namespace = ? AND (ended_at, key) > (?, ?) AND ended_at <= ?
