@@ -12,13 +12,6 @@ const step = (name, input) => DBOS.runStep(async () => handlers[name](input, DBO
 const workflow = DBOS.registerWorkflow((input) => checkout((name) => step(name, input)), { name: "checkout" });
 const run = (id, input) => DBOS.withNextWorkflowID(id, () => workflow(input));
 
-// With its default pool of 10 it is no faster under load, and slower for a lone client.
-DBOS.setConfig({
-  name: "bench",
-  systemDatabaseUrl,
-  systemDatabasePoolSize: 40,
-  runAdminServer: false,
-  logLevel: "warn",
-});
+DBOS.setConfig({ name: "bench", systemDatabaseUrl, runAdminServer: false, logLevel: "warn" });
 await DBOS.launch();
 await offer({ measure: (plan, first) => measure(run, plan, first), counts: () => counts });
