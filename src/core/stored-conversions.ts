@@ -19,17 +19,21 @@ const traits = new WeakMap<Conversion, { readonly transform: string; readonly fi
 export function conversionsOf({ parsing, tasks }: SagaState): readonly Conversion[] {
   const found = [...(parsing?.conversions ?? [])];
   const fieldsByTransform = new Map<string, Set<string>>();
+  const paths = new Set<string>();
   for (const { step, input, inputParsing, output, rejection, parsing } of tasks) {
     const conversions = inputParsing?.conversions ?? parsing?.conversions;
     if (!conversions) continue;
+    const path = pathOf(step);
+    const isLaterItem = paths.has(path);
+    paths.add(path);
     const value = inputParsing?.conversions ? input : (rejection?.data ?? output);
     for (const [index, conversion] of conversions.entries()) {
       const { transform, field } = getOrMake(traits, conversion, () => ({
-        transform: `${pathOf(step)} ${index}/${conversions.length} ${transformOf(conversion)}`,
-        field: convertedFields(value, [conversion]).join(),
+        transform: `${path} ${transformOf(conversion)}`,
+        field: `${index} ${convertedFields(value, [conversion])}`,
       }));
       const fields = getOrMake(fieldsByTransform, transform, () => new Set());
-      if (fields.has(field) || fields.size === maxFieldsAlike) continue;
+      if (fields.has(field) || (isLaterItem && fields.size >= maxFieldsAlike)) continue;
       fields.add(field);
       found.push(conversion);
     }
@@ -52,13 +56,12 @@ export function convertedFields(
     samePayload(value, to) || (again === undefined && samePayload(value, from));
   if (conversions.some(isResult)) return [fieldAt(at)];
   const parts = Array.isArray(value) ? [...value.entries()] : isMap(value) ? Object.entries(value) : [];
-  const inside = parts.map(([key, part]) => convertedFields(part as Payload, conversions, [...at, key]));
+  const inside = [
+    ...new Set(parts.flatMap(([key, part]) => convertedFields(part as Payload, conversions, [...at, key]))),
+  ];
   // Sampling gave up within this map, so its other keys have the same conversions.
-  const usedThemUp =
-    isMap(value) &&
-    conversions.length >= maxSamples &&
-    inside.filter((fields) => fields.length > 0).length > maxFieldsAlike;
-  return usedThemUp ? [fieldAt(at)] : [...new Set(inside.flat())];
+  const usedThemUp = isMap(value) && conversions.length >= maxSamples && inside.length > maxFieldsAlike;
+  return usedThemUp ? [fieldAt(at)] : inside;
 }
 
 /** The items of a list share their fields. */

@@ -28,6 +28,7 @@ export interface PartitionReading {
 
 const letterKinds = [
   ["timedOut", "compensating"],
+  ["error", "compensating"],
   ["timedOut", "settling"],
   ...["timedOut", "rejected", "undoFailed", "settleFailed", "error"].map((cause) => [cause, "operator"]),
 ];

@@ -219,6 +219,15 @@ describe("stored data", () => {
     expect(await refusal(priced(), quoting(second(), fields(cents)))).toContain("may read output.fee");
   });
 
+  test("and so is a map whose entries have several amounts each", () => {
+    const fields = () => ({ rates: z.record(z.string(), z.object({ a: cents, b: cents, c: cents, d: cents })) });
+    const entry = (n) => [`k${n}`, { a: n + 0.125, b: n + 0.25, c: n + 0.5, d: n + 0.75 }];
+    return play(quoting(begin(), fields()).returns())
+      .expectRun("a")
+      .done({ rates: Object.fromEntries(Array.from({ length: 20 }, (_, n) => entry(n))) })
+      .migrate(quoting(second(), fields()).returns());
+  });
+
   test("an output that went through transforms is recognised", () =>
     quoted().migrate(quoting(second(), { price: cents, at: day(), n: z.int() }).returns()));
 
