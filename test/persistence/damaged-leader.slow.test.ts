@@ -30,15 +30,19 @@ function elect(bus, stream, server) {
   return until(`${server} to lead ${stream}`, leads);
 }
 
-/** Stops a server once it has all that the others have, lets `harm` at its files, and starts it again. */
-async function whileDown(cluster, index, harm) {
+function agree(cluster) {
   const statesOn = async ({ monitorUrl }) => {
     const { account_details } = await (await fetch(`${monitorUrl}/jsz?streams=true`)).json();
     return String(
       account_details[0].stream_detail.map(({ name, state }) => [name, state.last_seq, state.messages]).sort(),
     );
   };
-  await until("the servers to agree", async () => new Set(await Promise.all(cluster.nodes.map(statesOn))).size === 1);
+  return until("the servers to agree", async () => new Set(await Promise.all(cluster.nodes.map(statesOn))).size === 1);
+}
+
+/** Stops a server once it has all that the others have, lets `harm` at its files, and starts it again. */
+async function whileDown(cluster, index, harm) {
+  await agree(cluster);
   const node = cluster.nodes[index];
   await node.stop();
   harm(node.dataDir);
@@ -254,8 +258,12 @@ test("where every replica lacks something, only what the leader lacks is refused
   const bus = await open(cluster.url, logs);
   await addStream(bus, "notes");
   for (const id of ids(5)) await store(bus, `notes.${id}`, Buffer.from(`the note ${id} and more`));
-  for (const index of [0, 1, 2])
-    await whileDown(cluster, index, (dataDir) => harmAt(dataDir, "notes", `s${index} and more`, flipAt));
+  // All at once, since a server that has found its damage agrees with no other, and a whole one could mend it.
+  await agree(cluster);
+  await Promise.all(cluster.nodes.map((node) => node.stop()));
+  for (const [index, { dataDir }] of cluster.nodes.entries()) harmAt(dataDir, "notes", `s${index} and more`, flipAt);
+  await Promise.all(cluster.nodes.map((node) => node.restart()));
+  await cluster.ready();
   await until("no successor", async () => {
     await readMessage(bus, "notes", { seq: 4 });
     return logs.some(({ msg }) => msg.includes("no replica is known to be whole"));
