@@ -1,8 +1,10 @@
+import { randomInt } from "node:crypto";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import pg from "pg";
 import { expect, test } from "vitest";
 import { Child, isPortTaken } from "../../src/broker/child.js";
+import { reservePort } from "../../tools/servers/ports.js";
 import {
   cleanUp,
   describePostgres,
@@ -31,6 +33,14 @@ test("it comes back from kill -9 on the same port with the same data, in a folde
   await (await manager(url)).streams.add({ name: "kept" });
   await broker.restart();
   expect(await (await manager(url)).streams.names().next()).toEqual(["kept"]);
+});
+
+test("the port of a server that is down is handed out neither by the system nor to another test", async () => {
+  const broker = await startBroker();
+  await broker.kill();
+  expect(broker.port).toBeLessThan(32_768);
+  const choices = [broker.port];
+  expect(await reservePort(() => choices.pop() ?? randomInt(20_000, 32_768))).not.toBe(broker.port);
 });
 
 test("a taken port and a bad setting are reported in the server's own words", async () => {

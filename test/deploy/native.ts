@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { parseEnv } from "node:util";
 import { parse } from "yaml";
 import { Child } from "../../src/broker/child.js";
-import { withFreePorts } from "../../tools/servers/ports.js";
+import { reservePort } from "../../tools/servers/ports.js";
 import { cleanUp, projectRoot, tempDir } from "../support/index.js";
 
 export const composeFile = join(projectRoot, "docker-compose.yml");
@@ -42,9 +42,7 @@ export class NativeCompose {
   static async create(postgresUrl?: string) {
     const compose = new NativeCompose(postgresUrl);
     const addresses = Object.keys(compose.services).flatMap((name) => innerPorts.map((port) => `${name}:${port}`));
-    await withFreePorts(addresses.length, async (ports) => {
-      for (const [index, address] of addresses.entries()) compose.#ports.set(address, ports[index]);
-    });
+    for (const address of addresses) compose.#ports.set(address, await reservePort());
     return compose;
   }
 

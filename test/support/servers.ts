@@ -1,12 +1,14 @@
 import { describe } from "vitest";
 import { Broker, type BrokerOptions } from "../../src/broker/server.js";
 import { Cluster } from "../../tools/servers/cluster.js";
+import { reservePort } from "../../tools/servers/ports.js";
 import { findPostgres, Postgres } from "../../tools/servers/postgres.js";
 import { cleanUp, tempDir } from "./cleanup.js";
 
 /** A private nats-server with empty storage. */
 export async function startBroker(options: Partial<BrokerOptions> = {}): Promise<Broker> {
-  const broker = await Broker.start({ ...options, dataDir: options.dataDir ?? tempDir() });
+  const { port = await reservePort(), dataDir = tempDir() } = options;
+  const broker = await Broker.start({ ...options, port, dataDir });
   cleanUp(() => broker.kill());
   return broker;
 }

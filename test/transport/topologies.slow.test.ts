@@ -10,18 +10,17 @@ import { writePauses } from "../../src/persistence/pauses.js";
 import { store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { readStream } from "../../src/transport/jetstream/read-stream.js";
 import { ensureStream, stepDown, trimStream, updateStream } from "../../src/transport/jetstream/streams.js";
-import { withFreePorts } from "../../tools/servers/ports.js";
+import { reservePort } from "../../tools/servers/ports.js";
 import { order } from "../actors/sagas.js";
 import { open, world } from "../actors/world.js";
 import { cleanUp, skald, startBroker, startCluster, tempDir, until } from "../support/index.js";
 
 const sale = (id, title = "Dune") => ({ id, input: { title } });
 const realServer = () => execFileSync("which", [process.env.NATS_SERVER], { encoding: "utf8" }).trim();
-const freePort = () => withFreePorts(1, async ([port]) => port);
 const leafOf = (port) => `leafnodes { remotes: [{ url: "nats://127.0.0.1:${port}" }] }`;
 
 async function startWithoutJetStream(config = "") {
-  const [file, port] = [join(tempDir(), "nats.conf"), await freePort()];
+  const [file, port] = [join(tempDir(), "nats.conf"), await reservePort()];
   writeFileSync(file, `listen: "127.0.0.1:${port}"\n${config}`);
   const child = new Child(process.env.NATS_SERVER, ["-c", file]);
   cleanUp(() => child.kill());
@@ -42,7 +41,7 @@ test("a lone server without JetStream is refused", async () => {
 });
 
 test("a lone leaf with JetStream makes streams of one replica", async () => {
-  const port = await freePort();
+  const port = await reservePort();
   await startWithoutJetStream(`leafnodes { listen: "127.0.0.1:${port}" }`);
   await expectServed(await world({ config: leafOf(port), jetstream: "domain: edge" }), 1);
 });
@@ -55,7 +54,7 @@ test("a cluster's node without JetStream uses that of the others", async () => {
 });
 
 test("a leaf reaches the hub's JetStream by its domain, and says so if none is named", async () => {
-  const port = await freePort();
+  const port = await reservePort();
   const hub = await startBroker({ config: `leafnodes { listen: "127.0.0.1:${port}" }`, jetstream: "domain: hub" });
   const leaf = await startWithoutJetStream(leafOf(port));
   const w = await world({}, leaf);

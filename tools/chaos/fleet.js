@@ -8,7 +8,7 @@ import { findNatsServer } from "../../dist/broker/binary.js";
 import { Child } from "../../dist/broker/child.js";
 import { Broker } from "../../dist/broker/server.js";
 import { generateKey } from "../../dist/transport/key-settings.js";
-import { withFreePorts } from "../servers/ports.js";
+import { reservePorts } from "../servers/ports.js";
 import { Postgres } from "../servers/postgres.js";
 import { Disk } from "./disk.js";
 import { Link } from "./link.js";
@@ -159,35 +159,30 @@ export class Fleet {
   async #startBrokers() {
     const binary = await findNatsServer();
     this.disks = [1, 2, 3].map((number) => new Disk(join(this.folder, `broker-${number}`)));
-    return withFreePorts(3, async (routePorts) => {
-      await Promise.all(this.brokers.splice(0).map((member) => member.kill()));
-      for (const route of this.routes.splice(0)) route.close();
-      const nowhere = await Link.open("nowhere", [routePorts[0]]);
-      // A broker dials an address that hangs up on it again at once, a hundred times a second.
-      nowhere.mute();
-      this.routes.push(Object.assign(nowhere, { ends: [] }));
-      const ports = [];
-      for (const [index, routePort] of routePorts.entries()) {
-        const name = `broker-${index + 1}`;
-        const routes = [];
-        for (const other of [0, 1, 2].filter((number) => number !== index)) {
-          const route = await Link.open(name, [routePorts[other]]);
-          this.routes.push(Object.assign(route, { ends: [index, other] }));
-          routes.push(`"${route.url}"`);
-        }
-        const config = `server_name: ${name}
+    const [ports, routePorts] = [await reservePorts(3), await reservePorts(3)];
+    const nowhere = await Link.open("nowhere", [routePorts[0]]);
+    // A broker dials an address that hangs up on it again at once, a hundred times a second.
+    nowhere.mute();
+    this.routes.push(Object.assign(nowhere, { ends: [] }));
+    for (const [index, routePort] of routePorts.entries()) {
+      const name = `broker-${index + 1}`;
+      const routes = [];
+      for (const other of [0, 1, 2].filter((number) => number !== index)) {
+        const route = await Link.open(name, [routePorts[other]]);
+        this.routes.push(Object.assign(route, { ends: [index, other] }));
+        routes.push(`"${route.url}"`);
+      }
+      const config = `server_name: ${name}
           cluster { name: chaos, listen: "127.0.0.1:${routePort}", routes: [${routes}], no_advertise: true
             advertise: "${new URL(nowhere.url).host}" }`;
-        const launch = async () => {
-          const broker = await Broker.start({ binary, dataDir: this.disks[index].folder, config, port: ports[index] });
-          ports[index] = broker.port;
-          return broker.child;
-        };
-        const member = Object.assign(new Member(name, launch, this), { disk: this.disks[index] });
-        await member.start();
-        this.brokers.push(member);
-      }
-      return ports;
-    });
+      const launch = async () => {
+        const broker = await Broker.start({ binary, dataDir: this.disks[index].folder, config, port: ports[index] });
+        return broker.child;
+      };
+      const member = Object.assign(new Member(name, launch, this), { disk: this.disks[index] });
+      await member.start();
+      this.brokers.push(member);
+    }
+    return ports;
   }
 }

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { findNatsServer } from "../../dist/broker/binary.js";
 import { Broker } from "../../dist/broker/server.js";
-import { withFreePorts } from "./ports.js";
+import { reservePort, reservePorts } from "./ports.js";
 
 const size = 3;
 
@@ -16,27 +16,28 @@ export class Cluster {
   /** Resolves once a stream with three replicas can be made. */
   static async start(options) {
     const binary = options.binary ?? (await findNatsServer());
-    return withFreePorts(size, async (ports) => {
-      const routes = ports.map((port) => `"nats://127.0.0.1:${port}"`).join(", ");
-      const nodes = [];
-      const cluster = new Cluster(nodes);
-      try {
-        for (const [index, port] of ports.entries()) {
-          const config = [
-            `server_name: n${index}`,
-            `cluster { name: skald, listen: "127.0.0.1:${port}", routes: [${routes}] }`,
-            options.config ?? "",
-          ].join("\n");
-          const dataDir = join(options.dataDir, `n${index}`);
-          nodes.push(await Broker.start({ ...options, binary, dataDir, config, monitor: true }));
-        }
-        await cluster.ready();
-        return cluster;
-      } catch (error) {
-        await cluster.kill();
-        throw error;
+    const ports = await reservePorts(size);
+    const routes = ports.map((port) => `"nats://127.0.0.1:${port}"`).join(", ");
+    const nodes = [];
+    const cluster = new Cluster(nodes);
+    try {
+      for (const [index, port] of ports.entries()) {
+        const config = [
+          `server_name: n${index}`,
+          `cluster { name: skald, listen: "127.0.0.1:${port}", routes: [${routes}] }`,
+          options.config ?? "",
+        ].join("\n");
+        const dataDir = join(options.dataDir, `n${index}`);
+        nodes.push(
+          await Broker.start({ ...options, binary, dataDir, config, port: await reservePort(), monitor: true }),
+        );
       }
-    });
+      await cluster.ready();
+      return cluster;
+    } catch (error) {
+      await cluster.kill();
+      throw error;
+    }
   }
 
   /** Every node's URL, separated by commas. */

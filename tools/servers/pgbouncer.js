@@ -3,7 +3,7 @@ import { chmod, mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { Child } from "../../dist/broker/child.js";
-import { withFreePorts } from "./ports.js";
+import { reservePort } from "./ports.js";
 import { unprivilegedUser } from "./postgres.js";
 
 export function findPgBouncer() {
@@ -18,26 +18,24 @@ export async function startPgBouncer(databaseUrl, sessions) {
   await chmod(folder, 0o711);
   const config = join(folder, "pgbouncer.ini");
   const server = `host=${url.hostname} port=${url.port} user=${url.username} password=${url.password}`;
-  const child = await withFreePorts(1, async ([port]) => {
-    const settings = {
-      listen_addr: "127.0.0.1",
-      listen_port: port,
-      unix_socket_dir: "",
-      auth_type: "any",
-      pool_mode: "transaction",
-      default_pool_size: sessions,
-      server_round_robin: 1,
-    };
-    const lines = Object.entries(settings).map(([name, value]) => `${name} = ${value}`);
-    writeFileSync(
-      config,
-      ["[databases]", `${url.pathname.slice(1)} = ${server}`, "[pgbouncer]", ...lines, ""].join("\n"),
-    );
-    const child = new Child(findPgBouncer() ?? "pgbouncer", [config], { ...unprivilegedUser() });
-    await child.until("PgBouncer", () => child.stderr.includes("process up"));
-    url.port = port;
-    return child;
-  });
+  const port = await reservePort();
+  const settings = {
+    listen_addr: "127.0.0.1",
+    listen_port: port,
+    unix_socket_dir: "",
+    auth_type: "any",
+    pool_mode: "transaction",
+    default_pool_size: sessions,
+    server_round_robin: 1,
+  };
+  const lines = Object.entries(settings).map(([name, value]) => `${name} = ${value}`);
+  writeFileSync(
+    config,
+    ["[databases]", `${url.pathname.slice(1)} = ${server}`, "[pgbouncer]", ...lines, ""].join("\n"),
+  );
+  const child = new Child(findPgBouncer() ?? "pgbouncer", [config], { ...unprivilegedUser() });
+  await child.until("PgBouncer", () => child.stderr.includes("process up"));
+  url.port = port;
   const stop = () => child.kill().then(() => rm(folder, { recursive: true }));
   return { url: url.href, stop };
 }

@@ -1,20 +1,32 @@
+import { randomInt } from "node:crypto";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { createServer } from "node:net";
-import { isPortTaken } from "../../dist/broker/child.js";
 
-const attempts = 5;
+/** Below the ports that Linux, macOS and Windows hand to clients and to servers that ask for any. */
+const range = [20_000, 32_768];
 
-/** For servers that cannot choose their own ports. Another process may take a free port first, so it tries again. */
-export async function withFreePorts(count, start) {
-  for (let attempt = 1; ; attempt++) {
-    const holders = Array.from({ length: count }, () => createServer().listen(0, "127.0.0.1"));
-    await Promise.all(holders.map((holder) => once(holder, "listening")));
-    const ports = holders.map((holder) => holder.address().port);
-    await Promise.all(holders.map((holder) => once(holder.close(), "close")));
+/**
+ * A loopback port that stays free while its server is down, for as long as this process lives. The system never hands
+ * it out, and other callers pass it over since this process holds the UDP port of the same number.
+ */
+export async function reservePort(choose = () => randomInt(...range)) {
+  for (;;) {
+    const port = choose();
+    const claim = createSocket("udp4").unref();
     try {
-      return await start(ports);
+      await once(claim.bind(port, "127.0.0.1"), "listening");
+      const probe = createServer().listen(port, "127.0.0.1");
+      await once(probe, "listening");
+      await once(probe.close(), "close");
+      return port;
     } catch (error) {
-      if (attempt === attempts || !isPortTaken(error)) throw error;
+      claim.close();
+      if (error.code !== "EADDRINUSE") throw error;
     }
   }
+}
+
+export function reservePorts(count) {
+  return Promise.all(Array.from({ length: count }, () => reservePort()));
 }

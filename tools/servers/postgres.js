@@ -7,7 +7,7 @@ import { delimiter, join } from "node:path";
 import { promisify } from "node:util";
 import { Child } from "../../dist/broker/child.js";
 import { SkaldError } from "../../dist/core/errors.js";
-import { withFreePorts } from "./ports.js";
+import { reservePort } from "./ports.js";
 
 const run = promisify(execFile);
 const debianRoot = "/usr/lib/postgresql";
@@ -43,7 +43,7 @@ export class Postgres {
     const postgres = new Postgres(programs, await mkdtemp(join(tmpdir(), "skald-postgres-")), options);
     try {
       await postgres.#initialize();
-      await withFreePorts(1, ([port]) => postgres.#launch(port));
+      await postgres.#launch(await reservePort());
       return postgres;
     } catch (error) {
       await postgres.stop();

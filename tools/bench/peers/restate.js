@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { Agent, request } from "node:http";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
-import { withFreePorts } from "../../servers/ports.js";
+import { reservePorts } from "../../servers/ports.js";
 import { ask, launch } from "../support/control.js";
 import { requireLoopbackOnly } from "../support/network.js";
 import { checkCounts, measure } from "../workload.js";
@@ -13,7 +13,7 @@ const require = createRequire(import.meta.url);
 export async function startRestate(scope, { wrap }, { work, places }, shape) {
   requireLoopbackOnly();
   const manifest = require.resolve(`@restatedev/restate-server-${process.platform}-${process.arch}/package.json`);
-  const [ingress, admin, fabric] = await withFreePorts(3, (ports) => ports);
+  const [ingress, admin, fabric] = await reservePorts(3);
   const config = join(scope.dir, "restate.toml");
   const settings = [
     `base-dir = ${JSON.stringify(join(scope.dir, "restate"))}`,
