@@ -3,7 +3,7 @@
 import { AttemptError } from "../core/causes.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { Bus } from "../transport/bus.js";
-import { NoAnswer } from "../transport/requester.js";
+import { isDenied, NoAnswer } from "../transport/requester.js";
 import { ask } from "../transport/wire.js";
 
 const answerWithinMs = 2000;
@@ -18,12 +18,7 @@ export function requireClearNamespace(bus: Bus): Promise<void> {
 
 /** The same, where there is no later question. It passes in silence only if no engine is there, as in `skald verify-participant`. */
 export function confirmClearNamespace(bus: Bus): Promise<void> {
-  return askForKey(bus, (error) => (error instanceof NoAnswer ? error.why === "noResponders" : isDenial(error)));
-}
-
-/** The broker's permissions forbid the question, so no repeat would be answered. */
-function isDenial(error: unknown): boolean {
-  return error instanceof SkaldError && error.code === "invalid";
+  return askForKey(bus, (error) => (error instanceof NoAnswer ? error.why === "noResponders" : isDenied(error)));
 }
 
 async function askForKey(bus: Bus, mayPass: (error: unknown) => boolean): Promise<void> {

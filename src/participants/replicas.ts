@@ -2,7 +2,7 @@ import { commandName } from "../core/contract.js";
 import { messageOf, SkaldError } from "../core/errors.js";
 import type { Bus, Message, Subscription } from "../transport/bus.js";
 import { decode, encode } from "../transport/codec.js";
-import { NoAnswer } from "../transport/requester.js";
+import { isDenied, NoAnswer } from "../transport/requester.js";
 import { processId } from "../transport/survey.js";
 import { answer } from "../transport/wire.js";
 import { type Participant, serving } from "./implement.js";
@@ -132,9 +132,8 @@ export class Replica {
     try {
       other = await asking;
     } catch (error) {
-      // The broker's permissions forbid the question, so no repeat would be answered.
-      if (!(error instanceof SkaldError && error.code === "invalid")) throw error;
-      const details = { participant: this.#participant, error: error.message };
+      if (!isDenied(error)) throw error;
+      const details = { participant: this.#participant, error: messageOf(error) };
       this.#bus.logger.error(details, "it cannot be checked that the replicas share one database");
       return this.#serveUnchecked();
     }

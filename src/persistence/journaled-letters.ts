@@ -1,6 +1,7 @@
 // Finds the dead letters that one partition's journals have raised. It reads every journal, so it is slow.
 
 import { erasureIn } from "../core/erasure.js";
+import type { SagaEvent } from "../core/events.js";
 import { lettersRaised } from "../core/letters.js";
 import { splitSagaKey } from "../core/names.js";
 import type { DeadLetter } from "../core/protocol.js";
@@ -35,12 +36,14 @@ async function* archivedSagas({ archive, log }: PartitionStore): AsyncGenerator<
 /** An erasure deletes a saga's letters for good. */
 function raisedBy(entry: StoredSaga): readonly DeadLetter[] {
   const { saga, id } = splitSagaKey(entry.key);
+  let events: SagaEvent[];
   try {
-    const events = eventsIn(entry.journal);
-    // Few journals have a letter, and only those are replayed.
-    if (!events.some(({ type }) => type === "letterRaised") || erasureIn(events)) return [];
-    return unreadable(entry) === undefined ? lettersRaised(saga, id, events) : [];
+    events = eventsIn(entry.journal);
   } catch {
+    // Such a saga is shown as lost, and has no letter of its own to restore.
     return [];
   }
+  // Few journals have a letter, and only those are replayed.
+  if (!events.some(({ type }) => type === "letterRaised") || erasureIn(events)) return [];
+  return unreadable(entry) === undefined ? lettersRaised(saga, id, events) : [];
 }

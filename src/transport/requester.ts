@@ -22,6 +22,11 @@ export class NoAnswer extends SkaldError {
   }
 }
 
+/** The broker's permissions forbid the request, so no repeat would be answered. */
+export function isDenied(error: unknown): boolean {
+  return error instanceof SkaldError && error.code === "invalid";
+}
+
 export function isNoResponders(message: Msg): boolean {
   return message.data.length === 0 && message.headers?.code === 503;
 }

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { splitLabel } from "../../core/labels.js";
 import type { DeployCheck } from "../../operator/check-deploy.js";
 import { type ConnectionFlags, withBus, withConnection } from "../connection.js";
 import { exitCodes } from "../exit.js";
@@ -30,7 +31,10 @@ async function compare(module: string, flags: ConnectionFlags & JsonFlag): Promi
 
 function checkText({ namespace, problems, added, retired }: DeployCheck): string {
   const versions = (labels: readonly string[]): string =>
-    labels.map((label) => label.split(".", 2).join(" version ")).join(", ");
+    labels
+      .map(splitLabel)
+      .map(({ saga, version }) => `${saga} version ${version}`)
+      .join(", ");
   const lines =
     problems.length > 0
       ? [

@@ -75,8 +75,9 @@ async function replayReplica(bus: Bus, partition: number, options: ReplayOptions
       firstSeq ||= message.seq;
       const block = frames.read(message);
       if (!block) continue;
+      const { checkpoint: before } = table;
       table.apply(block, frames.missingSeq);
-      if (table.checkpoint) frames.requireEndsOf(table.checkpoint.epochs);
+      if (table.checkpoint && table.checkpoint !== before) frames.requireEndsOf(table.checkpoint.epochs);
       otherKey ||= block.keyId !== bus.keys.current;
     }
   }

@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, SkaldError } from "../../core/errors.js";
 import type { Bus } from "../bus.js";
+import { isDenied } from "../requester.js";
 import { fetchFromLeader, manage, type StoredMessage, streamInfo, type Which } from "./api.js";
 import type { Listed } from "./inventory.js";
 import { type Damage, findDamage } from "./leader-damage.js";
@@ -154,10 +155,6 @@ function checkOf(bus: Bus, info: StreamInfo): Check {
     },
   );
   return check;
-}
-
-function isDenied(error: unknown): boolean {
-  return error instanceof SkaldError && error.code === "invalid";
 }
 
 /** A user who may read the leader but not its followers takes the leader's word. An engine checks every stream. */
