@@ -1,5 +1,6 @@
 import { beforeAll, expect, test, vi } from "vitest";
 import { z } from "zod";
+import { Reads } from "../../src/actors/saga/reads.js";
 import { envelopeIn, readRetries } from "../../src/choreography/streams/letters.js";
 import { contract, createClient, event, implement, memory, saga, startEngine, subscriber } from "../../src/index.js";
 import { listEventLetters } from "../../src/operator/events.js";
@@ -13,6 +14,7 @@ import { PartitionStore } from "../../src/persistence/partition-store.js";
 import { api, fetchFromLeader, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
 import { updateStream } from "../../src/transport/jetstream/streams.js";
 import { answerSurvey } from "../../src/transport/survey.js";
+import { ask } from "../../src/transport/wire.js";
 import { worldOn } from "../choreography/fixtures.js";
 import { describeSqlStores, sql } from "../participants/backends.js";
 import { capturedLogger, message } from "../participants/fixtures.js";
@@ -180,6 +182,23 @@ test("an erased saga keeps its id and its steps, and the commands say what becam
   expect(show.stdout).not.toContain(card);
   expect(audit.code).toBe(0);
   expect((await readJournal(s.bus, "sale", "live")).events[0].input.card).toBe(card);
+});
+
+test("an inspection that began before an erasure shows no payload on its later pages", async () => {
+  const s = await shop();
+  await s.sell("a", card);
+  // The engine keeps a journal only weakly. The spy's results keep it from being collected.
+  const inspected = vi.spyOn(Reads.prototype, "inspected");
+  cleanUp(() => inspected.mockRestore());
+  const page = (from) => ask(s.bus, s.bus.subjects.request("admin.inspect", "sale"), { id: "a", from }, 20_000);
+  await page(0);
+  expect(JSON.stringify(await page(1))).toContain(card);
+  // Only the partition's share, since a whole erasure goes on to read the journal anew, which replaces what was kept.
+  const request = { erase: { saga: "sale", id: "a" }, ...why };
+  await until("the erasure", async () => !(await ask(s.bus, s.bus.subjects.forward(0), request, 20_000)).pending);
+  const { events } = await page(1);
+  expect(events).toContainEqual(expect.objectContaining({ type: "ended" }));
+  expect(JSON.stringify(events)).not.toContain(card);
 });
 
 test("with a key, a rewritten page is encrypted too", async () => {

@@ -1,6 +1,9 @@
 import { expect, test, vi } from "vitest";
+import { SkaldError } from "../../src/core/errors.js";
 import { findSchedule, pauseSchedule, resumeSchedule, triggerSchedule } from "../../src/operator/schedules.js";
+import { decode } from "../../src/transport/codec.js";
 import { fetchFromLeader, manage, store } from "../../src/transport/jetstream/api.js";
+import { ask } from "../../src/transport/wire.js";
 import { cleanUp, skald, until } from "../support/index.js";
 import { chore, everySecond } from "./scheduled.js";
 import { down, world } from "./world.js";
@@ -124,6 +127,71 @@ test("a tick waits for the last saga, or with overlap: skip is skipped, and both
   expect(w.ran()).toHaveLength(2);
   w.stand.heal();
   await w.more(2);
+});
+
+test("a tick that waits is shown with the saga that has not ended, though a later one has", async () => {
+  const w = await stage();
+  w.stand.script = ({ id }, apply) => (id.includes("manual") ? apply() : down);
+  await w.start({ missed: "all" }, { retryFor: "1h" });
+  const { id: awaited } = await until("the first tick's saga", () => w.stand.seen[0]);
+  const { id: later } = await triggerSchedule(w.bus, "beat", { overlap: true });
+  await w.reaches(chore, later, "completed");
+  // A tick counts as waiting only when it is 5 s late.
+  const { now } = Date;
+  const clock = vi.spyOn(Date, "now").mockImplementation(() => now() + 7000);
+  cleanUp(() => clock.mockRestore());
+  expect(await w.view()).toMatchObject({
+    started: [{ id: later }, { id: awaited }],
+    state: "waiting",
+    headline: expect.stringContaining(`waits for chore/${awaited}, which is running`),
+  });
+});
+
+test("a trigger that is claimed and cannot start yet is unavailable, not busy, and its saga starts later", async () => {
+  const w = await stage();
+  let full = true;
+  await w.start(yearly, {}, (bus) => {
+    const request = bus.request.bind(bus);
+    const forwards = [0, 1].map((partition) => bus.subjects.forward(partition));
+    bus.request = (to, data, ...rest) =>
+      full && forwards.includes(to) && decode(data).action?.type === "start"
+        ? Promise.reject(new SkaldError("busy", "no room"))
+        : request(to, data, ...rest);
+  });
+  // Asked only once, since a repeat would start the saga itself.
+  const trigger = { action: "trigger", requestId: "r1", by: "ops" };
+  await expect(ask(w.bus, w.bus.subjects.schedule("beat"), trigger, 20_000)).rejects.toMatchObject({
+    code: "unavailable",
+    message: "beat@manual-r1 is claimed, and starts as soon as it can: no room",
+  });
+  expect(w.ran()).toEqual([]);
+  full = false;
+  await w.reaches(chore, "beat@manual-r1", "completed");
+  expect(w.ran()).toHaveLength(1);
+});
+
+test("a tick of a pause can be made up for only once the ticks that were owed before it have started", async () => {
+  const w = await stage();
+  let mayEnd = false;
+  w.stand.script = (_command, apply) => until("leave to end", () => mayEnd).then(() => apply());
+  await w.start({ missed: "all" }, { retryFor: "1h" });
+  const owed = (await until("the first tick", () => w.ran()[0])) + 1000;
+  await until("a tick to be owed", () => Date.now() > owed);
+  await pauseSchedule(w.bus, "beat", {});
+  await passes(1000);
+  await resumeSchedule(w.bus, "beat", {});
+  const { from, to } = await w.skips("paused");
+  const makeUp = () => triggerSchedule(w.bus, "beat", { tick: from, overlap: true });
+  await expect(makeUp()).rejects.toMatchObject({
+    code: "conflict",
+    message: expect.stringMatching(/the ticks that were owed before \S+ have to start first/),
+  });
+  mayEnd = true;
+  await until("a tick after the pause", () => w.ran().at(-1) > to);
+  expect(w.ran()).toContain(owed);
+  expect(w.ran()).not.toContain(from);
+  await w.reaches(chore, (await makeUp()).id, "completed");
+  expect(w.ran().filter((tick) => tick === from)).toHaveLength(1);
 });
 
 test("a tick whose input fails is logged and listed, and can be made up for once", async () => {

@@ -1,6 +1,7 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { contract, saga } from "skald-sagas";
 import { scenario } from "skald-sagas/testing";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import { Any, begin, failureOf, none, paid, play, shop } from "./shop.js";
 
@@ -124,6 +125,22 @@ describe("a saga stays, for a version that", () => {
       "another key",
     );
     await waiting().migrate(queued(second({ queue: { key: ({ input }) => input.x } })));
+  });
+
+  test.each([
+    ["gives the same key", async () => 1],
+    ["throws", ({ input }) => Promise.reject(new Error(input.secret))],
+  ])("has an async key that %s, and no rejection is left unhandled", async (_, key) => {
+    const unhandled = [];
+    const note = (error) => unhandled.push(error);
+    process.on("unhandledRejection", note);
+    onTestFinished(() => void process.off("unhandledRejection", note));
+    const waiting = asleep(napping(begin({ queue: { key: () => 1 } })).returns(), { secret: "4111" });
+    expect(await refusal(waiting, napping(second({ queue: { key } })))).toBe(
+      "gives the saga another key in the queue order",
+    );
+    await nextTurn();
+    expect(unhandled).toEqual([]);
   });
 
   test("has a queue, even if the saga is stuck before its first step, unless it has yet to begin", async () => {

@@ -7,6 +7,7 @@ import { countTickets, dropTicket, firstTickets, lineOf } from "../../../src/per
 import { readHead, storeHead } from "../../../src/persistence/heads.js";
 import { partitionOf } from "../../../src/persistence/namespace.js";
 import { PartitionStore } from "../../../src/persistence/partition-store.js";
+import { decode, encode } from "../../../src/transport/codec.js";
 import { api } from "../../../src/transport/jetstream/api.js";
 import { ask } from "../../../src/transport/wire.js";
 import { auditStreams } from "../../persistence/audited.js";
@@ -93,6 +94,31 @@ test("queues wait for a partition with no owner, however long, and say so", asyn
   expect(w.begun()).toEqual([holder]);
   mayOpen = true;
   await starting;
+  await w.expectHolderFirst();
+  await w.expectKeyToPass();
+});
+
+test("an owner whose answer does not name the holders is asked again until it does", async () => {
+  const w = await taken();
+  const { bus } = w.first.context;
+  const request = bus.request.bind(bus);
+  let namesHolders = false;
+  let unnamed = 0;
+  bus.request = async (to, ...rest) => {
+    const reply = await request(to, ...rest);
+    if (namesHolders || to !== bus.subjects.forward(1)) return reply;
+    const { holders, ...others } = decode(reply.data);
+    if (!holders) return reply;
+    unnamed++;
+    return { data: encode(others) };
+  };
+  await w.loseTicket();
+  const started = w.start(second);
+  await until("three such answers, or a turn", () => unnamed >= 3 || w.begun().includes(second));
+  expect(w.begun()).toEqual([holder]);
+  namesHolders = true;
+  await started;
+  await w.said("had lost the ticket");
   await w.expectHolderFirst();
   await w.expectKeyToPass();
 });
