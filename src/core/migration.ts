@@ -59,11 +59,11 @@ function queueDiffers(state: SagaState, { queue, input: schema }: SagaDefinition
   if (place?.name !== queue.name) return `has the queue ${queue.name}, in which the saga has no place`;
   try {
     const key = atOnce(queue.key({ id: state.id, input: inputUnder(schema, state) }), "its key must not be async");
-    if (checkId(key) === place.key) return undefined;
+    return checkId(key) === place.key ? undefined : `gives the saga another key in the queue ${queue.name}`;
   } catch {
     // What it threw may quote the input.
+    return `gives the saga no key in the queue ${queue.name}: its key throws, is async or is no valid id`;
   }
-  return `gives the saga another key in the queue ${queue.name}`;
 }
 
 /** An asynchronous schema cannot run in a decision. What is stored serves any key that reads no opaque part. */

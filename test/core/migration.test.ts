@@ -137,7 +137,7 @@ describe("a saga stays, for a version that", () => {
     onTestFinished(() => void process.off("unhandledRejection", note));
     const waiting = asleep(napping(begin({ queue: { key: () => 1 } })).returns(), { secret: "4111" });
     expect(await refusal(waiting, napping(second({ queue: { key } })))).toBe(
-      "gives the saga another key in the queue order",
+      "gives the saga no key in the queue order: its key throws, is async or is no valid id",
     );
     await nextTurn();
     expect(unhandled).toEqual([]);
