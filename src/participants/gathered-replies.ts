@@ -1,7 +1,7 @@
 import type { Bus } from "../transport/bus.js";
 import type { Store } from "./stores/store.js";
 
-const maxWaitMs = 50;
+const maxWaitMs = 200;
 /** With fewer commands waiting, the databases could run dry while replies wait. */
 const minBacklog = 8;
 

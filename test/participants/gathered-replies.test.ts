@@ -19,10 +19,10 @@ describe("gathered replies", () => {
     expect(sent).toEqual(["a"]);
   });
 
-  test("none waits for more than 50 ms, or for longer than its command took", () => {
+  test("none waits for more than 200 ms, or for longer than its command took", () => {
     const { add, sent } = gathering(100);
     add("a");
-    vi.advanceTimersByTime(49);
+    vi.advanceTimersByTime(199);
     add("b");
     expect(sent).toEqual([]);
     vi.advanceTimersByTime(1);
