@@ -23,19 +23,17 @@ import { closeScopes } from "./support/scope.js";
 
 const program = new Command("npm run bench --").description("Benchmarks for Linux. Each prints its result as JSON.");
 
-timed(scenario("compare", "Skald beside its peers (the default)", compare, { isDefault: true }))
+profiled(timed(scenario("compare", "Skald beside its peers (the default)", compare, { isDefault: true })))
   .addOption(someOf("--engines <names>", engineNames, usualEngines))
   .addOption(someOf("--work <kinds>", workNames))
   .addOption(fsyncDelay())
-  .option("--partitions <count>", "Skald's partitions, in place of its default", integer(1, 256))
-  .option("--cpu-profile <file>", "write a .cpuprofile of Skald under many clients, which slows it")
-  .addOption(new Option("--profile-of <role>", "whose profile").choices(["engine", "participants"]).default("engine"));
+  .option("--partitions <count>", "Skald's partitions, in place of its default", integer(1, 256));
 
 timed(scenario("filled", "a full system against an empty one", filled))
   .option("--ended <count>", "ended sagas in the archive", integer(1), 1_000_000)
   .option("--waiting <count>", "sagas that wait for a signal", integer(1), 100_000);
 
-timed(scenario("bookstore", "the bookstore with its real databases", bookstore))
+profiled(timed(scenario("bookstore", "the bookstore with its real databases", bookstore)))
   .addOption(someOf("--databases <names>", databases, usualDatabases))
   .option("--processes <count>", "processes to spread the services over", integer(1, services.length), 1);
 
@@ -110,6 +108,15 @@ function timed(command) {
     .option("--rounds <count>", "rounds to take the median of", integer(1), 3)
     .option("--clients <count>", "how many are many", integer(1), 256)
     .option("--chart <file>", "write an SVG chart");
+}
+
+function profiled(command) {
+  return command
+    .option("--cpu-profile <file>", "write a .cpuprofile of Skald under many clients, which slows it")
+    .option("--profile-one-client", "profile the time with one client instead")
+    .addOption(
+      new Option("--profile-of <role>", "whose profile").choices(["engine", "participants"]).default("engine"),
+    );
 }
 
 function fsyncDelay() {

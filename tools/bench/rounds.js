@@ -33,7 +33,9 @@ export async function interleave(contenders, settings) {
 }
 
 /** Warm-up, many clients, one client, and the check. `first` is how many sagas the system has run already. */
-export async function measureRound(system, { clients, seconds, warmUpSeconds }, { disk, first = 0 } = {}) {
+export async function measureRound(system, settings, { disk, first = 0 } = {}) {
+  const { clients, seconds, warmUpSeconds, profileOneClient } = settings;
+  const [profileOfMany, profileOfOne] = profileOneClient ? [undefined, system.profile] : [system.profile];
   let sagas = first;
   const phase = async (concurrency, length) => {
     const measurement = await system.measure({ concurrency, durationMs: length * 1000 }, sagas);
@@ -43,14 +45,16 @@ export async function measureRound(system, { clients, seconds, warmUpSeconds }, 
   const cpu = () => mapValues(system.pids?.() ?? {}, (pids) => pids.reduce((sum, pid) => sum + cpuMs(pid), 0));
 
   await phase(clients, warmUpSeconds);
-  await system.profile?.start();
+  await profileOfMany?.start();
   const cpuBefore = cpu();
   const many = await phase(clients, seconds);
   const cpuUsPerSaga = mapValues(cpu(), (ms, name) => Math.round(((ms - cpuBefore[name]) * 1000) / many.sent));
-  await system.profile?.stop();
+  await profileOfMany?.stop();
 
   const syncsBefore = disk?.delayedSyncs?.();
+  await profileOfOne?.start();
   const one = await phase(1, seconds / 4);
+  await profileOfOne?.stop();
   const syncs = syncsBefore && mapValues(disk.delayedSyncs(), (count, name) => count - syncsBefore[name]);
   const slowed = syncs ? checkDelay(disk.delayMs, syncs, one) : {};
   const handled = await system.check(sagas);

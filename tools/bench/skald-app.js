@@ -1,11 +1,11 @@
 // The workload as an application for `skald serve`.
-import { Session } from "node:inspector/promises";
 import pg from "pg";
 import { contract, implement, memory, postgres, saga, sqlite } from "skald-sagas";
 import { z } from "zod";
 import { openSqlite, parametersOf, poolSize, postgresUpdates, sqliteUpdates } from "./databases.js";
 import { offer } from "./support/control.js";
 import { mapValues } from "./support/figures.js";
+import { profiling } from "./support/profiler.js";
 import { countingHandlers, outputOf, services, steps } from "./workload.js";
 
 const Order = z.object({ number: z.int(), title: z.string(), quantity: z.int().positive() });
@@ -45,12 +45,12 @@ export const stranded = saga("stranded", { version: 1, input: Nothing })
 export default async function app({ role }) {
   const sagas = [checkout, approval, stranded];
   if (role === "engine") {
-    const control = await offer(profiler());
+    const control = await offer(profiling());
     return { sagas, close: () => control.close() };
   }
   const { work = "counting", ...settings } = JSON.parse(process.env.BENCH_WORK ?? "{}");
   const { stores, handlers, counts } = works[work](settings);
-  const control = await offer({ counts: () => counts, ...profiler() });
+  const control = await offer({ counts: () => counts, ...profiling() });
   const participants = [
     implement(ordering, stores.order, { place: { run: handlers.order, undo: handlers.undoOrder } }),
     implement(inventory, stores.stock, { reserve: { run: handlers.stock, undo: handlers.undoStock } }),
@@ -88,16 +88,3 @@ const works = {
     return { stores: mapValues(places, store), handlers };
   },
 };
-
-/** Profiles only while asked to, so that start-up and warm-up stay out of the profile. */
-function profiler() {
-  const session = new Session();
-  return {
-    async startProfile() {
-      session.connect();
-      await session.post("Profiler.enable");
-      return session.post("Profiler.start");
-    },
-    stopProfile: async () => (await session.post("Profiler.stop")).profile,
-  };
-}

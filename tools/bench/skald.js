@@ -1,5 +1,4 @@
-import { mkdirSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Broker } from "../../dist/broker/server.js";
 import { runLoad } from "../../dist/cli/load/loop.js";
@@ -13,6 +12,7 @@ import { Cluster } from "../servers/cluster.js";
 import { approval, checkout } from "./skald-app.js";
 import { ask } from "./support/control.js";
 import { round } from "./support/figures.js";
+import { profilerOf } from "./support/profiler.js";
 import { memoryMiB } from "./support/usage.js";
 import { checkCounts, inputFor, measure } from "./workload.js";
 
@@ -68,7 +68,7 @@ export class Skald {
     this.versions = { nats: this.bus.nats.info.version };
     this.partitions = (await readNamespace(this.bus)).partitions;
     const profiled = options.profileOf === "participants" ? this.#participants : this.#engine;
-    if (options.profilePath) this.profile = profiler(profiled, options.profilePath);
+    if (options.profilePath) this.profile = profilerOf(profiled, options.profilePath);
   }
 
   measure(plan, first, options) {
@@ -172,14 +172,4 @@ function withNode(program, spawn) {
   } finally {
     process.execPath = execPath;
   }
-}
-
-function profiler(child, path) {
-  return {
-    start: () => ask(child, "startProfile"),
-    async stop() {
-      mkdirSync(dirname(path), { recursive: true });
-      writeFileSync(path, JSON.stringify(await ask(child, "stopProfile")));
-    },
-  };
 }

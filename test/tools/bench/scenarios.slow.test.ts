@@ -1,8 +1,9 @@
 // Tiny runs that keep the scenarios working as the engine changes. They assert no speed.
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Child } from "../../../src/broker/child.js";
-import { cleanUp, projectRoot } from "../../support/index.js";
+import { cleanUp, projectRoot, tempDir } from "../../support/index.js";
 
 async function bench(line) {
   const child = new Child(process.execPath, [join(projectRoot, "tools/bench/main.js"), ...line.split(" ")]);
@@ -33,10 +34,12 @@ describe.runIf(process.platform === "linux")("the benchmark", () => {
     expect(handled.order).toMatchObject({ runs: sagas, undos: Math.floor(sagas / 10) });
   });
 
-  test("audits a bookstore whose services are spread over processes", async () => {
+  test("audits and profiles a bookstore whose services are spread over processes", async () => {
+    const profile = join(tempDir(), "lone.cpuprofile");
     const { engines } = await bench(
-      "bookstore --databases sqlite --processes 2 --rounds 1 --seconds 0.2 --warm-up-seconds 0.1 --clients 16",
+      `bookstore --databases sqlite --processes 2 --rounds 1 --seconds 0.2 --warm-up-seconds 0.1 --clients 16 --cpu-profile ${profile} --profile-one-client`,
     );
+    expect(JSON.parse(readFileSync(profile, "utf8")).samples.length).toBeGreaterThan(0);
     expect(engines.sqlite.label).toContain("in 2 processes");
     expect(engines.sqlite.rounds[0].sagas).toBeGreaterThan(32);
   });
