@@ -1,5 +1,4 @@
 // How the barrier speaks to PostgreSQL through pg.
-import { AsyncLocalStorage } from "node:async_hooks";
 import { beforeAll, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { event, implement, postgres, postgresStore } from "../../src/index.js";
@@ -38,76 +37,6 @@ describePostgres("the barrier on pg", () => {
     await caller.handle("take", message("run", "first"));
     trips = 0;
     expect([await caller.handle("take", message("run")), trips]).toEqual([done, 4]);
-  });
-
-  test("outside calls that come together share their commits, but for those in which a handler gets tx", async () => {
-    const pool = openPool(await server.createDatabase(), { max: 10 });
-    const writers = async (where) =>
-      (await pool.query(`SELECT count(DISTINCT xmin::text)::int AS count FROM skald_barrier WHERE ${where}`)).rows[0]
-        .count;
-    const keys = [..."abcdef"];
-    for (const [prefix, record, commits] of [
-      ["plain", undefined, 1],
-      ["recorded", () => {}, keys.length],
-    ]) {
-      const provider = gate();
-      let calls = 0;
-      const run = async () => {
-        calls++;
-        await provider.pass();
-        return done.output;
-      };
-      const caller = implement(shop, postgres(pool), {
-        take: { outside: true, keyLifetime: "1h", run, undo() {}, record },
-      });
-      await caller.handle("take", message("undo", `first-${prefix}`));
-      const replies = Promise.all(keys.map((key) => caller.handle("take", message("run", `${prefix}-${key}`))));
-      await until("every call to be made", () => calls === keys.length);
-      expect(await writers("state = 'intent'")).toBe(1);
-      provider.open();
-      expect(await replies).toEqual(keys.map(() => done));
-      expect(await writers(`key LIKE '${prefix}%'`)).toBe(commits);
-    }
-  });
-
-  test("an outside call whose input is refused, or whose row is locked, fails none of those that came with it", async () => {
-    const url = await server.createDatabase();
-    const called = [];
-    const run = ({ key }) => called.push(key) && done.output;
-    const caller = implement(shop, postgres(openPool(url)), {
-      take: { outside: true, keyLifetime: "1h", run, undo() {} },
-    });
-    const send = (key, more) => caller.handle("take", message("run", key, more));
-    await send("locked");
-    const rival = await openPool(url).connect();
-    cleanUp(() => rival.release());
-    await rival.query("BEGIN; UPDATE skald_barrier SET step = step");
-    const [locked, ...beside] = ["locked", "a", "b"].map((key) => send(key));
-    expect(await Promise.all(beside)).toEqual([done, done]);
-    await rival.query("ROLLBACK");
-    expect(await locked).toEqual(done);
-
-    const next = implement(shop, postgres(openPool(url)), {
-      take: { outside: true, keyLifetime: "1h", run, undo() {} },
-    });
-    await next.handle("take", message("run", "a"));
-    const replies = [["c"], ["refused", { input: 7 }], ["d"]].map(([key, more]) =>
-      next.handle("take", message("run", key, more)),
-    );
-    expect(await Promise.all(replies)).toMatchObject([done, { outcome: "retry" }, done]);
-    expect(called.sort()).toEqual(["a", "b", "c", "d", "locked"]);
-  });
-
-  test("an outside call that is alone takes its connections in its caller's async context", async () => {
-    const pool = openPool(await server.createDatabase());
-    const caller = implement(shop, postgres(pool), {
-      take: { outside: true, keyLifetime: "1h", run: () => done.output, undo() {} },
-    });
-    await caller.handle("take", message("run", "first"));
-    const [trace, seen, connect] = [new AsyncLocalStorage(), [], pool.connect.bind(pool)];
-    pool.connect = () => seen.push(trace.getStore()) && connect();
-    await trace.run("traced", () => caller.handle("take", message("run")));
-    expect(seen).toEqual(["traced", "traced"]);
   });
 
   test("an undo, a record and a recordUndo hold their claim, and take no round trip for it", async () => {

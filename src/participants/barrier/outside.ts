@@ -56,11 +56,7 @@ export class OutsideBarrier implements Barrier {
       // An input that does not parse must leave no intent behind, or nothing could ever resolve it.
       return andThen(seeInput(this.#command, found), ({ row }): Row => ({ ...row, state: "intent" }));
     };
-    const row = await this.#rows.change(claim, decide, {
-      unwanted: options.unwanted,
-      hasRow: request.ran,
-      callsNoHandler: true,
-    });
+    const row = await this.#rows.change(claim, decide, { unwanted: options.unwanted, hasRow: request.ran });
     return this.#finish(request, { ...row, position: claim.position }, options);
   }
 
@@ -211,7 +207,7 @@ export class OutsideBarrier implements Barrier {
         if (found.state === "claimed") throw new SkaldError("notFound", `${of.command} has no command with this key`);
         return decide(found, session);
       },
-      { hasRow: true, reclaims, callsNoHandler: reclaims === undefined },
+      { hasRow: true, reclaims },
     );
   }
 }

@@ -33,8 +33,6 @@ export interface Sharing {
   readonly first?: Statement;
   /** The work is likely to take the barrier's savepoint right after `first`. */
   readonly mayRollBack?: boolean;
-  /** No handler gets its `tx`, so none can tell whether the transaction is shared. */
-  readonly callsNoHandler?: boolean;
   readonly unwanted?: Unwanted;
 }
 

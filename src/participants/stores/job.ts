@@ -33,9 +33,4 @@ export class Job<Tx, T = unknown> {
   run(transaction: Transaction<Tx>): MaybePromise<unknown> {
     return this.#caller.runInAsyncScope(this.#work, undefined, transaction);
   }
-
-  /** For a transaction that is this job's alone, so that taking its connection is part of the caller's trace too. */
-  asCaller<R>(code: () => R): R {
-    return this.#caller.runInAsyncScope(code);
-  }
 }

@@ -50,8 +50,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   readonly #timeoutMs: number;
   readonly #isolation: string | undefined;
   readonly #inTurn: LimitFunction;
-  readonly #groups: PostgresGroups<Tx>;
-  readonly #sharesHandlers: boolean;
+  readonly #groups: PostgresGroups<Tx> | undefined;
   readonly #lent = new Map<Tx, Transaction<Tx>>();
   /** Set once a whole pool's worth of connections was read-only, so that an outage costs one connection an attempt. */
   #serverIsReadOnly = false;
@@ -76,22 +75,21 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     // One connection is left over, or handlers that also query the pool would all wait for each other.
     this.#inTurn = turns.get(pool) ?? pLimit(poolSize > 2 ? poolSize - 1 : poolSize);
     turns.set(pool, this.#inTurn);
-    this.#sharesHandlers = shareTransactions;
+    if (!shareTransactions) return;
     this.#groups = new PostgresGroups({
       together: (jobs) => this.#together(jobs),
-      alone: (job) => job.asCaller(() => this.#alone(job, isolation)),
+      alone: (job) => this.#alone(job, isolation),
     });
   }
 
   get backlog(): number {
-    return this.#inTurn.pendingCount + this.#groups.backlog;
+    return this.#inTurn.pendingCount + (this.#groups?.backlog ?? 0);
   }
 
   async transaction<T>(work: Work<Tx, T>, sharing?: Sharing): Promise<T> {
     TransactionGuard.refuseNesting(this.#adapter.pool);
     const job = new Job(work, sharing);
-    // Without a pipeline, a group's statements would each wait for the round trip of the one before.
-    if (sharing && (this.#sharesHandlers || (sharing.callsNoHandler && this.#adapter.pipeline))) this.#groups.add(job);
+    if (sharing && this.#groups) this.#groups.add(job);
     else void this.#alone(job, this.#isolation);
     return job.result;
   }

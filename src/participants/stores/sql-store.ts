@@ -58,7 +58,7 @@ class SqlRows<Tx> implements Rows<Tx> {
   change(
     claim: Row,
     decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>,
-    { unwanted, hasRow = false, reclaims, callsNoHandler }: ChangeHints = {},
+    { unwanted, hasRow = false, reclaims }: ChangeHints = {},
   ): MaybePromise<Row> {
     const { command, key } = claim;
     const work = (transaction: Transaction<Tx>): MaybePromise<Row> =>
@@ -99,14 +99,7 @@ class SqlRows<Tx> implements Rows<Tx> {
     return andThen(this.open(), () => {
       const first = hasRow ? this.#finding(claim, reclaims) : insert(this.#cipher, claim);
       const mayRollBack = !hasRow && this.#mayRollBack.has(command);
-      return this.#driver.transaction(work, {
-        kind: command,
-        key: `${command} ${key}`,
-        first,
-        mayRollBack,
-        callsNoHandler,
-        unwanted,
-      });
+      return this.#driver.transaction(work, { kind: command, key: `${command} ${key}`, first, mayRollBack, unwanted });
     });
   }
 

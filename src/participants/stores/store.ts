@@ -62,8 +62,6 @@ export interface ChangeHints {
   readonly hasRow?: boolean;
   /** With `hasRow`: a row that is found in this state is going to be reclaimed. */
   readonly reclaims?: RowState;
-  /** `decide` gives `tx` to no handler. */
-  readonly callsNoHandler?: boolean;
 }
 
 export interface Rows<Tx> {
