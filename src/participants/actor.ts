@@ -50,6 +50,8 @@ export class ParticipantActor {
   readonly #worker: Worker<CommandRequest>;
   readonly #intake: Intake;
   readonly #replies: GatheredReplies;
+  /** The commands whose replies are not gathered, since each frees a permit for which the next command waits. */
+  readonly #limited: ReadonlySet<string>;
   readonly #unwatch: () => void;
   readonly #sweeper: NodeJS.Timeout;
   readonly #running = new Map<string, RunningOp>();
@@ -81,6 +83,7 @@ export class ParticipantActor {
     this.#worker = new Worker(parent, `participant-${name}`, this.#logger, (request) => this.#handle(request));
     this.#intake = new Intake(bus, participant, this.#logger, (request) => this.#take(request));
     this.#replies = GatheredReplies.of(bus);
+    this.#limited = new Set(Object.values(participant.contract).flatMap((each) => (each.limit ? each.name : [])));
     this.#unwatch = this.#replies.watch(participant.store);
     this.#sweeper = setInterval(() => this.#sweep(), sweepEveryMs);
     participant[serving].buses.push(bus);
@@ -208,9 +211,11 @@ export class ParticipantActor {
     this.#running.delete(name);
     this.#count(running, -running.requests.length);
     this.#recordReply(running.command, running.message, reply, running.began, running.aborter.shed);
-    this.#replies.add(performance.now() - running.began, () => {
+    const send = (): void => {
       for (const request of running.requests) this.#answer(request, reply);
-    });
+    };
+    if (this.#limited.has(running.command)) send();
+    else this.#replies.add(performance.now() - running.began, send);
   }
 
   #count({ command, message }: RunningOp, change: number): void {

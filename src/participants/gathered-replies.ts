@@ -2,6 +2,8 @@ import type { Bus } from "../transport/bus.js";
 import type { Store } from "./stores/store.js";
 
 const maxWaitMs = 200;
+/** A backlog can go without a reply, as when commands go on to a slow provider. */
+const reviewEveryMs = 20;
 /** With fewer commands waiting, the databases could run dry while replies wait. */
 const minBacklog = 8;
 
@@ -31,24 +33,28 @@ export class GatheredReplies {
 
   /** No reply waits for longer than its command took, so a quick participant loses little to a neighbour's backlog. */
   add(tookMs: number, send: () => void): void {
-    let backlog = 0;
-    for (const { driver } of this.#stores) backlog += driver?.backlog ?? 0;
-    if (this.#gathered.push(send) > backlog || backlog < minBacklog) {
-      this.#send();
-      return;
-    }
-    const waitMs = Math.min(tookMs, maxWaitMs);
-    const dueAt = performance.now() + waitMs;
-    if (dueAt >= this.#dueAt) return;
-    this.#dueAt = dueAt;
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(this.#send, Math.floor(waitMs));
+    this.#gathered.push(send);
+    const dueAt = performance.now() + Math.min(tookMs, maxWaitMs);
+    const isSooner = dueAt < this.#dueAt;
+    if (isSooner) this.#dueAt = dueAt;
+    if (isSooner || !this.#paysToWait) this.#review();
   }
 
-  readonly #send = (): void => {
+  get #paysToWait(): boolean {
+    let backlog = 0;
+    for (const { driver } of this.#stores) backlog += driver?.backlog ?? 0;
+    return backlog >= Math.max(minBacklog, this.#gathered.length);
+  }
+
+  readonly #review = (): void => {
+    clearTimeout(this.#timer);
+    const leftMs = this.#dueAt - performance.now();
+    if (leftMs > 0 && this.#paysToWait) {
+      this.#timer = setTimeout(this.#review, Math.min(Math.ceil(leftMs), reviewEveryMs));
+      return;
+    }
     const gathered = this.#gathered;
     this.#gathered = [];
-    clearTimeout(this.#timer);
     this.#dueAt = Infinity;
     for (const send of gathered) send();
   };

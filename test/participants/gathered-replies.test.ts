@@ -33,6 +33,14 @@ describe("gathered replies", () => {
     expect(sent).toEqual([..."abcd"]);
   });
 
+  test("they leave once the backlog has gone, though no other reply comes", () => {
+    const { add, sent, driver } = gathering(100);
+    add("a");
+    driver.backlog = 0;
+    vi.advanceTimersByTime(20);
+    expect([sent, vi.getTimerCount()]).toEqual([["a"], 0]);
+  });
+
   test("they leave once they outnumber the commands that wait, or once few do", () => {
     const { add, sent, unwatch } = gathering(8);
     for (const name of "abcdefgh") add(name);

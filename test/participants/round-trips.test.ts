@@ -241,6 +241,32 @@ describePostgres("the barrier on pg", () => {
     });
   });
 
+  test("complete() has a transaction of its own, since a shared one is repeated if its commit is in doubt", async () => {
+    const clock = vi.spyOn(performance, "now").mockReturnValue(performance.now());
+    cleanUp(() => clock.mockRestore());
+    const pool = openPool(await server.createDatabase());
+    const take = { outside: true, keyLifetime: "1h", run: ({ pending }) => pending(), undo() {} };
+    const caller = implement(shop, postgres(pool, { shareTransactions: true }), { take });
+    const commits = async () =>
+      (await pool.query("SELECT DISTINCT xmin::text FROM skald_barrier WHERE key <> 'first'")).rowCount;
+    await caller.handle("take", message("run", "first"));
+    await Promise.all([..."abc"].map((key) => caller.handle("take", message("run", key))));
+    expect(await commits()).toBe(1);
+    const completions = await Promise.all([..."abc"].map((key) => caller.complete("take", key, done)));
+    expect([completions.map(({ stored }) => stored), await commits()]).toEqual([[true, true, true], 3]);
+  });
+
+  test("a group that finds no connection in time fails its work, which does not wait a second time", async () => {
+    const pool = openPool(await server.createDatabase(), { max: 1 });
+    const store = postgres(pool, { shareTransactions: true, timeout: "100ms" });
+    const taken = await pool.connect();
+    cleanUp(() => taken.release());
+    const failures = [1, 2].map(() => store.transaction(() => {}, { idempotent: true }).catch((error) => error));
+    const [first, second] = await Promise.all(failures);
+    expect(first.message).toContain("the pool of 1 connections is used up");
+    expect(second).toBe(first);
+  });
+
   test("a session that has lost its prepared statements costs no attempt", async () => {
     const database = await open();
     const pool = openPool(database.place, { max: 1 });

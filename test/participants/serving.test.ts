@@ -1,6 +1,7 @@
 import Libsql from "libsql";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { contract, implement, memory, SkaldError, startParticipants } from "../../src/index.js";
+import { GatheredReplies } from "../../src/participants/gathered-replies.js";
 import { decode, encode, encodingOf } from "../../src/transport/codec.js";
 import { answer, refuse } from "../../src/transport/wire.js";
 import { cleanUp, startBroker, until } from "../support/index.js";
@@ -83,6 +84,20 @@ test("replicas share a queue group", async () => {
   await Promise.all(Array.from({ length: 60 }, (_, index) => send("run", `k${index}`)));
   const shares = [counts().done, other.report()[0].counts.done];
   expect([shares[0] + shares[1], shares.includes(0)]).toEqual([60, false]);
+});
+
+test("the reply to a limited command is not gathered with others", async () => {
+  const bus = await busOn(await startBroker());
+  const { input, output } = shop.take;
+  const gated = contract("shop", { free: { input, output }, limited: { input, output, limit: { concurrency: 1 } } });
+  const handler = { run: async () => done.output };
+  const running = await startParticipants(bus, [implement(gated, memory(), { free: handler, limited: handler })]);
+  cleanUp(() => running.stop());
+  const gather = vi.spyOn(GatheredReplies.of(bus), "add");
+  const send = async (command) =>
+    decode((await bus.request(`skald.cmd.shop.${command}`, encode(message("run")), 60_000)).data);
+  expect([await send("limited"), gather.mock.calls.length]).toEqual([done, 0]);
+  expect([await send("free"), gather.mock.calls.length]).toEqual([done, 1]);
 });
 
 test("a slow handler holds up no other key, and a repeat joins it", async () => {

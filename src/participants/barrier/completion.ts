@@ -47,7 +47,8 @@ export async function complete(
   const tellForMs = toMs(tellFor, "tellFor");
   const verdict = await checkVerdict(command, given);
   const of = bareClaim(commandName(command), checkId(key, "key"), "", 0);
-  const { row, stored } = await barrier.keepFinding(of, verdict, { logger: (bus ?? buses[0])?.logger });
+  const logger = (bus ?? buses[0])?.logger;
+  const { row, stored } = await barrier.keepFinding(of, verdict, { logger }, { tellsOfChange: true });
   const route = (bus ? [bus] : buses).find(({ subjects }) => subjects.namespace === row.namespace);
   // A repeat tells the engine again: the first call may have died between storing and telling.
   const news = row.reply !== undefined && (row.state === "done" || row.state === "rejected");

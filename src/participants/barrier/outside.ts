@@ -6,7 +6,7 @@ import { clonePayload } from "../../core/payload.js";
 import type { Reply, Verdict } from "../../core/protocol.js";
 import { andThen, type MaybePromise } from "../../runtime/maybe-promise.js";
 import type { OutsideRun, OutsideUndo, RecordContext } from "../handlers.js";
-import type { RowChanger, Session } from "../stores/store.js";
+import type { ChangeHints, RowChanger, Session } from "../stores/store.js";
 import { inAttempt } from "./attempt.js";
 import {
   type Barrier,
@@ -19,7 +19,7 @@ import {
 import { callHandler } from "./call-handler.js";
 import { HandlerOutcomes } from "./handler-outcome.js";
 import type { EffectReports } from "./reports.js";
-import { decided, fenced, inDoubt, type Row, type RowState, undoReply } from "./row.js";
+import { decided, fenced, inDoubt, type Row, undoReply } from "./row.js";
 import { lossOf, nextMove, replyOf } from "./rules.js";
 import { seeInput, seeVerdict } from "./seen.js";
 
@@ -84,13 +84,18 @@ export class OutsideBarrier implements Barrier {
     }
   }
 
-  /** Stores what is known of a call, unless the row has a verdict already. `stored` says which. */
-  async keepFinding(of: Row, finding: Finding, options: HandleOptions): Promise<{ row: Row; stored: boolean }> {
+  /** Stores what is known of a call, unless the row has a verdict already. With `tellsOfChange`, `stored` says which. */
+  async keepFinding(
+    of: Row,
+    finding: Finding,
+    options: HandleOptions,
+    { tellsOfChange }: Pick<ChangeHints, "tellsOfChange"> = {},
+  ): Promise<{ row: Row; stored: boolean }> {
     const { logger, now = Date.now } = options;
     let stored = false;
     const ruledOut = ({ state }: Row): boolean => finding.outcome === "done" && state !== "done" && state !== "undone";
     const reclaims = this.#handler.record && finding.outcome !== "pending" ? "intent" : undefined;
-    const row = await this.#change(of, reclaims, (found, session) => {
+    const row = await this.#change(of, { reclaims, tellsOfChange }, (found, session) => {
       stored = false;
       const { tx } = session.context;
       if (!inDoubt(found)) return andThen(ruledOut(found) && this.#reports?.ruledOut(tx, found), () => found);
@@ -162,7 +167,7 @@ export class OutsideBarrier implements Barrier {
   async #undo(done: Row, request: BarrierRequest, options: HandleOptions): Promise<void> {
     const known = await undoContext(this.#command, done, request);
     const now = Math.floor((options.now ?? Date.now)());
-    const row = await this.#change(done, undefined, (found) =>
+    const row = await this.#change(done, {}, (found) =>
       found.undoStartedAt === undefined ? { ...found, undoStartedAt: now } : found,
     );
     if (row.state !== "done") return;
@@ -174,7 +179,7 @@ export class OutsideBarrier implements Barrier {
     const keyed = inAttempt({ ...known, key: `${row.key}.undo`, runKey: row.key }, request.attempt, options);
     await callHandler(row, options, undefined, () => this.#handler[hook]?.(keyed));
     await options.checkpoint?.("afterCall");
-    await this.#change(done, this.#handler.recordUndo && "done", (found, session) => {
+    await this.#change(done, { reclaims: this.#handler.recordUndo && "done" }, (found, session) => {
       if (found.state !== "done") return found;
       // Made anew, since a store may run this again after the hook has changed what it was given.
       const recalled =
@@ -199,7 +204,7 @@ export class OutsideBarrier implements Barrier {
   }
 
   /** Changes a row that must exist. */
-  async #change(of: Row, reclaims: RowState | undefined, decide: Parameters<RowChanger["change"]>[1]): Promise<Row> {
+  async #change(of: Row, hints: ChangeHints, decide: Parameters<RowChanger["change"]>[1]): Promise<Row> {
     await this.#reports?.open();
     return this.#rows.change(
       { ...of, state: "claimed" },
@@ -207,7 +212,7 @@ export class OutsideBarrier implements Barrier {
         if (found.state === "claimed") throw new SkaldError("notFound", `${of.command} has no command with this key`);
         return decide(found, session);
       },
-      { hasRow: true, reclaims },
+      { ...hints, hasRow: true },
     );
   }
 }

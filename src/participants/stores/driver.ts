@@ -33,6 +33,8 @@ export interface Sharing {
   readonly first?: Statement;
   /** The work is likely to take the barrier's savepoint right after `first`. */
   readonly mayRollBack?: boolean;
+  /** Its result would differ in a repeat, so it shares only a commit whose outcome is always known. */
+  readonly tellsOfChange?: boolean;
   readonly unwanted?: Unwanted;
 }
 

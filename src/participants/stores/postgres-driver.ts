@@ -38,6 +38,8 @@ export function postgresStore<Tx extends object>(
 
 const turns = new WeakMap<object, LimitFunction>();
 
+class NoConnection extends Error {}
+
 function ignore(): void {}
 
 export class PostgresDriver<Tx extends object> implements Driver<Tx> {
@@ -89,7 +91,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
   async transaction<T>(work: Work<Tx, T>, sharing?: Sharing): Promise<T> {
     TransactionGuard.refuseNesting(this.#adapter.pool);
     const job = new Job(work, sharing);
-    if (sharing && this.#groups) this.#groups.add(job);
+    if (sharing && !sharing.tellsOfChange && this.#groups) this.#groups.add(job);
     else void this.#alone(job, this.#isolation);
     return job.result;
   }
@@ -140,6 +142,11 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       });
       return undefined;
     } catch (error) {
+      if (error instanceof NoConnection) {
+        // Each has had its time to wait.
+        for (const job of jobs) job.reject(error);
+        return undefined;
+      }
       const mayPassAlone =
         error instanceof NeedsOwnTransaction || isConflict(error) || sqlStateOf(error) === lostStatement;
       return { culprit: open?.culprit, own: mayPassAlone ? undefined : { error } };
@@ -214,9 +221,9 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
 
   #noConnection(usedUp: boolean, cause?: unknown): Error {
     const known = usedUp || this.#adapter.usedUp?.();
-    if (known === false) return new Error(`connecting to PostgreSQL took more than ${this.#timeoutMs} ms`);
+    if (known === false) return new NoConnection(`connecting to PostgreSQL took more than ${this.#timeoutMs} ms`);
     const reason = known ? "" : ", or the server does not answer";
-    return new Error(`no connection came free in time: ${this.#poolIsUsedUp()}${reason}`, { cause });
+    return new NoConnection(`no connection came free in time: ${this.#poolIsUsedUp()}${reason}`, { cause });
   }
 
   #tooSlow(): Error {

@@ -18,7 +18,7 @@ export interface GroupFailure<Tx> {
 }
 
 export interface GroupRunner<Tx> {
-  /** Resolves the jobs if their transaction commits. It never rejects. */
+  /** Settles the jobs, or tells why it has not. It never rejects. */
   together(jobs: readonly Job<Tx>[]): Promise<GroupFailure<Tx> | undefined>;
   /** Settles the job. It never rejects. */
   alone(job: Job<Tx>): Promise<void>;

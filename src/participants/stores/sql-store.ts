@@ -58,7 +58,7 @@ class SqlRows<Tx> implements Rows<Tx> {
   change(
     claim: Row,
     decide: (row: Row, session: Session<Tx>) => MaybePromise<Row>,
-    { unwanted, hasRow = false, reclaims }: ChangeHints = {},
+    { unwanted, hasRow = false, reclaims, tellsOfChange }: ChangeHints = {},
   ): MaybePromise<Row> {
     const { command, key } = claim;
     const work = (transaction: Transaction<Tx>): MaybePromise<Row> =>
@@ -99,7 +99,8 @@ class SqlRows<Tx> implements Rows<Tx> {
     return andThen(this.open(), () => {
       const first = hasRow ? this.#finding(claim, reclaims) : insert(this.#cipher, claim);
       const mayRollBack = !hasRow && this.#mayRollBack.has(command);
-      return this.#driver.transaction(work, { kind: command, key: `${command} ${key}`, first, mayRollBack, unwanted });
+      const sharing = { kind: command, key: `${command} ${key}`, first, mayRollBack, tellsOfChange, unwanted };
+      return this.#driver.transaction(work, sharing);
     });
   }
 

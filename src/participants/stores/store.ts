@@ -55,13 +55,15 @@ export interface Session<Tx> {
   rollBack(): MaybePromise<unknown>;
 }
 
-/** What can make a change cheaper. A store may ignore it. */
+/** What a store can use to choose how it makes a change. */
 export interface ChangeHints {
   readonly unwanted?: Unwanted;
   /** The key is likely to have a row. */
   readonly hasRow?: boolean;
   /** With `hasRow`: a row that is found in this state is going to be reclaimed. */
   readonly reclaims?: RowState;
+  /** The caller says whether it was this change that stored the row, which a repeat after a commit would deny. */
+  readonly tellsOfChange?: boolean;
 }
 
 export interface Rows<Tx> {
