@@ -114,6 +114,7 @@ test("a tick waits for the last saga, or with overlap: skip is skipped, and both
   const w = await stage();
   w.stand.script = () => down;
   const engine = await w.start({ grace: "1s" }, { retryFor: "1h" });
+  await until("the first tick", () => w.ran().length > 0);
   await w.skips("missed");
   expect(w.ran()).toHaveLength(1);
   await expect(triggerSchedule(w.bus, "beat", {})).rejects.toThrow("has not ended");

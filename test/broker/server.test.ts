@@ -1,4 +1,3 @@
-import { randomInt } from "node:crypto";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import pg from "pg";
@@ -35,12 +34,11 @@ test("it comes back from kill -9 on the same port with the same data, in a folde
   expect(await (await manager(url)).streams.names().next()).toEqual(["kept"]);
 });
 
-test("the port of a server that is down is handed out neither by the system nor to another test", async () => {
+test("the port of a server that is down is handed out neither by the system nor by another reservation", async () => {
   const broker = await startBroker();
   await broker.kill();
   expect(broker.port).toBeLessThan(32_768);
-  const choices = [broker.port];
-  expect(await reservePort(() => choices.pop() ?? randomInt(20_000, 32_768))).not.toBe(broker.port);
+  expect(await reservePort(broker.port)).not.toBe(broker.port);
 });
 
 test("a taken port and a bad setting are reported in the server's own words", async () => {
@@ -50,12 +48,13 @@ test("a taken port and a bad setting are reported in the server's own words", as
 });
 
 test("it does not outlive a parent that is killed", async () => {
+  const port = await reservePort();
   const script = `
     import { Broker } from ${JSON.stringify(pathToFileURL(join(projectRoot, "dist/broker/server.js")))};
-    console.log((await Broker.start({ dataDir: "." })).port);`;
+    console.log((await Broker.start({ dataDir: ".", port: ${port} })).port);`;
   const parent = new Child(process.execPath, ["--input-type=module", "-e", script], { cwd: tempDir() });
   cleanUp(() => parent.kill());
-  const port = await parent.until("the port", () => Number(parent.stdout));
+  await parent.until("the server", () => parent.stdout);
   await expect(startBroker({ port })).rejects.toThrow("address already in use");
   await parent.kill();
   expect((await until("the port to be free", () => startBroker({ port }))).port).toBe(port);

@@ -1,6 +1,7 @@
 import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { reservePort } from "../../tools/servers/ports.js";
 import { linkedProject, skald, until } from "../support/index.js";
 
 const app = (steps = "", more = "") => `
@@ -112,16 +113,13 @@ test("an exception is shown at once with its place, and a changed step is told i
 }, 60_000);
 
 test("a module that holds a port reloads too, and nothing outlives kill -9", async () => {
+  const port = await reservePort();
   const listen = `
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 const server = createServer((_, response) => response.end(mark));
-server.listen(existsSync("port") ? Number(readFileSync("port")) : 0, "127.0.0.1", () => {
-  writeFileSync("port", String(server.address().port));
-  console.log("listening on", server.address().port);
-});`;
+server.listen(${port}, "127.0.0.1");`;
   const { dev, reload } = await project(listen);
-  const ask = () => fetch(`http://127.0.0.1:${/listening on (\d+)/.exec(dev.stdout)[1]}`).then((page) => page.text());
+  const ask = () => fetch(`http://127.0.0.1:${port}`).then((page) => page.text());
   await reload("mark.mjs", 'export const mark = "!";');
   expect(await ask()).toBe("!");
   dev.process.kill("SIGKILL");

@@ -5,6 +5,7 @@ import { expect, test } from "vitest";
 import { openBookstore, violations } from "../../src/bookstore/index.js";
 import { Child } from "../../src/broker/child.js";
 import { startDevBroker } from "../../src/cli/dev/run.js";
+import { reservePort } from "../../tools/servers/ports.js";
 import { cleanUp, projectRoot, skald, startBroker, tempDir, until } from "../support/index.js";
 
 const dev = (cwd, args = [], env = {}) => skald(["dev", "bookstore", "--port", "0", ...args], { cwd, env });
@@ -73,10 +74,11 @@ test("it stays up, both printed requests sell a book, and a second one on the fo
 
 test("after kill -9 in the middle of the tour, its server is gone and the next tour is right", async () => {
   const cwd = tempDir();
-  const killed = dev(cwd);
+  const port = await reservePort();
+  const killed = dev(cwd, ["--port", String(port)]);
   await killed.printed("outOfStock");
   await killed.kill();
-  const port = Number(new URL(urlOf(killed)).port);
+  expect(urlOf(killed)).toContain(`:${port}`);
   await until("the port to be free", () => startBroker({ port }));
   const { code, stdout } = await dev(cwd, ["--once"]).finished();
   expect(code, stdout).toBe(0);
@@ -103,7 +105,8 @@ test("it gives way on its preferred port, but not on one that was asked for", as
   cleanUp(() => other.kill());
   expect(other.port).not.toBe(port);
   await other.stop();
-  const again = await startDevBroker(options, undefined, other.port);
+  const free = await reservePort();
+  const again = await startDevBroker(options, undefined, free);
   cleanUp(() => again.kill());
-  expect(again.port).toBe(other.port);
+  expect(again.port).toBe(free);
 });

@@ -224,11 +224,11 @@ describeSqlStores((open, _, { dialect, write }) => {
     });
 
     test("a group that outlasts the store's timeout fails none of its commands", async () => {
-      const keys = [..."abcde"];
+      const keys = [..."abcdefghijk"];
       const { all, effects } = await sharing(Object.fromEntries(keys.map((key) => [key, idAfter(300)])), {
-        timeout: "1s",
+        timeout: "3s",
       });
-      expect((await all(...keys)).map(({ outcome }) => outcome)).toEqual(Array(5).fill("done"));
+      expect((await all(...keys)).map(({ outcome }) => outcome)).toEqual(keys.map(() => "done"));
       expect(await effects()).toEqual(keys);
     });
 

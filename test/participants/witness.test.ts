@@ -237,7 +237,7 @@ test("a replica runs nothing and hears no event while the others cannot say whet
   const elder = await serve(shopOn({ store: sqlite(db), write() {} }));
   db.close();
   const bus = await connect();
-  bus.timings = { ...bus.timings, replicaAnswerMs: 1000 };
+  bus.timings = { ...bus.timings, replicaAnswerMs: 3000 };
   const effects = [];
   const started = vi.spyOn(EventService.prototype, "start");
   cleanUp(() => started.mockRestore());

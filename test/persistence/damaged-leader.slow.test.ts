@@ -13,7 +13,7 @@ import { readPauses, writePauses } from "../../src/persistence/pauses.js";
 import { ensureRole, provision } from "../../src/persistence/provision.js";
 import { readSchedule } from "../../src/persistence/schedules.js";
 import { msgpack } from "../../src/transport/codec.js";
-import { api, fetchFromLeader, manage, store, streamInfo } from "../../src/transport/jetstream/api.js";
+import { api, fetchFromLeader, manage, store, storeIfLast, streamInfo } from "../../src/transport/jetstream/api.js";
 import { checkLeader, readMessage } from "../../src/transport/jetstream/checked-reads.js";
 import { stepDown, updateStream } from "../../src/transport/jetstream/streams.js";
 import { ask } from "../../src/transport/wire.js";
@@ -50,8 +50,12 @@ async function whileDown(cluster, index, harm) {
   await cluster.ready();
 }
 
-const addStream = (bus, name, settings) =>
-  manage(bus, ({ streams }) => streams.add({ name, subjects: [`${name}.*`], num_replicas: 3, ...settings }));
+/** The answer to its creation can overtake its leader's subscription, so this waits until a write is refused. */
+async function addStream(bus, name, settings) {
+  await manage(bus, ({ streams }) => streams.add({ name, subjects: [`${name}.*`], num_replicas: 3, ...settings }));
+  await until("the stream to listen", async () => !(await storeIfLast(bus, `${name}.probe`, Buffer.alloc(0), 1)));
+}
+
 async function release(bus) {
   const { audited } = await until("the audit", () => auditStreams(bus, 0));
   return ask(

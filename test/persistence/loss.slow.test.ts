@@ -44,7 +44,7 @@ async function shop() {
           by: "test",
           reason: "audited",
           forgotten,
-          audited: (await auditStreams(w.bus, partition)).audited,
+          audited: (await until("the audit", () => auditStreams(w.bus, partition))).audited,
           last: true,
           ...more,
         },

@@ -39,6 +39,7 @@ test("after a reconnection, an owner hears its witnesses before it says that the
   await w.bus.flush();
   await engine.context.bus.nats.reconnect();
   await until("the reconnection", () => w.logs.some(({ msg }) => msg.includes("is back")));
+  await engine.context.bus.flush();
   await expect(w.once.get(order, "lost")).rejects.toMatchObject({ code: "unavailable" });
   await expect(w.once.get(order, "lost")).rejects.toThrow("is held");
 });

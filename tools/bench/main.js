@@ -112,8 +112,11 @@ function timed(command) {
 
 function profiled(command) {
   return command
-    .option("--cpu-profile <file>", "write a .cpuprofile of Skald under many clients, which slows it")
-    .option("--profile-one-client", "profile the time with one client instead")
+    .option(
+      "--cpu-profile <file>",
+      "write a .cpuprofile of Skald under many clients, of the last contender, which slows it",
+    )
+    .option("--profile-one-client", "with --cpu-profile, profile the time with one client instead")
     .addOption(
       new Option("--profile-of <role>", "whose profile").choices(["engine", "participants"]).default("engine"),
     );

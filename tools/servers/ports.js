@@ -10,9 +10,8 @@ const range = [20_000, 32_768];
  * A loopback port that stays free while its server is down, for as long as this process lives. The system never hands
  * it out, and other callers pass it over since this process holds the UDP port of the same number.
  */
-export async function reservePort(choose = () => randomInt(...range)) {
-  for (;;) {
-    const port = choose();
+export async function reservePort(preferred = randomInt(...range)) {
+  for (let port = preferred; ; port = randomInt(...range)) {
     const claim = createSocket("udp4").unref();
     try {
       await once(claim.bind(port, "127.0.0.1"), "listening");

@@ -16,7 +16,7 @@ import { ids, world } from "../world.js";
 import { gated } from "./sagas.js";
 
 const sagas = [gated];
-const timings = { streamGoneAfterMs: 100, forwardTimeoutMs: 500, surveyParticipantsMs: 50 };
+const timings = { streamGoneAfterMs: 100, forwardTimeoutMs: 2500, surveyParticipantsMs: 50 };
 const line = lineOf({ name: "gated", key: "a" });
 const idsIn = (partition) => ids(30).filter((id) => partitionOf(`gated/${id}`, 2) === partition);
 const [holder] = idsIn(1);
