@@ -48,9 +48,9 @@ export class GatheredReplies {
 
   readonly #review = (): void => {
     clearTimeout(this.#timer);
-    const leftMs = this.#dueAt - performance.now();
+    const leftMs = Math.floor(this.#dueAt - performance.now());
     if (leftMs > 0 && this.#paysToWait) {
-      this.#timer = setTimeout(this.#review, Math.min(Math.ceil(leftMs), reviewEveryMs));
+      this.#timer = setTimeout(this.#review, Math.min(leftMs, reviewEveryMs));
       return;
     }
     const gathered = this.#gathered;

@@ -265,6 +265,12 @@ describePostgres("the barrier on pg", () => {
     const [first, second] = await Promise.all(failures);
     expect(first.message).toContain("the pool of 1 connections is used up");
     expect(second).toBe(first);
+
+    // That of a handler's other store is the handler's own failure.
+    const other = postgres(openPool(await server.createDatabase()), { shareTransactions: true });
+    const works = [() => Promise.reject(first), () => "unharmed"];
+    const outcomes = works.map((work) => other.transaction(work, { idempotent: true }).catch((error) => error));
+    expect(await Promise.all(outcomes)).toEqual([first, "unharmed"]);
   });
 
   test("a session that has lost its prepared statements costs no attempt", async () => {

@@ -38,7 +38,7 @@ export function postgresStore<Tx extends object>(
 
 const turns = new WeakMap<object, LimitFunction>();
 
-class NoConnection extends Error {}
+class NoConnectionInTime extends Error {}
 
 function ignore(): void {}
 
@@ -142,8 +142,8 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       });
       return undefined;
     } catch (error) {
-      if (error instanceof NoConnection) {
-        // Each has had its time to wait.
+      // Each has had its time to wait. Once open, it would be the error of a handler's other store.
+      if (!open && error instanceof NoConnectionInTime) {
         for (const job of jobs) job.reject(error);
         return undefined;
       }
@@ -174,7 +174,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     const timer = setTimeout(() => {
       // A group's time has gone on all of its jobs, and not on the one that is at work.
       if (open) late = jobs.length > 1 ? new NeedsOwnTransaction() : this.#tooSlow();
-      else late = this.#noConnection(queued);
+      else late = new NoConnectionInTime(this.#whyNoConnection(queued));
       open?.transaction.end("rolledBack");
       if (open) this.#adapter.drop?.(open.tx);
       stopWaiting(late);
@@ -210,7 +210,9 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     } catch (error) {
       open?.transaction.end("rolledBack");
       if (failed) throw failed.error;
-      throw !open && !late && this.#adapter.usedUp?.() ? this.#noConnection(true, error) : error;
+      throw !open && !late && this.#adapter.usedUp?.()
+        ? new Error(this.#whyNoConnection(true), { cause: error })
+        : error;
     } finally {
       clearTimeout(timer);
       turn.end();
@@ -219,11 +221,11 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
     }
   }
 
-  #noConnection(usedUp: boolean, cause?: unknown): Error {
+  #whyNoConnection(usedUp: boolean): string {
     const known = usedUp || this.#adapter.usedUp?.();
-    if (known === false) return new NoConnection(`connecting to PostgreSQL took more than ${this.#timeoutMs} ms`);
+    if (known === false) return `connecting to PostgreSQL took more than ${this.#timeoutMs} ms`;
     const reason = known ? "" : ", or the server does not answer";
-    return new NoConnection(`no connection came free in time: ${this.#poolIsUsedUp()}${reason}`, { cause });
+    return `no connection came free in time: ${this.#poolIsUsedUp()}${reason}`;
   }
 
   #tooSlow(): Error {
