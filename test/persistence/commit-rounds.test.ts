@@ -9,12 +9,12 @@ function open() {
   const rounds = new CommitRounds({ beforeWrite: (begin) => setTimeout(begin, 0) });
   const story = [];
   const acknowledge = {};
-  const join = (name, gathered = 1, isRipe = true) => {
+  const join = (name, gathered = 1, atWork = gathered) => {
     const commit = (finished) => {
       story.push(`${name} writes`);
       acknowledge[name] = () => finished().then(() => story.push(`${name} tells`));
     };
-    const log = { gathered, isRipe, commit };
+    const log = { gathered, isFull: false, sagasAtWork: () => atWork, commit };
     rounds.join(log);
     return log;
   };
@@ -55,7 +55,7 @@ test("a log that hangs holds up the others for 10 ms, once, and tells only when 
 
 test("with little load, a log that expects more records writes at once", async () => {
   const { join, after } = open();
-  join("a", 1, false);
+  join("a", 1, 100);
   expect(await after(0)).toEqual(["a writes"]);
 });
 
@@ -68,26 +68,33 @@ async function underLoad() {
   return opened;
 }
 
-test("under load a log waits until it is ripe, and holds up no other", async () => {
+test("under load, logs wait as one until half of all their sagas at work have added a record", async () => {
   const { rounds, join, after } = await underLoad();
-  const filling = join("filling", 5, false);
-  join("slow", 5, false);
+  join("ahead", 10, 10);
+  const behind = join("behind", 5, 30);
   expect(await after(1)).toEqual([]);
-  filling.isRipe = true;
+  behind.gathered = 10;
   rounds.review();
-  expect(await after(0)).toEqual(["filling writes"]);
+  expect(await after(0)).toEqual(["ahead writes", "behind writes"]);
+});
+
+test("a full block does not wait", async () => {
+  const { join, after } = await underLoad();
+  join("a", 5, 100);
+  join("full", 5, 100).isFull = true;
+  expect(await after(0)).toEqual(["a writes", "full writes"]);
 });
 
 test("a log waits no longer once records have stopped coming", async () => {
   const { join, after } = await underLoad();
-  join("a", 5, false);
+  join("a", 5, 100);
   expect(await after(3)).toEqual([]);
   expect(await after(2)).toEqual(["a writes"]);
 });
 
-test("a log that never gets ripe waits 8 ms while records keep coming", async () => {
+test("a log whose sagas are mostly unanswered waits 8 ms while records keep coming", async () => {
   const { rounds, join, after } = await underLoad();
-  const log = join("a", 5, false);
+  const log = join("a", 5, 100);
   const trickle = async (ms) => {
     const story = [];
     for (let passed = 0; passed < ms; passed++) {

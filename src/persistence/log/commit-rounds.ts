@@ -4,8 +4,10 @@ import type { Bus } from "../../transport/bus.js";
 export interface Committer {
   /** How many records the block has so far. */
   readonly gathered: number;
-  /** Whether most of the sagas that may soon add to the block have done so. */
-  readonly isRipe: boolean;
+  /** Whether the block takes no more. */
+  readonly isFull: boolean;
+  /** How many sagas may soon add to it. */
+  sagasAtWork(): number;
   /** Writes the block, then calls `finished` and waits for its promise before telling anyone. */
   commit(finished: () => Promise<void>): unknown;
 }
@@ -14,6 +16,8 @@ export interface Committer {
 const patienceMs = 10;
 /** While rounds have fewer records than this, the engine is not under load, and no log waits for more. */
 const minLoad = 4;
+/** A round waits for records from this share of the sagas at work. With more, the participants would run dry meanwhile. */
+const ripeShare = 0.5;
 const holdMsPerRecord = 0.5;
 const maxHoldMs = 8;
 /**
@@ -26,14 +30,15 @@ const quietMsPerRecord = 0.04;
 const smoothing = 0.25;
 
 /**
- * Decides which of an engine's logs write, and when. A write costs the broker an fsync however little it holds, and the
+ * Decides when an engine's logs write. A write costs the broker an fsync however little it holds, and the
  * commands that follow it cost mostly in waking the broker and the participants. So logs write in step, and under load
- * a log waits a little for the replies that its sagas expect.
+ * they wait a little for the replies that their sagas expect. They wait as one, or chance would split each burst in parts.
  */
 export class CommitRounds {
   readonly #bus: Bus;
-  /** With the time at which each joined, oldest first. */
-  #waiting: (readonly [Committer, number])[] = [];
+  #waiting: Committer[] = [];
+  /** When the first of them joined. */
+  #waitingSince = 0;
   /** Records to a round, on a moving average. */
   #load = 0;
   #busy = false;
@@ -46,11 +51,11 @@ export class CommitRounds {
   }
 
   join(log: Committer): void {
-    this.#waiting.push([log, performance.now()]);
+    if (this.#waiting.push(log) === 1) this.#waitingSince = performance.now();
     this.review();
   }
 
-  /** A log that waits may have become ripe. */
+  /** A log that waits has gained a record. */
   readonly review = (): void => {
     if (this.#busy || this.#waiting.length === 0) return;
     this.#busy = true;
@@ -82,24 +87,24 @@ export class CommitRounds {
     for (const log of logs) log.commit(finished);
   };
 
-  /** If no log is due, it sees to another look when the first will be. */
+  /** If the round is not due, it sees to another look when it will be. */
   #takeDue(): Committer[] {
     const holdMs = this.#load < minLoad ? 0 : Math.min(this.#load * holdMsPerRecord, maxHoldMs);
     const quietMs = Math.max(minQuietMs, this.#load * quietMsPerRecord);
     const now = performance.now();
-    const records = recordsIn(this.#waiting.map(([log]) => log));
+    const logs = this.#waiting;
+    const records = recordsIn(logs);
     if (records !== this.#seen.records) this.#seen = { records, since: now };
-    const [, oldestSince] = this.#waiting[0] as readonly [Committer, number];
-    const waitMs = Math.min(oldestSince + holdMs, this.#seen.since + quietMs) - now;
-    const due = this.#waiting.filter(([log]) => waitMs <= 0 || log.isRipe);
+    const waitMs = Math.min(this.#waitingSince + holdMs, this.#seen.since + quietMs) - now;
+    const atWork = logs.reduce((sum, log) => sum + log.sagasAtWork(), 0);
     clearTimeout(this.#holding);
-    if (due.length === 0) {
+    if (waitMs > 0 && records < ripeShare * atWork && !logs.some(({ isFull }) => isFull)) {
       this.#holding = setTimeout(this.review, Math.ceil(waitMs));
       return [];
     }
-    this.#waiting = this.#waiting.filter((entry) => !due.includes(entry));
+    this.#waiting = [];
     this.#seen = { records: 0, since: now };
-    return due.map(([log]) => log);
+    return logs;
   }
 }
 

@@ -48,7 +48,6 @@ class OpenBlock {
 }
 
 const maxBlockBytes = 256 * 1024;
-const ripeShare = 0.75;
 /** Less than it takes for an engine to be missed. */
 const proofLastsMs = 1000;
 
@@ -151,8 +150,8 @@ export class Log implements Committer {
     return this.#queue[0]?.records.length ?? 0;
   }
 
-  get isRipe(): boolean {
-    return this.#queue.length > 1 || this.gathered >= ripeShare * this.sagasAtWork();
+  get isFull(): boolean {
+    return this.#queue.length > 1;
   }
 
   get idle(): boolean {
