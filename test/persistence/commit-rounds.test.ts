@@ -68,7 +68,7 @@ async function underLoad() {
   return opened;
 }
 
-test("under load, logs wait as one until half of all their sagas at work have added a record", async () => {
+test("under load, logs wait as one until they have a record for every two sagas at work", async () => {
   const { rounds, join, after } = await underLoad();
   join("ahead", 10, 10);
   const behind = join("behind", 5, 30);
@@ -76,6 +76,13 @@ test("under load, logs wait as one until half of all their sagas at work have ad
   behind.gathered = 10;
   rounds.review();
   expect(await after(0)).toEqual(["ahead writes", "behind writes"]);
+});
+
+test("the sagas of a log that has nothing to write hold up no other", async () => {
+  const { join, after } = await underLoad();
+  join("empty", 0, 1000);
+  join("a", 5);
+  expect(await after(0)).toEqual(["empty writes", "a writes"]);
 });
 
 test("a full block does not wait", async () => {

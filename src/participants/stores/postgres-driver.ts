@@ -142,7 +142,7 @@ export class PostgresDriver<Tx extends object> implements Driver<Tx> {
       });
       return undefined;
     } catch (error) {
-      // Each has had its time to wait. Once open, it would be the error of a handler's other store.
+      // Each job has had its time to wait. In an open transaction, this error is from another store that a handler uses.
       if (!open && error instanceof NoConnectionInTime) {
         for (const job of jobs) job.reject(error);
         return undefined;

@@ -16,7 +16,7 @@ export interface Committer {
 const patienceMs = 10;
 /** While rounds have fewer records than this, the engine is not under load, and no log waits for more. */
 const minLoad = 4;
-/** A round waits for records from this share of the sagas at work. With more, the participants would run dry meanwhile. */
+/** A round waits for this many records for each saga at work. With more, the participants would run dry meanwhile. */
 const ripeShare = 0.5;
 const holdMsPerRecord = 0.5;
 const maxHoldMs = 8;
@@ -96,7 +96,8 @@ export class CommitRounds {
     const records = recordsIn(logs);
     if (records !== this.#seen.records) this.#seen = { records, since: now };
     const waitMs = Math.min(this.#waitingSince + holdMs, this.#seen.since + quietMs) - now;
-    const atWork = logs.reduce((sum, log) => sum + log.sagasAtWork(), 0);
+    // An empty log has been closed, or only proves its owner.
+    const atWork = logs.reduce((sum, log) => sum + (log.gathered > 0 ? log.sagasAtWork() : 0), 0);
     clearTimeout(this.#holding);
     if (waitMs > 0 && records < ripeShare * atWork && !logs.some(({ isFull }) => isFull)) {
       this.#holding = setTimeout(this.review, Math.ceil(waitMs));

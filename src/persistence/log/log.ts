@@ -151,7 +151,7 @@ export class Log implements Committer {
   }
 
   get isFull(): boolean {
-    return this.#queue.length > 1;
+    return (this.#queue[0]?.bytes ?? 0) >= maxBlockBytes;
   }
 
   get idle(): boolean {
